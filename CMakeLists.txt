@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.22)
+project(Pawl VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PAWL_TESTS "Build the tests" ON)
+option(PAWL_WERROR "Treat warnings as errors" OFF)
+set(PAWL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(ps)
+add_subdirectory(cuda)
+add_subdirectory(worker)
+add_subdirectory(tools)
+if(PAWL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

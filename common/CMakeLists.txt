@@ -1,0 +1,9 @@
+pawl_library(pawl_common
+  FOLDERS . job math transport
+  PUBLIC pawl_proto fmt::fmt PkgConfig::glog Threads::Threads nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::hwy PkgConfig::sodium PkgConfig::toml PkgConfig::xxhash PkgConfig::zmq)
+target_include_directories(pawl_common PUBLIC ${PROJECT_SOURCE_DIR} include)
+
+# What a program's main() needs, and a library must not do.
+pawl_library(pawl_program FOLDERS program PUBLIC pawl_common PkgConfig::gflags)
+target_compile_definitions(pawl_program PRIVATE PAWL_VERSION="${PROJECT_VERSION}")

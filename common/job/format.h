@@ -1,0 +1,21 @@
+#ifndef PAWL_COMMON_JOB_FORMAT_H_
+#define PAWL_COMMON_JOB_FORMAT_H_
+
+#include <google/protobuf/descriptor.h>
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "proto/job.pb.h"
+
+namespace pawl {
+
+// Every setting with its value or default, by section, spelled as in a job file.
+nlohmann::ordered_json JobToJson(const proto::Job& job);
+
+// An enum value as a job file spells it, such as "adamw".
+std::string ChoiceName(const google::protobuf::EnumValueDescriptor& value);
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_JOB_FORMAT_H_

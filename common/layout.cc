@@ -1,0 +1,42 @@
+#include "common/layout.h"
+
+#include <algorithm>
+
+#include "common/model_spec.h"
+
+namespace pawl {
+
+Layout::Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_elements)
+    : parcels_by_shard_(shards) {
+  for (const proto::TensorSpec& spec : model.tensors()) {
+    const uint64_t size = ElementCount(spec);
+    const auto tensor = static_cast<uint32_t>(tensors_.size());
+    tensors_.push_back({elements_, size});
+    for (uint64_t done = 0; done < size; done += kChunkElements) {
+      chunks_.push_back({{elements_ + done, std::min(kChunkElements, size - done)},
+                         tensor,
+                         done / kChunkElements});
+    }
+    elements_ += size;
+  }
+
+  // Equal stripes are dealt to the shards in turn. A chunk joins the stripe that holds its middle.
+  const uint64_t round = shards * parcel_elements;
+  const uint64_t stripes = shards * ((elements_ + round - 1) / round);
+  uint64_t previous_stripe = stripes;
+  for (uint32_t index = 0; index < chunks_.size(); ++index) {
+    const Chunk& chunk = chunks_[index];
+    const uint64_t stripe = (chunk.offset + chunk.size / 2) * stripes / elements_;
+    if (stripe != previous_stripe) {
+      const auto shard = static_cast<uint32_t>(stripe % shards);
+      std::vector<uint32_t>& owned = parcels_by_shard_[shard];
+      parcels_.push_back({{chunk.offset, 0}, shard, static_cast<uint32_t>(owned.size()), index, 0});
+      owned.push_back(static_cast<uint32_t>(parcels_.size() - 1));
+      previous_stripe = stripe;
+    }
+    parcels_.back().size += chunk.size;
+    ++parcels_.back().chunks;
+  }
+}
+
+}  // namespace pawl

@@ -1,0 +1,94 @@
+#include "common/model_spec.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "common/limits.h"
+
+namespace pawl {
+
+uint64_t ElementCount(const proto::TensorSpec& tensor) {
+  constexpr uint64_t kTooMany = kMaxModelElements + 1;
+  uint64_t count = 1;
+  for (const uint64_t extent : tensor.shape()) {
+    if (__builtin_mul_overflow(count, extent, &count) || count > kTooMany) count = kTooMany;
+  }
+  return count;
+}
+
+std::string FormatShape(const proto::TensorSpec& tensor) {
+  return fmt::format("({})", fmt::join(tensor.shape(), ", "));
+}
+
+Status CheckModel(const proto::ModelSpec& model) {
+  if (static_cast<uint64_t>(model.tensors_size()) > kMaxTensors) {
+    return Status::BadInput(fmt::format("the model has {} tensors, and the limit is {}",
+                                        model.tensors_size(), kMaxTensors));
+  }
+  if (model.samples() == 0) return Status::BadInput("there are no training samples");
+  if (std::max(model.samples(), model.eval_samples()) > kMaxSamples) {
+    return Status::BadInput(fmt::format("there are more than {} samples", kMaxSamples));
+  }
+  std::unordered_set<std::string_view> names;
+  uint64_t elements = 0;
+  for (const proto::TensorSpec& tensor : model.tensors()) {
+    const std::string& name = tensor.name();
+    if (name.empty() || name.size() > kMaxNameBytes || name.find('\0') != std::string::npos) {
+      return Status::BadInput(fmt::format("tensor name '{}' must have 1 to {} bytes and no NUL",
+                                          name.substr(0, 60), kMaxNameBytes));
+    }
+    if (!names.insert(name).second) {
+      return Status::BadInput(fmt::format("two tensors are named '{}'", name));
+    }
+    if (static_cast<uint64_t>(tensor.shape_size()) > kMaxTensorRank) {
+      return Status::BadInput(
+          fmt::format("tensor '{}' has more than {} dimensions", name, kMaxTensorRank));
+    }
+    elements += ElementCount(tensor);
+    if (elements > kMaxModelElements) {
+      return Status::BadInput(fmt::format("with tensor '{}' {} the model has more than {} values",
+                                          name, FormatShape(tensor), kMaxModelElements));
+    }
+  }
+  if (elements == 0) return Status::BadInput("the model has no values to train");
+  return {};
+}
+
+Status CheckSameModel(const proto::ModelSpec& run, const proto::ModelSpec& worker) {
+  std::unordered_map<std::string_view, const proto::TensorSpec*> unmatched;
+  for (const proto::TensorSpec& tensor : worker.tensors()) unmatched[tensor.name()] = &tensor;
+  const auto differ = [](const std::string& name, std::string in_run, std::string in_worker) {
+    return Status::BadInput(
+        fmt::format("tensor '{}' is {} in the run and {} in the worker", name, in_run, in_worker));
+  };
+  for (const proto::TensorSpec& tensor : run.tensors()) {
+    const auto found = unmatched.extract(tensor.name());
+    if (found.empty()) return differ(tensor.name(), FormatShape(tensor), "missing");
+    if (!std::ranges::equal(tensor.shape(), found.mapped()->shape())) {
+      return differ(tensor.name(), FormatShape(tensor), FormatShape(*found.mapped()));
+    }
+  }
+  for (const proto::TensorSpec& tensor : worker.tensors()) {
+    if (unmatched.contains(tensor.name())) {
+      return differ(tensor.name(), "missing", FormatShape(tensor));
+    }
+  }
+  for (int i = 0; i < run.tensors_size(); ++i) {
+    if (run.tensors(i).name() != worker.tensors(i).name()) {
+      return Status::BadInput(fmt::format("tensor {} is '{}' in the run and '{}' in the worker", i,
+                                          run.tensors(i).name(), worker.tensors(i).name()));
+    }
+  }
+  if (run.samples() != worker.samples()) {
+    return Status::BadInput(
+        fmt::format("the number of samples is {} in the run and {} in the worker", run.samples(),
+                    worker.samples()));
+  }
+  return {};
+}
+
+}  // namespace pawl

@@ -1,0 +1,96 @@
+#include "common/plan.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "common/model_spec.h"
+
+namespace pawl {
+namespace {
+
+using Optimizer = proto::OptimizerSettings;
+
+std::vector<std::string> SlotNames(Optimizer::Kind kind, bool momentum) {
+  std::vector<std::string> slots;
+  switch (kind) {
+    case Optimizer::ADAM:
+    case Optimizer::ADAMW:
+      return {"exp_avg", "exp_avg_sq"};
+    case Optimizer::ADAGRAD:
+      return {"sum"};
+    case Optimizer::RMSPROP:
+      slots.emplace_back("square_avg");
+      break;
+    case Optimizer::SGD:
+      break;
+  }
+  if (momentum) slots.emplace_back("momentum_buffer");
+  return slots;
+}
+
+void ApplyGroup(const Optimizer::Group& group, TensorRule& rule) {
+  if (group.has_kind()) rule.kind = group.kind();
+  if (group.has_lr_multiplier()) rule.lr_multiplier = group.lr_multiplier();
+  if (group.has_gradient_multiplier()) rule.gradient_multiplier = group.gradient_multiplier();
+  if (group.has_weight_decay()) rule.weight_decay = group.weight_decay();
+  if (group.has_frozen()) rule.frozen = group.frozen();
+}
+
+Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
+                                             const proto::ModelSpec& model) {
+  std::vector<TensorRule> rules(
+      model.tensors_size(), {.kind = optimizer.kind(), .weight_decay = optimizer.weight_decay()});
+  for (const Optimizer::Group& group : optimizer.group()) {
+    for (const std::string& pattern : group.match()) {
+      bool matched = false;
+      for (int i = 0; i < model.tensors_size(); ++i) {
+        if (!MatchesPattern(pattern, model.tensors(i).name())) continue;
+        matched = true;
+        ApplyGroup(group, rules[i]);
+      }
+      if (!matched) {
+        return Status::BadInput(
+            fmt::format("optimizer.group.match: '{}' matches no tensor; the model's first is '{}'",
+                        pattern, model.tensors(0).name()));
+      }
+    }
+  }
+  for (int i = 0; i < model.tensors_size(); ++i) {
+    TensorRule& rule = rules[i];
+    rule.frozen = rule.frozen || model.tensors(i).frozen();
+    if (!rule.frozen) rule.slots = SlotNames(rule.kind, optimizer.momentum() > 0);
+  }
+  return rules;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const proto::ModelSpec& model,
+                                               uint64_t parcel_elements) {
+  PAWL_RETURN_IF_ERROR(CheckModel(model));
+  if (job.data().drop_last() && model.samples() < job.train().batch_size()) {
+    return Status::BadInput(
+        fmt::format("data.drop_last leaves nothing to train on: train.batch_size is {}, and there "
+                    "are {} samples",
+                    job.train().batch_size(), model.samples()));
+  }
+  PAWL_ASSIGN_OR_RETURN(std::vector<TensorRule> rules, ResolveRules(job.optimizer(), model));
+  return std::make_shared<const Plan>(Plan{job, model,
+                                           Layout(model, job.cluster().shards(), parcel_elements),
+                                           Batching(job, model.samples()), std::move(rules)});
+}
+
+size_t Plan::SlotsOf(const Parcel& parcel) const {
+  size_t slots = 0;
+  for (const Chunk& chunk : layout.ChunksOf(parcel)) {
+    slots = std::max(slots, rules[chunk.tensor].slots.size());
+  }
+  return slots;
+}
+
+bool MatchesPattern(const std::string& pattern, const std::string& name) {
+  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+}  // namespace pawl

@@ -1,0 +1,53 @@
+#ifndef PAWL_COMMON_PLAN_H_
+#define PAWL_COMMON_PLAN_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/batching.h"
+#include "common/layout.h"
+#include "common/status.h"
+#include "proto/job.pb.h"
+#include "proto/model.pb.h"
+
+namespace pawl {
+
+inline constexpr size_t kMaxSlots = 2;
+
+// How one tensor is trained, once the optimizer's groups are applied.
+struct TensorRule {
+  proto::OptimizerSettings::Kind kind = proto::OptimizerSettings::SGD;
+  double lr_multiplier = 1;
+  double gradient_multiplier = 1;
+  double weight_decay = 0;
+  bool frozen = false;
+  // The optimizer's arrays beside the weights, under torch.optim's names. None if frozen.
+  std::vector<std::string> slots;
+};
+
+// Everything that follows from a job and a model. Every member of a run derives the same one.
+struct Plan {
+  // kBadInput if the model is malformed or the job does not fit it.
+  static Result<std::shared_ptr<const Plan>> Make(const proto::Job& job,
+                                                  const proto::ModelSpec& model,
+                                                  uint64_t parcel_elements = kParcelElements);
+
+  // The most slots that any chunk of the parcel has.
+  size_t SlotsOf(const Parcel& parcel) const;
+
+  proto::Job job;
+  proto::ModelSpec model;
+  Layout layout;
+  Batching batching;
+  std::vector<TensorRule> rules;  // By tensor.
+};
+
+// Whether a tensor's name matches a shell-style pattern.
+bool MatchesPattern(const std::string& pattern, const std::string& name);
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_PLAN_H_

@@ -1,0 +1,40 @@
+#ifndef PAWL_COMMON_PROGRAM_PROGRAM_H_
+#define PAWL_COMMON_PROGRAM_PROGRAM_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+
+// What Pawl's programs share: flags, logging, signals and exit statuses.
+namespace pawl {
+
+inline constexpr int kExitFailed = 1;
+inline constexpr int kExitBadInput = 2;
+// sysexits.h's "try again": this process was put out of a run that may go on.
+inline constexpr int kExitDismissed = 75;
+inline constexpr int kExitSignalBase = 128;
+
+// Sends glog to standard error, ignores SIGPIPE, and tunes malloc for large frames.
+void InitProgram(const char* name);
+
+// Sets the gflags named in `flags` from "--name=value", "--name value" or, for a boolean, "--name",
+// and returns the other arguments. Any other flag is kBadInput. On --help or --version it prints
+// `usage` with those flags alone, or the version, and exits 0.
+Result<std::vector<std::string>> ParseFlags(const std::vector<std::string>& arguments,
+                                            const std::vector<std::string>& flags,
+                                            std::string_view usage);
+
+// From now on SIGINT and SIGTERM only interrupt waits and are counted.
+void CatchStopSignals();
+// The first one caught, or 0.
+int StopSignal();
+int StopSignalCount();
+
+// Prints "error: message" for a failure, and returns the exit status that goes with it.
+int ExitStatus(const Status& status);
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_PROGRAM_PROGRAM_H_

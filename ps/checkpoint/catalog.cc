@@ -1,0 +1,1 @@
+#include "ps/checkpoint/catalog.h"

@@ -1,0 +1,57 @@
+#ifndef PAWL_PS_CHECKPOINT_DATABASE_H_
+#define PAWL_PS_CHECKPOINT_DATABASE_H_
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "common/file_system.h"
+#include "common/status.h"
+#include "proto/checkpoint.pb.h"
+
+namespace pawl {
+
+class DatabaseWriter {
+ public:
+  virtual ~DatabaseWriter() = default;
+
+  // Keys come in ascending order.
+  virtual Status Add(std::string_view key, std::span<const float> values) = 0;
+  // Closes the database, syncs its files and its folder, and describes the files.
+  virtual Result<std::vector<proto::SavedFile>> Finish() = 0;
+};
+
+class DatabaseReader {
+ public:
+  virtual ~DatabaseReader() = default;
+
+  // kDamaged unless the key holds exactly `values.size()` floats.
+  virtual Status Read(std::string_view key, std::span<float> values) = 0;
+};
+
+// Makes and opens write-once databases, each in a folder of its own. Thread-safe.
+class Databases {
+ public:
+  virtual ~Databases() = default;
+
+  // Makes the folder, but not its parent.
+  virtual Result<std::unique_ptr<DatabaseWriter>> Create(const Path& folder) = 0;
+  // Writes nothing. kDamaged if the folder or its files are missing or not what `saved` describes.
+  virtual Result<std::unique_ptr<DatabaseReader>> Open(const Path& folder,
+                                                       const proto::SavedShard& saved) = 0;
+};
+
+Databases& RocksDatabases();
+
+// Where checkpoints live.
+struct Storage {
+  FileSystem& files;
+  Databases& databases;
+};
+
+inline Storage RealStorage() { return {RealFileSystem(), RocksDatabases()}; }
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_CHECKPOINT_DATABASE_H_

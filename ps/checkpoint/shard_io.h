@@ -1,0 +1,47 @@
+#ifndef PAWL_PS_CHECKPOINT_SHARD_IO_H_
+#define PAWL_PS_CHECKPOINT_SHARD_IO_H_
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "common/plan.h"
+#include "common/status.h"
+#include "proto/checkpoint.pb.h"
+#include "ps/checkpoint/database.h"
+#include "ps/checkpoint/shard_state.h"
+
+// Moves one shard's state to and from the disk. These calls block.
+namespace pawl {
+
+// Shared between a transfer and the thread that watches it.
+struct TransferProgress {
+  std::atomic<uint64_t> bytes{0};
+  std::atomic<bool> cancelled{false};  // The transfer soon returns kCancelled.
+};
+
+// Writes and syncs `save_folder`/shard-K. It never makes `save_folder`, so a save that the
+// coordinator has cleared away cannot come back. State that is not finite is a failure.
+Result<proto::SavedShard> SaveShard(Storage storage, const Path& save_folder, const Plan& plan,
+                                    uint32_t shard, const ShardState& state,
+                                    TransferProgress& progress);
+
+// Reads this shard's chunks from a checkpoint that any number of shards wrote, and checks their
+// hashes. A slot that was not saved starts at zero. kDamaged only if the checkpoint is at fault.
+Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan& plan,
+                             uint32_t shard, TransferProgress& progress);
+
+struct InitialState {
+  ShardState state;         // Step 0, and zeros wherever nothing was given.
+  std::vector<bool> given;  // By tensor: whether model.init_from supplied its weights.
+};
+
+// The state of a new run. It reads model.init_from, if set: a safetensors file, a checkpoint or a
+// run folder. kBadInput if that cannot be read or, model.init_exclude aside, differs from the
+// model.
+Result<InitialState> InitializeShard(Storage storage, const Plan& plan, uint32_t shard,
+                                     TransferProgress& progress);
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_CHECKPOINT_SHARD_IO_H_

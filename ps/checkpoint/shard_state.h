@@ -1,0 +1,29 @@
+#ifndef PAWL_PS_CHECKPOINT_SHARD_STATE_H_
+#define PAWL_PS_CHECKPOINT_SHARD_STATE_H_
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "common/buffer.h"
+#include "common/plan.h"
+
+namespace pawl {
+
+struct ParcelState {
+  Buffer weights;
+  // The first Plan::SlotsOf(parcel) are as long as the weights; the rest are empty. A chunk whose
+  // tensor has fewer slots leaves its part of the others unused.
+  std::array<Buffer, kMaxSlots> slots;
+  std::vector<uint64_t> updates;  // By chunk.
+};
+
+// All that a shard keeps between steps. A copy is a snapshot: it pins the buffers.
+struct ShardState {
+  uint64_t step = 0;
+  std::vector<ParcelState> parcels;  // In the order of Layout::ParcelsOf.
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_CHECKPOINT_SHARD_STATE_H_

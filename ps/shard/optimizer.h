@@ -1,0 +1,34 @@
+#ifndef PAWL_PS_SHARD_OPTIMIZER_H_
+#define PAWL_PS_SHARD_OPTIMIZER_H_
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "common/plan.h"
+#include "proto/job.pb.h"
+
+namespace pawl {
+
+// One chunk's weights, and its slots in the order of TensorRule::slots.
+template <typename Float>
+struct ChunkArrays {
+  Float* weights = nullptr;
+  std::array<Float*, kMaxSlots> slots = {};
+};
+
+struct UpdateScalars {
+  double lr = 0;         // From the schedule, before the rule's multiplier.
+  double clip = 1;       // Multiplies the gradient, together with the rule's multiplier.
+  uint64_t updates = 0;  // How often this chunk was updated before.
+};
+
+// One step of torch.optim's algorithm on a chunk, with the same bits on every CPU. Each array of
+// `to` is either the one in `from` or does not overlap it, and is written whole.
+void UpdateChunk(const proto::OptimizerSettings& settings, const TensorRule& rule,
+                 const UpdateScalars& scalars, std::span<const float> gradient,
+                 const ChunkArrays<const float>& from, const ChunkArrays<float>& to);
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_SHARD_OPTIMIZER_H_

@@ -1,0 +1,123 @@
+#ifndef PAWL_CLIENT_H_
+#define PAWL_CLIENT_H_
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pawl/status.h"
+
+namespace pawl {
+
+struct Tensor {
+  std::string name;
+  std::vector<uint64_t> shape;
+  // Row-major, and copied by Join. A new run starts from its first worker's values.
+  std::span<const float> initial;
+  bool frozen = false;
+};
+
+// Every worker of a run declares the same tensors, in the same order, and the same counts.
+struct ModelDeclaration {
+  std::vector<Tensor> tensors;
+  uint64_t samples = 0;
+  uint64_t eval_samples = 0;  // 0: no evaluation.
+};
+
+struct ClientOptions {
+  // The job file, and "section.key=value" overrides. With no file, the job is the one that
+  // `pawl run` put in the environment, and these overrides are added to it.
+  std::string job;
+  std::vector<std::string> overrides;
+  // Unique in the run. Default: the one from `pawl run`, else the host name and process id.
+  std::string name;
+  // Asked several times a second during a wait. If it says true, the call returns kCancelled.
+  std::function<bool()> interrupted;
+  // Gets each line that the client has to say. Default: standard error.
+  std::function<void(std::string_view)> log;
+};
+
+// Means over a task's samples, by name.
+using Metrics = std::map<std::string, double>;
+
+// One slice of one step. It is valid until the client's next call to Next.
+struct Task {
+  bool evaluation = false;  // Answer with Client::Report instead of Client::Push.
+  uint64_t step = 0;        // The number of steps committed before it.
+  uint64_t epoch = 0;
+  uint32_t slice = 0;
+  uint64_t seed = 0;  // The same whichever worker gets the task.
+  std::span<const int64_t> indices;
+};
+
+// A worker's membership of a run. One thread uses it at a time, and a forked child never does.
+// Heartbeats go out from a thread of its own. Every wait is bounded by the job's [faults].
+class Client {
+ public:
+  enum class State {
+    kRunning,
+    kFinished,
+    kStopped,  // By a signal, after saving.
+    kLeft,
+    kFailed,
+  };
+
+  // Waits until the run admits this worker, or is found to have ended.
+  static Result<std::unique_ptr<Client>> Join(const ClientOptions& options,
+                                              const ModelDeclaration& model);
+
+  // Tells the run, if it can be reached at once, why this worker will not join.
+  static void ReportFailureToJoin(const ClientOptions& options, std::string_view error);
+
+  // Leaves the run. If an exception is in flight, that counts as a failure.
+  ~Client();
+
+  // Waits for a task and its weights. Null once the run has finished or stopped.
+  Result<const Task*> Next();
+
+  // The task's weights, or the final ones. `tensor` indexes the declaration. All tensors lie end to
+  // end, at an address that does not change.
+  std::span<const float> Weights(size_t tensor) const;
+
+  // Where to write the gradient of the slice's mean loss, every element of it. Ask again for each
+  // task: a tensor that is not asked for has no gradient, and the address may change.
+  std::span<float> Gradient(size_t tensor);
+
+  // Ends a training task, and waits until the shards hold the gradient or no longer need it.
+  Status Push(double loss, const Metrics& metrics = {});
+
+  // Ends an evaluation task.
+  Status Report(const Metrics& metrics);
+
+  // Suspends this worker's deadlines until Resume, for at most `limit`.
+  void Pause(std::string_view reason, std::chrono::milliseconds limit);
+  void Resume();
+
+  // Leaves without a rollback. An unanswered task goes to another worker.
+  void Leave();
+
+  // Leaves as a failed worker. `error` goes into the run's report.
+  void Fail(std::string_view error);
+
+  State state() const;
+  // In state kStopped, the signal that stopped the run.
+  int stop_signal() const;
+  // In state kFinished: false if this worker came too late to pull the final weights.
+  bool has_final_weights() const;
+
+ private:
+  class Impl;
+  explicit Client(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_CLIENT_H_
