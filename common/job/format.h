@@ -10,7 +10,8 @@
 
 namespace pawl {
 
-// Every setting with its value or default, by section, spelled as in a job file.
+// Every setting with its value or default, by section, spelled as in a job file. One that has
+// neither is left out, and so is train.epochs beside train.steps. Durations are in seconds.
 nlohmann::ordered_json JobToJson(const proto::Job& job);
 
 // An enum value as a job file spells it, such as "adamw".

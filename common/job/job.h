@@ -25,7 +25,7 @@ struct LoadedJob {
 
   // Every value is in range, paths are absolute, and run.dir and optimizer.betas are set.
   proto::Job settings;
-  std::filesystem::path file;
+  std::filesystem::path file;                               // Absolute.
   std::map<std::string, std::string, std::less<>> origins;  // By key, for those that were set.
 };
 

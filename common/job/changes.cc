@@ -1,0 +1,66 @@
+#include "common/job/changes.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/job/format.h"
+#include "common/job/schema.h"
+
+namespace pawl {
+namespace {
+
+// Equal exactly when the values are, and fit for a message.
+std::string SpellSetting(const nlohmann::ordered_json& job, const JobField& section,
+                         const JobField& field) {
+  const nlohmann::ordered_json& values = job.at(section.name());
+  if (!values.contains(field.name())) return "unset";
+  const nlohmann::ordered_json& value = values.at(field.name());
+  if (!value.is_number_float()) {
+    return value.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+  }
+  const bool seconds = SettingOf(field).type() == proto::Setting::DURATION;
+  return fmt::format("{}{}", value.get<double>(), seconds ? "s" : "");
+}
+
+bool ScheduleFollowsLength(const proto::OptimizerSettings& optimizer) {
+  return optimizer.schedule_steps() == 0 &&
+         (optimizer.schedule() == proto::OptimizerSettings::COSINE ||
+          optimizer.schedule() == proto::OptimizerSettings::LINEAR);
+}
+
+std::string_view EffectOfChange(std::string_view key, const proto::Setting& setting,
+                                const proto::Job& now) {
+  if ((key == "train.epochs" || key == "train.steps") && ScheduleFollowsLength(now.optimizer())) {
+    return ", which alters the result, because the schedule follows the run's length";
+  }
+  if (setting.on_change() != proto::Setting::ALTERS_RESULT) return "";
+  return setting.type() == proto::Setting::PATH ? ", which alters the result if the contents differ"
+                                                : ", which alters the result";
+}
+
+}  // namespace
+
+Result<std::vector<std::string>> CompareJobs(const proto::Job& saved, const proto::Job& now) {
+  const nlohmann::ordered_json before = JobToJson(saved);
+  const nlohmann::ordered_json after = JobToJson(now);
+  std::vector<std::string> lines;
+  for (const JobField* section : FieldsOf(*proto::Job::descriptor())) {
+    for (const JobField* field : FieldsOf(*section->message_type())) {
+      const std::string key = JoinKey(section->name(), field->name());
+      const std::string was = SpellSetting(before, *section, *field);
+      const std::string is = SpellSetting(after, *section, *field);
+      if (was == is || (key == "train.slices" && !now.train().has_slices())) continue;
+      const proto::Setting& setting = SettingOf(*field);
+      if (setting.on_change() == proto::Setting::REFUSE) {
+        return Status::BadInput(fmt::format(
+            "{} is {} in the checkpoint and {} in the job, and cannot change during a run; restore "
+            "it, or start a new run in another run.dir",
+            key, was, is));
+      }
+      lines.push_back(fmt::format("{} changed from {} to {}{}", key, was, is,
+                                  EffectOfChange(key, setting, now)));
+    }
+  }
+  return lines;
+}
+
+}  // namespace pawl

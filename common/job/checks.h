@@ -1,0 +1,14 @@
+#ifndef PAWL_COMMON_JOB_CHECKS_H_
+#define PAWL_COMMON_JOB_CHECKS_H_
+
+#include "common/job/job.h"
+#include "common/status.h"
+
+namespace pawl {
+
+// The rules that a single setting's declaration cannot express. Call it after the overrides.
+Status CheckJob(const LoadedJob& job);
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_JOB_CHECKS_H_
