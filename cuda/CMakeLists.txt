@@ -1,1 +1,48 @@
+set(PAWL_CUDA AUTO CACHE STRING "Build the CUDA device: AUTO, ON or OFF")
 
+if(PAWL_CUDA STREQUAL "AUTO")
+  # check_language also rules out a toolkit that refuses this host's compiler.
+  include(CheckLanguage)
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND)
+    set(ENV{PATH} "$ENV{PATH}:${CUDAToolkit_BIN_DIR}")
+    check_language(CUDA)
+  endif()
+  if(CUDAToolkit_FOUND AND CMAKE_CUDA_COMPILER)
+    set(PAWL_CUDA ON)
+  else()
+    set(PAWL_CUDA OFF)
+  endif()
+endif()
+
+if(NOT PAWL_CUDA)
+  message(STATUS "Building without the CUDA device")
+  add_library(pawl_cuda STATIC no_toolkit.cc)
+  target_link_libraries(pawl_cuda PUBLIC pawl_common)
+  return()
+endif()
+
+find_package(CUDAToolkit 12 REQUIRED)
+message(STATUS "Building the CUDA device with CUDA ${CUDAToolkit_VERSION}")
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+# The driver compiles the PTX for any GPU that is not listed.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 75 80-real 90-real)
+endif()
+enable_language(CUDA)
+
+# An object library, so that programs in other folders link as plain C++.
+add_library(pawl_cuda_kernels OBJECT kernels.cu)
+set_target_properties(pawl_cuda_kernels PROPERTIES CUDA_STANDARD 17)
+target_include_directories(pawl_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(pawl_cuda_kernels PRIVATE
+  --fmad=false $<$<BOOL:${PAWL_WERROR}>:--Werror=all-warnings>)
+
+# The static runtime looks for the driver only when it is called.
+add_library(pawl_cuda STATIC
+  cublas.cc cuda_device.cc pass_memory.cc stream.cc $<TARGET_OBJECTS:pawl_cuda_kernels>)
+target_link_libraries(pawl_cuda PUBLIC pawl_common PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+target_include_directories(pawl_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(pawl_cuda PRIVATE PAWL_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

@@ -1,1 +1,16 @@
+# The built-in models, their data and the CPU device.
+pawl_library(pawl_models
+  FOLDERS cpu data models
+  PUBLIC pawl_common
+  PRIVATE PkgConfig::openblas ZLIB::ZLIB ${CMAKE_DL_LIBS})
+# At -O2, g++ 12 leaves loops of unknown length scalar.
+target_compile_options(pawl_models PRIVATE $<$<CONFIG:Release>:-O3>)
 
+pawl_library(pawl_worker FOLDERS . PUBLIC pawl_models pawl_cuda)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/client/CMakeLists.txt)
+  add_subdirectory(client)
+
+  add_executable(worker main.cc)
+  target_link_libraries(worker PRIVATE pawl_worker pawl_client pawl_program)
+endif()

@@ -1,0 +1,162 @@
+// The built-in worker. It reaches the run only through the public client, as any program would.
+
+#include <gflags/gflags.h>
+
+#include <cstdio>
+#include <exception>
+#include <memory>
+#include <new>
+#include <string>
+#include <vector>
+
+#include "common/clock.h"
+#include "common/job/job.h"
+#include "common/program/program.h"
+#include "common/run_record.h"
+#include "pawl/client.h"
+#include "worker/data/dataset.h"
+#include "worker/device_choice.h"
+#include "worker/models/mlp.h"
+
+DEFINE_string(job, "", "the job file");
+DEFINE_string(name, "", "unique in the run (default: the host name and process id)");
+DEFINE_string(device, "auto", "auto, cpu, cuda or cuda:N (default: auto, a GPU if there is one)");
+
+namespace pawl {
+namespace {
+
+constexpr std::string_view kUsage =
+    "Usage: worker --job JOB [--name NAME] [--device auto|cpu|cuda[:N]] [section.key=value ...]\n\n"
+    "Joins the job's run and computes the gradients of its built-in model.";
+
+bool Interrupted() { return StopSignal() != 0; }
+
+void Say(std::string_view line) {
+  const std::string who = FLAGS_name.empty() ? "worker" : FLAGS_name;
+  std::fputs(fmt::format("{}: {}\n", who, line).c_str(), stderr);
+}
+
+// A record that cannot be read is left for the coordinator to report.
+bool AlreadyFinished(const proto::Job& job) {
+  const auto record = ReadRunRecord(RealFileSystem(), job.run().dir());
+  return record.ok() && HasFinished(*record, job);
+}
+
+class Worker {
+ public:
+  explicit Worker(ClientOptions options) : options_(std::move(options)) {}
+
+  // Returns the exit status. A failure's message is the last thing that it prints.
+  int Run(const LoadedJob& job, const DeviceRequest& request) {
+    Status status;
+    try {
+      status = Work(job, request);
+    } catch (const std::bad_alloc&) {
+      status = Status::Failed("out of memory for this data, model and batch size");
+    } catch (const std::exception& error) {
+      status = Status::Failed(error.what());
+    }
+    if (status.code() == Status::Code::kCancelled && Interrupted()) {
+      if (client_ != nullptr) client_->Leave();
+      return kExitSignalBase + StopSignal();
+    }
+    if (status.ok()) {
+      const bool stopped = client_->state() == Client::State::kStopped;
+      return stopped ? kExitSignalBase + client_->stop_signal() : 0;
+    }
+    if (client_ != nullptr && client_->state() == Client::State::kRunning) {
+      client_->Fail(status.message());
+    } else if (!tried_to_join_) {
+      Client::ReportFailureToJoin(options_, status.message());
+    }
+    client_.reset();
+    return ExitStatus(status);
+  }
+
+ private:
+  Status Work(const LoadedJob& job, const DeviceRequest& request) {
+    if (!job.settings.model().has_kind()) {
+      return Status::BadInput(fmt::format(
+          "{}: the built-in worker needs \"mlp\" or \"linear\" here; a job that brings its own "
+          "model names its program in cluster.worker_command",
+          job.Where("model.kind")));
+    }
+    const proto::FaultSettings& faults = job.settings.faults();
+    const CudaOptions cuda = {.first_pass_limit = FromSeconds(faults.startup_timeout()),
+                              .pass_limit = FromSeconds(faults.stall_timeout()),
+                              .interrupted = Interrupted};
+    PAWL_ASSIGN_OR_RETURN(const ChosenDevice chosen, ChooseDevice(request, cuda));
+    Say(chosen.explanation);
+    PAWL_ASSIGN_OR_RETURN(const Dataset data,
+                          LoadDataset(job, {.interrupted = Interrupted, .log = Say}));
+    PAWL_ASSIGN_OR_RETURN(auto widths, LayerWidths(job, data.train.width(), data.classes));
+    Mlp model(*chosen.device, std::move(widths));
+    PAWL_RETURN_IF_ERROR(Join(model.Initialize(job.settings.run().seed()), data));
+    return ServeTasks(model, data);
+  }
+
+  Status Join(const std::vector<InitialTensor>& tensors, const Dataset& data) {
+    ModelDeclaration declaration = {.samples = data.train.size(),
+                                    .eval_samples = data.eval ? data.eval->size() : 0};
+    for (const InitialTensor& tensor : tensors) {
+      declaration.tensors.push_back({tensor.name, tensor.shape, tensor.values});
+    }
+    tried_to_join_ = true;
+    PAWL_ASSIGN_OR_RETURN(client_, Client::Join(options_, declaration));
+    return {};
+  }
+
+  Status ServeTasks(Mlp& model, const Dataset& data) {
+    std::vector<std::span<const float>> weights(model.tensors());
+    std::vector<std::span<float>> gradients(model.tensors());
+    Batch batch;
+    // The client asks only while it waits, and a busy worker may never wait long.
+    while (!Interrupted()) {
+      PAWL_ASSIGN_OR_RETURN(const Task* task, client_->Next());
+      if (task == nullptr) return {};
+      for (size_t i = 0; i < weights.size(); ++i) weights[i] = client_->Weights(i);
+      if (task->evaluation) {
+        if (!data.eval) return Status::BadInput("the run evaluates, and data.eval is not set here");
+        PAWL_RETURN_IF_ERROR(data.eval->Gather(task->indices, batch));
+        PAWL_ASSIGN_OR_RETURN(const Score score, model.Evaluate(weights, batch));
+        PAWL_RETURN_IF_ERROR(client_->Report({{"loss", score.loss}, {"accuracy", score.accuracy}}));
+      } else {
+        for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = client_->Gradient(i);
+        PAWL_RETURN_IF_ERROR(data.train.Gather(task->indices, batch));
+        PAWL_ASSIGN_OR_RETURN(const Score score, model.Differentiate(weights, batch, gradients));
+        PAWL_RETURN_IF_ERROR(client_->Push(score.loss));
+      }
+    }
+    return Status::Cancelled("interrupted");
+  }
+
+  const ClientOptions options_;
+  bool tried_to_join_ = false;
+  std::unique_ptr<Client> client_;
+};
+
+int Main(const std::vector<std::string>& arguments) {
+  const auto overrides = ParseFlags(arguments, {"job", "name", "device"}, kUsage);
+  if (!overrides.ok()) return ExitStatus(overrides.status());
+  if (FLAGS_job.empty()) return ExitStatus(Status::BadInput("--job is required; try --help"));
+  const auto request = ParseDeviceRequest(FLAGS_device);
+  if (!request.ok()) return ExitStatus(request.status());
+  const auto job = LoadJob({.file = FLAGS_job, .overrides = *overrides});
+  if (!job.ok()) return ExitStatus(job.status());
+  if (AlreadyFinished(job->settings)) {
+    Say(fmt::format("the run in {} has already finished", job->settings.run().dir()));
+    return 0;
+  }
+  Worker worker(
+      {.job = FLAGS_job, .overrides = *overrides, .name = FLAGS_name, .interrupted = Interrupted});
+  return worker.Run(*job, *request);
+}
+
+}  // namespace
+}  // namespace pawl
+
+int main(int argc, char** argv) {
+  pawl::CatchStopSignals();
+  pawl::InitProgram(argv[0]);
+  return pawl::Main({argv + 1, argv + argc});
+}

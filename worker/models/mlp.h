@@ -1,0 +1,75 @@
+#ifndef PAWL_WORKER_MODELS_MLP_H_
+#define PAWL_WORKER_MODELS_MLP_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/device.h"
+#include "common/job/job.h"
+#include "common/status.h"
+#include "worker/data/samples.h"
+
+namespace pawl {
+
+struct InitialTensor {
+  std::string name;
+  std::vector<uint64_t> shape;
+  std::vector<float> values;
+};
+
+// Means over a batch.
+struct Score {
+  double loss = 0;
+  double accuracy = 0;
+};
+
+// The widths of the job's model, from its input to its classes. kBadInput if it is too large.
+Result<std::vector<int64_t>> LayerWidths(const LoadedJob& job, int64_t features, int64_t classes);
+
+// Linear layers with ReLU between them, and mean cross-entropy. With one layer it is the `linear`
+// model. It holds no weights, so a result depends on the arguments and the device alone, and it
+// allocates only for a batch larger than any before.
+class Mlp {
+ public:
+  // One span for each tensor, in the order of Initialize.
+  using Weights = std::span<const std::span<const float>>;
+  using Gradients = std::span<const std::span<float>>;
+
+  // `device` outlives the model. There are at least two widths.
+  Mlp(Device& device, std::vector<int64_t> widths);
+
+  size_t tensors() const { return 2 * layers(); }
+
+  // layers.K.weight (out, in) and layers.K.bias (out) for each layer, uniform within 1/sqrt(in) of
+  // zero, as in torch.nn.Linear.
+  std::vector<InitialTensor> Initialize(uint64_t seed) const;
+
+  // `batch` is not empty. Only the device can fail.
+  Result<Score> Evaluate(Weights weights, const Batch& batch);
+  // Also writes every element of the mean loss's gradient.
+  Result<Score> Differentiate(Weights weights, const Batch& batch, Gradients gradients);
+
+ private:
+  // Device addresses, valid during one pass.
+  struct Layer {
+    const float* input = nullptr;   // (rows, in)
+    const float* weight = nullptr;  // (out, in)
+  };
+
+  size_t layers() const { return widths_.size() - 1; }
+  // Returns the gradient with respect to the logits.
+  float* Forward(Weights weights, const Batch& batch);
+  void Backward(int64_t rows, float* delta, Gradients gradients);
+  Result<Score> FinishPass();
+
+  Device& device_;
+  const std::vector<int64_t> widths_;
+  std::vector<Layer> layers_;
+  std::vector<float> scores_;  // Each row's loss, then each row's hit.
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_WORKER_MODELS_MLP_H_
