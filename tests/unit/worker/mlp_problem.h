@@ -1,0 +1,66 @@
+#ifndef PAWL_TESTS_UNIT_WORKER_MLP_PROBLEM_H_
+#define PAWL_TESTS_UNIT_WORKER_MLP_PROBLEM_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "common/random.h"
+#include "worker/models/mlp.h"
+
+namespace pawl {
+
+using TensorValues = std::vector<std::vector<float>>;
+
+// Equal bits, NaN included.
+inline bool SameBits(const TensorValues& a, const TensorValues& b) {
+  return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
+    return x.size() == y.size() && std::memcmp(x.data(), y.data(), x.size() * sizeof(float)) == 0;
+  });
+}
+
+// Random weights and a random batch for a model of some widths, on any device.
+struct MlpProblem {
+  struct Answer {
+    Score score;
+    TensorValues gradients;
+  };
+
+  MlpProblem(std::vector<int64_t> layer_widths, int64_t rows) : widths(std::move(layer_widths)) {
+    Random random(rows);
+    const auto values = [&](int64_t count, double bound) {
+      std::vector<float> result(count);
+      for (float& value : result) value = (2 * random.Uniform() - 1) * bound;
+      return result;
+    };
+    for (size_t k = 0; k + 1 < widths.size(); ++k) {
+      weights.push_back(values(widths[k + 1] * widths[k], 2 / std::sqrt(widths[k])));
+      weights.push_back(values(widths[k + 1], 0.5));
+    }
+    batch.features = values(rows * widths[0], 1);
+    for (int64_t r = 0; r < rows; ++r) batch.labels.push_back(random.Below(widths.back()));
+  }
+
+  std::vector<std::span<const float>> WeightSpans() const {
+    return {weights.begin(), weights.end()};
+  }
+
+  // The gradients start as NaN, so that an element that is read first or never written shows.
+  Result<Answer> Solve(Device& device) const {
+    TensorValues gradients;
+    for (const auto& tensor : weights) gradients.emplace_back(tensor.size(), NAN);
+    const std::vector<std::span<float>> spans(gradients.begin(), gradients.end());
+    PAWL_ASSIGN_OR_RETURN(const Score score,
+                          Mlp(device, widths).Differentiate(WeightSpans(), batch, spans));
+    return Answer{score, std::move(gradients)};
+  }
+
+  std::vector<int64_t> widths;
+  TensorValues weights;
+  Batch batch;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_TESTS_UNIT_WORKER_MLP_PROBLEM_H_
