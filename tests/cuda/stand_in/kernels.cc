@@ -1,0 +1,2 @@
+// The product's kernels, as plain C++.
+#include "cuda/kernels.cu"

@@ -1,0 +1,74 @@
+#!/usr/bin/env bash
+# Packs the built programs and tests, with the shared libraries that they need, for a host where
+# nothing can be installed. The archive runs wherever it is unpacked.
+set -euo pipefail
+
+readonly usage="Usage: tools/bundle.sh [BUILD_DIR [ARCHIVE]]
+Defaults: build, and BUILD_DIR/pawl.tar.xz.
+PAWL_BUNDLE_LIMIT_MIB (default 50) is the size that the archive must stay under."
+
+fail() {
+  echo "error: $1" >&2
+  exit "${2:-1}"
+}
+
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+  echo "$usage"
+  exit 0
+fi
+[[ $# -le 2 && ${1:-} != -* ]] || fail "$usage" 2
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${1:-$root/build}
+archive=${2:-$build/pawl.tar.xz}
+limit_mib=${PAWL_BUNDLE_LIMIT_MIB:-50}
+
+for tool in patchelf strip xz; do
+  command -v "$tool" >/dev/null || fail "$tool is not installed"
+done
+[[ -d $build/bin ]] || fail "$build/bin does not exist; build first" 2
+mapfile -t programs < <(find "$build/bin" -maxdepth 1 -type f -executable | sort)
+[[ ${#programs[@]} -gt 0 ]] || fail "$build/bin holds no programs; build first" 2
+
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+tree=$stage/pawl
+mkdir -p "$tree"/{bin,lib}
+cp -r "$root/examples" "$tree/"
+find "$tree/examples" -name runs -prune -exec rm -rf {} +
+
+# glibc has to match the host's loader, and NVIDIA's libraries the host's driver.
+comes_from_host() {
+  case $1 in
+    libc.so.* | libm.so.* | libmvec.so.* | libdl.so.* | libpthread.so.* | librt.so.*) ;;
+    libresolv.so.* | libutil.so.* | libanl.so.*) ;;
+    libcuda.so.* | libcudart.so.* | libcublas*.so.* | libnvidia-*) ;;
+    *) return 1 ;;
+  esac
+}
+
+# An RPATH, unlike a RUNPATH, also serves the libraries' own dependencies and comes before
+# LD_LIBRARY_PATH, which on a cluster often holds other versions of the same libraries.
+for program in "${programs[@]}"; do
+  copy=$tree/bin/$(basename "$program")
+  strip -o "$copy" "$program"
+  patchelf --remove-rpath "$copy"
+  # shellcheck disable=SC2016  # The loader expands $ORIGIN.
+  patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$copy"
+  needed=$(ldd "$program")
+  while read -r name arrow path _; do
+    if [[ $arrow != '=>' || -e $tree/lib/$name ]] || comes_from_host "$name"; then continue; fi
+    [[ -f $path ]] || fail "$program needs $name, which is not installed"
+    install -m 644 "$path" "$tree/lib/$name"
+    if [[ -n $(patchelf --print-rpath "$tree/lib/$name") ]]; then
+      patchelf --remove-rpath "$tree/lib/$name"
+    fi
+  done <<<"$needed"
+done
+
+tar -C "$stage" --owner=0 --group=0 --sort=name -c pawl | xz -T0 -3 >"$stage/archive"
+bytes=$(stat -c %s "$stage/archive")
+size=$(awk -v bytes="$bytes" 'BEGIN { printf "%.1f MiB", bytes / 2^20 }')
+((bytes < limit_mib << 20)) || fail "the archive is $size, and must be under $limit_mib MiB"
+mv "$stage/archive" "$archive"
+echo "$archive: $size, ${#programs[@]} programs; needs $(getconf GNU_LIBC_VERSION) or later"
