@@ -12,6 +12,13 @@
 namespace pawl {
 namespace {
 
+// toml++ recurses once for each part of a dotted key, with no limit of its own.
+Status CheckKeyDepth(std::string_view text) {
+  constexpr std::ptrdiff_t kMaxDots = 10000;
+  if (std::ranges::count(text, '.') <= kMaxDots) return {};
+  return Status::BadInput(fmt::format("has more than {} dots, which is the limit", kMaxDots));
+}
+
 // Walks the TOML of one file or one override alongside the schema.
 class SettingsReader {
  public:
@@ -92,6 +99,7 @@ class SettingsReader {
 // a folder may be called 2024 or true. Whatever fits nothing is a string, for StoreValue to judge.
 Result<toml::table> ParseOverrideValue(std::string_view text, const JobField& field) {
   if (text.empty()) return Status::BadInput("there is no value after =");
+  PAWL_RETURN_IF_ERROR(CheckKeyDepth(text));
   const bool is_list = field.is_repeated() && text.starts_with('[');
   const bool is_quoted = text.starts_with('"') || text.starts_with('\'');
   if (is_list || is_quoted || field.cpp_type() != JobField::CPPTYPE_STRING) {
@@ -119,6 +127,7 @@ Result<toml::table> ParseOverrideValue(std::string_view text, const JobField& fi
 }  // namespace
 
 Status ReadJobText(std::string_view text, const std::string& file_name, LoadedJob& job) {
+  PAWL_RETURN_IF_ERROR(CheckKeyDepth(text).Within(file_name));
   toml::table table;
   try {
     table = toml::parse(text);
