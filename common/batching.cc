@@ -45,9 +45,11 @@ Batching::Batching(const proto::Job& job, uint64_t samples)
       steps_per_epoch_(job.data().drop_last() ? samples / batch_size_
                                               : DivideRoundingUp(samples, batch_size_)),
       total_steps_(job.train().steps()) {
-  if (!job.train().has_steps() &&
-      __builtin_mul_overflow(job.train().epochs(), steps_per_epoch_, &total_steps_)) {
-    total_steps_ = std::numeric_limits<int64_t>::max();
+  if (job.train().has_steps()) return;
+  constexpr uint64_t kMostSteps = std::numeric_limits<int64_t>::max();
+  if (__builtin_mul_overflow(job.train().epochs(), steps_per_epoch_, &total_steps_) ||
+      total_steps_ > kMostSteps) {
+    total_steps_ = kMostSteps;
   }
 }
 
