@@ -1,5 +1,6 @@
 pawl_unit_test(common pawl_common)
 pawl_unit_test(job pawl_common)
+target_compile_definitions(job_test PRIVATE PAWL_JOB_PAGE="${PROJECT_SOURCE_DIR}/docs/job.md")
 pawl_unit_test(optimizer pawl_ps PkgConfig::hwy)
 pawl_unit_test(checkpoint pawl_checkpoint)
 pawl_unit_test(worker pawl_worker PkgConfig::openblas ZLIB::ZLIB ${CMAKE_DL_LIBS})

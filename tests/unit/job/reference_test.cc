@@ -1,0 +1,113 @@
+// Keeps docs/job.md, JobToJson and the loader in step with proto/job.proto.
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "common/file_system.h"
+#include "common/job/format.h"
+#include "common/job/job.h"
+#include "common/job/schema.h"
+#include "common/job/text.h"
+
+namespace pawl {
+namespace {
+
+using PageRow = std::vector<std::string>;  // Key, default, resume, meaning.
+
+std::string ReadJobPage() { return *RealFileSystem().ReadFile(PAWL_JOB_PAGE); }
+
+std::vector<std::string> SplitAt(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream, part, separator);)
+    parts.emplace_back(TrimBlanks(part));
+  return parts;
+}
+
+std::string Between(const std::string& text, std::string_view marks) {
+  const size_t start = text.find_first_not_of(marks);
+  return text.substr(start, text.find_last_not_of(marks) + 1 - start);
+}
+
+// The rows of the tables under headings such as "### `[run]`", by full key.
+std::map<std::string, PageRow> DocumentedKeys() {
+  std::map<std::string, PageRow> rows;
+  std::string section;
+  for (const std::string& line : SplitAt(ReadJobPage(), '\n')) {
+    if (line.starts_with('#')) section = line.starts_with("### `[") ? Between(line, "# `[]") : "";
+    if (section.empty() || !line.starts_with("| `")) continue;
+    const PageRow row = SplitAt(line.substr(1), '|');
+    EXPECT_TRUE(rows.emplace(JoinKey(section, Between(row[0], "`")), row).second) << line;
+  }
+  return rows;
+}
+
+void ExpectDefault(const std::string& key, const JobField& field, const std::string& cell) {
+  if (field.containing_type() == proto::OptimizerSettings::Group::descriptor()) {
+    if (field.has_default_value()) {
+      EXPECT_EQ(cell, fmt::format("`{}`", field.default_value_double()));
+    }
+    return;
+  }
+  const nlohmann::ordered_json defaults = JobToJson(ParseJob("", {"/NAME.toml"})->settings);
+  if (cell == "-") {
+    EXPECT_FALSE(defaults.at(key.substr(0, key.find('.'))).contains(field.name()));
+    return;
+  }
+  const Result<LoadedJob> job = ParseJob(key + " = " + Between(cell, "`"), {"/NAME.toml"});
+  ASSERT_TRUE(job.ok()) << job.status().message();
+  EXPECT_EQ(JobToJson(job->settings).dump(), defaults.dump());
+}
+
+// Removes the rows that it checked.
+void ExpectDocumented(const JobField& section, const std::string& section_key,
+                      std::map<std::string, PageRow>& rows) {
+  for (const JobField* field : FieldsOf(*section.message_type())) {
+    const std::string key = JoinKey(section_key, field->name());
+    SCOPED_TRACE(key);
+    if (field->message_type() != nullptr) ExpectDocumented(*field, key, rows);
+    const auto found = rows.extract(key);
+    if (found.empty() || found.mapped().size() != 4) {
+      ADD_FAILURE() << "docs/job.md needs a row of four cells for it";
+      continue;
+    }
+    const PageRow& row = found.mapped();
+    ExpectDefault(key, *field, row[1]);
+    constexpr const char* kResume[] = {"", "alters", "refused"};
+    EXPECT_EQ(row[2], kResume[SettingOf(section.is_repeated() ? section : *field).on_change()]);
+    const auto* choices = field->enum_type();
+    for (int i = 0; choices != nullptr && i < choices->value_count(); ++i) {
+      const std::string name = ChoiceName(*choices->value(i));
+      EXPECT_TRUE(row[3].find('"' + name + '"') != std::string::npos ||
+                  row[3].find('`' + name + '`') != std::string::npos)
+          << name;
+    }
+  }
+}
+
+TEST(JobReferenceTest, ThePageHasEveryKeyDefaultChoiceAndResumeRule) {
+  std::map<std::string, PageRow> rows = DocumentedKeys();
+  for (const JobField* section : FieldsOf(*proto::Job::descriptor())) {
+    ExpectDocumented(*section, section->name(), rows);
+  }
+  for (const auto& [key, row] : rows) ADD_FAILURE() << key << " is documented but does not exist";
+}
+
+TEST(JobReferenceTest, ThePagesExampleLoadsAndIsSpelledBackAsWritten) {
+  const std::string page = ReadJobPage();
+  const size_t start = page.find('\n', page.find("```toml"));
+  const Result<LoadedJob> job = ParseJob(page.substr(start, page.find("```", start) - start),
+                                         {"/j.toml", {"cluster.encrypt=false", "train.steps=5"}});
+  ASSERT_TRUE(job.ok()) << job.status().message();
+  const nlohmann::ordered_json json = JobToJson(job->settings);
+  EXPECT_EQ(json["model"].dump(), R"({"kind":"mlp","hidden":[256,128]})");
+  EXPECT_EQ(json["optimizer"]["group"].dump(), R"([{"match":["*.bias"],"lr_multiplier":2.0}])");
+  EXPECT_EQ(json["cluster"]["encrypt"].dump(), "false");
+  EXPECT_EQ(json["cluster"]["transport"].dump(), R"("auto")");
+  EXPECT_EQ(json["train"]["steps"].dump(), "5");
+  EXPECT_FALSE(json["train"].contains("epochs"));
+}
+
+}  // namespace
+}  // namespace pawl
