@@ -1,4 +1,4 @@
 pawl_library(pawl_checkpoint
   FOLDERS .
   PUBLIC pawl_common
-  PRIVATE ${PAWL_ROCKSDB_LIBRARY} PkgConfig::xxhash)
+  PRIVATE ${PAWL_ROCKSDB_LIBRARY})

@@ -54,15 +54,23 @@ class Catalog {
   // Removes unfinished saves, as far as it can.
   void ClearUnfinished();
 
-  // Adds the manifest, then renames the folder, durably. Returns the checkpoint's path.
+  // Adds the manifest, then renames the folder, durably. Returns the checkpoint's path. It replaces
+  // a checkpoint of the same step, and after a crash FindNewest finds one or the other.
   Result<Path> Publish(const Path& save_folder, const proto::Manifest& manifest);
 
   // Removes all but the newest `keep` checkpoints.
   Status Prune(uint32_t keep);
 
  private:
+  Result<std::vector<std::string>> ListNames();
+  Status SyncAncestors();
+  Status SettleReplacements();
+  Status Discard(const std::vector<std::string>& names);
+
   FileSystem& files_;
   Path run_dir_;
+  Path folder_;
+  bool ancestors_synced_ = false;
 };
 
 }  // namespace pawl

@@ -1,6 +1,7 @@
 #ifndef PAWL_PS_CHECKPOINT_DATABASE_H_
 #define PAWL_PS_CHECKPOINT_DATABASE_H_
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -30,6 +31,16 @@ class DatabaseReader {
   virtual Status Read(std::string_view key, std::span<float> values) = 0;
 };
 
+// A file that may be too large to hold in memory. It stays readable if its name is removed.
+class FileReader {
+ public:
+  virtual ~FileReader() = default;
+
+  virtual uint64_t size() const = 0;
+  // Fills `bytes`. kDamaged if the file ends first.
+  virtual Status Read(uint64_t offset, std::span<char> bytes) = 0;
+};
+
 // Makes and opens write-once databases, each in a folder of its own. Thread-safe.
 class Databases {
  public:
@@ -40,6 +51,8 @@ class Databases {
   // Writes nothing. kDamaged if the folder or its files are missing or not what `saved` describes.
   virtual Result<std::unique_ptr<DatabaseReader>> Open(const Path& folder,
                                                        const proto::SavedShard& saved) = 0;
+  // Any file, in a database or not. kNotFound if there is no regular file at `path`.
+  virtual Result<std::unique_ptr<FileReader>> OpenFile(const Path& path) = 0;
 };
 
 Databases& RocksDatabases();

@@ -27,7 +27,9 @@ Result<proto::SavedShard> SaveShard(Storage storage, const Path& save_folder, co
                                     TransferProgress& progress);
 
 // Reads this shard's chunks from a checkpoint that any number of shards wrote, and checks their
-// hashes. A slot that was not saved starts at zero. kDamaged only if the checkpoint is at fault.
+// hashes. A slot that was not saved starts at zero, and restarts its chunk's count of updates.
+// kDamaged only if the checkpoint is at fault. kBadInput if it holds other tensors than the plan,
+// or slots of another kind of optimizer.
 Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan& plan,
                              uint32_t shard, TransferProgress& progress);
 

@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "common/math/vector_ops.h"
+#include "common/model_spec.h"
+#include "ps/checkpoint/reader.h"
+#include "ps/checkpoint/safetensors.h"
+#include "ps/checkpoint/shard_io.h"
+
+namespace pawl {
+namespace {
+
+// What model.init_from names.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+
+  virtual int tensors() const = 0;
+  virtual const proto::TensorSpec& Spec(int tensor) const = 0;
+  virtual Status ReadChunk(int tensor, uint64_t index, std::span<float> values) = 0;
+};
+
+class CheckpointWeights final : public WeightSource {
+ public:
+  explicit CheckpointWeights(CheckpointReader reader) : reader_(std::move(reader)) {}
+
+  int tensors() const override { return reader_.tensors(); }
+  const proto::TensorSpec& Spec(int tensor) const override { return reader_.Spec(tensor); }
+  Status ReadChunk(int tensor, uint64_t index, std::span<float> values) override {
+    return reader_.ReadChunk({tensor, 0}, index, values);
+  }
+
+ private:
+  CheckpointReader reader_;
+};
+
+class SafetensorsWeights final : public WeightSource {
+ public:
+  SafetensorsWeights(std::unique_ptr<FileReader> file, std::vector<SafeTensor> tensors)
+      : file_(std::move(file)), tensors_(std::move(tensors)) {}
+
+  int tensors() const override { return static_cast<int>(tensors_.size()); }
+  const proto::TensorSpec& Spec(int tensor) const override { return tensors_[tensor].spec; }
+  Status ReadChunk(int tensor, uint64_t index, std::span<float> values) override {
+    return ReadSafeTensor(*file_, tensors_[tensor], index * kChunkElements, values);
+  }
+
+ private:
+  std::unique_ptr<FileReader> file_;
+  std::vector<SafeTensor> tensors_;
+};
+
+Result<std::unique_ptr<WeightSource>> OpenWeightSource(Storage storage, const Path& path) {
+  if (storage.files.List(path).ok()) {
+    PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(storage, path));
+    return {std::make_unique<CheckpointWeights>(std::move(reader))};
+  }
+  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<FileReader> file, storage.databases.OpenFile(path));
+  Result<std::vector<SafeTensor>> tensors = ReadSafetensorsHeader(*file);
+  if (!tensors.ok()) return tensors.status().Within(path.string());
+  return {std::make_unique<SafetensorsWeights>(std::move(file), *std::move(tensors))};
+}
+
+// The source's index for each of the model's tensors that is not excluded.
+Result<std::vector<std::optional<int>>> MatchSource(const WeightSource& source, const Plan& plan) {
+  const proto::ModelSettings& settings = plan.job.model();
+  std::vector<bool> pattern_used(settings.init_exclude_size());
+  const auto excluded = [&](const std::string& name) {
+    bool any = false;
+    for (int i = 0; i < settings.init_exclude_size(); ++i) {
+      if (MatchesPattern(settings.init_exclude(i), name)) any = pattern_used[i] = true;
+    }
+    return any;
+  };
+  std::map<std::string_view, int> unmatched;
+  for (int tensor = 0; tensor < source.tensors(); ++tensor) {
+    const std::string& name = source.Spec(tensor).name();
+    if (!excluded(name)) unmatched[name] = tensor;
+  }
+  std::vector<bool> wanted;
+  for (const proto::TensorSpec& tensor : plan.model.tensors()) {
+    wanted.push_back(!excluded(tensor.name()));
+  }
+  // A mistyped pattern comes first, because it would explain a mismatch.
+  for (int i = 0; i < settings.init_exclude_size(); ++i) {
+    if (pattern_used[i]) continue;
+    return Status::BadInput(
+        fmt::format("'{}' in model.init_exclude matches no tensor of the model or of {}",
+                    settings.init_exclude(i), settings.init_from()));
+  }
+
+  const auto differ = [&](const std::string& name, const std::string& in_source,
+                          const std::string& in_model) {
+    return Status::BadInput(
+        fmt::format("tensor '{}' is {} in {} and {} in the model; model.init_exclude can skip it",
+                    name, in_source, settings.init_from(), in_model));
+  };
+  std::vector<std::optional<int>> matches(wanted.size());
+  for (int i = 0; i < plan.model.tensors_size(); ++i) {
+    if (!wanted[i]) continue;
+    const proto::TensorSpec& tensor = plan.model.tensors(i);
+    const auto found = unmatched.extract(tensor.name());
+    if (found.empty()) return differ(tensor.name(), "missing", FormatShape(tensor));
+    const proto::TensorSpec& offered = source.Spec(found.mapped());
+    if (!std::ranges::equal(tensor.shape(), offered.shape())) {
+      return differ(tensor.name(), FormatShape(offered), FormatShape(tensor));
+    }
+    matches[i] = found.mapped();
+  }
+  if (!unmatched.empty()) {
+    const proto::TensorSpec& extra = source.Spec(unmatched.begin()->second);
+    return differ(extra.name(), FormatShape(extra), "missing");
+  }
+  return matches;
+}
+
+Result<InitialState> BuildInitialState(Storage storage, const Plan& plan, uint32_t shard,
+                                       TransferProgress& progress) {
+  const std::string& path = plan.job.model().init_from();
+  std::unique_ptr<WeightSource> source;
+  std::vector<std::optional<int>> matches(plan.model.tensors_size());
+  if (!path.empty()) {
+    PAWL_ASSIGN_OR_RETURN(source, OpenWeightSource(storage, path));
+    PAWL_ASSIGN_OR_RETURN(matches, MatchSource(*source, plan));
+  }
+
+  InitialState initial;
+  for (const std::optional<int>& match : matches) initial.given.push_back(match.has_value());
+  for (const uint32_t parcel_index : plan.layout.ParcelsOf(shard)) {
+    if (progress.cancelled) return Status::Cancelled("the initialisation was abandoned");
+    const Parcel& parcel = plan.layout.parcels()[parcel_index];
+    ParcelState& state = initial.state.parcels.emplace_back();
+    state.weights = Buffer::Zeros(parcel.size);
+    for (size_t slot = plan.SlotsOf(parcel); slot-- > 0;) {
+      state.slots[slot] = Buffer::Zeros(parcel.size);
+    }
+    state.updates.resize(parcel.chunks);
+    for (const Chunk& chunk : plan.layout.ChunksOf(parcel)) {
+      const std::optional<int>& match = matches[chunk.tensor];
+      if (!match) continue;
+      const std::span<float> values =
+          state.weights.mutable_values().subspan(chunk.offset - parcel.offset, chunk.size);
+      PAWL_RETURN_IF_ERROR(source->ReadChunk(*match, chunk.index, values));
+      if (!AllFinite(values)) {
+        return Status::BadInput(
+            fmt::format("tensor '{}' in {} has a value that is not a finite f32",
+                        source->Spec(*match).name(), path));
+      }
+    }
+    progress.bytes += parcel.size * sizeof(float);
+  }
+  return initial;
+}
+
+}  // namespace
+
+Result<InitialState> InitializeShard(Storage storage, const Plan& plan, uint32_t shard,
+                                     TransferProgress& progress) {
+  Result<InitialState> initial = BuildInitialState(storage, plan, shard, progress);
+  if (initial.ok() || initial.status().code() == Status::Code::kCancelled) return initial;
+  return Status::BadInput("model.init_from: " + initial.status().message());
+}
+
+}  // namespace pawl

@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <tuple>
+
+#include "common/job/format.h"
+#include "common/model_spec.h"
+#include "ps/checkpoint/reader.h"
+#include "ps/checkpoint/shard_io.h"
+
+namespace pawl {
+namespace {
+
+struct PendingRead {
+  ArrayId id;
+  uint64_t index;
+  std::span<float> values;
+};
+
+std::string OptimizerName(proto::OptimizerSettings::Kind kind) {
+  return ChoiceName(*proto::OptimizerSettings::Kind_descriptor()->FindValueByNumber(kind));
+}
+
+// The checkpoint's index for each of the plan's tensors.
+Result<std::vector<int>> MatchSavedTensors(const CheckpointReader& reader, const Plan& plan) {
+  const auto differ = [&](const std::string& name, const std::string& saved,
+                          const std::string& now) {
+    return Status::BadInput(fmt::format("tensor '{}' is {} in {} and {} now", name, saved,
+                                        reader.folder().string(), now));
+  };
+  std::vector<int> matches;
+  std::vector<bool> matched(reader.tensors());
+  for (const proto::TensorSpec& tensor : plan.model.tensors()) {
+    const std::optional<int> found = reader.FindTensor(tensor.name());
+    if (!found) return differ(tensor.name(), "missing", FormatShape(tensor));
+    if (!std::ranges::equal(tensor.shape(), reader.Spec(*found).shape())) {
+      return differ(tensor.name(), FormatShape(reader.Spec(*found)), FormatShape(tensor));
+    }
+    // Optimizers use the same slot names for different things.
+    const proto::SavedTensor& saved = reader.manifest().tensors(*found);
+    const TensorRule& rule = plan.rules[matches.size()];
+    if (!saved.slots().empty() && !rule.frozen && saved.optimizer() != rule.kind) {
+      return differ(tensor.name(), "trained by " + OptimizerName(saved.optimizer()),
+                    "by " + OptimizerName(rule.kind));
+    }
+    matches.push_back(*found);
+    matched[*found] = true;
+  }
+  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
+    const proto::TensorSpec& spec = reader.Spec(tensor);
+    if (!matched[tensor]) return differ(spec.name(), FormatShape(spec), "missing");
+  }
+  return matches;
+}
+
+// Allocates a parcel, zeroes what the checkpoint lacks, and adds the rest to `reads`, which is by
+// the shard that saved it.
+ParcelState PrepareParcel(const CheckpointReader& reader, const Plan& plan, const Parcel& parcel,
+                          const std::vector<int>& matches,
+                          std::vector<std::vector<PendingRead>>& reads) {
+  ParcelState state;
+  const size_t slots = plan.SlotsOf(parcel);
+  state.weights = Buffer::Allocate(parcel.size);
+  for (size_t slot = 0; slot < slots; ++slot) state.slots[slot] = Buffer::Allocate(parcel.size);
+  for (const Chunk& chunk : plan.layout.ChunksOf(parcel)) {
+    const auto part = [&](Buffer& buffer) {
+      return buffer.mutable_values().subspan(chunk.offset - parcel.offset, chunk.size);
+    };
+    const int tensor = matches[chunk.tensor];
+    std::vector<PendingRead>& from_shard = reads[reader.ShardOf(tensor, chunk.index)];
+    from_shard.push_back({{tensor, 0}, chunk.index, part(state.weights)});
+    uint64_t updates = reader.Updates(tensor, chunk.index);
+    const std::vector<std::string>& needed = plan.rules[chunk.tensor].slots;
+    for (size_t slot = 0; slot < slots; ++slot) {
+      if (slot < needed.size()) {
+        if (const std::optional<ArrayId> id = reader.FindArray(tensor, needed[slot])) {
+          from_shard.push_back({*id, chunk.index, part(state.slots[slot])});
+          continue;
+        }
+        updates = 0;
+      }
+      std::ranges::fill(part(state.slots[slot]), 0.0F);
+    }
+    state.updates.push_back(updates);
+  }
+  return state;
+}
+
+}  // namespace
+
+Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan& plan,
+                             uint32_t shard, TransferProgress& progress) {
+  const Status cancelled = Status::Cancelled("the load was abandoned");
+  PAWL_ASSIGN_OR_RETURN(CheckpointReader reader,
+                        CheckpointReader::OpenManifest(storage, checkpoint));
+  PAWL_ASSIGN_OR_RETURN(const std::vector<int> matches, MatchSavedTensors(reader, plan));
+
+  ShardState state = {.step = reader.manifest().step()};
+  std::vector<std::vector<PendingRead>> reads(reader.manifest().shards_size());
+  for (const uint32_t parcel : plan.layout.ParcelsOf(shard)) {
+    if (progress.cancelled) return cancelled;
+    state.parcels.push_back(
+        PrepareParcel(reader, plan, plan.layout.parcels()[parcel], matches, reads));
+  }
+
+  // One database is open at a time, and each array is read in the order in which it is stored.
+  for (int source = 0; source < reader.manifest().shards_size(); ++source) {
+    // Some shard checks even a database with no chunk, so that loading and verifying agree.
+    if (source % plan.layout.shards() == shard) PAWL_RETURN_IF_ERROR(reader.OpenShard(source));
+    std::ranges::sort(reads[source], {}, [](const PendingRead& read) {
+      return std::tuple(read.id.tensor, read.id.array, read.index);
+    });
+    for (const PendingRead& read : reads[source]) {
+      if (progress.cancelled) return cancelled;
+      PAWL_RETURN_IF_ERROR(reader.ReadChunk(read.id, read.index, read.values));
+      progress.bytes += read.values.size_bytes();
+    }
+    reader.CloseShard(source);
+  }
+  return state;
+}
+
+}  // namespace pawl

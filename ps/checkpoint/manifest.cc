@@ -1,0 +1,161 @@
+#include "ps/checkpoint/manifest.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/bytes.h"
+#include "common/hash.h"
+#include "common/layout.h"
+#include "common/limits.h"
+#include "common/model_spec.h"
+#include "common/plan.h"
+#include "ps/checkpoint/names.h"
+
+namespace pawl {
+namespace {
+
+// Safe in a path, in a key and on a terminal.
+bool IsPlainName(std::string_view name) {
+  const auto plain = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+           c == '-' || c == '.';
+  };
+  return !name.empty() && name.size() <= 64 && name[0] != '.' && std::ranges::all_of(name, plain);
+}
+
+bool IsHash(const std::string& bytes) { return bytes.size() == kHashBytes; }
+
+Status CheckSavedTensors(const proto::Manifest& manifest) {
+  if (const Status model = CheckModel(manifest.model()); !model.ok()) {
+    return Status::Damaged(model.message());
+  }
+  if (manifest.tensors_size() != manifest.model().tensors_size()) {
+    return Status::Damaged(fmt::format("{} tensors are saved, and the model has {}",
+                                       manifest.tensors_size(), manifest.model().tensors_size()));
+  }
+  for (int i = 0; i < manifest.tensors_size(); ++i) {
+    std::set<std::string_view> arrays = {kWeightsName};
+    for (const std::string& slot : manifest.tensors(i).slots()) {
+      if (arrays.size() > kMaxSlots || !IsPlainName(slot) || !arrays.insert(slot).second) {
+        return Status::Damaged(fmt::format("the slots of tensor '{}' are malformed",
+                                           manifest.model().tensors(i).name()));
+      }
+    }
+  }
+  return {};
+}
+
+Status CheckSavedFiles(const proto::Manifest& manifest) {
+  uint64_t bytes = 0;
+  for (int shard = 0; shard < manifest.shards_size(); ++shard) {
+    std::set<std::string_view> names;
+    for (const proto::SavedFile& file : manifest.shards(shard).files()) {
+      if (!IsPlainName(file.name()) || !names.insert(file.name()).second || !IsHash(file.hash()) ||
+          (file.has_tail_hash() && !IsHash(file.tail_hash())) ||
+          __builtin_add_overflow(bytes, file.bytes(), &bytes)) {
+        return Status::Damaged(fmt::format("the list of shard {}'s files is malformed", shard));
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+uint64_t ChunkCount(const proto::TensorSpec& tensor) {
+  return (ElementCount(tensor) + kChunkElements - 1) / kChunkElements;
+}
+
+Result<ChunkPlaces> PlaceChunks(const proto::Manifest& manifest) {
+  PAWL_RETURN_IF_ERROR(CheckSavedTensors(manifest));
+  PAWL_RETURN_IF_ERROR(CheckSavedFiles(manifest));
+  // A job that does not set it takes this value over unchecked.
+  const proto::TrainSettings& train = manifest.job().train();
+  if (train.has_slices() && (train.slices() == 0 || train.slices() > kMaxWorkers)) {
+    return Status::Damaged(fmt::format("train.slices is {}", train.slices()));
+  }
+
+  // Counting first keeps a short manifest from asking for a large index.
+  uint64_t needed = 0;
+  uint64_t saved = 0;
+  for (const proto::TensorSpec& tensor : manifest.model().tensors()) needed += ChunkCount(tensor);
+  for (const proto::SavedShard& shard : manifest.shards()) saved += shard.chunks_size();
+  if (saved != needed) {
+    return Status::Damaged(fmt::format("{} chunks are saved, and the model has {}", saved, needed));
+  }
+
+  ChunkPlaces places;
+  for (const proto::TensorSpec& tensor : manifest.model().tensors()) {
+    places.emplace_back(ChunkCount(tensor));
+  }
+  for (int shard = 0; shard < manifest.shards_size(); ++shard) {
+    for (int position = 0; position < manifest.shards(shard).chunks_size(); ++position) {
+      const proto::SavedChunk& chunk = manifest.shards(shard).chunks(position);
+      const auto fault = [&](std::string_view what) {
+        return Status::Damaged(fmt::format("chunk {} of tensor {} on shard {} {}", chunk.index(),
+                                           chunk.tensor(), shard, what));
+      };
+      if (chunk.tensor() >= places.size() || chunk.index() >= places[chunk.tensor()].size()) {
+        return fault("is not in the model");
+      }
+      if (chunk.hashes_size() != 1 + manifest.tensors(chunk.tensor()).slots_size() ||
+          !std::ranges::all_of(chunk.hashes(), IsHash)) {
+        return fault("has malformed hashes");
+      }
+      ChunkPlace& place = places[chunk.tensor()][chunk.index()];
+      if (place.shard >= 0) return fault("is saved twice");
+      place = {shard, position};
+    }
+  }
+  return places;
+}
+
+std::string ComputeDigest(const proto::Manifest& manifest, const ChunkPlaces& places) {
+  std::string bytes;
+  const auto number = [&](uint64_t value) { AppendNumber(value, bytes); };
+  const auto text = [&](const std::string& value) {
+    number(value.size());
+    bytes += value;
+  };
+  number(manifest.step());
+  number(manifest.tensors_size());
+  for (int i = 0; i < manifest.tensors_size(); ++i) {
+    const proto::TensorSpec& tensor = manifest.model().tensors(i);
+    text(tensor.name());
+    number(tensor.shape_size());
+    for (const uint64_t extent : tensor.shape()) number(extent);
+    number(manifest.tensors(i).slots_size());
+    for (const std::string& slot : manifest.tensors(i).slots()) text(slot);
+    for (const ChunkPlace& place : places[i]) {
+      const proto::SavedChunk& chunk = manifest.shards(place.shard).chunks(place.position);
+      number(chunk.updates());
+      for (const std::string& hash : chunk.hashes()) bytes += hash;
+    }
+  }
+  return ToHex(Hash(bytes));
+}
+
+Result<proto::Manifest> ParseManifest(std::string_view bytes) {
+  proto::Manifest manifest;
+  PAWL_RETURN_IF_ERROR(OpenEnvelope(kManifestFormat, bytes, manifest));
+  PAWL_ASSIGN_OR_RETURN(const ChunkPlaces places, PlaceChunks(manifest));
+  if (manifest.digest() != ComputeDigest(manifest, places)) {
+    return Status::Damaged("its digest is not that of its chunks");
+  }
+  return manifest;
+}
+
+Result<proto::Manifest> ReadManifest(FileSystem& files, const Path& checkpoint) {
+  const Path path = checkpoint / kManifestName;
+  const Result<std::string> bytes = files.ReadFile(path);
+  if (bytes.status().code() == Status::Code::kNotFound) {
+    return Status::Damaged(path.string() + " is missing");
+  }
+  if (!bytes.ok()) return bytes.status();
+  Result<proto::Manifest> manifest = ParseManifest(*bytes);
+  if (manifest.ok()) return manifest;
+  const bool damaged = manifest.status().code() == Status::Code::kDamaged;
+  return manifest.status().Within(path.string() + (damaged ? " is damaged" : ""));
+}
+
+}  // namespace pawl

@@ -1,0 +1,44 @@
+#ifndef PAWL_PS_CHECKPOINT_MANIFEST_H_
+#define PAWL_PS_CHECKPOINT_MANIFEST_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/envelope.h"
+#include "common/file_system.h"
+#include "common/status.h"
+#include "proto/checkpoint.pb.h"
+
+namespace pawl {
+
+inline constexpr EnvelopeFormat kManifestFormat = {"PAWLCKPT", 1};
+
+// Where a manifest describes a chunk: shards(shard).chunks(position).
+struct ChunkPlace {
+  int shard = -1;
+  int position = 0;
+};
+
+// By tensor, then by chunk.
+using ChunkPlaces = std::vector<std::vector<ChunkPlace>>;
+
+uint64_t ChunkCount(const proto::TensorSpec& tensor);
+
+// kDamaged unless all but the digest is well formed, and each chunk is there exactly once.
+Result<ChunkPlaces> PlaceChunks(const proto::Manifest& manifest);
+
+// 32 hex digits. docs/checkpoints.md defines the encoding, which must never change.
+std::string ComputeDigest(const proto::Manifest& manifest, const ChunkPlaces& places);
+
+// Takes any bytes. What it returns passes PlaceChunks and has the right digest. kDamaged otherwise,
+// or kFailed for a later format.
+Result<proto::Manifest> ParseManifest(std::string_view bytes);
+
+// The same from a checkpoint's folder. A missing manifest is damage.
+Result<proto::Manifest> ReadManifest(FileSystem& files, const Path& checkpoint);
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_CHECKPOINT_MANIFEST_H_

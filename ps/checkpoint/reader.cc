@@ -1,0 +1,105 @@
+#include "ps/checkpoint/reader.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "common/bytes.h"
+#include "common/hash.h"
+#include "common/layout.h"
+#include "common/model_spec.h"
+#include "ps/checkpoint/names.h"
+#include "ps/checkpoint/resolve.h"
+
+namespace pawl {
+
+Result<CheckpointReader> CheckpointReader::Open(Storage storage, const Path& path) {
+  std::optional<CheckpointReader> reader;
+  const auto open = [&](const Path& folder) -> Status {
+    PAWL_ASSIGN_OR_RETURN(reader, OpenManifest(storage, folder));
+    for (int shard = 0; shard < reader->manifest_.shards_size(); ++shard) {
+      PAWL_RETURN_IF_ERROR(reader->OpenShard(shard));
+    }
+    return {};
+  };
+  PAWL_RETURN_IF_ERROR(WithCheckpoint(storage.files, path, open));
+  return *std::move(reader);
+}
+
+Result<CheckpointReader> CheckpointReader::OpenManifest(Storage storage, const Path& folder) {
+  PAWL_ASSIGN_OR_RETURN(proto::Manifest manifest, ReadManifest(storage.files, folder));
+  PAWL_ASSIGN_OR_RETURN(ChunkPlaces places, PlaceChunks(manifest));
+  return CheckpointReader(storage.databases, folder, std::move(manifest), std::move(places));
+}
+
+CheckpointReader::CheckpointReader(Databases& databases, Path folder, proto::Manifest manifest,
+                                   ChunkPlaces places)
+    : databases_(&databases),
+      folder_(std::move(folder)),
+      manifest_(std::move(manifest)),
+      places_(std::move(places)),
+      shards_(manifest_.shards_size()) {
+  for (int tensor = 0; tensor < tensors(); ++tensor) tensors_by_name_[Spec(tensor).name()] = tensor;
+}
+
+std::optional<int> CheckpointReader::FindTensor(std::string_view name) const {
+  const auto found = tensors_by_name_.find(name);
+  if (found == tensors_by_name_.end()) return std::nullopt;
+  return found->second;
+}
+
+std::string_view CheckpointReader::ArrayName(ArrayId id) const {
+  if (id.array == 0) return kWeightsName;
+  return manifest_.tensors(id.tensor).slots(id.array - 1);
+}
+
+std::optional<ArrayId> CheckpointReader::FindArray(int tensor, std::string_view name) const {
+  for (ArrayId id = {tensor, 0}; id.array < Arrays(tensor); ++id.array) {
+    if (ArrayName(id) == name) return id;
+  }
+  return std::nullopt;
+}
+
+uint64_t CheckpointReader::ChunkSize(int tensor, uint64_t index) const {
+  return std::min(kChunkElements, ElementCount(Spec(tensor)) - index * kChunkElements);
+}
+
+Status CheckpointReader::ReadChunk(ArrayId id, uint64_t index, std::span<float> values) {
+  CHECK_LT(index, Chunks(id.tensor));
+  CHECK_EQ(values.size(), ChunkSize(id.tensor, index));
+  const int shard = ShardOf(id.tensor, index);
+  PAWL_RETURN_IF_ERROR(OpenShard(shard));
+  const std::string& name = Spec(id.tensor).name();
+  Status status = shards_[shard]->Read(ChunkKey(name, ArrayName(id), index), values);
+  if (status.ok() && Hash(BytesOf(values)) != Saved(id.tensor, index).hashes(id.array)) {
+    status = Status::Damaged((folder_ / ShardName(shard)).string() +
+                             " is damaged: a checksum does not match");
+  }
+  if (status.ok()) return status;
+  return {status.code(), fmt::format("{} (tensor '{}', {}, chunk {})", status.message(), name,
+                                     ArrayName(id), index)};
+}
+
+Status CheckpointReader::ReadArray(ArrayId id, std::span<float> values) {
+  CHECK_EQ(values.size(), ElementCount(Spec(id.tensor)));
+  for (uint64_t index = 0; index < Chunks(id.tensor); ++index) {
+    PAWL_RETURN_IF_ERROR(
+        ReadChunk(id, index, values.subspan(index * kChunkElements, ChunkSize(id.tensor, index))));
+  }
+  return {};
+}
+
+Status CheckpointReader::OpenShard(int shard) {
+  if (shards_[shard]) return {};
+  PAWL_ASSIGN_OR_RETURN(shards_[shard],
+                        databases_->Open(folder_ / ShardName(shard), manifest_.shards(shard)));
+  return {};
+}
+
+const proto::SavedChunk& CheckpointReader::Saved(int tensor, uint64_t index) const {
+  const ChunkPlace& place = places_[tensor][index];
+  return manifest_.shards(place.shard).chunks(place.position);
+}
+
+}  // namespace pawl

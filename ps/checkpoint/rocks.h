@@ -1,0 +1,22 @@
+#ifndef PAWL_PS_CHECKPOINT_ROCKS_H_
+#define PAWL_PS_CHECKPOINT_ROCKS_H_
+
+#include <rocksdb/options.h>
+
+#include <memory>
+
+#include "common/status.h"
+#include "ps/checkpoint/database.h"
+
+// The parts of RocksDatabases(). Only they include RocksDB's headers.
+namespace pawl {
+
+// What writers and readers share: no compression, cache, compaction or log.
+rocksdb::Options RocksOptions();
+
+// Databases::Create.
+Result<std::unique_ptr<DatabaseWriter>> CreateRocksDatabase(const Path& folder);
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_CHECKPOINT_ROCKS_H_

@@ -1,0 +1,192 @@
+#include "ps/checkpoint/safetensors.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "common/bytes.h"
+#include "common/limits.h"
+#include "common/model_spec.h"
+
+namespace pawl {
+namespace {
+
+using nlohmann::json;
+
+constexpr uint64_t kHeaderLengthBytes = 8;
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr std::string_view kMetadataKey = "__metadata__";
+
+float FromF32(const char* bytes) { return LoadNumber<float>(bytes); }
+
+float FromF64(const char* bytes) { return static_cast<float>(LoadNumber<double>(bytes)); }
+
+float FromBf16(const char* bytes) {
+  return std::bit_cast<float>(uint32_t{LoadNumber<uint16_t>(bytes)} << 16);
+}
+
+float FromF16(const char* bytes) {
+  const uint32_t half = LoadNumber<uint16_t>(bytes);
+  const uint32_t exponent = (half >> 10) & 0x1f;
+  const uint32_t fraction = half & 0x3ff;
+  const uint32_t wide_exponent = exponent == 0x1f ? 0xff : exponent + (127 - 15);
+  const float magnitude = exponent == 0
+                              ? static_cast<float>(fraction) * 0x1p-24F
+                              : std::bit_cast<float>(wide_exponent << 23 | fraction << 13);
+  return (half & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+template <float (*Convert)(const char*)>
+void ConvertAll(std::string_view bytes, std::span<float> values) {
+  const size_t stride = bytes.size() / values.size();
+  for (size_t i = 0; i < values.size(); ++i) values[i] = Convert(&bytes[i * stride]);
+}
+
+struct FloatType {
+  std::string_view name;
+  uint64_t bytes;
+  void (*convert)(std::string_view bytes, std::span<float> values);
+};
+
+constexpr std::array<FloatType, 4> kFloatTypes = {{{"F32", 4, ConvertAll<FromF32>},
+                                                   {"F16", 2, ConvertAll<FromF16>},
+                                                   {"BF16", 2, ConvertAll<FromBf16>},
+                                                   {"F64", 8, ConvertAll<FromF64>}}};
+
+const FloatType* FindFloatType(std::string_view name) {
+  const auto found = std::ranges::find(kFloatTypes, name, &FloatType::name);
+  return found == kFloatTypes.end() ? nullptr : &*found;
+}
+
+class MemoryFile final : public FileReader {
+ public:
+  explicit MemoryFile(std::string_view bytes) : bytes_(bytes) {}
+
+  uint64_t size() const override { return bytes_.size(); }
+  Status Read(uint64_t offset, std::span<char> bytes) override {
+    CHECK_EQ(bytes_.copy(bytes.data(), bytes.size(), offset), bytes.size());
+    return {};
+  }
+
+ private:
+  std::string_view bytes_;
+};
+
+bool HasCounts(const json& entry, const char* key) {
+  const auto list = entry.find(key);
+  return list != entry.end() && list->is_array() &&
+         std::all_of(list->begin(), list->end(),
+                     [](const json& item) { return item.is_number_unsigned(); });
+}
+
+Result<SafeTensor> ParseSafeTensor(const std::string& name, const json& entry, uint64_t data_offset,
+                                   uint64_t data_bytes) {
+  const auto fault = [&](std::string_view what) {
+    return Status::BadInput(fmt::format("tensor '{}' {}", name.substr(0, kMaxNameBytes), what));
+  };
+  if (!entry.contains("dtype") || !entry["dtype"].is_string() || !HasCounts(entry, "shape") ||
+      !HasCounts(entry, "data_offsets") || entry["data_offsets"].size() != 2) {
+    return fault("needs a dtype, a shape and two data_offsets");
+  }
+  if (entry["shape"].size() > kMaxTensorRank) return fault("has too many dimensions");
+  SafeTensor tensor = {.dtype = entry["dtype"].get<std::string>()};
+  tensor.spec.set_name(name);
+  for (const json& extent : entry["shape"]) tensor.spec.add_shape(extent.get<uint64_t>());
+  const uint64_t elements = ElementCount(tensor.spec);
+  if (elements > kMaxModelElements) return fault("is too large");
+
+  const auto begin = entry["data_offsets"][0].get<uint64_t>();
+  const auto end = entry["data_offsets"][1].get<uint64_t>();
+  if (begin > end) return fault("ends before it starts");
+  if (end > data_bytes) return fault("ends beyond the end of the file");
+  const FloatType* type = FindFloatType(tensor.dtype);
+  if (type != nullptr && end - begin != elements * type->bytes) {
+    return fault(fmt::format("has {} bytes, and {} {} needs {}", end - begin, tensor.dtype,
+                             FormatShape(tensor.spec), elements * type->bytes));
+  }
+  tensor.offset = data_offset + begin;
+  return tensor;
+}
+
+}  // namespace
+
+Result<std::vector<SafeTensor>> ReadSafetensorsHeader(FileReader& file) {
+  const auto malformed = [](std::string_view why) {
+    return Status::BadInput(fmt::format("not a safetensors file: {}", why));
+  };
+  if (file.size() < kHeaderLengthBytes) return malformed("it is too short");
+  std::string text(kHeaderLengthBytes, '\0');
+  PAWL_RETURN_IF_ERROR(file.Read(0, text));
+  const auto length = LoadNumber<uint64_t>(text.data());
+  if (length > std::min(kMaxHeaderBytes, file.size() - kHeaderLengthBytes)) {
+    return malformed(fmt::format("it has {} bytes and claims a header of {}", file.size(), length));
+  }
+  text.resize(length);
+  PAWL_RETURN_IF_ERROR(file.Read(kHeaderLengthBytes, text));
+  const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) return malformed("its header is not a JSON object");
+
+  const uint64_t data_offset = kHeaderLengthBytes + length;
+  std::vector<SafeTensor> tensors;
+  for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
+    if (name == kMetadataKey) continue;
+    PAWL_ASSIGN_OR_RETURN(tensors.emplace_back(),
+                          ParseSafeTensor(name, entry, data_offset, file.size() - data_offset));
+  }
+  return tensors;
+}
+
+Result<std::vector<SafeTensor>> ParseSafetensors(std::string_view file) {
+  MemoryFile reader(file);
+  return ReadSafetensorsHeader(reader);
+}
+
+Status ReadSafeTensor(FileReader& file, const SafeTensor& tensor, uint64_t first,
+                      std::span<float> values) {
+  const FloatType* type = FindFloatType(tensor.dtype);
+  if (type == nullptr) {
+    return Status::BadInput(fmt::format("tensor '{}' has dtype {}, not F32, F16, BF16 or F64",
+                                        tensor.spec.name(), tensor.dtype.substr(0, 20)));
+  }
+  CHECK_LE(first + values.size(), ElementCount(tensor.spec));
+  if (values.empty()) return {};
+  std::string bytes(values.size() * type->bytes, '\0');
+  PAWL_RETURN_IF_ERROR(file.Read(tensor.offset + first * type->bytes, bytes));
+  type->convert(bytes, values);
+  return {};
+}
+
+Result<std::string> MakeSafetensorsHeader(const proto::ModelSpec& model,
+                                          const std::map<std::string, std::string>& metadata) {
+  const auto dump = [](const json& value, json::error_handler_t on_bad_utf8) {
+    return value.dump(-1, ' ', false, on_bad_utf8);
+  };
+  json header = {{kMetadataKey, metadata}};
+  uint64_t offset = 0;
+  for (const proto::TensorSpec& tensor : model.tensors()) {
+    const std::string& name = tensor.name();
+    const std::string quoted = dump(name, json::error_handler_t::replace);
+    if (name == kMetadataKey || quoted != dump(name, json::error_handler_t::ignore)) {
+      return Status::BadInput(fmt::format(
+          "safetensors cannot hold a tensor named {}: the name is reserved or not UTF-8", quoted));
+    }
+    const uint64_t end = offset + ElementCount(tensor) * sizeof(float);
+    header[name] = {{"dtype", "F32"},
+                    {"shape", std::vector<uint64_t>(tensor.shape().begin(), tensor.shape().end())},
+                    {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text = dump(header, json::error_handler_t::replace);
+  text.resize((text.size() + 7) / 8 * 8, ' ');  // Aligns the tensors, for readers that map them.
+  if (text.size() > kMaxHeaderBytes) {
+    return Status::BadInput("the model has too many tensors for a safetensors header");
+  }
+  std::string bytes;
+  AppendNumber<uint64_t>(text.size(), bytes);
+  return bytes + text;
+}
+
+}  // namespace pawl
