@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED CONFIG)
 
+add_subdirectory(support)
 add_subdirectory(unit)
 add_subdirectory(cuda)

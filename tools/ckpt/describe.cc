@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "common/job/format.h"
+#include "common/math/vector_ops.h"
+#include "common/model_spec.h"
+#include "ps/checkpoint/catalog.h"
+#include "ps/checkpoint/reader.h"
+#include "ps/checkpoint/resolve.h"
+#include "tools/ckpt/subcommands.h"
+
+namespace pawl::ckpt {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Names and paths need not be UTF-8, and JSON must be.
+std::string DumpJson(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string FormatTable(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths(rows[0].size());
+  for (const std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:<{}}", row[i], widths[i] + 2);
+    text.resize(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
+
+Json Summarize(const Path& folder, const proto::Manifest& manifest) {
+  return {{"step", manifest.step()},
+          {"path", folder.string()},
+          {"digest", manifest.digest()},
+          {"bytes", StoredBytes(manifest)}};
+}
+
+std::string KindName(proto::OptimizerSettings::Kind kind) {
+  return ChoiceName(*proto::OptimizerSettings::Kind_descriptor()->FindValueByNumber(kind));
+}
+
+Result<double> WeightNorm(CheckpointReader& reader, int tensor) {
+  double squared = 0;
+  std::vector<float> values;
+  for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
+    values.resize(reader.ChunkSize(tensor, index));
+    PAWL_RETURN_IF_ERROR(reader.ReadChunk({tensor, 0}, index, values));
+    squared += SquaredNorm(values);
+  }
+  return std::sqrt(squared);
+}
+
+std::string FormatJob(const Json& job) {
+  std::string text;
+  for (const auto& section : job.items()) {
+    for (const auto& setting : section.value().items()) {
+      text +=
+          fmt::format("{}.{} = {}\n", section.key(), setting.key(), DumpJson(setting.value(), -1));
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+Status List(Storage storage, const Path& run_dir, bool json, std::string& output) {
+  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> folders, ListCheckpoints(storage.files, run_dir));
+  Json entries = Json::array();
+  std::vector<std::vector<std::string>> rows = {{"step", "size", "digest", "path"}};
+  std::string failures;
+  for (const Path& folder : folders) {
+    const Result<proto::Manifest> manifest = ReadManifest(storage.files, folder);
+    if (manifest.ok()) {
+      entries.push_back(Summarize(folder, *manifest));
+      rows.push_back({std::to_string(manifest->step()), FormatBytes(StoredBytes(*manifest)),
+                      manifest->digest(), folder.string()});
+    } else if (storage.files.List(folder).status().code() != Status::Code::kNotFound) {
+      // Otherwise a live run has just pruned it.
+      failures += (failures.empty() ? "" : "\n") + manifest.status().message();
+    }
+  }
+  if (json) {
+    output += DumpJson(entries, 2) + '\n';
+  } else {
+    output += folders.empty() ? run_dir.string() + " has no checkpoints\n" : FormatTable(rows);
+  }
+  return failures.empty() ? Status() : Status::Failed(failures);
+}
+
+Status Show(Storage storage, const Path& path, bool json, std::string& output) {
+  PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(storage, path));
+  const proto::Manifest& manifest = reader.manifest();
+  Json tensors = Json::array();
+  std::vector<std::vector<std::string>> rows = {
+      {"tensor", "shape", "norm", "optimizer", "updates", "slots"}};
+  uint64_t parameters = 0;
+  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
+    const proto::TensorSpec& spec = reader.Spec(tensor);
+    const proto::SavedTensor& saved = manifest.tensors(tensor);
+    PAWL_ASSIGN_OR_RETURN(const double norm, WeightNorm(reader, tensor));
+    parameters += ElementCount(spec);
+    uint64_t updates = 0;
+    for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
+      updates = std::max(updates, reader.Updates(tensor, index));
+    }
+    tensors.push_back({{"name", spec.name()},
+                       {"shape", std::vector(spec.shape().begin(), spec.shape().end())},
+                       {"norm", norm},
+                       {"optimizer", KindName(saved.optimizer())},
+                       {"updates", updates},
+                       {"slots", std::vector(saved.slots().begin(), saved.slots().end())}});
+    std::string slots;
+    for (const std::string& slot : saved.slots()) slots += slot + ' ';
+    rows.push_back({Printable(spec.name()), FormatShape(spec), fmt::format("{:.6g}", norm),
+                    KindName(saved.optimizer()), std::to_string(updates), slots});
+  }
+
+  const std::string optimizer = KindName(manifest.job().optimizer().kind());
+  if (json) {
+    Json shown = Summarize(reader.folder(), manifest);
+    shown["shards"] = manifest.shards_size();
+    shown["parameters"] = parameters;
+    shown["samples"] = manifest.model().samples();
+    shown["optimizer"] = optimizer;
+    shown["tensors"] = std::move(tensors);
+    shown["job"] = JobToJson(manifest.job());
+    output += DumpJson(shown, 2) + '\n';
+    return {};
+  }
+  output += FormatTable({{"path", reader.folder().string()},
+                         {"step", std::to_string(manifest.step())},
+                         {"digest", manifest.digest()},
+                         {"size", FormatBytes(StoredBytes(manifest))},
+                         {"shards", std::to_string(manifest.shards_size())},
+                         {"parameters", std::to_string(parameters)},
+                         {"samples", std::to_string(manifest.model().samples())},
+                         {"optimizer", optimizer}});
+  output += '\n' + FormatTable(rows) + '\n' + FormatJob(JobToJson(manifest.job()));
+  return {};
+}
+
+std::string FormatBytes(uint64_t bytes) {
+  std::string text = fmt::format("{} B", bytes);
+  auto size = static_cast<double>(bytes);
+  for (const char* unit : {"KiB", "MiB", "GiB", "TiB"}) {
+    size /= 1024;
+    if (size >= 1) text = fmt::format("{:.1f} {}", size, unit);
+  }
+  return text;
+}
+
+std::string Printable(std::string_view name) {
+  std::string text;
+  for (const unsigned char c : name) {
+    text += c < ' ' || c == 0x7f ? fmt::format("\\x{:02x}", c) : std::string(1, c);
+  }
+  return text;
+}
+
+}  // namespace pawl::ckpt

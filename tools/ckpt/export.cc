@@ -1,0 +1,67 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/bytes.h"
+#include "common/descriptor.h"
+#include "common/program/program.h"
+#include "ps/checkpoint/reader.h"
+#include "ps/checkpoint/safetensors.h"
+#include "tools/ckpt/subcommands.h"
+
+namespace pawl::ckpt {
+namespace {
+
+Status WriteWeights(CheckpointReader& reader, const Descriptor& draft, const std::string& what) {
+  const proto::Manifest& manifest = reader.manifest();
+  PAWL_ASSIGN_OR_RETURN(
+      const std::string header,
+      MakeSafetensorsHeader(manifest.model(), {{"format", "pt"},
+                                               {"step", std::to_string(manifest.step())},
+                                               {"digest", manifest.digest()}}));
+  if (!draft.WriteAll(header)) return SystemError(what, errno);
+  std::vector<float> values;
+  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
+    for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
+      if (StopSignal() != 0) return Status::Cancelled("the export was stopped");
+      values.resize(reader.ChunkSize(tensor, index));
+      PAWL_RETURN_IF_ERROR(reader.ReadChunk({tensor, 0}, index, values));
+      if (!draft.WriteAll(BytesOf(values))) return SystemError(what, errno);
+    }
+  }
+  return fsync(draft.get()) == 0 ? Status() : SystemError(what, errno);
+}
+
+}  // namespace
+
+Status Export(Storage storage, const Path& path, const Path& file, std::string& output) {
+  PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(storage, path));
+  const std::string what = "cannot write " + file.string();
+  // The rename would replace a link or a device, where the user means what is behind it.
+  std::error_code missing;
+  Path target = std::filesystem::canonical(file, missing);
+  if (missing) target = Path(".") / file;
+  const std::filesystem::file_status existing = std::filesystem::symlink_status(target, missing);
+  if (exists(existing) && !is_regular_file(existing)) {
+    return Status::BadInput(what + ": it is not a regular file");
+  }
+
+  const Path draft_path = fmt::format("{}.{}.part", target.string(), getpid());
+  const Descriptor draft(open(draft_path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!draft.valid()) {
+    const Status refused = SystemError(what, errno);
+    return refused.code() == Status::Code::kNotFound ? Status::BadInput(refused.message())
+                                                     : refused;
+  }
+  Status status = WriteWeights(reader, draft, what);
+  if (status.ok()) status = RealFileSystem().Rename(draft_path, target);
+  if (!status.ok()) {
+    unlink(draft_path.c_str());
+    return status;
+  }
+  PAWL_RETURN_IF_ERROR(RealFileSystem().SyncFolder(target.parent_path()));
+  output +=
+      fmt::format("wrote the weights of step {} to {}\n", reader.manifest().step(), file.string());
+  return {};
+}
+
+}  // namespace pawl::ckpt

@@ -1,0 +1,34 @@
+#ifndef PAWL_TOOLS_CKPT_SUBCOMMANDS_H_
+#define PAWL_TOOLS_CKPT_SUBCOMMANDS_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/status.h"
+#include "ps/checkpoint/database.h"
+
+// What `pawl ckpt` does. Each appends to `output` what belongs on standard output, and holds no
+// more than a chunk of each checkpoint in memory.
+namespace pawl::ckpt {
+
+// A checkpoint whose manifest cannot be read is a failure, but the others are still listed.
+Status List(Storage storage, const Path& run_dir, bool json, std::string& output);
+
+Status Show(Storage storage, const Path& path, bool json, std::string& output);
+
+// Returns whether the two have the same step, weights and optimizer state.
+Result<bool> Diff(Storage storage, const Path& first, const Path& second, std::string& output);
+
+// Leaves `file` as it was unless it succeeds. kCancelled once a stop signal was caught.
+Status Export(Storage storage, const Path& path, const Path& file, std::string& output);
+
+// "1.5 MiB"
+std::string FormatBytes(uint64_t bytes);
+
+// A tensor's name with its control characters escaped, for a terminal.
+std::string Printable(std::string_view name);
+
+}  // namespace pawl::ckpt
+
+#endif  // PAWL_TOOLS_CKPT_SUBCOMMANDS_H_
