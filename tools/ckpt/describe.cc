@@ -34,6 +34,23 @@ std::string FormatTable(const std::vector<std::vector<std::string>>& rows) {
   return text;
 }
 
+// Oldest first. If a live run prunes one meanwhile it has saved a newer one, so this starts again.
+Result<std::vector<std::pair<Path, Result<proto::Manifest>>>> ReadManifests(FileSystem& files,
+                                                                            const Path& run_dir) {
+  constexpr int kAttempts = 10;
+  for (int attempt = 1;; ++attempt) {
+    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> folders, ListCheckpoints(files, run_dir));
+    std::vector<std::pair<Path, Result<proto::Manifest>>> manifests;
+    for (const Path& folder : folders) {
+      Result<proto::Manifest> manifest = ReadManifest(files, folder);
+      if (manifest.ok() || files.List(folder).status().code() != Status::Code::kNotFound) {
+        manifests.emplace_back(folder, std::move(manifest));
+      }
+    }
+    if (manifests.size() == folders.size() || attempt == kAttempts) return manifests;
+  }
+}
+
 Json Summarize(const Path& folder, const proto::Manifest& manifest) {
   return {{"step", manifest.step()},
           {"path", folder.string()},
@@ -70,25 +87,23 @@ std::string FormatJob(const Json& job) {
 }  // namespace
 
 Status List(Storage storage, const Path& run_dir, bool json, std::string& output) {
-  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> folders, ListCheckpoints(storage.files, run_dir));
+  PAWL_ASSIGN_OR_RETURN(const auto manifests, ReadManifests(storage.files, run_dir));
   Json entries = Json::array();
   std::vector<std::vector<std::string>> rows = {{"step", "size", "digest", "path"}};
   std::string failures;
-  for (const Path& folder : folders) {
-    const Result<proto::Manifest> manifest = ReadManifest(storage.files, folder);
+  for (const auto& [folder, manifest] : manifests) {
     if (manifest.ok()) {
       entries.push_back(Summarize(folder, *manifest));
       rows.push_back({std::to_string(manifest->step()), FormatBytes(StoredBytes(*manifest)),
                       manifest->digest(), folder.string()});
-    } else if (storage.files.List(folder).status().code() != Status::Code::kNotFound) {
-      // Otherwise a live run has just pruned it.
+    } else {
       failures += (failures.empty() ? "" : "\n") + manifest.status().message();
     }
   }
   if (json) {
     output += DumpJson(entries, 2) + '\n';
   } else {
-    output += folders.empty() ? run_dir.string() + " has no checkpoints\n" : FormatTable(rows);
+    output += manifests.empty() ? run_dir.string() + " has no checkpoints\n" : FormatTable(rows);
   }
   return failures.empty() ? Status() : Status::Failed(failures);
 }
