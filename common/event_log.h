@@ -1,0 +1,42 @@
+#ifndef PAWL_COMMON_EVENT_LOG_H_
+#define PAWL_COMMON_EVENT_LOG_H_
+
+#include <string>
+#include <string_view>
+
+#include "common/descriptor.h"
+#include "common/file_system.h"
+#include "common/status.h"
+#include "proto/events.pb.h"
+
+namespace pawl {
+
+// Appends to RUN_DIR/events.jsonl. Several processes may do so at once.
+class EventLog {
+ public:
+  static Result<EventLog> Open(const Path& run_dir);
+
+  // A line that the disk had no room for leaves nothing behind.
+  Status Append(const proto::Event& event, double unix_seconds);
+
+ private:
+  EventLog(Path path, Descriptor file) : path_(std::move(path)), file_(std::move(file)) {}
+
+  Path path_;
+  Descriptor file_;
+};
+
+double UnixSeconds();
+
+// The event as a line for people.
+std::string DescribeEvent(const proto::Event& event);
+
+// "bad_gradient"
+std::string ReasonName(proto::Event::Reason reason);
+
+// Whether a worker's metric of this name would hide one of the event's own keys.
+bool IsReservedMetricName(std::string_view name, bool evaluation);
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_EVENT_LOG_H_

@@ -1,0 +1,81 @@
+#ifndef PAWL_COMMON_PROTOCOL_MESSAGE_H_
+#define PAWL_COMMON_PROTOCOL_MESSAGE_H_
+
+#include <compare>
+#include <cstdint>
+#include <string>
+
+#include "common/buffer.h"
+#include "common/status.h"
+#include "proto/wire.pb.h"
+
+namespace pawl {
+
+// Processes of different versions refuse each other.
+inline constexpr uint32_t kProtocolVersion = 1;
+
+// A process's random identity. It is never 0.
+using Incarnation = uint64_t;
+
+// A connection that this process dials: a shard's index, or the coordinator.
+using Link = uint32_t;
+inline constexpr Link kCoordinatorLink = UINT32_MAX;
+
+// The other end of a connection.
+struct Peer {
+  enum class Kind : uint8_t {
+    kDialled,    // `id` is a Link.
+    kCaller,     // `id` is the incarnation of a process that dialled this one,
+    kHeartbeat,  // or that did so from its heartbeat thread.
+  };
+
+  static Peer Dialled(Link link) { return {Kind::kDialled, link}; }
+  static Peer Caller(Incarnation incarnation) { return {Kind::kCaller, incarnation}; }
+  auto operator<=>(const Peer&) const = default;
+
+  Kind kind = Kind::kDialled;
+  uint64_t id = 0;
+};
+
+struct Message {
+  proto::Envelope header;
+  Buffer payload;
+};
+
+// What the network has to tell.
+struct Incoming {
+  enum class Kind {
+    kMessage,
+    kGone,      // A caller's connection closed.
+    kRefused,   // The handshake with the coordinator failed.
+    kRejected,  // This process dropped a connection or a message; `detail` says why.
+  };
+
+  Kind kind = Kind::kMessage;
+  Peer peer;
+  Message message;
+  std::string detail;
+};
+
+inline bool SameGeneration(const proto::Generation& a, const proto::Generation& b) {
+  return a.coordinator() == b.coordinator() && a.counter() == b.counter();
+}
+
+inline proto::Failure ToFailure(const Status& status) {
+  proto::Failure failure;
+  failure.set_code(static_cast<int32_t>(status.code()));
+  failure.set_message(status.message());
+  return failure;
+}
+
+// Never success, whatever the code.
+inline Status FromFailure(const proto::Failure& failure) {
+  const bool known =
+      failure.code() > 0 && failure.code() <= static_cast<int32_t>(Status::Code::kFailed);
+  return {known ? static_cast<Status::Code>(failure.code()) : Status::Code::kFailed,
+          failure.message()};
+}
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_PROTOCOL_MESSAGE_H_

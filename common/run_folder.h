@@ -1,0 +1,54 @@
+#ifndef PAWL_COMMON_RUN_FOLDER_H_
+#define PAWL_COMMON_RUN_FOLDER_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/descriptor.h"
+#include "common/file_system.h"
+#include "common/protocol/location.h"
+#include "common/status.h"
+#include "proto/job.pb.h"
+#include "proto/wire.pb.h"
+
+// The files through which a run's processes find and trust each other.
+namespace pawl {
+
+// Held until it is destroyed or its process dies, and never stolen.
+class FolderLock {
+ public:
+  // Locks RUN_DIR/`role`.lock, or fails at once, naming the holder's pid and host.
+  static Result<FolderLock> Take(const Path& run_dir, std::string_view role);
+
+ private:
+  explicit FolderLock(Descriptor file) : file_(std::move(file)) {}
+
+  Descriptor file_;
+};
+
+inline constexpr std::string_view kCoordinatorRole = "coordinator";
+
+struct RunIdentity {
+  std::string run_id;
+  std::string secret;
+};
+
+// Makes the run folder, its id and (without cluster.secret_file) its secret, wherever they are
+// missing. Processes may race to do so.
+Result<RunIdentity> PrepareRunFolder(const proto::Job& job);
+
+// kBadInput if cluster.secret_file is unusable; kNotFound if the run folder has no secret yet.
+Result<std::string> ReadSecret(const proto::Job& job);
+
+// For the holder of the coordinator's lock.
+Status PublishCoordinator(const Path& run_dir, const proto::Endpoint& endpoint);
+// Returns whether there was an address, which only a coordinator that died leaves behind.
+bool WithdrawCoordinator(const Path& run_dir);
+
+// Looks in the job and the run folder.
+Location Locate(const proto::Job& job);
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_RUN_FOLDER_H_

@@ -1,0 +1,57 @@
+#ifndef PAWL_COMMON_TRANSPORT_ZMQ_SERVER_H_
+#define PAWL_COMMON_TRANSPORT_ZMQ_SERVER_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+#include <zmq.hpp>
+
+#include "common/clock.h"
+#include "common/protocol/message.h"
+#include "common/transport/address.h"
+#include "common/transport/keys.h"
+#include "common/transport/zmq_socket.h"
+
+namespace pawl {
+
+// The options that every socket between processes has.
+void SetCommonOptions(zmq::socket_t& socket, Duration linger);
+
+// The listening half of the ZeroMQ transport: it admits callers, routes to them, and notices when
+// they go.
+class ZmqServer {
+ public:
+  // Throws zmq::error_t.
+  ZmqServer(zmq::context_t& context, Listener listener, bool encrypted, Keys keys, Duration linger);
+
+  // Appends the sockets to wait on.
+  void Watch(std::vector<zmq_pollitem_t>& items);
+  // Serves those sockets, whose results start at `items`.
+  void Serve(const zmq_pollitem_t* items, std::vector<Incoming>& arrived);
+  // Whether Serve has work soon, even if nothing arrives.
+  bool checking_callers() const { return checks_left_ > 0; }
+
+  void Send(Peer peer, const Message& message);
+
+ private:
+  void AnswerHandshakes(std::vector<Incoming>& arrived);
+  void ReadMonitor(std::vector<Incoming>& arrived);
+  void ReadMessages(std::vector<Incoming>& arrived);
+  void CheckCallers();
+  // Starts a message to a caller. If it is gone, remembers that instead.
+  bool SendRoute(Peer peer);
+
+  Keys keys_;
+  zmq::socket_t gate_;
+  zmq::socket_t router_;
+  Monitor monitor_;
+  std::map<Peer, uint32_t> latest_dial_;
+  std::vector<Peer> gone_;
+  int checks_left_ = 0;
+  Time next_check_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_TRANSPORT_ZMQ_SERVER_H_

@@ -1,0 +1,157 @@
+#include <sys/eventfd.h>
+
+#include <map>
+#include <optional>
+#include <zmq.hpp>
+
+#include "common/transport/keys.h"
+#include "common/transport/transport.h"
+#include "common/transport/zmq_server.h"
+#include "common/transport/zmq_socket.h"
+
+namespace pawl {
+namespace {
+
+// For a last report or order to get out.
+constexpr Duration kFarewellLinger = std::chrono::milliseconds(200);
+constexpr int kRepliesPerPoll = 32;
+
+// Each has a context, and so an I/O thread, of its own: bulk data never delays a heartbeat.
+class ZmqTransport final : public Transport {
+ public:
+  ZmqTransport(Peer self, Descriptor wake)
+      : self_(self), wake_(std::move(wake)), context_(1, /*max_sockets_=*/4096) {}
+
+  ~ZmqTransport() override {
+    const auto link = links_.find(kCoordinatorLink);
+    if (link != links_.end() && heard_coordinator_ && self_.kind == Peer::Kind::kCaller) {
+      const int linger_ms = kFarewellLinger / std::chrono::milliseconds(1);
+      zmq_setsockopt(link->second.handle(), ZMQ_LINGER, &linger_ms, sizeof linger_ms);
+    }
+  }
+
+  void SetSecret(std::string_view secret) override { keys_ = Keys::Derive(secret); }
+
+  Status Listen(Listener listener, bool encrypted) override {
+    const std::string address = listener.address.ToString();
+    try {
+      server_.emplace(context_, std::move(listener), encrypted, keys_, kFarewellLinger);
+    } catch (const zmq::error_t& error) {
+      return Status::Failed(fmt::format("cannot listen on {}: {}", address, error.what()));
+    }
+    return {};
+  }
+
+  Status Dial(Link link, const proto::Endpoint& endpoint) override {
+    if (link == kCoordinatorLink) {
+      monitor_.reset();
+      heard_coordinator_ = false;
+    }
+    links_.erase(link);
+    try {
+      zmq::socket_t& socket = links_[link] = MakeDealer(endpoint);
+      if (link == kCoordinatorLink) monitor_.emplace(context_, socket, kHandshakeFailures, dials_);
+      socket.connect(endpoint.address());
+    } catch (const zmq::error_t& error) {
+      return Status::Failed(fmt::format("cannot dial {}: {}", endpoint.address(), error.what()));
+    }
+    return {};
+  }
+
+  void Send(Peer peer, const Message& message) override {
+    if (peer.kind != Peer::Kind::kDialled) {
+      if (server_) server_->Send(peer, message);
+    } else if (const auto link = links_.find(static_cast<Link>(peer.id)); link != links_.end()) {
+      SendMessage(link->second, message);
+    }
+  }
+
+  void Poll(Duration limit, std::vector<Incoming>& arrived) override {
+    items_ = {{nullptr, wake_.get(), ZMQ_POLLIN, 0}};
+    for (auto& [link, socket] : links_) items_.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
+    if (monitor_) items_.push_back({monitor_->socket().handle(), 0, ZMQ_POLLIN, 0});
+    if (server_) {
+      server_->Watch(items_);
+      if (server_->checking_callers())
+        limit = std::min<Duration>(limit, std::chrono::milliseconds(2));
+    }
+    const auto limit_ms = std::chrono::ceil<std::chrono::milliseconds>(std::max(limit, Duration()));
+    if (zmq_poll(items_.data(), static_cast<int>(items_.size()), limit_ms.count()) < 0) return;
+
+    const zmq_pollitem_t* item = items_.data();
+    if (eventfd_t count = 0; (item++)->revents != 0) eventfd_read(wake_.get(), &count);
+    for (auto& [link, socket] : links_) {
+      if ((item++)->revents != 0) ReadReplies(link, socket, arrived);
+    }
+    if (monitor_ && (item++)->revents != 0) ReadRefusals(arrived);
+    if (server_) server_->Serve(item, arrived);
+  }
+
+  void Wake() override { eventfd_write(wake_.get(), 1); }
+
+ private:
+  zmq::socket_t MakeDealer(const proto::Endpoint& endpoint) {
+    zmq::socket_t socket(context_, zmq::socket_type::dealer);
+    SetCommonOptions(socket, Duration());
+    const auto route = Route{self_, ++dials_}.Encode();
+    socket.set(zmq::sockopt::routing_id, zmq::buffer(route));
+    socket.set(zmq::sockopt::reconnect_ivl, 50);
+    socket.set(zmq::sockopt::ipv6, endpoint.address().find('[') != std::string::npos);
+    if (endpoint.encrypted()) {
+      socket.set(zmq::sockopt::curve_serverkey, keys_.server_public);
+      socket.set(zmq::sockopt::curve_publickey, keys_.client_public);
+      socket.set(zmq::sockopt::curve_secretkey, keys_.client_secret);
+    } else {
+      socket.set(zmq::sockopt::plain_username, "pawl");
+      socket.set(zmq::sockopt::plain_password, keys_.password);
+    }
+    return socket;
+  }
+
+  void ReadReplies(Link link, zmq::socket_t& socket, std::vector<Incoming>& arrived) {
+    zmq::message_t header;
+    for (int i = 0; i < kRepliesPerPoll && ReceiveFrame(socket, header); ++i) {
+      std::optional<Message> message = FinishReceiving(socket, header);
+      if (!message || message->header.body_case() == proto::Envelope::BODY_NOT_SET) continue;
+      heard_coordinator_ = heard_coordinator_ || link == kCoordinatorLink;
+      arrived.push_back({Incoming::Kind::kMessage, Peer::Dialled(link), *std::move(message)});
+    }
+  }
+
+  void ReadRefusals(std::vector<Incoming>& arrived) {
+    while (const std::optional<Monitor::Event> event = monitor_->Next()) {
+      arrived.push_back({.kind = Incoming::Kind::kRefused,
+                         .peer = Peer::Dialled(kCoordinatorLink),
+                         .detail = event->kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH
+                                       ? "the secret is wrong"
+                                       : "the handshake failed, so the secret or cluster.encrypt "
+                                         "differs, or that is not a Pawl coordinator"});
+    }
+  }
+
+  Peer self_;
+  Descriptor wake_;
+  Keys keys_;
+  zmq::context_t context_;
+  std::optional<ZmqServer> server_;
+  std::map<Link, zmq::socket_t> links_;
+  std::optional<Monitor> monitor_;  // Of the link to the coordinator.
+  bool heard_coordinator_ = false;
+  uint32_t dials_ = 0;
+  std::vector<zmq_pollitem_t> items_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Transport>> MakeZmqTransport(Incarnation self, Peer::Kind kind) {
+  Descriptor wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!wake.valid()) return SystemError("cannot start the network", errno);
+  try {
+    return std::unique_ptr<Transport>(
+        std::make_unique<ZmqTransport>(Peer{kind, self}, std::move(wake)));
+  } catch (const zmq::error_t& error) {
+    return Status::Failed(fmt::format("cannot start the network: {}", error.what()));
+  }
+}
+
+}  // namespace pawl
