@@ -1,1 +1,5 @@
 add_subdirectory(ckpt)
+add_subdirectory(run)
+
+add_executable(pawl main.cc)
+target_link_libraries(pawl PRIVATE pawl_ckpt_command pawl_run_command)

@@ -1,0 +1,102 @@
+#include "tools/run/commands.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <sstream>
+
+#include "common/program/program.h"
+#include "common/worker_environment.h"
+#include "tools/run/roster.h"
+
+namespace pawl::run {
+namespace {
+
+Status CheckExecutable(const Path& path) {
+  const std::string what = "cannot execute " + path.string();
+  if (access(path.c_str(), X_OK) != 0) return SystemError(what, errno);
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored) ? SystemError(what, EISDIR) : Status();
+}
+
+// As a shell in `folder` would.
+Result<Path> FindProgram(const std::string& name, const Path& folder) {
+  if (name.find('/') != name.npos) {
+    PAWL_RETURN_IF_ERROR(CheckExecutable(folder / name));
+    return folder / name;
+  }
+  const char* search = std::getenv("PATH");
+  std::istringstream entries(search != nullptr ? search : "/usr/bin:/bin");
+  for (std::string entry; std::getline(entries, entry, ':');) {
+    if (CheckExecutable(folder / entry / name).ok()) return folder / entry / name;
+  }
+  const bool is_local = access((folder / name).c_str(), F_OK) == 0;
+  return Status::NotFound(
+      fmt::format("cannot find {} in PATH{}", name,
+                  is_local ? fmt::format("; for the file beside the job, write ./{}", name) : ""));
+}
+
+std::vector<std::string> InheritedEnvironment() {
+  const std::string stale = fmt::format("{}=", kWorkerVariable);
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with(stale)) variables.emplace_back(*variable);
+  }
+  return variables;
+}
+
+Result<Command> BuiltIn(const Path& program, const LoadedJob& job, const JobSource& source,
+                        const std::string& flag, const std::string& value) {
+  PAWL_RETURN_IF_ERROR(CheckExecutable(program).Within("ps_server and worker must be beside pawl"));
+  Command command = {program, {program, "--job", job.file, flag, value}, InheritedEnvironment()};
+  command.arguments.insert(command.arguments.end(), source.overrides.begin(),
+                           source.overrides.end());
+  return command;
+}
+
+Result<Command> OwnWorker(const LoadedJob& job, const JobSource& source, const std::string& name) {
+  const auto& words = job.settings.cluster().worker_command();
+  const Path folder = job.file.parent_path();
+  const Result<Path> program = FindProgram(words[0], folder);
+  if (!program.ok()) {
+    return Status::BadInput(program.status().message()).Within(job.Where("cluster.worker_command"));
+  }
+  std::error_code error;
+  const Path overrides_dir = std::filesystem::current_path(error);
+  if (error) return SystemError("cannot find the current folder", error.value());
+  const WorkerEnvironment told = {{job.file, source.overrides, overrides_dir}, name};
+  Command command = {
+      *program, {words.begin(), words.end()}, InheritedEnvironment(), folder, kExitBadInput};
+  command.environment.push_back(fmt::format("{}={}", kWorkerVariable, told.Encode()));
+  return command;
+}
+
+}  // namespace
+
+Result<std::vector<Command>> MakeCommands(const LoadedJob& job, const JobSource& source,
+                                          const Path& programs) {
+  const Roster roster(job.settings.cluster());
+  const bool own_workers = !job.settings.cluster().worker_command().empty();
+  if (roster.workers > 0 && !own_workers && !job.settings.model().has_kind()) {
+    return Status::BadInput(fmt::format(
+        "{}: the workers have nothing to run; set model.kind for a built-in model, "
+        "cluster.worker_command for your own, or cluster.workers = 0 to start them by hand",
+        job.file.string()));
+  }
+  std::vector<Command> commands(roster.size());
+  // The workers first, so that the job's mistakes are named before the installation's.
+  for (size_t i = roster.size(); i-- > 0;) {
+    if (roster.IsShard(i)) {
+      PAWL_ASSIGN_OR_RETURN(
+          commands[i], BuiltIn(programs / "ps_server", job, source, "--shard", std::to_string(i)));
+    } else if (own_workers) {
+      PAWL_ASSIGN_OR_RETURN(commands[i], OwnWorker(job, source, roster.Name(i)));
+    } else {
+      PAWL_ASSIGN_OR_RETURN(commands[i],
+                            BuiltIn(programs / "worker", job, source, "--name", roster.Name(i)));
+    }
+  }
+  return commands;
+}
+
+}  // namespace pawl::run

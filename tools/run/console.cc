@@ -1,0 +1,53 @@
+#include "tools/run/console.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <tuple>
+
+#include "common/descriptor.h"
+
+namespace pawl::run {
+namespace {
+
+void WriteOrDrop(int fd, std::string_view bytes) {
+  Descriptor borrowed(fd);
+  std::ignore = borrowed.WriteAll(bytes);
+  borrowed.Release();
+}
+
+bool IsCapableTerminal(int fd) {
+  const char* kind = std::getenv("TERM");
+  return isatty(fd) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+}  // namespace
+
+Console::Console() : terminal_(IsCapableTerminal(STDERR_FILENO)) {}
+
+bool Console::HasFooter() const {
+  if (!terminal_) return false;
+  const pid_t foreground = tcgetpgrp(STDERR_FILENO);
+  return foreground <= 0 || foreground == getpgrp();
+}
+
+size_t Console::FooterColumns() const {
+  winsize size = {};
+  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
+  // Some terminals wrap as soon as the last column is written.
+  return (known ? size.ws_col : 80) - 1;
+}
+
+void Console::Print(int fd, std::string_view line) {
+  ShowFooter("");
+  WriteOrDrop(fd, std::string(line) + '\n');
+}
+
+void Console::ShowFooter(const std::string& footer) {
+  if (footer == footer_) return;
+  footer_ = footer;
+  WriteOrDrop(STDERR_FILENO, "\r" + footer + "\033[K");
+}
+
+}  // namespace pawl::run

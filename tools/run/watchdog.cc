@@ -1,0 +1,154 @@
+#include "tools/run/watchdog.h"
+
+#include <algorithm>
+
+#include "common/event_log.h"
+
+namespace pawl::run {
+
+using proto::Event;
+using Process = proto::RunStatus::Process;
+
+Watchdog::Watchdog(const Roster& roster, const Timing& timing, std::string host,
+                   std::function<int64_t(int64_t)> group_of)
+    : roster_(roster),
+      timing_(timing),
+      host_(std::move(host)),
+      group_of_(std::move(group_of)),
+      clock_(2 * timing.beat),
+      children_(roster.size()) {}
+
+void Watchdog::Observe(Time monotonic) {
+  clock_.Observe(monotonic);
+  monotonic_ = monotonic;
+}
+
+void Watchdog::OnStart(size_t child, int64_t pid) {
+  children_[child] = {
+      .pid = pid, .dismissals_count_after = monotonic_, .absent_since = clock_.now()};
+  if (child == kCoordinator) silent_since_ = clock_.now();
+}
+
+void Watchdog::OnExit(size_t child) {
+  children_[child].pid = 0;
+  if (child != kCoordinator) return;
+  answered_ = false;
+  ending_ = false;
+  for (Watched& watched : children_) watched.member = false;
+}
+
+void Watchdog::OnPause(size_t child, bool paused) {
+  children_[child].paused_since = paused ? std::optional(clock_.now()) : std::nullopt;
+}
+
+void Watchdog::OnStatus(const proto::RunStatus& status, Time asked) {
+  if (!answered_) {
+    for (Watched& watched : children_) watched.absent_since = clock_.now();
+  }
+  answered_ = true;
+  ending_ = status.ending();
+  silent_since_ = clock_.now();
+  NoteMembers(status, asked);
+  for (const Process& dismissed : status.dismissed()) {
+    const bool is_back = std::ranges::any_of(status.members(), [&](const Process& member) {
+      return member.pid() == dismissed.pid() && member.host() == dismissed.host();
+    });
+    if (!is_back) NoteDismissal(dismissed);
+  }
+}
+
+std::optional<size_t> Watchdog::FindByGroup(const Process& process) const {
+  if (process.host() != host_ || process.pid() <= 0) return std::nullopt;
+  const int64_t group = group_of_(process.pid());
+  const auto found = std::ranges::find(children_, group, &Watched::pid);
+  if (group <= 0 || found == children_.end()) return std::nullopt;
+  return found - children_.begin();
+}
+
+// Covers a worker that runs in a container or has left its group, and one that has just died.
+std::optional<size_t> Watchdog::FindByName(const Process& process) const {
+  if (process.has_shard()) return std::nullopt;
+  for (size_t child = roster_.shards; child < roster_.size(); ++child) {
+    const int64_t pid = children_[child].member_pid;
+    const bool same_process = pid != 0 && process.pid() == pid && process.host() == host_;
+    if (same_process || process.name() == roster_.Name(child)) return child;
+  }
+  return std::nullopt;
+}
+
+void Watchdog::NoteMembers(const proto::RunStatus& status, Time asked) {
+  for (Watched& watched : children_) watched.member = false;
+  other_workers_ = 0;
+  for (const Process& member : status.members()) {
+    const std::optional<size_t> by_group = FindByGroup(member);
+    const std::optional<size_t> child = by_group ? by_group : FindByName(member);
+    if (!child) {
+      if (!member.has_shard()) ++other_workers_;
+      continue;
+    }
+    Watched& watched = children_[*child];
+    watched.member = watched.joined = true;
+    watched.absent_since = clock_.now();
+    if (!by_group) continue;
+    watched.member_pid = member.pid();
+    watched.dismissals_count_after = std::max(watched.dismissals_count_after, asked);
+    watched.dismissal.reset();
+  }
+}
+
+void Watchdog::NoteDismissal(const Process& process) {
+  const std::optional<size_t> child = FindByGroup(process);
+  if (!child) return;
+  Watched& watched = children_[*child];
+  const Time dismissed_at = monotonic_ - FromSeconds(process.for_seconds());
+  if (watched.dismissal || dismissed_at < watched.dismissals_count_after) return;
+
+  std::optional<Event::Reason> stuck;
+  for (const Event::Reason reason : {Event::HEARTBEAT, Event::STALLED, Event::UNREACHABLE}) {
+    if (process.state() == ReasonName(reason)) stuck = reason;
+  }
+  watched.dismissal = {
+      *child, stuck.value_or(Event::ERROR),
+      fmt::format("it was {} ({}){}{}", roster_.IsShard(*child) ? "declared lost" : "evicted",
+                  process.state(), process.detail().empty() ? "" : ": ", process.detail())};
+  watched.dismissal_due = clock_.now() + (stuck ? Duration() : kExitGrace);
+}
+
+std::optional<Watchdog::Kill> Watchdog::Judge(size_t child) const {
+  const Watched& watched = children_[child];
+  const Time now = clock_.now();
+  if (watched.dismissal && now >= watched.dismissal_due) return watched.dismissal;
+  if (child == kCoordinator) {
+    const Duration limit = !answered_
+                               ? timing_.shard_timeout
+                               : timing_.heartbeat_timeout + (ending_ ? kExitGrace : Duration());
+    if (now - silent_since_ >= limit) {
+      return Kill{child, Event::HEARTBEAT,
+                  "the coordinator did not answer for " + FormatDuration(limit)};
+    }
+  }
+  if (watched.member) return std::nullopt;
+  if (watched.paused_since && now - *watched.paused_since >= timing_.heartbeat_timeout) {
+    return Kill{child, Event::HEARTBEAT,
+                "it was frozen for " + FormatDuration(timing_.heartbeat_timeout)};
+  }
+  const Duration limit = roster_.IsShard(child) ? timing_.shard_timeout : timing_.startup_timeout;
+  if (answered_ && !ending_ && silent_since_ - watched.absent_since >= limit) {
+    return Kill{child, Event::STALLED, "it did not join the run within " + FormatDuration(limit)};
+  }
+  return std::nullopt;
+}
+
+std::vector<Watchdog::Kill> Watchdog::TakeKills() {
+  std::vector<Kill> kills;
+  for (size_t child = 0; child < children_.size(); ++child) {
+    if (children_[child].pid == 0) continue;
+    if (std::optional<Kill> kill = Judge(child)) {
+      kills.push_back(*std::move(kill));
+      children_[child].pid = 0;
+    }
+  }
+  return kills;
+}
+
+}  // namespace pawl::run
