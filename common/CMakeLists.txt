@@ -1,5 +1,5 @@
 pawl_library(pawl_common
-  FOLDERS . job math protocol transport
+  FOLDERS . job math protocol shell transport
   PUBLIC pawl_proto fmt::fmt PkgConfig::glog Threads::Threads nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::hwy PkgConfig::sodium PkgConfig::toml PkgConfig::xxhash PkgConfig::zmq)
 target_include_directories(pawl_common PUBLIC ${PROJECT_SOURCE_DIR} include)

@@ -20,15 +20,17 @@ Layout::Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_e
     elements_ += size;
   }
 
-  // Equal stripes are dealt to the shards in turn. A chunk joins the stripe that holds its middle.
+  // A chunk joins the equal stripe that holds its middle, and each stripe goes to the shard that
+  // has the least so far.
   const uint64_t round = shards * parcel_elements;
   const uint64_t stripes = shards * ((elements_ + round - 1) / round);
   uint64_t previous_stripe = stripes;
+  std::vector<uint64_t> loads(shards);
   for (uint32_t index = 0; index < chunks_.size(); ++index) {
     const Chunk& chunk = chunks_[index];
     const uint64_t stripe = (chunk.offset + chunk.size / 2) * stripes / elements_;
     if (stripe != previous_stripe) {
-      const auto shard = static_cast<uint32_t>(stripe % shards);
+      const auto shard = static_cast<uint32_t>(std::ranges::min_element(loads) - loads.begin());
       std::vector<uint32_t>& owned = parcels_by_shard_[shard];
       parcels_.push_back({{chunk.offset, 0}, shard, static_cast<uint32_t>(owned.size()), index, 0});
       owned.push_back(static_cast<uint32_t>(parcels_.size() - 1));
@@ -36,6 +38,7 @@ Layout::Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_e
     }
     parcels_.back().size += chunk.size;
     ++parcels_.back().chunks;
+    loads[parcels_.back().shard] += chunk.size;
   }
 }
 

@@ -11,6 +11,7 @@ inline constexpr uint64_t kMaxTensorRank = 16;
 inline constexpr uint64_t kMaxModelElements = uint64_t{1} << 36;
 inline constexpr uint64_t kMaxSamples = uint64_t{1} << 56;
 inline constexpr uint64_t kMaxNameBytes = 512;
+inline constexpr uint64_t kMaxShards = 1024;
 inline constexpr uint64_t kMaxWorkers = 16384;
 inline constexpr uint64_t kMaxMetrics = 256;
 inline constexpr uint64_t kMaxErrorBytes = 16 << 10;

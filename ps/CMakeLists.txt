@@ -4,3 +4,6 @@ pawl_library(pawl_ps
   FOLDERS coordinator shard
   PUBLIC pawl_checkpoint
   PRIVATE PkgConfig::hwy)
+
+add_executable(ps_server main.cc coordinator_thread.cc server.cc)
+target_link_libraries(ps_server PRIVATE pawl_ps pawl_program)

@@ -8,9 +8,7 @@ target_compile_options(pawl_models PRIVATE $<$<CONFIG:Release>:-O3>)
 
 pawl_library(pawl_worker FOLDERS . PUBLIC pawl_models pawl_cuda)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/client/CMakeLists.txt)
-  add_subdirectory(client)
+add_subdirectory(client)
 
-  add_executable(worker main.cc)
-  target_link_libraries(worker PRIVATE pawl_worker pawl_client pawl_program)
-endif()
+add_executable(worker main.cc)
+target_link_libraries(worker PRIVATE pawl_worker pawl_client pawl_program)

@@ -49,6 +49,15 @@ struct Outbox {
                     }});
   }
 
+  // For work whose outcome does not matter.
+  template <typename Work>
+  void OnDisk(int lane, Work work) {
+    jobs.push_back({lane, [work = std::move(work)]() -> Completion {
+                      work();
+                      return [] {};
+                    }});
+  }
+
   // Returns the event to fill in, which is valid until the next call.
   proto::Event& Emit(proto::Event::Kind kind) {
     auto& event = std::get<proto::Event>(log.emplace_back(proto::Event()));

@@ -46,9 +46,10 @@ struct Message {
 struct Incoming {
   enum class Kind {
     kMessage,
-    kGone,      // A caller's connection closed.
-    kRefused,   // The handshake with the coordinator failed.
-    kRejected,  // This process dropped a connection or a message; `detail` says why.
+    kGone,         // A caller's connection closed.
+    kRefused,      // The coordinator did not accept the secret.
+    kNoHandshake,  // The connection to the coordinator broke off before it was secured.
+    kRejected,     // This process dropped a connection or a message; `detail` says why.
   };
 
   Kind kind = Kind::kMessage;

@@ -120,12 +120,9 @@ class ZmqTransport final : public Transport {
 
   void ReadRefusals(std::vector<Incoming>& arrived) {
     while (const std::optional<Monitor::Event> event = monitor_->Next()) {
-      arrived.push_back({.kind = Incoming::Kind::kRefused,
-                         .peer = Peer::Dialled(kCoordinatorLink),
-                         .detail = event->kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH
-                                       ? "the secret is wrong"
-                                       : "the handshake failed, so the secret or cluster.encrypt "
-                                         "differs, or that is not a Pawl coordinator"});
+      const bool refused = event->kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+      arrived.push_back({refused ? Incoming::Kind::kRefused : Incoming::Kind::kNoHandshake,
+                         Peer::Dialled(kCoordinatorLink)});
     }
   }
 

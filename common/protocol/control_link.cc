@@ -1,0 +1,142 @@
+#include "common/protocol/control_link.h"
+
+#include "common/limits.h"
+
+namespace pawl {
+
+ControlLink::ControlLink(Outbox& outbox, const Timing& timing, proto::Hello hello)
+    : outbox_(outbox), timing_(timing), hello_(std::move(hello)) {}
+
+bool ControlLink::searching(Time now) const {
+  return !admitted_ || silence(now) > timing_.beat * 3 / 2;
+}
+
+void ControlLink::OnLocation(Time now, Location location) {
+  const bool moved = location.coordinator &&
+                     (!location_.coordinator ||
+                      location.coordinator->address() != location_.coordinator->address() ||
+                      location.coordinator->encrypted() != location_.coordinator->encrypted());
+  // A coordinator withdraws its address a moment before its last orders arrive.
+  if (!location.coordinator) location.coordinator = location_.coordinator;
+  location_ = std::move(location);
+  if (!location_.run_id.empty()) hello_.set_run_id(location_.run_id);
+  if (moved) Dial(now);
+}
+
+const proto::Order* ControlLink::Accept(Time now, const Incoming& incoming) {
+  if (incoming.peer != Peer::Dialled(kCoordinatorLink)) return nullptr;
+  refused_ = refused_ || incoming.kind == Incoming::Kind::kRefused;
+  if (incoming.kind == Incoming::Kind::kNoHandshake && !no_handshake_since_) {
+    no_handshake_since_ = now;
+  }
+  if (!incoming.message.header.has_order()) return nullptr;
+
+  const proto::Order& order = incoming.message.header.order();
+  if (order.coordinator() != coordinator_) {
+    // The lock keeps two coordinators from living at once, so this one must be the newer.
+    if (order.report_sequence() <= adopted_after_report_) return nullptr;
+    coordinator_ = order.coordinator();
+    adopted_after_report_ = report_sequence_;
+  } else if (order.sequence() <= order_sequence_) {
+    return nullptr;
+  }
+  order_sequence_ = order.sequence();
+  heard_ = now;
+  warned_ = false;
+  refused_ = false;
+  no_handshake_since_.reset();
+
+  admitted_ = order.standing() == proto::Order::MEMBER;
+  ever_admitted_ = ever_admitted_ || admitted_;
+  if (!admitted_ && !said_hello_) next_report_ = now;
+  if (order.standing() != proto::Order::WAITING) {
+    obstructed_since_.reset();
+  } else if (!obstructed_since_) {
+    obstructed_since_ = now;
+  }
+  obstacle_ = order.detail();
+  return &order;
+}
+
+Status ControlLink::Check(Time now) {
+  const auto refusal = [&](std::string_view why) {
+    return Status::Failed(
+        fmt::format("the coordinator at {} refused {}: {}", Address(), hello_.name(), why));
+  };
+  if (obstructed_since_ && heard_ - *obstructed_since_ > 2 * timing_.heartbeat_timeout) {
+    return refusal(obstacle_);
+  }
+  if (!ever_admitted_ && !location_.from_folder) {
+    if (refused_) return refusal("the secret is wrong");
+    if (no_handshake_since_ && now - *no_handshake_since_ > timing_.heartbeat_timeout) {
+      return refusal(
+          "the handshake fails, so the secret is wrong, cluster.encrypt differs, or "
+          "that is not a Pawl coordinator");
+    }
+  }
+  if (silence(now) > timing_.redial_after && location_.coordinator &&
+      now - dialled_ > timing_.redial_after) {
+    Dial(now);
+  }
+  if (silence(now) <= std::min(timing_.heartbeat_timeout, timing_.give_up_after)) return {};
+  const std::string trouble =
+      location_.coordinator ? fmt::format("the coordinator (shard 0) at {} has been silent for {}",
+                                          Address(), FormatDuration(silence(now)))
+                            : fmt::format("there has been no coordinator (shard 0) for {}: {}",
+                                          FormatDuration(silence(now)), location_.problem);
+  if (silence(now) > timing_.give_up_after) return Status::Failed(trouble);
+  if (!std::exchange(warned_, true)) {
+    outbox_.Note(fmt::format("{}: {}; waiting up to {}", hello_.name(), trouble,
+                             FormatDuration(timing_.give_up_after)));
+  }
+  return {};
+}
+
+proto::Report& ControlLink::SendReport(Time now) {
+  proto::Report& report = *outbox_.SendTo(Peer::Dialled(kCoordinatorLink)).mutable_report();
+  report.set_sequence(++report_sequence_);
+  report.set_coordinator(coordinator_);
+  if (report_due(now)) {
+    report.set_wants_order(true);
+    next_report_ = now + timing_.beat;
+  }
+  said_hello_ = !admitted_;
+  if (said_hello_) *report.mutable_hello() = hello_;
+  return report;
+}
+
+void ControlLink::Dial(Time now) {
+  outbox_.network.emplace_back(Outbox::Dial{kCoordinatorLink, *location_.coordinator});
+  dialled_ = now;
+  next_report_ = now;
+}
+
+std::string ControlLink::Address() const {
+  return location_.coordinator ? location_.coordinator->address() : "an unknown address";
+}
+
+Result<std::shared_ptr<const Plan>> PlanFromSetup(const proto::Setup& setup,
+                                                  const proto::ModelSpec& model) {
+  const proto::Job& job = setup.job();
+  if (setup.parcel_elements() == 0 || setup.parcel_elements() > kParcelElements ||
+      job.cluster().shards() == 0 || job.cluster().shards() > kMaxShards ||
+      job.train().slices() == 0 || job.train().slices() > kMaxWorkers ||
+      job.train().batch_size() == 0 || job.optimizer().betas_size() != 2) {
+    return Status::BadInput("the coordinator sent a malformed job");
+  }
+  return Plan::Make(job, model, setup.parcel_elements());
+}
+
+proto::Hello MakeHello(const proto::Job& job, const std::string& name, int64_t pid,
+                       const std::string& host) {
+  proto::Hello hello;
+  hello.set_protocol_version(kProtocolVersion);
+  hello.set_name(name);
+  hello.set_pid(pid);
+  hello.set_host(host);
+  hello.set_seed(job.run().seed());
+  hello.set_batch_size(job.train().batch_size());
+  return hello;
+}
+
+}  // namespace pawl

@@ -1,0 +1,88 @@
+#ifndef PAWL_PS_COORDINATOR_STEPPER_H_
+#define PAWL_PS_COORDINATOR_STEPPER_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/plan.h"
+#include "common/protocol/machine.h"
+#include "ps/coordinator/roster.h"
+#include "ps/coordinator/task_board.h"
+
+namespace pawl {
+
+// Takes one generation from step to step: it opens rounds, gathers their results, deals with NaN,
+// and commits once the barrier is passed.
+class Stepper {
+ public:
+  Stepper(Outbox& outbox, TaskBoard& board, std::shared_ptr<const Plan> plan, uint64_t step);
+
+  // The number of committed steps.
+  uint64_t step() const { return step_; }
+  bool evaluating() const { return evaluating_; }
+  // Whether the last step and its evaluation are behind it.
+  bool done() const { return step_ >= plan_->batching.total_steps() && !evaluating_; }
+  std::optional<double> loss() const { return loss_; }
+  // Why the run cannot go on.
+  const Status& failure() const { return failure_; }
+
+  // Takes the answer to a current task. Returns a verdict if it proves another worker wrong.
+  std::optional<Verdict> OnResult(const Member& worker, const proto::Task& task,
+                                  const proto::TaskResult& result);
+
+  // Whether every slice of the attempt is in, so that only the shards are awaited.
+  bool at_barrier() const { return !evaluating_ && (skipping_ || board_.complete()); }
+  bool IsReady(const Member& shard) const;
+  // Commits the step if the shards are ready and the sum is finite, and returns whether it did.
+  bool TryCommit(const Roster& roster);
+
+  // Has the shards forget all that was pushed for this step.
+  void VoidAttempt();
+  // Has the shards refuse what more comes of this task.
+  void Revoke(const Assignment& assignment);
+
+  // Whether the shards' order has changed since the last call.
+  bool TakeNews() { return std::exchange(news_, false); }
+  void Describe(proto::ShardOrder& order) const;
+
+ private:
+  struct Suspect {
+    Incarnation worker = 0;
+    std::string what;
+  };
+
+  void BeginStep();
+  void OpenRound();
+  void OnNonfinite(const std::string& cause);
+  void EndEvaluation();
+  std::vector<double> SquaredNormsByTensor(const Roster& roster) const;
+  void AddMeanMetrics(proto::Event& event) const;
+  uint64_t SliceSize(uint32_t slice) const;
+
+  Outbox& outbox_;
+  TaskBoard& board_;
+  const std::shared_ptr<const Plan> plan_;
+  uint64_t step_;
+  uint32_t attempt_ = 0;
+  bool evaluating_ = false;
+  bool skipping_ = false;
+  std::vector<proto::TaskResult> results_;  // By slice.
+  std::map<uint32_t, Suspect> suspects_;    // By the slice that was not finite.
+  bool sum_overflowed_ = false;
+  std::vector<uint64_t> revoked_tasks_;
+  std::optional<proto::Commit> commit_;
+  std::optional<double> loss_;
+  Status failure_;
+  bool news_ = true;
+};
+
+// "slice 1 of step 12 (samples 7, 301, 44 and 125 more)"
+std::string DescribeSlice(const Plan& plan, const proto::Task& task);
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_STEPPER_H_

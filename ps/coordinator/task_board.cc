@@ -1,0 +1,194 @@
+#include "ps/coordinator/task_board.h"
+
+#include <algorithm>
+
+namespace pawl {
+namespace {
+
+constexpr size_t kRecentTimes = 31;
+constexpr size_t kMostHolders = 3;
+
+}  // namespace
+
+TaskBoard::TaskBoard(const Timing& timing, bool backup_tasks)
+    : timing_(timing), backup_tasks_(backup_tasks) {}
+
+void TaskBoard::AddWorker(Incarnation worker) {
+  workers_[worker];
+  idle_.insert(worker);
+}
+
+void TaskBoard::RemoveWorker(Incarnation worker) {
+  if (const Assignment* assignment = TaskOf(worker)) Release(worker, *assignment);
+  workers_.erase(worker);
+  idle_.erase(worker);
+}
+
+void TaskBoard::SetPresent(Incarnation id, bool present) {
+  Worker& worker = workers_.at(id);
+  worker.present = present;
+  if (present && !worker.assignment) idle_.insert(id);
+  if (present) return;
+  idle_.erase(id);
+  // Only once: when many die together, the slice must not tour them and get the blame.
+  if (worker.assignment && worker.assignment->current && round_.kind() != proto::Task::INITIALIZE) {
+    const uint32_t slice = worker.assignment->task.slice();
+    if (slices_[slice].holders.size() == 1) pending_.insert(slice);
+  }
+}
+
+void TaskBoard::Open(const proto::Task& round, uint32_t slices) {
+  Close();
+  round_ = round;
+  slices_.resize(slices);
+  unfinished_ = slices;
+  for (uint32_t slice = 0; slice < slices; ++slice) pending_.insert(pending_.end(), slice);
+}
+
+void TaskBoard::Close() {
+  if (!open()) return;
+  for (auto& [id, worker] : workers_) {
+    if (worker.assignment) worker.assignment->current = false;
+    if (round_.kind() == proto::Task::TRAIN) {
+      worker.favourites.swap(worker.finished);
+      worker.finished.clear();
+    }
+  }
+  slices_.clear();
+  pending_.clear();
+}
+
+void TaskBoard::EndGeneration() {
+  Close();
+  for (auto& [id, worker] : workers_) {
+    if (worker.assignment) worker.assignment->expired = true;
+    worker.steps = {};
+  }
+}
+
+void TaskBoard::Avoid(uint32_t slice, Incarnation worker) { slices_[slice].avoided = worker; }
+
+std::vector<Incarnation> TaskBoard::Deal(Time now) {
+  std::vector<Incarnation> dealt;
+  const auto deal_from = [&](const auto& candidates_of) {
+    for (auto next = idle_.begin(); next != idle_.end() && !pending_.empty();) {
+      const Incarnation id = *next++;
+      const auto& candidates = candidates_of(id);
+      const auto slice =
+          std::ranges::find_if(candidates, [&](uint32_t slice) { return MayTake(id, slice); });
+      if (slice == candidates.end()) continue;
+      Hand(now, id, *slice);
+      dealt.push_back(id);
+    }
+  };
+  deal_from([&](Incarnation id) -> const auto& { return workers_.at(id).favourites; });
+  deal_from([&](Incarnation /*id*/) -> const auto& { return pending_; });
+  return dealt;
+}
+
+void TaskBoard::OfferBackups(Time now) {
+  // Two workers' initial weights may differ, and must not be mixed.
+  if (!backup_tasks_ || idle_.empty() || !open() || round_.kind() == proto::Task::INITIALIZE)
+    return;
+  const std::optional<Duration> median = Median(round_.kind());
+  if (!median) return;
+  const Duration overdue = std::max(3 * *median, timing_.beat);
+  for (const auto& [id, worker] : workers_) {
+    if (!worker.assignment || !worker.assignment->current) continue;
+    const uint32_t index = worker.assignment->task.slice();
+    const Slice& slice = slices_[index];
+    if (slice.holders.size() < kMostHolders && now - slice.handed > overdue) pending_.insert(index);
+  }
+}
+
+std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t task, bool done) {
+  Worker& worker = workers_.at(id);
+  if (!worker.assignment || worker.assignment->task.id() != task) return std::nullopt;
+  std::optional<Assignment> answered = std::exchange(worker.assignment, std::nullopt);
+  if (worker.present) idle_.insert(id);
+  const proto::Task::Kind kind = answered->task.kind();
+  worker.has_answered[kind] = worker.has_answered[kind] || done;
+  if (!done || !answered->current) {
+    Release(id, *answered);
+    return answered;
+  }
+
+  std::deque<Duration>& times = recent_times_[kind];
+  times.push_back(now - answered->handed);
+  if (times.size() > kRecentTimes) times.pop_front();
+
+  const uint32_t index = answered->task.slice();
+  if (kind == proto::Task::TRAIN) worker.finished.push_back(index);
+  --unfinished_;
+  pending_.erase(index);
+  for (const Incarnation holder : std::exchange(slices_[index].holders, {})) {
+    if (Assignment* other = TaskOf(holder)) {
+      other->current = false;
+      other->beaten = true;
+    }
+  }
+  return answered;
+}
+
+Assignment* TaskBoard::TaskOf(Incarnation worker) {
+  return const_cast<Assignment*>(std::as_const(*this).TaskOf(worker));
+}
+
+const Assignment* TaskBoard::TaskOf(Incarnation worker) const {
+  const auto found = workers_.find(worker);
+  if (found == workers_.end() || !found->second.assignment) return nullptr;
+  return &*found->second.assignment;
+}
+
+bool TaskBoard::Contributed(Incarnation worker, uint64_t from, uint64_t to) const {
+  return std::ranges::any_of(workers_.at(worker).steps, [&](std::optional<uint64_t> step) {
+    return step && *step >= from && *step < to;
+  });
+}
+
+Duration TaskBoard::Deadline(const Assignment& assignment) const {
+  const Duration usual =
+      std::max(timing_.stall_timeout, 5 * Median(assignment.task.kind()).value_or(Duration()));
+  return assignment.first ? std::max(usual, timing_.startup_timeout) : usual;
+}
+
+Duration TaskBoard::WarningAge(const Assignment& assignment) const {
+  return std::max(timing_.stall_warning, 2 * Median(assignment.task.kind()).value_or(Duration()));
+}
+
+bool TaskBoard::MayTake(Incarnation worker, uint32_t slice) const {
+  return pending_.contains(slice) && (slices_[slice].avoided != worker || workers_.size() == 1);
+}
+
+void TaskBoard::Hand(Time now, Incarnation id, uint32_t slice) {
+  Worker& worker = workers_.at(id);
+  worker.assignment = {round_, now, now, !worker.has_answered[round_.kind()]};
+  worker.assignment->task.set_id(++last_task_id_);
+  worker.assignment->task.set_slice(slice);
+  if (round_.kind() == proto::Task::TRAIN && worker.steps[0] != round_.step()) {
+    worker.steps = {round_.step(), worker.steps[0]};
+  }
+  idle_.erase(id);
+  pending_.erase(slice);
+  slices_[slice].holders.push_back(id);
+  slices_[slice].handed = now;
+}
+
+void TaskBoard::Release(Incarnation id, const Assignment& assignment) {
+  if (!assignment.current) return;
+  std::vector<Incarnation>& holders = slices_[assignment.task.slice()].holders;
+  std::erase(holders, id);
+  if (holders.empty()) pending_.insert(assignment.task.slice());
+}
+
+std::optional<Duration> TaskBoard::Median(proto::Task::Kind kind) const {
+  const std::deque<Duration>& recent = recent_times_[kind];
+  if (recent.empty()) return std::nullopt;
+  std::array<Duration, kRecentTimes> times;
+  const auto end = std::ranges::copy(recent, times.begin()).out;
+  const auto middle = times.begin() + static_cast<ptrdiff_t>(recent.size() / 2);
+  std::nth_element(times.begin(), middle, end);
+  return *middle;
+}
+
+}  // namespace pawl

@@ -1,0 +1,103 @@
+#ifndef PAWL_PS_COORDINATOR_TASK_BOARD_H_
+#define PAWL_PS_COORDINATOR_TASK_BOARD_H_
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "common/protocol/machine.h"
+
+namespace pawl {
+
+// A task in a worker's hands.
+struct Assignment {
+  proto::Task task;
+  Time handed;
+  Time clock_start;     // Of its deadline, which does not run during a pause or a wait for a shard.
+  bool first = false;   // The worker's first of this kind.
+  bool current = true;  // Its round is open, and nobody has finished its slice.
+  bool beaten = false;  // Another worker finished its slice.
+  bool expired = false;  // Its generation has ended.
+  bool warned = false;
+};
+
+// Deals the slices of a round to workers, one task to a worker at a time, and knows when a task is
+// late. A round is one attempt at a step, one evaluation, or the push of the initial weights.
+class TaskBoard {
+ public:
+  TaskBoard(const Timing& timing, bool backup_tasks);
+
+  void AddWorker(Incarnation worker);
+  // Its slice goes back to be dealt again.
+  void RemoveWorker(Incarnation worker);
+  // A worker that seems to be gone gets no task, and its slice may go to another meanwhile.
+  void SetPresent(Incarnation worker, bool present);
+
+  // Supersedes every task that is out. `round` lacks only the id and the slice.
+  void Open(const proto::Task& round, uint32_t slices);
+  void Close();
+  // Closes the round, and has every worker abandon its task.
+  void EndGeneration();
+  // Keeps a slice of this round from a worker, unless there is no other.
+  void Avoid(uint32_t slice, Incarnation worker);
+
+  // Hands out what it can, and returns the workers that got a task.
+  std::vector<Incarnation> Deal(Time now);
+  // Makes overdue slices available to idle workers.
+  void OfferBackups(Time now);
+
+  // Frees the worker, if that is its task. With `done`, a current task finishes its slice;
+  // otherwise the slice goes back. Returns the assignment as it was before.
+  std::optional<Assignment> Answer(Time now, Incarnation worker, uint64_t task, bool done);
+
+  bool open() const { return !slices_.empty(); }
+  bool complete() const { return open() && unfinished_ == 0; }
+  Assignment* TaskOf(Incarnation worker);
+  const Assignment* TaskOf(Incarnation worker) const;
+  // Whether the worker was given a slice of a step in [from, to) in this generation.
+  bool Contributed(Incarnation worker, uint64_t from, uint64_t to) const;
+
+  // How long the task's clock may run, and how long before a warning is due.
+  Duration Deadline(const Assignment& assignment) const;
+  Duration WarningAge(const Assignment& assignment) const;
+
+ private:
+  struct Worker {
+    std::optional<Assignment> assignment;
+    bool present = true;
+    std::array<bool, proto::Task::Kind_ARRAYSIZE> has_answered = {};
+    std::vector<uint32_t> favourites;  // The slices that it finished in the round before,
+    std::vector<uint32_t> finished;    // and in this one.
+    std::array<std::optional<uint64_t>, 2> steps;  // The latest two that it worked on.
+  };
+  struct Slice {
+    std::vector<Incarnation> holders;
+    Time handed;
+    Incarnation avoided = 0;
+  };
+
+  bool MayTake(Incarnation worker, uint32_t slice) const;
+  void Hand(Time now, Incarnation id, uint32_t slice);
+  void Release(Incarnation id, const Assignment& assignment);
+  std::optional<Duration> Median(proto::Task::Kind kind) const;
+
+  const Timing& timing_;
+  const bool backup_tasks_;
+  std::map<Incarnation, Worker> workers_;
+  std::set<Incarnation> idle_;
+  uint64_t last_task_id_ = 0;
+  std::array<std::deque<Duration>, proto::Task::Kind_ARRAYSIZE> recent_times_;
+
+  proto::Task round_;
+  std::vector<Slice> slices_;
+  std::set<uint32_t> pending_;
+  size_t unfinished_ = 0;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_TASK_BOARD_H_

@@ -1,0 +1,239 @@
+#include "ps/shard/shard.h"
+
+#include <algorithm>
+
+#include "common/limits.h"
+#include "common/protocol/endings.h"
+#include "ps/checkpoint/names.h"
+
+namespace pawl {
+namespace {
+
+constexpr int kLoadLane = 0;
+
+}  // namespace
+
+Shard::Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello, Storage storage)
+    : Machine(job.faults()),
+      incarnation_(incarnation),
+      index_(hello.shard()),
+      storage_(storage),
+      checkpoints_(Path(job.run().dir()) / kCheckpointsName),
+      link_(outbox(), timing(), std::move(hello)),
+      saver_(outbox(), storage, checkpoints_, index_) {}
+
+Shard::~Shard() { DropGeneration(); }
+
+void Shard::RequestStop(int signal) {
+  changed_ = changed_ || stop_signal_ == 0;
+  stop_signal_ = signal;
+}
+
+void Shard::OnIncoming(Incoming incoming) {
+  if (ending_) return;
+  const proto::Envelope& header = incoming.message.header;
+  if (incoming.peer.kind == Peer::Kind::kDialled) {
+    if (incoming.kind == Incoming::Kind::kRejected) return Reject(incoming.detail);
+    if (const proto::Order* order = link_.Accept(now(), incoming)) OnOrder(*order);
+  } else if (incoming.kind == Incoming::Kind::kGone) {
+    early_pulls_.erase(incoming.peer);
+  } else if (header.has_push()) {
+    OnPush(incoming.peer, header.push(), std::move(incoming.message.payload));
+  } else if (header.has_pull()) {
+    OnPull(incoming.peer, header.pull());
+  } else if (header.has_probe()) {
+    outbox().SendTo(incoming.peer).mutable_probe()->set_shard_incarnation(incarnation_);
+  } else {
+    Reject("a message that is not for a shard");
+  }
+}
+
+void Shard::OnTick() {
+  if (ending_) return;
+  if (const Status status = link_.Check(now()); !status.ok()) {
+    ending_ = FailedEnding(status);
+  } else if (link_.location().finished && link_.silence(now()) > timing().grace) {
+    ending_ = FinishedEnding();
+  } else if (stop_signal_ != 0 && link_.silence(now()) > timing().heartbeat_timeout) {
+    ending_ = StoppedEnding(stop_signal_);
+  }
+}
+
+void Shard::Advance() {
+  if (!ending_ && (saver_.TakeNews() || changed_ || link_.report_due(now()))) SendReport();
+}
+
+void Shard::OnOrder(const proto::Order& order) {
+  const proto::Ending& ending = order.ending();
+  if (order.has_ending() &&
+      (ending.kind() != proto::Ending::FINISHED || ending.shards_released())) {
+    link_.SendReport(now()).mutable_goodbye();
+    ending_ = ending;
+    return;
+  }
+  if (!SameGeneration(order.generation(), generation_)) {
+    DropGeneration();
+    if (!order.has_setup()) return;
+    generation_ = order.generation();
+    Load(order.setup());
+  }
+  if (order.has_shard() && State() == proto::ShardReport::SERVING) Obey(order.shard());
+}
+
+void Shard::DropGeneration() {
+  if (loading_) loading_->cancelled = true;
+  loading_.reset();
+  saver_.Abandon();
+  generation_.Clear();
+  load_failure_ = {};
+  parameters_.reset();
+  revoked_tasks_.clear();
+  early_pulls_.clear();
+}
+
+void Shard::Load(const proto::Setup& setup) {
+  changed_ = true;
+  Result<std::shared_ptr<const Plan>> plan = PlanFromSetup(setup, setup.model());
+  if (!plan.ok() || index_ >= (*plan)->layout.shards()) {
+    load_failure_ = plan.ok() ? Status::BadInput("the run has fewer shards") : plan.status();
+    return;
+  }
+  plan_ = *std::move(plan);
+  if (!std::exchange(told_memory_, true)) {
+    outbox().Note(
+        fmt::format("shard {} needs at most {:.1f} MiB for its part of the model", index_,
+                    static_cast<double>(Parameters::WorstCaseBytes(*plan_, index_)) / 0x1p20));
+  }
+  std::optional<Path> checkpoint;
+  if (setup.has_checkpoint_name())
+    checkpoint = checkpoints_ / Path(setup.checkpoint_name()).filename();
+  loading_ = std::make_shared<TransferProgress>();
+  outbox().OnDisk(
+      kLoadLane,
+      [storage = storage_, plan = plan_, index = index_, checkpoint,
+       progress = loading_]() -> Result<InitialState> {
+        if (progress->cancelled) return Status::Cancelled("a newer generation began");
+        if (!checkpoint) return InitializeShard(storage, *plan, index, *progress);
+        PAWL_ASSIGN_OR_RETURN(ShardState state,
+                              LoadShard(storage, *checkpoint, *plan, index, *progress));
+        return InitialState{std::move(state)};
+      },
+      [this, progress = loading_](Result<InitialState> start) {
+        if (progress->cancelled) return;
+        loading_.reset();
+        load_failure_ = start.status();
+        if (start.ok()) parameters_.emplace(plan_, index_, *std::move(start));
+        changed_ = true;
+      });
+}
+
+void Shard::Obey(const proto::ShardOrder& order) {
+  // The snapshot may be due on either side of the commit.
+  saver_.Obey(order, plan_, parameters_->state());
+  bool began = order.has_commit() && parameters_->Apply(order.commit());
+  if (began) {
+    for (const auto& [worker, pull] : std::exchange(early_pulls_, {})) OnPull(worker, pull);
+    saver_.Obey(order, plan_, parameters_->state());
+  }
+  if (order.step() != parameters_->state().step) return;
+  if (order.attempt() > parameters_->attempt()) {
+    parameters_->BeginAttempt(order.attempt(), order.skip());
+    began = true;
+  }
+  revoked_tasks_.assign(order.revoked_tasks().begin(), order.revoked_tasks().end());
+  changed_ = changed_ || (began && parameters_->ready());
+}
+
+void Shard::OnPull(Peer worker, const proto::Pull& pull) {
+  if (!SameGeneration(pull.generation(), generation_) || State() != proto::ShardReport::SERVING) {
+    return;
+  }
+  const ShardState& state = parameters_->state();
+  if (pull.step() < state.step) {
+    SendStale(worker);
+    return;
+  }
+  if (pull.step() > state.step) {
+    if (early_pulls_.size() < 2 * kMaxWorkers) early_pulls_[worker] = pull;
+    return;
+  }
+  const std::vector<uint32_t>& owned = plan_->layout.ParcelsOf(index_);
+  const std::span<const uint32_t> wanted =
+      pull.parcels().empty() ? std::span(owned)
+                             : std::span(pull.parcels().data(), pull.parcels().size());
+  if (wanted.size() > owned.size()) return Reject("a pull of too many parcels");
+  for (const uint32_t index : wanted) {
+    const Parcel* parcel = parameters_->Find(index);
+    if (parcel == nullptr) return Reject("a pull of another shard's parcel");
+    proto::Weights& weights =
+        *outbox().SendTo(worker, state.parcels[parcel->position].weights).mutable_weights();
+    *weights.mutable_generation() = generation_;
+    weights.set_step(state.step);
+    weights.set_parcel(index);
+  }
+}
+
+void Shard::OnPush(Peer worker, const proto::Push& push, Buffer payload) {
+  if (!SameGeneration(push.generation(), generation_) || !parameters_) return;
+  if (!parameters_->Fits(push, payload)) return Reject("a push that does not fit the model");
+  if (push.initial_weights()) {
+    parameters_->TakeInitialWeights(push, payload);
+    changed_ = changed_ || !parameters_->awaiting_weights();
+  } else {
+    const uint64_t step = parameters_->state().step;
+    if (parameters_->awaiting_weights() || push.step() > step) return;
+    if (push.step() < step || push.attempt() < parameters_->attempt() ||
+        std::ranges::find(revoked_tasks_, push.task()) != revoked_tasks_.end()) {
+      SendStale(worker).set_task(push.task());
+      return;
+    }
+    // The task overtook the order that voids the attempt before it.
+    if (push.attempt() > parameters_->attempt()) parameters_->BeginAttempt(push.attempt(), false);
+    const bool was_ready = parameters_->ready();
+    parameters_->TakeGradient(push, std::move(payload));
+    changed_ = changed_ || (!was_ready && parameters_->ready());
+  }
+  proto::PushAck& ack = *outbox().SendTo(worker).mutable_push_ack();
+  *ack.mutable_generation() = generation_;
+  ack.set_task(push.task());
+  ack.set_parcel(push.parcel());
+}
+
+proto::Stale& Shard::SendStale(Peer worker) {
+  proto::Stale& stale = *outbox().SendTo(worker).mutable_stale();
+  *stale.mutable_generation() = generation_;
+  stale.set_step(parameters_->state().step);
+  return stale;
+}
+
+void Shard::SendReport() {
+  changed_ = false;
+  proto::Report& envelope = link_.SendReport(now());
+  *envelope.mutable_generation() = generation_;
+  proto::ShardReport& report = *envelope.mutable_shard();
+  report.set_state(State());
+  if (stop_signal_ != 0) report.set_stop_signal(stop_signal_);
+  if (loading_) report.set_bytes_loaded(loading_->bytes);
+  if (!load_failure_.ok()) *report.mutable_load_failure() = ToFailure(load_failure_);
+  if (report.state() != proto::ShardReport::SERVING) return;
+  report.set_step(parameters_->state().step);
+  saver_.Describe(report);
+  if (parameters_->ready()) {
+    parameters_->DescribeReady(*report.mutable_ready());
+  } else if (envelope.wants_order()) {
+    parameters_->DescribeMissing(report);
+  }
+}
+
+proto::ShardReport::State Shard::State() const {
+  if (!load_failure_.ok()) return proto::ShardReport::LOAD_FAILED;
+  if (!parameters_) return loading_ ? proto::ShardReport::LOADING : proto::ShardReport::EMPTY;
+  return parameters_->awaiting_weights() ? proto::ShardReport::AWAITING_WEIGHTS
+                                         : proto::ShardReport::SERVING;
+}
+
+void Shard::Reject(std::string_view what) {
+  rejections_.Add(outbox(), fmt::format("shard {}", index_), what);
+}
+
+}  // namespace pawl

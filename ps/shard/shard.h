@@ -1,0 +1,77 @@
+#ifndef PAWL_PS_SHARD_SHARD_H_
+#define PAWL_PS_SHARD_SHARD_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/protocol/control_link.h"
+#include "common/protocol/machine.h"
+#include "common/protocol/rejections.h"
+#include "ps/shard/parameters.h"
+#include "ps/shard/shard_saver.h"
+
+namespace pawl {
+
+// The protocol half of a shard: it obeys the coordinator, and serves the workers' pulls and pushes.
+class Shard final : public Machine {
+ public:
+  // `hello` has the shard's index and endpoint.
+  Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello, Storage storage);
+  ~Shard() override;
+
+  bool searching() const { return link_.searching(now()); }
+  void OnLocation(Location location) { link_.OnLocation(now(), std::move(location)); }
+
+  // Asks the coordinator to save and stop the run. The shard serves until it is released.
+  void RequestStop(int signal);
+
+  // Set once the process should exit.
+  const std::optional<proto::Ending>& ending() const { return ending_; }
+  // Null unless a generation's state is loaded.
+  const Parameters* parameters() const { return parameters_ ? &*parameters_ : nullptr; }
+  const proto::Generation& generation() const { return generation_; }
+
+ private:
+  void OnIncoming(Incoming incoming) override;
+  void OnTick() override;
+  void Advance() override;
+
+  void OnOrder(const proto::Order& order);
+  void DropGeneration();
+  void Load(const proto::Setup& setup);
+  void Obey(const proto::ShardOrder& order);
+  void OnPull(Peer worker, const proto::Pull& pull);
+  void OnPush(Peer worker, const proto::Push& push, Buffer payload);
+  proto::Stale& SendStale(Peer worker);
+  void SendReport();
+  proto::ShardReport::State State() const;
+  void Reject(std::string_view what);
+
+  const Incarnation incarnation_;
+  const uint32_t index_;
+  const Storage storage_;
+  const Path checkpoints_;
+  ControlLink link_;
+  ShardSaver saver_;
+  Rejections rejections_;
+
+  proto::Generation generation_;  // Empty between generations.
+  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<TransferProgress> loading_;
+  Status load_failure_;
+  std::optional<Parameters> parameters_;
+  std::vector<uint64_t> revoked_tasks_;
+  std::map<Peer, proto::Pull> early_pulls_;
+
+  bool changed_ = false;  // Since the last report.
+  bool told_memory_ = false;
+  int stop_signal_ = 0;
+  std::optional<proto::Ending> ending_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_SHARD_SHARD_H_

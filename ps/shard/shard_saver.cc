@@ -1,0 +1,61 @@
+#include "ps/shard/shard_saver.h"
+
+namespace pawl {
+namespace {
+
+// Apart from loading, which must not wait behind a write that hangs.
+constexpr int kSaveLane = 1;
+
+}  // namespace
+
+ShardSaver::ShardSaver(Outbox& outbox, Storage storage, Path checkpoints, uint32_t shard)
+    : outbox_(outbox), storage_(storage), checkpoints_(std::move(checkpoints)), shard_(shard) {}
+
+void ShardSaver::Obey(const proto::ShardOrder& order, const std::shared_ptr<const Plan>& plan,
+                      const ShardState& state) {
+  if (save_ && save_->report.id() != order.save().id()) Abandon();
+  if (!order.has_save()) return;
+  if (!save_) {
+    if (order.save().step() != state.step) return;
+    save_ = Save{.plan = plan, .snapshot = state};
+    save_->report.set_id(order.save().id());
+  }
+  if (order.save().has_folder_name() && !save_->folder) {
+    save_->folder = checkpoints_ / Path(order.save().folder_name()).filename();
+  }
+  WriteIfPossible();
+}
+
+void ShardSaver::Abandon() {
+  if (save_) save_->progress->cancelled = true;
+  save_.reset();
+}
+
+void ShardSaver::Describe(proto::ShardReport& report) const {
+  if (!save_) return;
+  *report.mutable_save() = save_->report;
+  report.mutable_save()->set_bytes(save_->progress->bytes);
+}
+
+void ShardSaver::WriteIfPossible() {
+  if (writing_ || !save_ || !save_->snapshot || !save_->folder) return;
+  writing_ = true;
+  outbox_.OnDisk(
+      kSaveLane,
+      [storage = storage_, shard = shard_, save = *save_] {
+        return SaveShard(storage, *save.folder, *save.plan, shard, *save.snapshot, *save.progress);
+      },
+      [this, progress = save_->progress](Result<proto::SavedShard> saved) {
+        writing_ = false;
+        if (progress->cancelled) return WriteIfPossible();
+        if (saved.ok()) {
+          *save_->report.mutable_saved() = *std::move(saved);
+        } else {
+          *save_->report.mutable_failure() = ToFailure(saved.status());
+        }
+        news_ = true;
+      });
+  save_->snapshot.reset();
+}
+
+}  // namespace pawl

@@ -1,0 +1,255 @@
+#include "pawl/client.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <exception>
+#include <stdexcept>
+
+#include "common/limits.h"
+#include "common/protocol/endings.h"
+#include "common/run_folder.h"
+#include "worker/client/connection.h"
+#include "worker/client/declaration.h"
+
+namespace pawl {
+
+class Client::Impl {
+ public:
+  Impl(ClientOptions options, WorkerIdentity identity, DeclaredModel model)
+      : options_(std::move(options)), identity_(std::move(identity)), model_(std::move(model)) {
+    *identity_.hello.mutable_model() = model_.spec;
+    if (options_.log) return;
+    options_.log = [](std::string_view line) {
+      std::fputs(fmt::format("{}\n", line).c_str(), stderr);
+    };
+  }
+
+  Status Join() {
+    PAWL_RETURN_IF_ERROR(Connect());
+    PAWL_RETURN_IF_ERROR(RunUntil([&] { return session().admitted(); }));
+    if (state_ == State::kFinished) {
+      options_.log(fmt::format("{}: the run has already finished", identity_.hello.name()));
+    }
+    return {};
+  }
+
+  Result<const Task*> Next() {
+    PAWL_RETURN_IF_ERROR(CheckProcess());
+    if (connection_ && session().computing()) {
+      return Status::BadInput("a task must be answered before the next one is taken");
+    }
+    task_ = nullptr;
+    PAWL_RETURN_IF_ERROR(RunUntil([&] { return session().task_ready(); }));
+    if (!connection_) return task_;
+    task_ = &(kept_task_ = session().TakeTask());
+    // The session's own copy would not outlive an eviction.
+    kept_indices_.assign(task_->indices.begin(), task_->indices.end());
+    kept_task_.indices = kept_indices_;
+    SetActivity(proto::COMPUTING);
+    return task_;
+  }
+
+  std::span<const float> Weights(size_t tensor) const {
+    const Extent& extent = model_.tensors.at(tensor);
+    return model_.weights.values().subspan(extent.offset, extent.size);
+  }
+
+  std::span<float> Gradient(size_t tensor) {
+    if (tensor >= model_.tensors.size()) throw std::out_of_range("no such tensor");
+    if (!connection_ || !session().computing()) throw std::logic_error("no task is in hand");
+    return session().Gradient(tensor);
+  }
+
+  Status Answer(bool evaluation, double loss, const Metrics& metrics) {
+    PAWL_RETURN_IF_ERROR(CheckProcess());
+    if (!connection_ || !session().computing()) return Status::BadInput("no task is in hand");
+    if (evaluation != task_->evaluation) {
+      return Status::BadInput("an evaluation is answered with Report, and training with Push");
+    }
+    PAWL_RETURN_IF_ERROR(CheckMetrics(metrics, evaluation));
+    if (evaluation) {
+      session().Report(metrics);
+    } else {
+      session().Push(Now(), loss, metrics);
+    }
+    connection_->Flush();
+    return RunUntil([&] { return !session().pushing(); });
+  }
+
+  void SetPause(Time until, std::string_view reason) {
+    if (!forked() && connection_ && connection_->heartbeats() != nullptr) {
+      connection_->heartbeats()->SetPause(until, std::string(reason.substr(0, kMaxNameBytes)));
+    }
+  }
+
+  void Depart(std::optional<std::string_view> error) {
+    if (forked() || !connection_) return;
+    session().SayGoodbye(error);
+    connection_->Flush();
+    connection_.reset();
+    state_ = error ? State::kFailed : State::kLeft;
+    failure_ = Status::Failed("this worker has left the run");
+  }
+
+  bool forked() const { return getpid() != pid_; }
+  bool unwinding() const { return std::uncaught_exceptions() > exceptions_at_join_; }
+  State state() const { return state_; }
+  int stop_signal() const { return stop_signal_; }
+  bool has_final_weights() const { return has_final_weights_; }
+
+ private:
+  Session& session() { return connection_->session(); }
+
+  Status Connect() {
+    connection_.reset();
+    PAWL_ASSIGN_OR_RETURN(connection_,
+                          Connection::Open(identity_.job, identity_.hello,
+                                           model_.weights.mutable_values(), options_.log));
+    return {};
+  }
+
+  Status CheckProcess() const {
+    if (!forked()) return {};
+    return Status::BadInput("a forked child cannot use its parent's client");
+  }
+
+  // Also returns once this worker's part in the run is over, and then there is no connection.
+  template <typename Condition>
+  Status RunUntil(Condition done) {
+    while (connection_ && (session().ending() || !done())) {
+      if (session().ending()) {
+        OnEnding(*session().ending());
+        continue;
+      }
+      const Result<bool> ticked = connection_->Turn();
+      if (!ticked.ok()) {
+        OnEnding(FailedEnding(ticked.status()));
+      } else if (*ticked && options_.interrupted && options_.interrupted()) {
+        return Status::Cancelled("interrupted");
+      }
+    }
+    SetActivity(proto::BETWEEN_TASKS);
+    return failure_;
+  }
+
+  // By value: it may belong to the session, which goes.
+  void OnEnding(proto::Ending ending) {
+    connection_->Flush();
+    if (ending.kind() == proto::Ending::EVICTED) {
+      options_.log(fmt::format("{}; joining again", StatusOf(ending).message()));
+      const Status connected = Connect();
+      if (connected.ok()) return;
+      ending = FailedEnding(connected);
+    }
+    has_final_weights_ = connection_ && session().has_final_weights();
+    connection_.reset();
+    failure_ = StatusOf(ending);
+    stop_signal_ = ending.signal();
+    if (!failure_.ok()) {
+      state_ = State::kFailed;
+    } else {
+      state_ = ending.kind() == proto::Ending::FINISHED ? State::kFinished : State::kStopped;
+    }
+  }
+
+  void SetActivity(proto::Activity activity) {
+    if (connection_ && connection_->heartbeats() != nullptr) {
+      connection_->heartbeats()->SetActivity(activity);
+    }
+  }
+
+  const pid_t pid_ = getpid();
+  const int exceptions_at_join_ = std::uncaught_exceptions();
+  ClientOptions options_;
+  WorkerIdentity identity_;
+  DeclaredModel model_;
+  std::unique_ptr<Connection> connection_;
+
+  const Task* task_ = nullptr;
+  Task kept_task_;
+  std::vector<int64_t> kept_indices_;
+
+  State state_ = State::kRunning;
+  Status failure_;
+  int stop_signal_ = 0;
+  bool has_final_weights_ = false;
+};
+
+Result<std::unique_ptr<Client>> Client::Join(const ClientOptions& options,
+                                             const ModelDeclaration& model) {
+  PAWL_ASSIGN_OR_RETURN(WorkerIdentity identity, Identify(options));
+  Result<DeclaredModel> declared = Declare(model);
+  if (!declared.ok()) {
+    ReportFailureToJoin(options, declared.status().message());
+    return declared.status();
+  }
+  std::unique_ptr<Client> client(
+      new Client(std::make_unique<Impl>(options, std::move(identity), *std::move(declared))));
+  if (const Status joined = client->impl_->Join(); !joined.ok()) return joined;
+  return client;
+}
+
+void Client::ReportFailureToJoin(const ClientOptions& options, std::string_view error) {
+  const Result<WorkerIdentity> identity = Identify(options);
+  if (!identity.ok()) return;
+  const Location location = Locate(identity->job);
+  const Result<std::string> secret = ReadSecret(identity->job);
+  Result<std::unique_ptr<Transport>> made = MakeZmqTransport(NewIncarnation());
+  if (!location.coordinator || !secret.ok() || !made.ok()) return;
+  Transport& transport = **made;
+  transport.SetSecret(*secret);
+  if (!transport.Dial(kCoordinatorLink, *location.coordinator).ok()) return;
+  Message message;
+  proto::Report& report = *message.header.mutable_report();
+  *report.mutable_hello() = identity->hello;
+  report.mutable_goodbye()->set_error(std::string(error.substr(0, kMaxErrorBytes)));
+  report.set_wants_order(true);
+  transport.Send(Peer::Dialled(kCoordinatorLink), message);
+  std::vector<Incoming> answer;
+  const Time deadline = Now() + Timing(identity->job.faults()).beat;
+  while (answer.empty() && Now() < deadline) transport.Poll(deadline - Now(), answer);
+}
+
+Client::Client(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Client::~Client() {
+  if (impl_->forked()) {
+    // The threads and sockets are the parent's, and waiting for them would hang.
+    std::ignore = impl_.release();
+  } else if (impl_->unwinding()) {
+    Fail("an exception ended the worker's loop");
+  } else {
+    Leave();
+  }
+}
+
+Result<const Task*> Client::Next() { return impl_->Next(); }
+
+std::span<const float> Client::Weights(size_t tensor) const { return impl_->Weights(tensor); }
+
+std::span<float> Client::Gradient(size_t tensor) { return impl_->Gradient(tensor); }
+
+Status Client::Push(double loss, const Metrics& metrics) {
+  return impl_->Answer(false, loss, metrics);
+}
+
+Status Client::Report(const Metrics& metrics) { return impl_->Answer(true, 0, metrics); }
+
+void Client::Pause(std::string_view reason, std::chrono::milliseconds limit) {
+  impl_->SetPause(Now() + FromSeconds(std::chrono::duration<double>(limit).count()), reason);
+}
+
+void Client::Resume() { impl_->SetPause(Time(), {}); }
+
+void Client::Leave() { impl_->Depart(std::nullopt); }
+
+void Client::Fail(std::string_view error) { impl_->Depart(error); }
+
+Client::State Client::state() const { return impl_->state(); }
+
+int Client::stop_signal() const { return impl_->stop_signal(); }
+
+bool Client::has_final_weights() const { return impl_->has_final_weights(); }
+
+}  // namespace pawl

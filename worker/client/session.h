@@ -1,0 +1,88 @@
+#ifndef PAWL_WORKER_CLIENT_SESSION_H_
+#define PAWL_WORKER_CLIENT_SESSION_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/buffer.h"
+#include "common/protocol/control_link.h"
+#include "common/protocol/machine.h"
+#include "pawl/client.h"
+#include "worker/client/exchange.h"
+
+namespace pawl {
+
+// The protocol half of the client, for one incarnation of a worker. A task goes through pulling,
+// computing and pushing. While it is being computed the session gets no input, which keeps the
+// weights still.
+class Session final : public Machine {
+ public:
+  // `hello` has the model. `weights` holds its initial values, and later the pulled ones.
+  Session(const proto::Job& job, const proto::Hello& hello, std::span<float> weights);
+
+  bool searching() const { return link_.searching(now()); }
+  void OnLocation(Location location) { link_.OnLocation(now(), std::move(location)); }
+
+  bool admitted() const { return link_.admitted(); }
+  proto::Activity activity() const;
+  bool task_ready() const { return stage_ == Stage::kReady; }
+  bool computing() const { return stage_ == Stage::kComputing; }
+  bool pushing() const { return stage_ == Stage::kPushing; }
+
+  // When task_ready(). It is valid until the next call.
+  const Task& TakeTask();
+  // While computing.
+  std::span<float> Gradient(size_t tensor);
+  void Push(Time monotonic, double loss, const Metrics& metrics);
+  void Report(const Metrics& metrics);
+
+  // Tells the coordinator that this worker is going, with an error or in good health.
+  void SayGoodbye(std::optional<std::string_view> error);
+
+  // Set once this incarnation's part in the run is over.
+  const std::optional<proto::Ending>& ending() const { return ending_; }
+  bool has_final_weights() const { return has_final_weights_; }
+
+ private:
+  enum class Stage { kIdle, kPulling, kReady, kComputing, kPushing, kPullingFinal };
+
+  void OnIncoming(Incoming incoming) override;
+  void OnTick() override;
+  void Advance() override;
+
+  void OnOrder(const proto::Order& order);
+  Status EnterGeneration(const proto::Order& order);
+  void OnEnding(const proto::Ending& ending);
+  void Begin(const proto::Task& task);
+  void PrepareGradient();
+  void SendPush(bool initial_weights);
+  void Answer(proto::TaskResult::Outcome outcome);
+  void End(proto::Ending ending);
+  void SendReport();
+
+  const proto::ModelSpec model_;
+  const std::span<float> weights_;
+  ControlLink link_;
+  Incarnation coordinator_ = 0;  // Whose task numbers these are.
+  std::optional<Exchange> exchange_;
+
+  Stage stage_ = Stage::kIdle;
+  proto::Task assigned_;
+  proto::TaskResult result_;  // Has an outcome once the task is answered.
+  Task task_;
+  std::vector<int64_t> indices_;
+  BufferPool pool_;
+  Buffer gradient_;
+  std::vector<bool> present_;  // By tensor.
+
+  std::optional<proto::Ending> ending_;
+  bool has_final_weights_ = false;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_WORKER_CLIENT_SESSION_H_
