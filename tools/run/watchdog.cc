@@ -7,7 +7,7 @@
 namespace pawl::run {
 
 using proto::Event;
-using Process = proto::RunStatus::Process;
+using Listed = proto::RunStatus::Process;
 
 Watchdog::Watchdog(const Roster& roster, const Timing& timing, std::string host,
                    std::function<int64_t(int64_t)> group_of)
@@ -49,15 +49,15 @@ void Watchdog::OnStatus(const proto::RunStatus& status, Time asked) {
   ending_ = status.ending();
   silent_since_ = clock_.now();
   NoteMembers(status, asked);
-  for (const Process& dismissed : status.dismissed()) {
-    const bool is_back = std::ranges::any_of(status.members(), [&](const Process& member) {
+  for (const Listed& dismissed : status.dismissed()) {
+    const bool is_back = std::ranges::any_of(status.members(), [&](const Listed& member) {
       return member.pid() == dismissed.pid() && member.host() == dismissed.host();
     });
     if (!is_back) NoteDismissal(dismissed);
   }
 }
 
-std::optional<size_t> Watchdog::FindByGroup(const Process& process) const {
+std::optional<size_t> Watchdog::FindByGroup(const Listed& process) const {
   if (process.host() != host_ || process.pid() <= 0) return std::nullopt;
   const int64_t group = group_of_(process.pid());
   const auto found = std::ranges::find(children_, group, &Watched::pid);
@@ -66,7 +66,7 @@ std::optional<size_t> Watchdog::FindByGroup(const Process& process) const {
 }
 
 // Covers a worker that runs in a container or has left its group, and one that has just died.
-std::optional<size_t> Watchdog::FindByName(const Process& process) const {
+std::optional<size_t> Watchdog::FindByName(const Listed& process) const {
   if (process.has_shard()) return std::nullopt;
   for (size_t child = roster_.shards; child < roster_.size(); ++child) {
     const int64_t pid = children_[child].member_pid;
@@ -79,7 +79,7 @@ std::optional<size_t> Watchdog::FindByName(const Process& process) const {
 void Watchdog::NoteMembers(const proto::RunStatus& status, Time asked) {
   for (Watched& watched : children_) watched.member = false;
   other_workers_ = 0;
-  for (const Process& member : status.members()) {
+  for (const Listed& member : status.members()) {
     const std::optional<size_t> by_group = FindByGroup(member);
     const std::optional<size_t> child = by_group ? by_group : FindByName(member);
     if (!child) {
@@ -96,7 +96,7 @@ void Watchdog::NoteMembers(const proto::RunStatus& status, Time asked) {
   }
 }
 
-void Watchdog::NoteDismissal(const Process& process) {
+void Watchdog::NoteDismissal(const Listed& process) {
   const std::optional<size_t> child = FindByGroup(process);
   if (!child) return;
   Watched& watched = children_[*child];
