@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Installs whatever is missing of Pawl's dependencies, and nothing else.
+set -euo pipefail
+
+readonly usage="Usage: tools/install_deps.sh [test] [lint]
+Installs the Debian packages that building needs. 'test' and 'lint' add those tools, and a .venv."
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+packages=(
+  build-essential ccache cmake cppzmq-dev dataset-fashion-mnist libfmt-dev libgflags-dev
+  libgoogle-glog-dev libhwy-dev libprotobuf-dev librocksdb-dev libsodium-dev libtomlplusplus-dev
+  libxxhash-dev libzmq3-dev ninja-build nlohmann-json3-dev pkg-config protobuf-compiler zlib1g-dev
+)
+python_packages=()
+for purpose in "$@"; do
+  case $purpose in
+    test)
+      packages+=(libgmock-dev libgtest-dev patchelf xz-utils)
+      python_packages+=(numpy pytest pytest-xdist)
+      ;;
+    lint)
+      packages+=(clang-format clang-tidy libgmock-dev libgtest-dev shellcheck)
+      python_packages+=(mypy ruff)
+      ;;
+    -h | --help)
+      echo "$usage"
+      exit 0
+      ;;
+    *)
+      echo "$usage" >&2
+      exit 2
+      ;;
+  esac
+done
+
+pkg-config --exists openblas 2>/dev/null || packages+=(libopenblas-serial-dev)
+if ((${#python_packages[@]} > 0)) && ! python3 -c 'import ensurepip' 2>/dev/null; then
+  packages+=(python3-venv)
+fi
+
+install_missing_packages() {
+  local package missing=() sudo=()
+  for package in "${packages[@]}"; do
+    [[ $(dpkg-query --status "$package" 2>/dev/null) == *' ok installed'* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ((EUID == 0)); then
+    echo "Installing ${missing[*]}"
+  elif command -v sudo >/dev/null; then
+    echo "Using sudo to install ${missing[*]}"
+    sudo=(sudo)
+  else
+    echo "error: there is no sudo; as root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+  "${sudo[@]}" apt-get update -qq || echo "warning: going on with the old package lists" >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}"
+}
+
+if command -v apt-get >/dev/null; then
+  install_missing_packages
+else
+  echo "warning: there is no apt-get; install the equivalents of: ${packages[*]}" >&2
+fi
+
+if ((${#python_packages[@]} > 0)); then
+  .venv/bin/python -m pip --version &>/dev/null || python3 -m venv --clear .venv
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check \
+    --constraint requirements-dev.txt "${python_packages[@]}"
+fi

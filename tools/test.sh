@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test.
+set -euo pipefail
+
+readonly usage="Usage: tools/test.sh [release|asan|tsan] [-DOPTION=VALUE ...]"
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+build=build
+for argument in "$@"; do
+  case $argument in
+    release) build=build ;;
+    asan | tsan) build=build-$argument ;;
+    -D*) ;;
+    -h | --help)
+      echo "$usage"
+      exit 0
+      ;;
+    *)
+      echo "$usage" >&2
+      exit 2
+      ;;
+  esac
+done
+
+tools/install_deps.sh test
+tools/build.sh -DPAWL_TESTS=ON "$@"
+
+status=0
+ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
+PAWL_BUILD=$PWD/$build .venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/cluster ||
+  status=1
+exit "$status"
