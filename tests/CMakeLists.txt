@@ -2,4 +2,5 @@ find_package(GTest REQUIRED CONFIG)
 
 add_subdirectory(support)
 add_subdirectory(unit)
+add_subdirectory(sim)
 add_subdirectory(cuda)

@@ -1,0 +1,11 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(simulator ${sources})
+target_link_libraries(simulator PRIVATE pawl_ps pawl_client pawl_test_support pawl_program)
+
+# Sanitizers make a seed many times slower.
+set(seeds 2000)
+if(PAWL_SANITIZE)
+  set(seeds 500)
+endif()
+add_test(NAME simulator COMMAND simulator --seeds ${seeds} --tally)
+set_tests_properties(simulator PROPERTIES TIMEOUT 900)

@@ -1,0 +1,223 @@
+#include "tests/sim/cluster.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "common/run_record.h"
+
+namespace pawl::sim {
+
+using Flaw = Cluster::WorkerProcess::Flaw;
+
+Cluster::Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, Referee& referee)
+    : scenario_(scenario),
+      scheduler_(scheduler),
+      world_(world),
+      referee_(referee),
+      job_(scenario.job),
+      tensors_(scenario.model, 1),
+      fixed_addresses_(scheduler.Chance(0.5)),
+      workers_(job_.cluster().workers()) {
+  if (scenario.first_step > 0)
+    Oracle(scenario, 0).Save(world.disk().storage(), scenario.first_step);
+  Restart(job_.cluster().shards());
+}
+
+std::vector<Process*> Cluster::LiveProcesses() const {
+  std::vector<Process*> live;
+  for (const ShardProcess* shard : shards_) {
+    if (shard != nullptr && shard->process->alive) live.push_back(shard->process);
+  }
+  for (const WorkerProcess* worker : workers_) {
+    if (worker != nullptr && worker->process->alive) live.push_back(worker->process);
+  }
+  return live;
+}
+
+void Cluster::AddWorker() {
+  workers_.emplace_back();
+  StartWorker(workers_.size() - 1);
+}
+
+void Cluster::Restart(uint32_t shards) {
+  for (Process* process : LiveProcesses()) world_.Kill(*process, true);
+  ++restarts_;
+  job_.mutable_cluster()->set_shards(shards);
+  shards_.assign(shards, nullptr);
+  // In any order.
+  const auto soon = [&](std::function<void()> start) {
+    scheduler_.After(scheduler_.Seconds(0, 0.15),
+                     [this, restarts = restarts_, start = std::move(start)] {
+                       if (restarts == restarts_) start();
+                     });
+  };
+  for (uint32_t i = 0; i < shards; ++i) soon([this, i] { StartShard(i); });
+  for (size_t i = 0; i < workers_.size(); ++i) soon([this, i] { StartWorker(i); });
+}
+
+std::optional<std::string> Cluster::FinishedDigest() {
+  const Result<proto::RunRecord> record = ReadRunRecord(world_.disk(), job_.run().dir());
+  if (!record.ok() || !record->has_finished()) return std::nullopt;
+  return record->finished().digest();
+}
+
+void Cluster::StartShard(uint32_t index) {
+  Process& process = world_.Spawn(fmt::format("shard-{}", index));
+  const Incarnation id = scheduler_.random().Next() | 1;
+  proto::Hello hello = MakeHello(job_, process.name, 0, "host");
+  hello.set_shard(index);
+  const std::string address =
+      fmt::format("tcp://shard{}:{}", index, fixed_addresses_ ? 1 : all_shards_.size());
+  hello.mutable_endpoint()->set_address(address);
+  auto machine = std::make_unique<Shard>(job_, id, hello, world_.disk().storage());
+  Shard& shard = *machine;
+  Node& node = world_.Add(process, std::move(machine), Peer::Caller(id), address);
+  shards_[index] = &all_shards_.emplace_back(ShardProcess{&process, &node, &shard});
+  if (index == 0) StartCoordinator(process);
+
+  auto pulse = std::make_shared<Pulse>();
+  AddHeartbeats(process, id, pulse);
+  node.before_tick = [this, &shard, pulse] {
+    if (!shard.searching()) return;
+    shard.OnLocation(Locate());
+    pulse->coordinator = published_;
+  };
+  node.after_input = [this, &shard, &process, id, index,
+                      layout = Layout(scenario_.model, job_.cluster().shards(),
+                                      scenario_.parcel_elements)](const proto::Generation* pushed) {
+    referee_.CheckShard(id, shard, layout, index, pushed);
+    if (shard.ending() && (index != 0 || !coordinator_->ending().has_kind())) Exit(process);
+  };
+  RestartLater(process, [this, index] { StartShard(index); });
+}
+
+void Cluster::StartCoordinator(Process& process) {
+  const Incarnation id = scheduler_.random().Next() | 1;
+  referee_.OnCoordinatorStarted(id);
+  std::ignore = world_.disk().MakeFolder(job_.run().dir());
+  auto machine = std::make_unique<Coordinator>(
+      Coordinator::Options{job_, id, "run", scenario_.parcel_elements}, world_.disk());
+  Coordinator& coordinator = *(coordinator_ = machine.get());
+  published_.emplace().set_address(
+      fmt::format("tcp://coordinator:{}", fixed_addresses_ ? 1 : all_shards_.size()));
+  Node& node = world_.Add(process, std::move(machine), Peer::Caller(id), published_->address());
+  node.after_input = [this, &coordinator, &process](const proto::Generation* /*pushed*/) {
+    if (scenario_.supervised) KillDismissed(coordinator.outbox());
+    if (coordinator.done()) Exit(process);
+  };
+}
+
+void Cluster::StartWorker(size_t index) {
+  WorkerProcess& worker = *(workers_[index] = &all_workers_.emplace_back());
+  Process& process = *(worker.process = &world_.Spawn(fmt::format("worker-{}", index)));
+  const Incarnation id = scheduler_.random().Next() | 1;
+  worker.weights = InitialWeights(scenario_, scheduler_.Chance(0.5) ? 1 : 0);
+  proto::Hello hello = MakeHello(job_, process.name, 0, "host");
+  *hello.mutable_model() = scenario_.model;
+  auto machine = std::make_unique<Session>(job_, hello, worker.weights);
+  worker.session = machine.get();
+  worker.node = &world_.Add(process, std::move(machine), Peer::Caller(id));
+
+  auto pulse = std::make_shared<Pulse>();
+  AddHeartbeats(process, id, pulse);
+  worker.node->before_tick = [this, &worker, pulse] {
+    if (!worker.session->searching()) return;
+    worker.session->OnLocation(Locate());
+    pulse->coordinator = published_;
+  };
+  worker.node->after_input = [this, &worker, pulse](const proto::Generation* /*pushed*/) {
+    AfterWorkerInput(worker);
+    pulse->activity = worker.session->activity();
+  };
+  RestartLater(process, [this, index] { StartWorker(index); });
+}
+
+void Cluster::AddHeartbeats(Process& process, Incarnation incarnation,
+                            std::shared_ptr<Pulse> pulse) {
+  auto machine = std::make_unique<Heartbeater>(job_.faults());
+  Heartbeater& heartbeater = *machine;
+  world_.Add(process, std::move(machine), {Peer::Kind::kHeartbeat, incarnation}).before_tick =
+      [this, &heartbeater, pulse = std::move(pulse)] { heartbeater.Set(scheduler_.now(), *pulse); };
+}
+
+void Cluster::RestartLater(Process& process, std::function<void()> start) {
+  process.on_death = [this, restarts = restarts_, start = std::move(start)] {
+    scheduler_.After(scheduler_.Seconds(0.01, scheduler_.Chance(0.8) ? 0.2 : 1.5), [=, this] {
+      if (restarts == restarts_ && !FinishedDigest()) start();
+    });
+  };
+}
+
+void Cluster::AfterWorkerInput(WorkerProcess& worker) {
+  Session& session = *worker.session;
+  if (session.ending()) {
+    if (session.has_final_weights()) {
+      referee_.Count("final weights");
+      referee_.CheckWeights(job_.train().steps(), worker.weights);
+    }
+    worker.node->busy = true;
+    return Exit(*worker.process);
+  }
+  if (!session.task_ready()) return;
+  const Task& task = session.TakeTask();
+  referee_.CheckWeights(task.step, worker.weights);
+  worker.node->busy = true;
+  Duration time = scheduler_.Seconds(0.002, scenario_.slowest_task_seconds);
+  if (worker.flaw == Flaw::kSlow) time = scheduler_.Seconds(0.3, 1);
+  if (worker.flaw == Flaw::kStuck) time = scheduler_.Seconds(2, 5);
+  scheduler_.After(time, [this, &worker, &task] {
+    // Ahead of the messages that arrived meanwhile.
+    auto waiting = std::exchange(worker.node->backlog, {});
+    world_.Input(*worker.node, [this, &worker, &task] { Compute(worker, task); });
+    std::ranges::move(waiting, std::back_inserter(worker.node->backlog));
+    world_.SetBusy(*worker.node, false);
+  });
+}
+
+void Cluster::Compute(WorkerProcess& worker, const Task& task) {
+  Session& session = *worker.session;
+  const Flaw flaw = std::exchange(worker.flaw, Flaw::kNone);
+  if (flaw == Flaw::kError || flaw == Flaw::kLeave) {
+    session.SayGoodbye(flaw == Flaw::kError ? std::optional("a simulated error") : std::nullopt);
+    worker.node->busy = true;
+    return Exit(*worker.process);
+  }
+  if (task.evaluation) {
+    const double sum = std::accumulate(task.indices.begin(), task.indices.end(), 0.0);
+    return session.Report({{"mean", sum / static_cast<double>(task.indices.size())}});
+  }
+  std::vector<float> gradient;
+  for (size_t tensor = 0; tensor < tensors_.tensors().size(); ++tensor) {
+    const Extent& extent = tensors_.tensors()[tensor];
+    gradient.resize(extent.size);
+    if (ComputeGradient(tensor, std::span(worker.weights).subspan(extent.offset, extent.size),
+                        task.indices, task.seed, gradient)) {
+      std::ranges::copy(gradient, session.Gradient(tensor).begin());
+    }
+  }
+  // The last tensor is never empty or frozen.
+  if (flaw == Flaw::kNaN || (task.step == scenario_.nan_step && task.slice == 0)) {
+    std::ranges::fill(session.Gradient(tensors_.tensors().size() - 1), NAN);
+  }
+  session.Push(scheduler_.now(), 1, {});
+}
+
+// Once its last messages are out.
+void Cluster::Exit(Process& process) {
+  scheduler_.After(Duration(), [this, &process] { world_.Kill(process, true); });
+}
+
+void Cluster::KillDismissed(const Outbox& outbox) {
+  for (const auto& action : outbox.network) {
+    const auto* send = std::get_if<Outbox::Send>(&action);
+    if (send == nullptr || send->message.header.order().ending().kind() != proto::Ending::EVICTED)
+      continue;
+    for (Process* process : LiveProcesses()) {
+      if (process->nodes.front()->identity == send->peer) Exit(*process);
+    }
+  }
+}
+
+Location Cluster::Locate() { return {published_, "run", true, FinishedDigest().has_value()}; }
+
+}  // namespace pawl::sim

@@ -1,0 +1,83 @@
+#ifndef PAWL_TESTS_SIM_CLUSTER_H_
+#define PAWL_TESTS_SIM_CLUSTER_H_
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/protocol/heartbeater.h"
+#include "ps/coordinator/coordinator.h"
+#include "ps/shard/shard.h"
+#include "tests/sim/world.h"
+#include "worker/client/session.h"
+
+namespace pawl::sim {
+
+// The real coordinator, shard and client classes as simulated processes, which it restarts
+// whenever they end before the run has.
+class Cluster {
+ public:
+  struct ShardProcess {
+    Process* process = nullptr;
+    Node* node = nullptr;
+    Shard* shard = nullptr;
+  };
+
+  struct WorkerProcess {
+    // What it does with its next task.
+    enum class Flaw { kNone, kSlow, kStuck, kNaN, kError, kLeave };
+
+    Process* process = nullptr;
+    Node* node = nullptr;
+    Session* session = nullptr;
+    std::vector<float> weights;
+    Flaw flaw = Flaw::kNone;
+  };
+
+  Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, Referee& referee);
+
+  // The latest process in each place, which may be dead.
+  const std::vector<ShardProcess*>& shards() const { return shards_; }
+  const std::vector<WorkerProcess*>& workers() const { return workers_; }
+  std::vector<Process*> LiveProcesses() const;
+
+  void AddWorker();
+  // Kills everything, and starts again with another number of shards.
+  void Restart(uint32_t shards);
+  // The run's final digest, once it is marked as finished.
+  std::optional<std::string> FinishedDigest();
+
+ private:
+  void StartShard(uint32_t index);
+  void StartCoordinator(Process& process);
+  void StartWorker(size_t index);
+  void AddHeartbeats(Process& process, Incarnation incarnation, std::shared_ptr<Pulse> pulse);
+  void RestartLater(Process& process, std::function<void()> start);
+  void AfterWorkerInput(WorkerProcess& worker);
+  void Compute(WorkerProcess& worker, const Task& task);
+  void Exit(Process& process);
+  void KillDismissed(const Outbox& outbox);
+  Location Locate();
+
+  const Scenario& scenario_;
+  Scheduler& scheduler_;
+  World& world_;
+  Referee& referee_;
+  proto::Job job_;
+  const Layout tensors_;
+  // Replacements listen where their predecessors did, or each somewhere new.
+  const bool fixed_addresses_;
+  uint64_t restarts_ = 0;  // Of the whole job.
+  std::optional<proto::Endpoint> published_;
+  Coordinator* coordinator_ = nullptr;
+  std::deque<ShardProcess> all_shards_;
+  std::deque<WorkerProcess> all_workers_;
+  std::vector<ShardProcess*> shards_;
+  std::vector<WorkerProcess*> workers_;
+};
+
+}  // namespace pawl::sim
+
+#endif  // PAWL_TESTS_SIM_CLUSTER_H_

@@ -1,0 +1,182 @@
+#include "tests/sim/faults.h"
+
+#include <csignal>
+
+#include "ps/checkpoint/names.h"
+
+namespace pawl::sim {
+namespace {
+
+using WorkerFlaw = Cluster::WorkerProcess::Flaw;
+
+struct Fault {
+  const char* name;
+  std::function<void()> inject;
+};
+
+}  // namespace
+
+Faults::Faults(const Scenario& scenario, Scheduler& scheduler, World& world, Cluster& cluster,
+               Referee& referee)
+    : scenario_(scenario),
+      scheduler_(scheduler),
+      world_(world),
+      cluster_(cluster),
+      referee_(referee) {
+  nobody_.alive = false;
+  if (scenario.weather == Scenario::Weather::kCalm) return;
+  // About as long as the run would take undisturbed, or longer, to hit its recoveries too.
+  const auto steps = static_cast<double>(scenario.job.train().steps() - scenario.first_step);
+  const double span =
+      (0.6 + steps * scenario.slowest_task_seconds * 0.7) * (scheduler.Chance(0.5) ? 1 : 2);
+  const bool harmless = scenario.weather == Scenario::Weather::kHarmless;
+  for (uint64_t count = 1 + scheduler.random().Below(harmless ? 3 : 10); count > 0; --count) {
+    scheduler.After(scheduler.Seconds(0.1, span),
+                    [this, harmless] { harmless ? InjectHarmless() : InjectAny(); });
+  }
+  healed_ = scheduler.now() + FromSeconds(span + kLongestSeconds);
+  if (!harmless) referee.AllowFailuresUntil(healed_ + std::chrono::seconds(5));
+}
+
+void Faults::InjectHarmless() {
+  const std::vector<Fault> faults = {
+      {"pause of everything", [&] { Pause(cluster_.LiveProcesses()); }},
+      {"new worker", [&] { cluster_.AddWorker(); }},
+      {"slow worker", [&] { GiveFlaw(WorkerFlaw::kSlow); }},
+      {"leaving worker", [&] { GiveFlaw(WorkerFlaw::kLeave); }},
+      {"pause of shard 0",
+       [&] {
+         if (cluster_.shards()[0] != nullptr) Pause({cluster_.shards()[0]->process});
+       }},
+  };
+  const Fault& fault = faults[scheduler_.random().Below(faults.size())];
+  referee_.Count(std::string("fault: ") + fault.name);
+  fault.inject();
+}
+
+void Faults::InjectAny() {
+  const std::vector<Fault> faults = {
+      {"bad network", [&] { DisturbNetwork(); }},
+      {"bad network", [&] { DisturbNetwork(); }},
+      {"bad network", [&] { DisturbNetwork(); }},
+      {"one-way cut", [&] { Cut(false); }},
+      {"partition", [&] { Cut(true); }},
+      {"pause", [&] { Pause({&AnyProcess()}); }},
+      {"crash", [&] { world_.Kill(AnyProcess(), true); }},
+      {"crash", [&] { world_.Kill(AnyProcess(), true); }},
+      {"lost host", [&] { world_.Kill(AnyProcess(), false); }},
+      {"crash on disk", [&] { AnyShard().dies_on_disk = true; }},
+      {"crash on disk", [&] { AnyShard().dies_on_disk = true; }},
+      {"power cut", [&] { PowerCut(); }},
+      {"full disk", [&] { DisturbDisk(true); }},
+      {"slow disk", [&] { DisturbDisk(false); }},
+      {"damaged checkpoint", [&] { DamageNewestCheckpoint(); }},
+      {"stuck worker", [&] { GiveFlaw(WorkerFlaw::kStuck); }},
+      {"failing worker", [&] { GiveFlaw(WorkerFlaw::kError); }},
+      // A job that skips cannot tell a lone faulty worker from a step that diverges.
+      {"NaN worker", [&] { GiveFlaw(scenario_.nan_step ? WorkerFlaw::kError : WorkerFlaw::kNaN); }},
+      {"signal", [&] { Signal(); }},
+      {"another kind", [&] { InjectHarmless(); }},
+  };
+  const Fault& fault = faults[scheduler_.random().Below(faults.size())];
+  referee_.Count(std::string("fault: ") + fault.name);
+  fault.inject();
+}
+
+void Faults::DisturbNetwork() {
+  World::Conditions& conditions = world_.conditions();
+  const auto rate = [&] {
+    return scheduler_.Chance(0.6) ? 0.4 * scheduler_.random().Uniform() : 0;
+  };
+  conditions.loss = rate();
+  conditions.duplication = rate();
+  conditions.late = rate();
+  scheduler_.After(
+      AWhile(), [&conditions] { conditions.loss = conditions.duplication = conditions.late = 0; });
+}
+
+void Faults::Cut(bool both_ways) {
+  std::vector<std::pair<std::string, std::string>> cuts;
+  const std::string one = AnyShard().name;
+  const double share = scheduler_.Chance(0.5) ? 0.3 : 1;
+  const bool outward = scheduler_.Chance(0.5);
+  for (const Process* other : cluster_.LiveProcesses()) {
+    if (other->name == one || !scheduler_.Chance(share)) continue;
+    if (both_ways || outward) cuts.emplace_back(one, other->name);
+    if (both_ways || !outward) cuts.emplace_back(other->name, one);
+  }
+  auto& all = world_.conditions().cuts;
+  all.insert(cuts.begin(), cuts.end());
+  scheduler_.After(AWhile(), [&all, cuts] {
+    for (const auto& cut : cuts) all.erase(all.find(cut));
+  });
+}
+
+void Faults::Pause(const std::vector<Process*>& processes) {
+  for (Process* process : processes) world_.Pause(*process);
+  scheduler_.After(AWhile(), [this, processes] {
+    for (Process* process : processes) world_.Resume(*process);
+  });
+}
+
+void Faults::GiveFlaw(WorkerFlaw flaw) {
+  const auto& workers = cluster_.workers();
+  Cluster::WorkerProcess* worker = workers[scheduler_.random().Below(workers.size())];
+  if (worker == nullptr) return;
+  worker->flaw = flaw;
+  scheduler_.After(FromSeconds(kLongestSeconds), [worker] { worker->flaw = WorkerFlaw::kNone; });
+}
+
+void Faults::Signal() {
+  const auto& shards = cluster_.shards();
+  Cluster::ShardProcess* shard = shards[scheduler_.random().Below(shards.size())];
+  if (shard != nullptr) world_.Input(*shard->node, [shard] { shard->shard->RequestStop(SIGTERM); });
+}
+
+void Faults::PowerCut() {
+  const auto shards = static_cast<uint32_t>(cluster_.shards().size());
+  cluster_.Restart(scheduler_.Chance(0.5)
+                       ? shards
+                       : 1 + static_cast<uint32_t>(scheduler_.random().Below(shards + 1)));
+  world_.disk().PowerCut(scheduler_.random());
+}
+
+void Faults::DisturbDisk(bool full) {
+  if (full) {
+    world_.disk().SetFull(true);
+  } else {
+    world_.conditions().slowest_disk_seconds = scheduler_.Chance(0.5) ? 0.3 : 2;
+  }
+  scheduler_.After(AWhile(), [this] {
+    world_.disk().SetFull(false);
+    world_.conditions().slowest_disk_seconds = World::Conditions().slowest_disk_seconds;
+  });
+}
+
+// Once, and only while a whole one stays behind it.
+void Faults::DamageNewestCheckpoint() {
+  const Path folder = Path(scenario_.job.run().dir()) / kCheckpointsName;
+  const Result<std::vector<std::string>> names = world_.disk().List(folder);
+  if (damaged_ || scenario_.job.checkpoint().keep() < 2 || !names.ok()) return;
+  const std::vector<uint64_t> steps = StepsAmong(*names);
+  if (steps.size() < 2) return;
+  damaged_ = true;
+  referee_.AllowDamage();
+  const std::vector<Path> files = world_.disk().FilesUnder(folder / StepName(steps.back()));
+  std::ignore = world_.disk().FlipByte(files[scheduler_.random().Below(files.size())],
+                                       scheduler_.random().Next());
+  world_.Kill(AnyShard(), true);
+}
+
+Process& Faults::AnyProcess() {
+  const std::vector<Process*> live = cluster_.LiveProcesses();
+  return live.empty() ? nobody_ : *live[scheduler_.random().Below(live.size())];
+}
+
+Process& Faults::AnyShard() {
+  const auto& shards = cluster_.shards();
+  Cluster::ShardProcess* shard = shards[scheduler_.random().Below(shards.size())];
+  return shard == nullptr ? nobody_ : *shard->process;
+}
+
+}  // namespace pawl::sim

@@ -1,0 +1,49 @@
+#ifndef PAWL_TESTS_SIM_FAULTS_H_
+#define PAWL_TESTS_SIM_FAULTS_H_
+
+#include <string>
+#include <vector>
+
+#include "tests/sim/cluster.h"
+
+namespace pawl::sim {
+
+// Injects a scenario's faults at random moments. Each heals by itself.
+class Faults {
+ public:
+  Faults(const Scenario& scenario, Scheduler& scheduler, World& world, Cluster& cluster,
+         Referee& referee);
+
+  // When the last fault is over.
+  Time healed() const { return healed_; }
+
+ private:
+  void InjectHarmless();
+  void InjectAny();
+  void DisturbNetwork();
+  void Cut(bool both_ways);
+  void Pause(const std::vector<Process*>& processes);
+  void GiveFlaw(Cluster::WorkerProcess::Flaw flaw);
+  void Signal();
+  void PowerCut();
+  void DisturbDisk(bool full);
+  void DamageNewestCheckpoint();
+  Process& AnyProcess();
+  Process& AnyShard();
+  Duration AWhile() { return scheduler_.Seconds(0.05, kLongestSeconds); }
+
+  static constexpr double kLongestSeconds = 3;
+
+  const Scenario& scenario_;
+  Scheduler& scheduler_;
+  World& world_;
+  Cluster& cluster_;
+  Referee& referee_;
+  Time healed_;
+  Process nobody_;
+  bool damaged_ = false;
+};
+
+}  // namespace pawl::sim
+
+#endif  // PAWL_TESTS_SIM_FAULTS_H_

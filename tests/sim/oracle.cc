@@ -1,0 +1,131 @@
+#include "tests/sim/oracle.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "common/math/vector_ops.h"
+#include "common/random.h"
+#include "ps/checkpoint/catalog.h"
+#include "ps/checkpoint/shard_io.h"
+#include "ps/coordinator/schedule.h"
+#include "ps/shard/optimizer.h"
+#include "tests/support/fake_disk.h"
+
+namespace pawl::sim {
+
+std::vector<float> InitialWeights(const Scenario& scenario, int variant) {
+  Random random(DeriveSeed(scenario.job.run().seed(), variant));
+  std::vector<float> weights(Layout(scenario.model, 1).elements());
+  for (float& weight : weights) weight = static_cast<float>(random.Uniform() - 0.5);
+  return weights;
+}
+
+bool ComputeGradient(size_t tensor, std::span<const float> weights,
+                     std::span<const int64_t> samples, uint64_t seed, std::span<float> gradient) {
+  for (const int64_t sample : samples) seed = DeriveSeed(seed, sample);
+  Random random(DeriveSeed(seed, tensor));
+  if (random.Below(6) == 0) return false;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    gradient[i] = weights[i] + static_cast<float>(random.Uniform() - 0.5);
+  }
+  return true;
+}
+
+Oracle::Oracle(const Scenario& scenario, int variant) : first_step_(scenario.first_step) {
+  proto::Job job = scenario.job;
+  job.mutable_cluster()->set_shards(1);
+  plan_ = *Plan::Make(job, scenario.model);
+  const std::vector<float> zeros(plan_->layout.elements());
+  states_.push_back({InitialWeights(scenario, variant),
+                     {zeros, zeros},
+                     std::vector<uint64_t>(plan_->rules.size())});
+  for (uint64_t step = first_step_; step < plan_->batching.total_steps(); ++step) {
+    states_.push_back(step == scenario.nan_step ? states_.back() : Next(step));
+  }
+}
+
+const std::vector<float>* Oracle::WeightsAt(uint64_t step) const {
+  return step - first_step_ < states_.size() ? &states_[step - first_step_].weights : nullptr;
+}
+
+std::string Oracle::DigestAt(uint64_t step) const {
+  FakeDisk scratch;
+  return WeightsAt(step) == nullptr ? "" : Save(scratch.storage(), step);
+}
+
+std::string Oracle::Save(Storage storage, uint64_t step) const {
+  const State& state = states_[step - first_step_];
+  const Parcel& all = plan_->layout.parcels().front();
+  ParcelState parcel = {Buffer::CopyOf(state.weights)};
+  for (size_t slot = 0; slot < plan_->SlotsOf(all); ++slot) {
+    parcel.slots[slot] = Buffer::CopyOf(state.slots[slot]);
+  }
+  for (const Chunk& chunk : plan_->layout.chunks())
+    parcel.updates.push_back(state.updates[chunk.tensor]);
+
+  Catalog catalog(storage.files, plan_->job.run().dir());
+  const Path folder = *catalog.BeginSave("oracle");
+  TransferProgress progress;
+  const proto::Manifest manifest = *MakeManifest(
+      *plan_, step, {*SaveShard(storage, folder, *plan_, 0, {step, {parcel}}, progress)});
+  CHECK(catalog.Publish(folder, manifest).ok());
+  return manifest.digest();
+}
+
+std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uint32_t count) const {
+  const Batching& batching = plan_->batching;
+  if (first >= batching.Slices(step)) return {};
+  if (count > 1) {
+    std::vector<float> left = Sum(step, tensor, first, count / 2);
+    std::vector<float> right = Sum(step, tensor, first + count / 2, count / 2);
+    if (left.empty()) return right;
+    for (size_t i = 0; i < right.size(); ++i) left[i] += right[i];
+    return left;
+  }
+  const Extent& extent = plan_->layout.tensors()[tensor];
+  std::vector<int64_t> samples;
+  batching.FillSlice(step, first, samples);
+  std::vector<float> gradient(extent.size);
+  if (!ComputeGradient(tensor,
+                       std::span(states_.back().weights).subspan(extent.offset, extent.size),
+                       samples, batching.SliceSeed(step, first), gradient)) {
+    return {};
+  }
+  const auto share = static_cast<float>(static_cast<double>(samples.size()) /
+                                        static_cast<double>(batching.BatchSize(step)));
+  for (float& value : gradient) value *= share;
+  return gradient;
+}
+
+Oracle::State Oracle::Next(uint64_t step) const {
+  const proto::Job& job = plan_->job;
+  std::vector<std::vector<float>> gradients(plan_->rules.size());
+  double total = 0;
+  for (size_t tensor = 0; tensor < gradients.size(); ++tensor) {
+    if (plan_->rules[tensor].frozen) continue;
+    gradients[tensor] = Sum(step, tensor, 0, std::bit_ceil(job.train().slices()));
+    total += SquaredNorm(gradients[tensor]);
+  }
+
+  State next = states_.back();
+  const double lr = LearningRate(job.optimizer(), step, plan_->batching.total_steps());
+  for (size_t tensor = 0; tensor < gradients.size(); ++tensor) {
+    if (gradients[tensor].empty()) continue;
+    const bool global = job.train().clip_scope() == proto::TrainSettings::GLOBAL;
+    const double norm = std::sqrt(global ? total : SquaredNorm(gradients[tensor]));
+    const double limit = job.train().clip_norm();
+    const uint64_t offset = plan_->layout.tensors()[tensor].offset;
+    const ChunkArrays<float> to = {&next.weights[offset],
+                                   {&next.slots[0][offset], &next.slots[1][offset]}};
+    UpdateChunk(
+        job.optimizer(), plan_->rules[tensor],
+        {lr, limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1.0, next.updates[tensor]++},
+        gradients[tensor], {to.weights, {to.slots[0], to.slots[1]}}, to);
+  }
+  return next;
+}
+
+}  // namespace pawl::sim

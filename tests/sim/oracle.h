@@ -1,0 +1,55 @@
+#ifndef PAWL_TESTS_SIM_ORACLE_H_
+#define PAWL_TESTS_SIM_ORACLE_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/plan.h"
+#include "ps/checkpoint/database.h"
+#include "ps/checkpoint/shard_state.h"
+#include "tests/sim/scenario.h"
+
+namespace pawl::sim {
+
+// Workers start from one of two sets of weights, which a run must never mix.
+std::vector<float> InitialWeights(const Scenario& scenario, int variant);
+
+// The simulated model. Its gradient depends on the weights, the samples and the task's seed, so any
+// lost, repeated or misplaced update changes all that follows. Returns false for no gradient.
+bool ComputeGradient(size_t tensor, std::span<const float> weights,
+                     std::span<const int64_t> samples, uint64_t seed, std::span<float> gradient);
+
+// The run without faults, or a network: one plain loop over steps and slices.
+class Oracle {
+ public:
+  Oracle(const Scenario& scenario, int variant);
+
+  // Null for a step that the run never reaches.
+  const std::vector<float>* WeightsAt(uint64_t step) const;
+  std::string DigestAt(uint64_t step) const;
+
+  // Leaves a step on the disk as a checkpoint, and returns its digest.
+  std::string Save(Storage storage, uint64_t step) const;
+
+ private:
+  struct State {
+    std::vector<float> weights;
+    std::array<std::vector<float>, kMaxSlots> slots;
+    std::vector<uint64_t> updates;  // By tensor.
+  };
+
+  // Empty if no slice under the node has a gradient.
+  std::vector<float> Sum(uint64_t step, size_t tensor, uint32_t first, uint32_t count) const;
+  State Next(uint64_t step) const;
+
+  std::shared_ptr<const Plan> plan_;
+  uint64_t first_step_;
+  std::vector<State> states_;
+};
+
+}  // namespace pawl::sim
+
+#endif  // PAWL_TESTS_SIM_ORACLE_H_

@@ -1,0 +1,145 @@
+#include "tests/sim/referee.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "common/event_log.h"
+
+namespace pawl::sim {
+namespace {
+
+bool SameBits(std::span<const float> a, std::span<const float> b) {
+  return std::ranges::equal(std::as_bytes(a), std::as_bytes(b));
+}
+
+}  // namespace
+
+Referee::Referee(const Scenario& scenario, const Scheduler& scheduler, Tally& tally, bool verbose)
+    : scenario_(scenario), scheduler_(scheduler), tally_(tally), verbose_(verbose) {}
+
+void Referee::Expect(bool holds, std::string_view rule) {
+  if (holds || !violation_.empty()) return;
+  violation_ = fmt::format("at {:.3f}s: {}", ToSeconds(scheduler_.now().time_since_epoch()), rule);
+}
+
+void Referee::Count(const std::string& what) {
+  ++tally_[what];
+  Trace("*", what);
+}
+
+void Referee::Trace(std::string_view who, std::string_view line) const {
+  if (!verbose_) return;
+  fmt::print("{:8.3f} {:12} {}\n", ToSeconds(scheduler_.now().time_since_epoch()), who, line);
+}
+
+void Referee::OnLog(std::string_view who, const Outbox::LogEntry& entry) {
+  if (const auto* event = std::get_if<proto::Event>(&entry)) {
+    if (verbose_) Trace(who, DescribeEvent(*event));
+    return OnEvent(*event);
+  }
+  const auto& note = std::get<std::string>(entry);
+  Trace(who, note);
+  if (note.find("set aside") != std::string::npos) {
+    ++tally_["set aside"];
+    Expect(damage_allowed_, "a checkpoint was not whole: " + note);
+  }
+  Expect(note.find("dropped") == std::string::npos, note);
+}
+
+void Referee::OnEvent(const proto::Event& event) {
+  using proto::Event;
+  std::string name = Event::Kind_Name(event.event());
+  if (event.has_reason()) name += " " + ReasonName(event.reason());
+  ++tally_[name];
+
+  switch (event.event()) {
+    case Event::WORKER_EVICTED:
+    case Event::SHARD_LOST:
+      Expect(scenario_.weather == Scenario::Weather::kEverything,
+             "a healthy member was blamed: " + DescribeEvent(event));
+      break;
+    case Event::RUN_FAILED:
+      Expect(scheduler_.now() < failures_until_, DescribeEvent(event));
+      break;
+    case Event::RUN_STARTED:
+    case Event::RESUMED:
+      Expect(damage_allowed_ || event.step() >= saved_step_, "a complete checkpoint was lost");
+      next_step_event_ = event.step() + 1;
+      break;
+    case Event::STEP:
+      if (next_step_event_ && *next_step_event_ - 1 == scenario_.nan_step) ++*next_step_event_;
+      Expect(event.step() == next_step_event_, "a step was left out or committed twice");
+      next_step_event_ = event.step() + 1;
+      break;
+    case Event::EVAL:
+      // Each worker reports the mean of its samples' numbers.
+      Expect(event.metrics_size() == 1 &&
+                 std::abs(event.metrics(0).value() -
+                          static_cast<double>(scenario_.model.eval_samples() - 1) / 2) < 1e-9,
+             "an evaluation did not count each sample once");
+      break;
+    case Event::CHECKPOINT:
+      saved_step_ = event.step();
+      Expect(!oracle_ || event.digest() == oracle_->DigestAt(event.step()),
+             "a checkpoint differs from the fault-free run's");
+      break;
+    default:
+      break;
+  }
+}
+
+void Referee::OnCoordinatorStarted(Incarnation coordinator) {
+  coordinators_.push_back(coordinator);
+}
+
+void Referee::CheckWeights(uint64_t step, std::span<const float> weights) {
+  if (!oracle_) oracle_.emplace(scenario_, SameBits(weights, InitialWeights(scenario_, 0)) ? 0 : 1);
+  const std::vector<float>* expected = oracle_->WeightsAt(step);
+  Expect(expected != nullptr && SameBits(weights, *expected),
+         "a worker got other weights than in the fault-free run");
+}
+
+void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uint32_t index,
+                         const proto::Generation* pushed) {
+  if (pushed != nullptr && !SameGeneration(*pushed, shard.generation())) {
+    ++tally_["push of another generation"];
+    for (const auto& action : shard.outbox().network) {
+      const auto* send = std::get_if<Outbox::Send>(&action);
+      Expect(send == nullptr || !send->message.header.has_push_ack(),
+             "a shard took a push of another generation");
+    }
+  }
+  if (!shard.generation().has_counter()) return;
+  ShardView& view = shards_[id];
+  const GenerationRank generation = Rank(shard.generation());
+  Expect(generation >= view.generation, "a shard went back to an earlier generation");
+  if (generation != view.generation) view = {generation};
+
+  if (shard.parameters() == nullptr || shard.parameters()->state().step == view.step) return;
+  const ShardState& state = shard.parameters()->state();
+  uint64_t& furthest = furthest_step_[generation];
+  Expect(state.step >= furthest, "shards are more than one step apart");
+  furthest = std::max(furthest, state.step);
+  view.step = state.step;
+  if (!oracle_ || shard.parameters()->awaiting_weights()) return;
+  const std::vector<float>* expected = oracle_->WeightsAt(state.step);
+  for (const uint32_t parcel_index : layout.ParcelsOf(index)) {
+    const Parcel& parcel = layout.parcels()[parcel_index];
+    Expect(
+        expected != nullptr && SameBits(state.parcels[parcel.position].weights.values(),
+                                        std::span(*expected).subspan(parcel.offset, parcel.size)),
+        "a shard lost an update, or applied one twice");
+  }
+}
+
+void Referee::CheckFinalDigest(const std::string& digest) {
+  Expect(oracle_ && digest == oracle_->DigestAt(scenario_.job.train().steps()),
+         "the run ended with another digest than the fault-free run");
+}
+
+Referee::GenerationRank Referee::Rank(const proto::Generation& generation) const {
+  return {std::ranges::find(coordinators_, generation.coordinator()) - coordinators_.begin(),
+          generation.counter()};
+}
+
+}  // namespace pawl::sim

@@ -1,0 +1,75 @@
+#ifndef PAWL_TESTS_SIM_REFEREE_H_
+#define PAWL_TESTS_SIM_REFEREE_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/protocol/machine.h"
+#include "ps/shard/shard.h"
+#include "tests/sim/oracle.h"
+#include "tests/sim/scenario.h"
+#include "tests/sim/scheduler.h"
+
+namespace pawl::sim {
+
+// How often each interesting thing happened, to prove that the simulation gets there.
+using Tally = std::map<std::string, uint64_t>;
+
+// Watches a run, and keeps the first broken rule.
+class Referee {
+ public:
+  Referee(const Scenario& scenario, const Scheduler& scheduler, Tally& tally, bool verbose);
+
+  const std::string& violation() const { return violation_; }
+  void Expect(bool holds, std::string_view rule);
+  void Count(const std::string& what);
+  void Trace(std::string_view who, std::string_view line) const;
+
+  void OnLog(std::string_view who, const Outbox::LogEntry& entry);
+  void OnCoordinatorStarted(Incarnation coordinator);
+  // The whole model, as a worker is about to use it.
+  void CheckWeights(uint64_t step, std::span<const float> weights);
+  // After each input to a shard. `pushed` is the generation of the input, if that was a push.
+  void CheckShard(Incarnation id, Shard& shard, const Layout& layout, uint32_t index,
+                  const proto::Generation* pushed);
+  void CheckFinalDigest(const std::string& digest);
+
+  // From now on a checkpoint may be found damaged, and the run may resume from the one before.
+  void AllowDamage() { damage_allowed_ = true; }
+  // A run may fail for a reason that it names, but only until the faults are well behind it.
+  void AllowFailuresUntil(Time time) { failures_until_ = time; }
+
+ private:
+  using GenerationRank = std::pair<size_t, uint64_t>;
+  struct ShardView {
+    GenerationRank generation;
+    std::optional<uint64_t> step;
+  };
+
+  void OnEvent(const proto::Event& event);
+  GenerationRank Rank(const proto::Generation& generation) const;
+
+  const Scenario& scenario_;
+  const Scheduler& scheduler_;
+  Tally& tally_;
+  const bool verbose_;
+  std::string violation_;
+
+  // The first weights that a worker pulls tell which of the two initial sets the run took.
+  std::optional<Oracle> oracle_;
+  std::vector<Incarnation> coordinators_;
+  std::map<Incarnation, ShardView> shards_;
+  std::map<GenerationRank, uint64_t> furthest_step_;
+  std::optional<uint64_t> next_step_event_;
+  std::optional<uint64_t> saved_step_;
+  bool damage_allowed_ = false;
+  Time failures_until_;
+};
+
+}  // namespace pawl::sim
+
+#endif  // PAWL_TESTS_SIM_REFEREE_H_

@@ -1,0 +1,115 @@
+#include "tests/sim/scenario.h"
+
+#include <fmt/core.h>
+
+#include <initializer_list>
+
+#include "common/random.h"
+
+namespace pawl::sim {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : random_(seed) {}
+
+  uint32_t Between(uint32_t low, uint32_t high) {
+    return low + static_cast<uint32_t>(random_.Below(high - low + 1));
+  }
+  bool OneIn(uint64_t count) { return random_.Below(count) == 0; }
+  template <typename T>
+  T Pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_.Below(choices.size())];
+  }
+
+ private:
+  Random random_;
+};
+
+void ChooseCluster(Dice& dice, Scenario& scenario) {
+  const bool huge = dice.OneIn(400);
+  const bool large = huge || dice.OneIn(40);
+  proto::ClusterSettings& cluster = *scenario.job.mutable_cluster();
+  cluster.set_shards(large ? dice.Between(3, huge ? 16 : 8) : dice.Between(1, 3));
+  cluster.set_workers(huge ? dice.Pick({64U, 100U, 256U}) : dice.Between(1, large ? 20 : 4));
+  if (dice.OneIn(6)) cluster.set_min_workers(dice.Between(1, cluster.workers()));
+  // More slices than workers, or spares.
+  scenario.job.mutable_train()->set_slices(dice.Between(1, cluster.workers() + 2));
+
+  for (uint32_t i = dice.Between(1, large ? cluster.shards() + 2 : 5); i > 0; --i) {
+    proto::TensorSpec& tensor = *scenario.model.add_tensors();
+    tensor.set_name(fmt::format("t{}", i));
+    tensor.add_shape(i > 1 && dice.OneIn(15) ? 0 : dice.Between(1, 20));
+    tensor.set_frozen(i > 1 && dice.OneIn(10));
+  }
+  scenario.parcel_elements = dice.Pick({8, 24, 1000});
+
+  const uint32_t batch = dice.Between(1, 3 * scenario.job.train().slices());
+  scenario.job.mutable_train()->set_batch_size(batch);
+  scenario.model.set_samples(dice.OneIn(10) ? (uint64_t{1} << 33) + 5 : dice.Between(1, 6 * batch));
+  if (dice.OneIn(3)) scenario.model.set_eval_samples(dice.Between(1, 8));
+  if (dice.OneIn(10)) scenario.first_step = (uint64_t{1} << dice.Pick({31, 32})) - 3;
+  scenario.job.mutable_train()->set_steps(scenario.first_step + dice.Between(4, large ? 8 : 24));
+}
+
+void ChooseTraining(Dice& dice, Scenario& scenario) {
+  using Optimizer = proto::OptimizerSettings;
+  Optimizer& optimizer = *scenario.job.mutable_optimizer();
+  optimizer.set_kind(dice.Pick(
+      {Optimizer::SGD, Optimizer::ADAM, Optimizer::ADAMW, Optimizer::ADAGRAD, Optimizer::RMSPROP}));
+  optimizer.add_betas(0.9);
+  optimizer.add_betas(0.999);
+  optimizer.set_momentum(dice.Pick({0.0, 0.9}));
+  optimizer.set_weight_decay(dice.Pick({0.0, 0.01}));
+  optimizer.set_warmup_steps(dice.Between(0, 3));
+  optimizer.set_schedule(dice.Pick({Optimizer::CONSTANT, Optimizer::COSINE}));
+
+  proto::TrainSettings& train = *scenario.job.mutable_train();
+  train.set_clip_norm(dice.Pick({0.0, 0.5}));
+  train.set_clip_scope(dice.Pick({proto::TrainSettings::GLOBAL, proto::TrainSettings::TENSOR}));
+  train.set_eval_every_steps(dice.Pick({0, 5}));
+  if (dice.OneIn(8)) {
+    scenario.nan_step = scenario.first_step + dice.Between(0, 3);
+    scenario.job.mutable_faults()->set_on_nonfinite(proto::FaultSettings::SKIP);
+  }
+}
+
+void ChooseResilience(Dice& dice, Scenario& scenario) {
+  proto::CheckpointSettings& checkpoint = *scenario.job.mutable_checkpoint();
+  checkpoint.set_interval(dice.Pick({0.3, 1.0, 60.0}));
+  checkpoint.set_every_steps(dice.Pick({0, 0, 0, 1, 3, 7}));
+  checkpoint.set_keep(dice.Between(1, 3));
+
+  proto::FaultSettings& faults = *scenario.job.mutable_faults();
+  faults.set_on_worker_loss(
+      dice.Pick({proto::FaultSettings::ROLLBACK, proto::FaultSettings::CONTINUE}));
+  faults.set_backup_tasks(dice.OneIn(2));
+  faults.set_heartbeat_timeout(1);
+  faults.set_stall_warning(0.8);
+  faults.set_stall_timeout(1.5);
+  faults.set_startup_timeout(3);
+  // Beyond the end of the simulation: giving up must not hide a hang.
+  faults.set_give_up_after(1000);
+
+  scenario.supervised = dice.OneIn(2);
+  scenario.slowest_task_seconds = dice.Pick({0.02, 0.1, 0.25});
+  scenario.weather = dice.OneIn(20)   ? Scenario::Weather::kCalm
+                     : dice.OneIn(12) ? Scenario::Weather::kHarmless
+                                      : Scenario::Weather::kEverything;
+}
+
+}  // namespace
+
+Scenario Scenario::FromSeed(uint64_t seed) {
+  Dice dice(Scramble(seed));
+  Scenario scenario;
+  scenario.job.mutable_run()->set_dir("/run");
+  scenario.job.mutable_run()->set_seed(seed);
+  scenario.job.mutable_run()->set_log_every_steps(1);
+  ChooseCluster(dice, scenario);
+  ChooseTraining(dice, scenario);
+  ChooseResilience(dice, scenario);
+  return scenario;
+}
+
+}  // namespace pawl::sim

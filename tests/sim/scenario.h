@@ -1,0 +1,37 @@
+#ifndef PAWL_TESTS_SIM_SCENARIO_H_
+#define PAWL_TESTS_SIM_SCENARIO_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "proto/job.pb.h"
+#include "proto/model.pb.h"
+
+namespace pawl::sim {
+
+// The cluster and the job that a seed stands for.
+struct Scenario {
+  enum class Weather {
+    kCalm,      // No fault.
+    kHarmless,  // Faults for which nobody may be blamed.
+    kEverything,
+  };
+
+  static Scenario FromSeed(uint64_t seed);
+
+  proto::Job job;
+  proto::ModelSpec model;
+  uint64_t parcel_elements = 0;
+  // If not 0, the run resumes from a checkpoint at this step.
+  uint64_t first_step = 0;
+  // A step whose gradient is NaN on every worker, and which the job skips.
+  std::optional<uint64_t> nan_step;
+  // Whether evicted processes are killed, or left to find out.
+  bool supervised = false;
+  double slowest_task_seconds = 0;
+  Weather weather = Weather::kCalm;
+};
+
+}  // namespace pawl::sim
+
+#endif  // PAWL_TESTS_SIM_SCENARIO_H_
