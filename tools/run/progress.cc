@@ -72,4 +72,11 @@ std::string Progress::Render(Time now, size_t columns) const {
   return line;
 }
 
+bool IsStepLine(std::string_view line) {
+  constexpr std::string_view kPrefix = "step ";
+  if (!line.starts_with(kPrefix)) return false;
+  const size_t after_number = line.find_first_not_of("0123456789", kPrefix.size());
+  return after_number != line.npos && line.substr(after_number).starts_with("  loss ");
+}
+
 }  // namespace pawl::run

@@ -5,6 +5,7 @@
 #include <deque>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "common/clock.h"
 #include "proto/wire.pb.h"
@@ -33,6 +34,9 @@ class Progress {
   std::optional<Time> answered_at_;
   std::deque<Sample> samples_;  // Rising.
 };
+
+// Whether this is DescribeEvent's line for a step, which the bar stands in for.
+bool IsStepLine(std::string_view line);
 
 }  // namespace pawl::run
 

@@ -2,13 +2,23 @@
 
 #include <sys/signalfd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <limits>
 
 #include "common/run_folder.h"
-#include "tools/run/coordinator_lines.h"
 
 namespace pawl::run {
+namespace {
+
+// A shard may call itself "shard 1" or "shard-1".
+bool StartsWithName(std::string_view line, std::string_view name) {
+  const auto same = [](char a, char b) { return a == b || (a == '-' && b == ' '); };
+  return line.size() > name.size() && std::ranges::equal(line.substr(0, name.size()), name, same) &&
+         (line[name.size()] == ':' || line[name.size()] == ' ');
+}
+
+}  // namespace
 
 Result<Descriptor> DivertSignals() {
   // If it came ignored, the kernel would discard the children's exit statuses.
@@ -118,13 +128,15 @@ void Shell::RelayLine(size_t child, int fd, std::string_view line) {
   if (fd == STDERR_FILENO) supervisor_.OnLine(child, line);
   if (child == kCoordinator && IsStepLine(line) && console_.HasFooter()) return;
   // The coordinator speaks for the run, but only the supervisor's last line starts with "error: ".
-  const std::string label = roster_.Name(child) + ": ";
+  const std::string name = roster_.Name(child);
   const bool bare =
-      line.starts_with(label) || (child == kCoordinator && !line.starts_with("error: "));
-  console_.Print(fd, bare ? std::string(line) : label + std::string(line));
+      child == kCoordinator ? !line.starts_with("error: ") : StartsWithName(line, name);
+  console_.Print(fd, bare ? std::string(line) : fmt::format("{}: {}", name, line));
 }
 
 Result<int64_t> Shell::Start(size_t child) {
+  if (child == kCoordinator)
+    coordinator_events_from_ = CoordinatorEvents::EndOfLog(job_.run().dir());
   const auto sink = [this, child](int fd, std::string_view line) { RelayLine(child, fd, line); };
   PAWL_ASSIGN_OR_RETURN(processes_[child], Process::Start(commands_[child], reaper_, sink));
   return processes_[child]->pid();
@@ -139,6 +151,10 @@ int64_t Shell::GroupOf(int64_t pid) {
 }
 
 void Shell::ForgetCoordinator() { WithdrawCoordinator(job_.run().dir()); }
+
+CoordinatorEvents Shell::ReadCoordinatorEvents() {
+  return CoordinatorEvents::Read(job_.run().dir(), coordinator_events_from_);
+}
 
 void Shell::Record(const proto::Event& event) {
   if (const Status written = events_.Append(event, UnixSeconds()); !written.ok()) {

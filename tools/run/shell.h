@@ -33,6 +33,7 @@ class Shell final : private Host {
   void Signal(size_t child, int signal) override;
   int64_t GroupOf(int64_t pid) override;
   void ForgetCoordinator() override;
+  CoordinatorEvents ReadCoordinatorEvents() override;
   void Record(const proto::Event& event) override;
   void Say(std::string_view line) override;
 
@@ -49,6 +50,7 @@ class Shell final : private Host {
   const Reaper& reaper_;
   Descriptor signals_;
   EventLog events_;
+  uint64_t coordinator_events_from_ = 0;
   Console console_;
   Progress progress_;
   StatusLink link_;

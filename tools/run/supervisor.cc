@@ -58,7 +58,6 @@ void Supervisor::Tick(Time time) {
 
 void Supervisor::Start(Time time, size_t child) {
   children_[child] = {.state = Child::State::kRunning, .since = now()};
-  if (child == kCoordinator) evidence_.coordinator_said = {};
   const Result<int64_t> pid = host_.Start(child);
   if (pid.ok()) {
     watchdog_.OnStart(child, *pid);
@@ -83,9 +82,6 @@ void Supervisor::KillAll(const std::string& why) {
 
 void Supervisor::OnLine(size_t child, std::string_view line) {
   children_[child].last_words.Hear(line);
-  if (child != kCoordinator) return;
-  evidence_.coordinator_said.Hear(line);
-  evidence_.had_checkpoint = evidence_.had_checkpoint || evidence_.coordinator_said.has_checkpoint;
 }
 
 void Supervisor::OnPause(Time time, size_t child, bool paused) {
@@ -140,6 +136,8 @@ void Supervisor::OnExit(Time time, size_t index, Exit exit) {
 
 void Supervisor::OnCoordinatorExit() {
   if (phase_ == Phase::kEnded) return;
+  evidence_.logged = host_.ReadCoordinatorEvents();
+  if (evidence_.logged.has_checkpoint) evidence_.had_checkpoint = true;
   const bool lost = !children_[kCoordinator].departure.exit.EndsTheRun();
   if (lost) host_.ForgetCoordinator();
   if (!lost || phase_ != Phase::kRunning) return End();
@@ -153,7 +151,7 @@ void Supervisor::OnCoordinatorExit() {
 }
 
 void Supervisor::RecordCoordinatorLoss() {
-  if (evidence_.coordinator_said.reported_own_loss) return;
+  if (evidence_.logged.reported_own_loss) return;
   const Child& child = children_[kCoordinator];
   Event event;
   event.set_event(Event::SHARD_LOST);

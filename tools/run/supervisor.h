@@ -32,6 +32,8 @@ class Host {
   virtual int64_t GroupOf(int64_t pid) = 0;
   // Shard 0 has died, so its address means nothing now.
   virtual void ForgetCoordinator() = 0;
+  // Of the latest shard 0.
+  virtual CoordinatorEvents ReadCoordinatorEvents() = 0;
   virtual void Record(const proto::Event& event) = 0;
   virtual void Say(std::string_view line) = 0;
 };

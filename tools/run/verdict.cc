@@ -60,13 +60,13 @@ Verdict Failure(const Evidence& evidence, const Fault& root) {
   // A coordinator that fails before it has loaded a checkpoint may have found none that it can.
   const bool coordinator_failed = evidence.coordinator.exit.HasStatus(kExitFailed) ||
                                   evidence.coordinator.exit.HasStatus(kExitBadInput);
-  if (coordinator_failed ? evidence.coordinator_said.has_checkpoint : evidence.had_checkpoint) {
+  if (coordinator_failed ? evidence.logged.has_checkpoint : evidence.had_checkpoint) {
     verdict.lines.emplace_back(
         "once the cause is gone, the same command resumes from the last checkpoint");
   }
   verdict.lines.push_back("error: " + root.cause);
 
-  const std::string& reported = evidence.coordinator_said.reported_failure;
+  const std::string& reported = evidence.logged.reported_failure;
   const bool same = Mentions(root.cause, reported) || Mentions(reported, root.culprit.error);
   if (!same) verdict.unreported_cause = root.cause;
   return verdict;

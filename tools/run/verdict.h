@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/run/coordinator_lines.h"
+#include "tools/run/coordinator_events.h"
 #include "tools/run/departure.h"
 
 namespace pawl::run {
@@ -24,7 +24,7 @@ struct Evidence {
   int stop_signal = 0;  // The first that the supervisor got.
   std::optional<Fault> fault;
   Departure coordinator;
-  CoordinatorLines coordinator_said;
+  CoordinatorEvents logged;
   bool had_checkpoint = false;  // In any life of shard 0.
   // The children that ended with the run, in order.
   std::vector<Departure> others;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tools/run/supervisor.h"
@@ -44,6 +45,7 @@ class FakeRun final : public Host {
   std::set<size_t> absent;                   // Running, and not members. A restart ends that.
   std::map<int64_t, int64_t> grandchildren;  // Their groups.
   Status start_failure;
+  CoordinatorEvents logged;
   std::vector<std::string> lines;
   std::vector<proto::Event> events;
   int addresses_forgotten = 0;
@@ -54,6 +56,7 @@ class FakeRun final : public Host {
   void Signal(size_t child, int signal) override;
   int64_t GroupOf(int64_t pid) override;
   void ForgetCoordinator() override { ++addresses_forgotten; }
+  CoordinatorEvents ReadCoordinatorEvents() override { return std::exchange(logged, {}); }
   void Record(const proto::Event& event) override { events.push_back(event); }
   void Say(std::string_view line) override { lines.emplace_back(line); }
 

@@ -105,7 +105,8 @@ TEST(Restarting, ALostCoordinatorIsLoggedOnceAndForgotten) {
   ASSERT_EQ(run.events.size(), 1);
   EXPECT_EQ(run.events[0].event(), Event::SHARD_LOST);
   EXPECT_EQ(run.events[0].reason(), Event::DISCONNECTED);
-  run.End(kCoordinator, Exit::WithStatus(75), "shard 0 lost (stalled): it serves nothing");
+  run.logged.reported_own_loss = true;
+  run.End(kCoordinator, Exit::WithStatus(75));
   EXPECT_EQ(run.events.size(), 1);
   EXPECT_EQ(run.addresses_forgotten, 2);
 }
@@ -124,7 +125,7 @@ TEST(Restarting, ThoseWhoObeyedAnEndingThatWasLostComeBack) {
 
 TEST(GivingUp, OnAShardSavesAndNamesItsLastError) {
   FakeRun run;
-  run.supervisor.OnLine(kCoordinator, "checkpoint at step 0, digest 00");
+  run.logged.has_checkpoint = true;
   for (int i = 0; i < 3; ++i) {
     run.End(kShard, kFailed, "error: the disk is on fire");
     run.Pass(1s);
@@ -166,7 +167,7 @@ TEST(GivingUp, WithoutRestartsLostWorkersAreLeftToTheCoordinator) {
   run.Pass(5s);
   EXPECT_EQ(run.Sent(kCoordinator, SIGTERM), 0);
   run.End(kShard, kFailed);
-  run.supervisor.OnLine(kCoordinator, "run failed: no workers");
+  run.logged.reported_failure = "no workers";
   run.End(kCoordinator, kFailed, "error: no workers");
   EXPECT_EQ(run.exit_status(), 1);
   EXPECT_EQ(run.lines.back(), "error: no workers; worker-1 exited with status 1: MemoryError");

@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "common/event_log.h"
-#include "tools/run/coordinator_lines.h"
+#include "tools/run/coordinator_events.h"
 #include "tools/run/departure.h"
 #include "tools/run/line_splitter.h"
 #include "tools/run/progress.h"
@@ -51,22 +51,28 @@ TEST(LastWords, PicksTheLineThatExplainsTheEnd) {
   }
 }
 
-TEST(CoordinatorLines, ReadsBackWhatDescribeEventWrites) {
+TEST(Events, AreRecognisedInTheLogAndOnTheConsole) {
   using proto::Event;
+  const Path folder = Path(testing::TempDir()) / fmt::format("pawl-events-{}", getpid());
+  std::filesystem::create_directories(folder);
+  EventLog log = *EventLog::Open(folder);
   for (int kind = Event::Kind_MIN; kind <= Event::Kind_MAX; ++kind) {
     Event event;
     event.set_event(static_cast<Event::Kind>(kind));
     event.set_step(12);
+    event.set_shard(0);
     event.set_cause("why");
     const std::string line = DescribeEvent(event);
-    CoordinatorLines heard;
-    heard.Hear(line);
+    const uint64_t from = CoordinatorEvents::EndOfLog(folder);
+    ASSERT_TRUE(log.Append(event, 1.5).ok());
+    const CoordinatorEvents heard = CoordinatorEvents::Read(folder, from);
     EXPECT_EQ(IsStepLine(line), kind == Event::STEP) << line;
     EXPECT_EQ(heard.has_checkpoint, kind == Event::CHECKPOINT || kind == Event::RESUMED) << line;
     EXPECT_EQ(heard.reported_own_loss, kind == Event::SHARD_LOST) << line;
     EXPECT_EQ(heard.reported_failure, kind == Event::RUN_FAILED ? "why" : "") << line;
   }
   EXPECT_FALSE(IsStepLine("step 12 is tried again"));
+  std::filesystem::remove_all(folder);
 }
 
 TEST(Progress, ShowsSpeedWhileStepsAreMadeAndTheWaitOtherwise) {
