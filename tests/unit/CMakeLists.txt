@@ -7,3 +7,6 @@ pawl_unit_test(run pawl_run_command)
 pawl_unit_test(worker pawl_worker PkgConfig::openblas ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # allocation_test.cc counts the calls of operator new.
 target_link_options(worker_test PRIVATE LINKER:--wrap=_Znwm)
+pawl_unit_test(protocol pawl_ps pawl_client pawl_test_support)
+# steady_step_test.cc counts the calls of aligned operator new.
+target_link_options(protocol_test PRIVATE LINKER:--wrap=_ZnwmSt11align_val_t)

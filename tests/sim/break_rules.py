@@ -1,0 +1,121 @@
+#!/usr/bin/env python3
+"""Breaks one safety rule at a time, and requires the simulator to notice.
+
+Usage: tests/sim/break_rules.py [BUILD_FOLDER]
+
+The source tree is left alone: each changed file is compiled in a temporary folder and linked ahead
+of the libraries of an existing Ninja build.
+"""
+
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SEEDS = 20000
+
+# The rule, its file, the code that keeps it, and what replaces that code.
+RULES = [
+    (
+        "fencing: a shard refuses a push of another generation",
+        "ps/shard/shard.cc",
+        "if (!SameGeneration(push.generation(), generation_) || !parameters_) return;",
+        "if (!parameters_) return;",
+    ),
+    (
+        "fencing: a member never returns to an earlier coordinator",
+        "common/protocol/control_link.cc",
+        "if (order.report_sequence() <= adopted_after_report_) return nullptr;",
+        "",
+    ),
+    (
+        "a repeated push is not added again",
+        "ps/shard/gradient_sum.cc",
+        "void GradientSum::Add(PartialSum partial, BufferPool& pool) {",
+        """void GradientSum::Add(PartialSum partial, BufferPool& pool) {
+             for (PartialSum& held : held_) {
+               if (Covers(held, partial)) return Merge(held, std::move(partial), false, pool);
+             }""",
+    ),
+    (
+        "manifest last: a folder gets a checkpoint's name only once it is whole",
+        "ps/checkpoint/catalog.cc",
+        "Result<Path> Catalog::Publish(const Path& save_folder, const proto::Manifest& manifest) {",
+        """Result<Path> Catalog::Publish(const Path& saving, const proto::Manifest& manifest) {
+             const Path save_folder = folder_ / StepName(manifest.step());
+             PAWL_RETURN_IF_ERROR(files_.Rename(saving, save_folder));
+             PAWL_RETURN_IF_ERROR(files_.WriteFile(save_folder / kManifestName,
+                                                   SealEnvelope(kManifestFormat, manifest)));
+             PAWL_RETURN_IF_ERROR(files_.SyncFolder(save_folder));
+             PAWL_RETURN_IF_ERROR(SyncAncestors());
+             PAWL_RETURN_IF_ERROR(files_.SyncFolder(folder_));
+             return save_folder;""",
+    ),
+    (
+        "a save's folder is synced before it is published",
+        "ps/checkpoint/catalog.cc",
+        "PAWL_RETURN_IF_ERROR(files_.SyncFolder(save_folder));",
+        "",
+    ),
+    (
+        "an update never writes into a snapshot",
+        "ps/shard/parameters.cc",
+        "if (!array.empty() && !array.unique())",
+        "if (false)",
+    ),
+    (
+        "a late push does not count for the next step",
+        "ps/shard/shard.cc",
+        "if (push.step() < step || push.attempt()",
+        "if (push.attempt()",
+    ),
+    (
+        "a worker asks again for what a shard leaves unanswered",
+        "worker/client/exchange.cc",
+        "if (link.awaited == 0 || now - link.heard <= timing_.redial_after) continue;",
+        "continue;",
+    ),
+]
+
+
+def build_broken(build, scratch, file, kept, broken):
+    source = (ROOT / file).read_text()
+    assert source.count(kept) == 1, f"{file} no longer has exactly one: {kept}"
+    (scratch / "broken.cc").write_text(source.replace(kept, broken))
+    commands = json.loads((build / "compile_commands.json").read_text())
+    compile_words = shlex.split(next(c for c in commands if c["file"].endswith(file))["command"])
+    flags = compile_words[: compile_words.index("-o")]
+    object_file = str(scratch / "broken.o")
+    subprocess.run(
+        [*flags, "-w", "-O0", "-c", scratch / "broken.cc", "-o", object_file], cwd=build, check=True
+    )
+
+    link = subprocess.check_output(["ninja", "-t", "commands", "-s", "bin/simulator"], cwd=build)
+    link_words = [word for word in shlex.split(link.decode()) if word not in (":", "&&")]
+    output = link_words.index("-o")
+    link_words[output : output + 2] = [object_file, "-o", str(scratch / "simulator")]
+    subprocess.run(link_words, cwd=build, check=True)
+    return scratch / "simulator"
+
+
+def main():
+    build = Path(sys.argv[1] if len(sys.argv) > 1 else ROOT / "build").resolve()
+    missed = 0
+    for rule, *change in RULES:
+        with tempfile.TemporaryDirectory() as scratch:
+            simulator = build_broken(build, Path(scratch), *change)
+            run = subprocess.run(
+                [simulator, "--seeds", str(SEEDS)], capture_output=True, text=True, check=False
+            )
+        caught = "failed at" in run.stdout
+        missed += not caught
+        print(f"{'caught' if caught else 'MISSED'}: {rule}")
+        print("    " + (run.stdout + run.stderr).splitlines()[0], flush=True)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
