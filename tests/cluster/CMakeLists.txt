@@ -1,0 +1,13 @@
+# The programs that the pytest suite in this folder needs beside Pawl's own.
+add_executable(scripted_worker programs/scripted_worker.cc programs/toy_model.cc)
+target_include_directories(scripted_worker PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(scripted_worker PRIVATE pawl_client)
+
+add_library(faulty_disk MODULE programs/faulty_disk.cc)
+target_include_directories(faulty_disk PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(faulty_disk PRIVATE ${CMAKE_DL_LIBS})
+# It is preloaded, so it runs before any sanitizer's runtime is ready.
+target_compile_options(faulty_disk PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE)
+target_link_options(faulty_disk PRIVATE -fno-sanitize=all)
+set_target_properties(faulty_disk PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

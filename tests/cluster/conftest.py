@@ -1,0 +1,67 @@
+"""End-to-end tests with real processes: PAWL_BUILD=build pytest -n 2 tests/cluster
+
+PAWL_TEST_HUGE=1 adds a test that needs about 16 GiB of memory.
+"""
+
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import processes  # noqa: E402
+from harness.data import Dataset  # noqa: E402
+from harness.proxy import Proxy  # noqa: E402
+from harness.run import Run  # noqa: E402
+
+RUNS = pytest.StashKey[list]()
+
+
+@pytest.fixture(autouse=True)
+def leave_no_process():
+    """Fails a test that ends while a process that it started, or a child of one, is alive."""
+    processes.adopt_orphans()
+    yield
+    left = processes.kill_descendants()
+    assert not left, f"still running: {left}"
+
+
+@pytest.fixture
+def new_run(tmp_path, request):
+    """Makes a Run in a folder of its own. Its logs are shown if the test fails."""
+    runs = request.node.stash.setdefault(RUNS, [])
+
+    def make(**settings):
+        runs.append(Run(tmp_path / f"job{len(runs)}", **settings))
+        return runs[-1]
+
+    return make
+
+
+@pytest.fixture
+def new_proxy():
+    with contextlib.ExitStack() as stack:
+        yield lambda port: stack.enter_context(Proxy(port))
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    return Dataset(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(params=["rollback", "continue"])
+def policy(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["backups", "no_backups"])
+def backup_tasks(request):
+    return request.param
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = (yield).get_result()
+    if report.failed and call.when == "call":
+        report.sections += [(str(run.folder), run.logs()) for run in item.stash.get(RUNS, [])]
+        processes.kill_descendants()

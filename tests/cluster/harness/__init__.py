@@ -1,0 +1,1 @@
+"""Starts, directs and watches real runs for the tests in the folder above."""
