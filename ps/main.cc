@@ -49,7 +49,10 @@ Result<proto::Ending> ServeFromFlags(const std::vector<std::string>& arguments) 
   PAWL_ASSIGN_OR_RETURN(options.listen, AddressFlag("--listen", FLAGS_listen));
   PAWL_ASSIGN_OR_RETURN(options.advertise, AddressFlag("--advertise", FLAGS_advertise));
   if (FLAGS_listen_fd >= 0) options.listen_fd = FLAGS_listen_fd;
-  return Serve(options);
+  Result<proto::Ending> ending = Serve(options);
+  const Status status = ending.ok() ? StatusOf(*ending) : ending.status();
+  if (!status.ok()) return job.Pinpoint(status);
+  return ending;
 }
 
 }  // namespace
@@ -59,7 +62,7 @@ int main(int argc, char** argv) {
   pawl::CatchStopSignals();
   pawl::InitProgram(argv[0]);
   const pawl::Result<pawl::proto::Ending> ending = pawl::ServeFromFlags({argv + 1, argv + argc});
-  int status = pawl::ExitStatus(ending.ok() ? pawl::StatusOf(*ending) : ending.status());
+  int status = pawl::ExitStatus(ending.status());
   if (ending.ok() && ending->kind() == pawl::proto::Ending::STOPPED) {
     status = pawl::kExitSignalBase + ending->signal();
   }

@@ -30,6 +30,16 @@ std::string LoadedJob::Where(std::string_view key) const {
   return origin != origins.end() ? origin->second : fmt::format("{}: {}", file.string(), key);
 }
 
+Status LoadedJob::Pinpoint(const Status& status) const {
+  if (status.code() != Status::Code::kBadInput) return status;
+  const std::string& message = status.message();
+  // "section.key", without a field of a group that may follow it.
+  const size_t length = message.find_first_of(".: ", message.find('.') + 1);
+  const auto origin = origins.find(std::string_view(message).substr(0, length));
+  if (origin == origins.end()) return status;
+  return Status::BadInput(origin->second + message.substr(origin->first.size()));
+}
+
 Result<LoadedJob> LoadJob(const JobSource& source) {
   PAWL_ASSIGN_OR_RETURN(const std::string bytes, ReadJobBytes(source.file));
   return ParseJob(bytes, source);

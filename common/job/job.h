@@ -23,6 +23,10 @@ struct LoadedJob {
   // "job.toml:12: data.train", or the override that set the key: the start of a message about it.
   std::string Where(std::string_view key) const;
 
+  // Puts Where in front of a kBadInput whose message starts with a key that was set. It is for the
+  // mistakes that show only later, to code that has the settings and not their origins.
+  Status Pinpoint(const Status& status) const;
+
   // Every value is in range, paths are absolute, and run.dir and optimizer.betas are set.
   proto::Job settings;
   std::filesystem::path file;                               // Absolute.

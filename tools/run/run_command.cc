@@ -70,7 +70,8 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   PAWL_ASSIGN_OR_RETURN(auto commands, run::MakeCommands(loaded, source, programs));
 
   PAWL_ASSIGN_OR_RETURN(const auto reaper, run::Reaper::Start());
-  PAWL_ASSIGN_OR_RETURN(const RunIdentity identity, PrepareRunFolder(job));
+  const Result<RunIdentity> identity = PrepareRunFolder(job);
+  if (!identity.ok()) return loaded.Pinpoint(identity.status());
   PAWL_ASSIGN_OR_RETURN(const FolderLock lock, FolderLock::Take(run_dir, "supervisor"));
   PAWL_RETURN_IF_ERROR(RemoveStaleCoordinator(run_dir));
   if (SayIfFinished(job)) return 0;
@@ -78,7 +79,7 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   PAWL_ASSIGN_OR_RETURN(EventLog events, EventLog::Open(run_dir));
   PAWL_ASSIGN_OR_RETURN(Descriptor signals, run::DivertSignals());
   PAWL_ASSIGN_OR_RETURN(auto transport, MakeZmqTransport(NewIncarnation()));
-  transport->SetSecret(identity.secret);
+  transport->SetSecret(identity->secret);
   std::fputs(fmt::format("run folder: {}\n", run_dir.string()).c_str(), stderr);
   return run::Shell(job, std::move(commands), *reaper, std::move(signals), std::move(events),
                     std::move(transport))

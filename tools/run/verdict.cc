@@ -38,7 +38,10 @@ std::optional<Fault> FindRootCause(const Evidence& evidence) {
 
 std::string DescribeConsequence(Departure departure, const Fault& root) {
   if (departure.exit.IsOnPurpose()) return departure.name + " was stopped";
-  if (!Mentions(departure.error, root.culprit.error)) return departure.Describe();
+  if (!Mentions(departure.error, root.culprit.error) &&
+      !Mentions(root.culprit.error, departure.error)) {
+    return departure.Describe();
+  }
   departure.error.clear();
   return departure.Describe() + ", for the same reason";
 }
