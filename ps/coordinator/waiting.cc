@@ -155,7 +155,7 @@ void Coordinator::DescribeRun(proto::RunStatus& status) const {
 void Coordinator::TellWaiting() {
   const Duration still = now() - progress_.last();
   const Duration patience = std::min(timing().stall_warning, timing().heartbeat_timeout);
-  const bool short_of_workers = phase_ == Phase::kRunning && !enough_workers();
+  const bool short_of_workers = in_generation() && !enough_workers();
   if (still < (short_of_workers ? timing().grace : patience)) {
     next_waiting_note_ = now();
   } else if (now() >= next_waiting_note_ &&
