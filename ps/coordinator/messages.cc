@@ -100,7 +100,8 @@ void Coordinator::Admit(Incarnation id, const proto::Report& report) {
     if (rival->disconnected || now() - rival->heard > timing().grace) {
       Dismiss({rival->id,
                rival->disconnected ? proto::Event::DISCONNECTED : proto::Event::HEARTBEAT,
-               "it fell silent, and another process has taken its place"});
+               fmt::format("{}, and another process has taken its place",
+                           rival->disconnected ? "its connection closed" : "it fell silent")});
     } else {
       obstacle = fmt::format("pid {} on {} is already {}", rival->pid, rival->host, rival->name);
     }
