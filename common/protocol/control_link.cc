@@ -5,10 +5,14 @@
 namespace pawl {
 
 ControlLink::ControlLink(Outbox& outbox, const Timing& timing, proto::Hello hello)
-    : outbox_(outbox), timing_(timing), hello_(std::move(hello)) {}
+    : outbox_(outbox),
+      timing_(timing),
+      hello_(std::move(hello)),
+      bound_to_run_(hello_.has_run_id()) {}
 
 bool ControlLink::searching(Time now) const {
-  return !admitted_ || silence(now) > timing_.beat * 3 / 2;
+  // Not after any silence: this member may have been too busy to ask.
+  return !admitted_ || (unanswered_since_ && now - *unanswered_since_ >= timing_.beat);
 }
 
 void ControlLink::OnLocation(Time now, Location location) {
@@ -19,7 +23,7 @@ void ControlLink::OnLocation(Time now, Location location) {
   // A coordinator withdraws its address a moment before its last orders arrive.
   if (!location.coordinator) location.coordinator = location_.coordinator;
   location_ = std::move(location);
-  if (!location_.run_id.empty()) hello_.set_run_id(location_.run_id);
+  if (!location_.run_id.empty() && !bound_to_run_) hello_.set_run_id(location_.run_id);
   if (moved) Dial(now);
 }
 
@@ -42,10 +46,15 @@ const proto::Order* ControlLink::Accept(Time now, const Incoming& incoming) {
   }
   order_sequence_ = order.sequence();
   heard_ = now;
+  unanswered_since_.reset();
   warned_ = false;
   refused_ = false;
   no_handshake_since_.reset();
 
+  if (order.has_run_id()) {
+    hello_.set_run_id(order.run_id());
+    bound_to_run_ = true;
+  }
   admitted_ = order.standing() == proto::Order::MEMBER;
   ever_admitted_ = ever_admitted_ || admitted_;
   if (!admitted_ && !said_hello_) next_report_ = now;
@@ -98,6 +107,7 @@ proto::Report& ControlLink::SendReport(Time now) {
   report.set_coordinator(coordinator_);
   if (report_due(now)) {
     report.set_wants_order(true);
+    if (!unanswered_since_) unanswered_since_ = now;
     next_report_ = now + timing_.beat;
   }
   said_hello_ = !admitted_;

@@ -33,6 +33,11 @@ class ControlLink {
   // Sends a report for the caller to fill in. One that is due also asks for an order.
   proto::Report& SendReport(Time now);
 
+  // Once a member has taken part in a run, its weights are that run's, and no other may admit it.
+  // A later incarnation passes this on in its hello.
+  std::optional<std::string> bound_run_id() const {
+    return bound_to_run_ ? std::optional(hello_.run_id()) : std::nullopt;
+  }
   bool admitted() const { return admitted_; }
   Incarnation coordinator() const { return coordinator_; }
   Duration silence(Time now) const { return now - heard_; }
@@ -45,6 +50,7 @@ class ControlLink {
   Outbox& outbox_;
   const Timing& timing_;
   proto::Hello hello_;
+  bool bound_to_run_;
   Location location_;
 
   Incarnation coordinator_ = 0;
@@ -59,6 +65,7 @@ class ControlLink {
   Time heard_;
   Time dialled_;
   Time next_report_;
+  std::optional<Time> unanswered_since_;
   bool warned_ = false;
   bool refused_ = false;
   std::optional<Time> no_handshake_since_;

@@ -25,7 +25,7 @@ struct DiskJob {
 
 // What a machine wants done. Its shell empties it after every input.
 struct Outbox {
-  // Replaces the link's connection, and drops what was queued on it.
+  // Replaces the link's connection, and drops what was queued on it. No address: hang up.
   struct Dial {
     Link link;
     proto::Endpoint endpoint;

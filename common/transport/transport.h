@@ -22,9 +22,10 @@ class Transport {
 
   // Before Listen or Dial.
   virtual void SetSecret(std::string_view secret) = 0;
-  // At most once.
+  // At most once, and before any Dial.
   virtual Status Listen(Listener listener, bool encrypted) = 0;
   // Replaces the link's connection, and drops what was queued on it. Connects in the background.
+  // With no address, it only hangs up.
   virtual Status Dial(Link link, const proto::Endpoint& endpoint) = 0;
   // The payload is not copied, and stays pinned until it has been sent or dropped.
   virtual void Send(Peer peer, const Message& message) = 0;

@@ -40,6 +40,7 @@ ZmqServer::ZmqServer(zmq::context_t& context, Listener listener, bool encrypted,
   gate_.bind("inproc://zeromq.zap.01");
 
   SetCommonOptions(router_, linger);
+  router_.set(zmq::sockopt::affinity, uint64_t{0b01});
   router_.set(zmq::sockopt::router_mandatory, true);
   router_.set(zmq::sockopt::router_handover, true);
   router_.set(zmq::sockopt::zap_domain, "pawl");

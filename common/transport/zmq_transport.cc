@@ -35,6 +35,8 @@ class ZmqTransport final : public Transport {
   Status Listen(Listener listener, bool encrypted) override {
     const std::string address = listener.address.ToString();
     try {
+      // Dialling resolves names on the I/O thread, so a slow resolver gets a thread of its own.
+      context_.set(zmq::ctxopt::io_threads, 2);
       server_.emplace(context_, std::move(listener), encrypted, keys_, kFarewellLinger);
     } catch (const zmq::error_t& error) {
       return Status::Failed(fmt::format("cannot listen on {}: {}", address, error.what()));
@@ -48,6 +50,7 @@ class ZmqTransport final : public Transport {
       heard_coordinator_ = false;
     }
     links_.erase(link);
+    if (endpoint.address().empty()) return {};
     try {
       zmq::socket_t& socket = links_[link] = MakeDealer(endpoint);
       if (link == kCoordinatorLink) monitor_.emplace(context_, socket, kHandshakeFailures, dials_);
@@ -93,6 +96,7 @@ class ZmqTransport final : public Transport {
   zmq::socket_t MakeDealer(const proto::Endpoint& endpoint) {
     zmq::socket_t socket(context_, zmq::socket_type::dealer);
     SetCommonOptions(socket, Duration());
+    if (server_) socket.set(zmq::sockopt::affinity, uint64_t{0b10});
     const auto route = Route{self_, ++dials_}.Encode();
     socket.set(zmq::sockopt::routing_id, zmq::buffer(route));
     socket.set(zmq::sockopt::reconnect_ivl, 50);

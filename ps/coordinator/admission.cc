@@ -45,7 +45,7 @@ Status Admission::Check(const proto::Hello& hello) const {
   }
   if (hello.has_run_id() && hello.run_id() != run_id_) {
     return Status::BadInput(
-        fmt::format("it belongs to another run: its run folder is not {}", job_.run().dir()));
+        fmt::format("it belongs to another run than the one now in {}", job_.run().dir()));
   }
   if (hello.seed() != job_.run().seed())
     return Differs("run.seed", job_.run().seed(), hello.seed());

@@ -31,6 +31,7 @@ class Admission {
   // Makes the plan from the first worker that passed Check. A failure is the job's.
   Status Adopt(const proto::ModelSpec& model);
 
+  const std::string& run_id() const { return run_id_; }
   const proto::Job& job() const { return job_; }
   // Null until a worker has been adopted.
   const std::shared_ptr<const Plan>& plan() const { return plan_; }

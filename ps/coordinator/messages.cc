@@ -195,6 +195,7 @@ void Coordinator::SendOrder(const Member& member) {
   *order.mutable_generation() = generation_;
   if (!SameGeneration(member.generation, generation_)) {
     *order.mutable_setup() = setup_;
+    order.set_run_id(admission_.run_id());
     if (member.shard) *order.mutable_setup()->mutable_model() = admission_.plan()->model;
   }
   if (member.shard && stepper_) {

@@ -39,6 +39,7 @@ void Roster::Dismiss(Incarnation id, Dismissal dismissal) {
     if (member.disconnected) --disconnected_;
     if (member.shard) {
       shards_[*member.shard] = nullptr;
+      outbox_.network.emplace_back(Outbox::Dial{*member.shard, {}});
     } else {
       workers_by_name_.erase(member.name);
     }

@@ -74,7 +74,14 @@ void Saver::OnReport(Time now, uint32_t shard, const proto::ShardReport::Save& r
 }
 
 void Saver::Tick(Time now) {
-  if (!save_ || now - advanced_ <= timing_.shard_timeout) return;
+  if (!busy() || now - std::max(advanced_, failed_) <= timing_.shard_timeout) return;
+  failed_ = now;
+  if (!save_) {
+    // Nothing can be saved until it does, so this is said again and again.
+    return EmitFailure(started_step_, Status::Failed(fmt::format(
+                                          "the disk of the run folder has not answered for {}",
+                                          FormatDuration(now - advanced_))));
+  }
   const auto slow = std::ranges::find_if(save_->written, [](const auto& one) { return !one; });
   const std::string who =
       save_->folder ? fmt::format("shard {}", slow - save_->written.begin()) : "the coordinator";
@@ -105,7 +112,7 @@ void Saver::Start(Time now, uint64_t step) {
   save_->bytes.resize(shards);
   save_->written.resize(shards);
   tries_ = tried_step_ == step ? tries_ + 1 : 1;
-  tried_step_ = step;
+  tried_step_ = started_step_ = step;
   started_ = advanced_ = now;
   hurry_ = false;
   news_ = true;
@@ -156,12 +163,16 @@ void Saver::Publish() {
       });
 }
 
-void Saver::Fail(uint64_t step, const Status& cause) {
-  Abandon();
+void Saver::EmitFailure(uint64_t step, const Status& cause) {
   last_failure_ = cause;
   proto::Event& event = outbox_.Emit(proto::Event::CHECKPOINT_FAILED);
   event.set_step(step);
   event.set_cause(cause.message());
+}
+
+void Saver::Fail(uint64_t step, const Status& cause) {
+  Abandon();
+  EmitFailure(step, cause);
   // What was written may be what fills the disk.
   outbox_.OnDisk(RunStore::kLane, [store = store_] { store->ClearUnfinished(); });
 }

@@ -65,6 +65,7 @@ class Saver {
   bool IsScheduled(uint64_t step) const;
   void Start(Time now, uint64_t step);
   void Publish();
+  void EmitFailure(uint64_t step, const Status& cause);
   void Fail(uint64_t step, const Status& cause);
   void NoteRunning();
 
@@ -79,6 +80,8 @@ class Saver {
   uint64_t last_id_ = 0;
   int disk_jobs_ = 0;
   Time advanced_;
+  Time failed_;  // For want of progress.
+  uint64_t started_step_ = 0;
   Time started_;  // The latest save, or the generation.
   std::optional<uint64_t> tried_step_;
   int tries_ = 0;  // Of that step.

@@ -54,7 +54,9 @@ void Shard::OnTick() {
     ending_ = FailedEnding(status);
   } else if (link_.location().finished && link_.silence(now()) > timing().grace) {
     ending_ = FinishedEnding();
-  } else if (stop_signal_ != 0 && link_.silence(now()) > timing().heartbeat_timeout) {
+  } else if (stop_signal_ != 0 &&
+             link_.silence(now()) > (parameters_ ? timing().heartbeat_timeout : timing().grace)) {
+    // Only a shard that holds something to save waits long for the coordinator.
     ending_ = StoppedEnding(stop_signal_);
   }
 }
@@ -157,12 +159,10 @@ void Shard::OnPull(Peer worker, const proto::Pull& pull) {
     if (early_pulls_.size() < 2 * kMaxWorkers) early_pulls_[worker] = pull;
     return;
   }
-  const std::vector<uint32_t>& owned = plan_->layout.ParcelsOf(index_);
-  const std::span<const uint32_t> wanted =
-      pull.parcels().empty() ? std::span(owned)
-                             : std::span(pull.parcels().data(), pull.parcels().size());
-  if (wanted.size() > owned.size()) return Reject("a pull of too many parcels");
-  for (const uint32_t index : wanted) {
+  if (static_cast<size_t>(pull.parcels_size()) > state.parcels.size()) {
+    return Reject("a pull of too many parcels");
+  }
+  for (const uint32_t index : pull.parcels()) {
     const Parcel* parcel = parameters_->Find(index);
     if (parcel == nullptr) return Reject("a pull of another shard's parcel");
     proto::Weights& weights =

@@ -75,7 +75,7 @@ RULES = [
     (
         "a worker asks again for what a shard leaves unanswered",
         "worker/client/exchange.cc",
-        "if (link.awaited == 0 || now - link.heard <= timing_.redial_after) continue;",
+        "if (link.awaited == 0 || now - link.heard <= link.patience) continue;",
         "continue;",
     ),
 ]

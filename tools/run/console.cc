@@ -4,12 +4,16 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <future>
+#include <memory>
 #include <tuple>
 
 #include "common/descriptor.h"
 
 namespace pawl::run {
 namespace {
+
+constexpr Duration kPatienceAtExit = std::chrono::seconds(10);
 
 void WriteOrDrop(int fd, std::string_view bytes) {
   Descriptor borrowed(fd);
@@ -24,7 +28,7 @@ bool IsCapableTerminal(int fd) {
 
 }  // namespace
 
-Console::Console() : terminal_(IsCapableTerminal(STDERR_FILENO)) {}
+Console::Console() : writer_(kPatienceAtExit), terminal_(IsCapableTerminal(STDERR_FILENO)) {}
 
 bool Console::HasFooter() const {
   if (!terminal_) return false;
@@ -41,13 +45,30 @@ size_t Console::FooterColumns() const {
 
 void Console::Print(int fd, std::string_view line) {
   ShowFooter("");
-  WriteOrDrop(fd, std::string(line) + '\n');
+  Write(fd, std::string(line) + '\n');
 }
 
 void Console::ShowFooter(const std::string& footer) {
   if (footer == footer_) return;
   footer_ = footer;
-  WriteOrDrop(STDERR_FILENO, "\r" + footer + "\033[K");
+  Write(STDERR_FILENO, "\r" + footer + "\033[K");
+}
+
+void Console::Flush() {
+  const auto written = std::make_shared<std::promise<void>>();
+  writer_.Post([written] { written->set_value(); });
+  written->get_future().wait_for(std::chrono::milliseconds(200));
+}
+
+void Console::Write(int fd, std::string bytes) {
+  const bool queued = writer_.Post([fd, bytes = std::move(bytes), dropped = dropped_] {
+    if (dropped > 0) {
+      WriteOrDrop(STDERR_FILENO, "warning: " + std::to_string(dropped) +
+                                     " lines were dropped while nothing read this output\n");
+    }
+    WriteOrDrop(fd, bytes);
+  });
+  dropped_ = queued ? 0 : dropped_ + 1;
 }
 
 }  // namespace pawl::run

@@ -4,10 +4,13 @@
 #include <string>
 #include <string_view>
 
+#include "common/shell/lane.h"
+
 namespace pawl::run {
 
-// Scrolling lines and, on a terminal, one line beneath them that is redrawn. What cannot be written
-// is dropped, because a closed terminal must not keep the run from saving.
+// Scrolling lines and, on a terminal, one line beneath them that is redrawn. A thread of its own
+// does the writing, and what cannot be written or queued is dropped: a terminal that is closed, or
+// a pipe that nobody reads, must not keep the run from recovering or saving.
 class Console {
  public:
   Console();
@@ -22,8 +25,14 @@ class Console {
   // Erases the footer, until the next ShowFooter.
   void Print(int fd, std::string_view line);
   void ShowFooter(const std::string& footer);
+  // Waits a moment for what is queued to be written.
+  void Flush();
 
  private:
+  void Write(int fd, std::string bytes);
+
+  Lane writer_;
+  size_t dropped_ = 0;
   bool terminal_;
   std::string footer_;  // As on the screen.
 };

@@ -77,10 +77,10 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   if (SayIfFinished(job)) return 0;
 
   PAWL_ASSIGN_OR_RETURN(EventLog events, EventLog::Open(run_dir));
+  std::fputs(fmt::format("run folder: {}\n", run_dir.string()).c_str(), stderr);
   PAWL_ASSIGN_OR_RETURN(Descriptor signals, run::DivertSignals());
   PAWL_ASSIGN_OR_RETURN(auto transport, MakeZmqTransport(NewIncarnation()));
   transport->SetSecret(identity->secret);
-  std::fputs(fmt::format("run folder: {}\n", run_dir.string()).c_str(), stderr);
   return run::Shell(job, std::move(commands), *reaper, std::move(signals), std::move(events),
                     std::move(transport))
       .Run();

@@ -91,6 +91,7 @@ void Shell::Suspend() {
   };
   signal_children(SIGSTOP);
   console_.ShowFooter("");
+  console_.Flush();
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGTSTP);

@@ -138,6 +138,7 @@ class Client::Impl {
     connection_->Flush();
     if (ending.kind() == proto::Ending::EVICTED) {
       options_.log(fmt::format("{}; joining again", StatusOf(ending).message()));
+      if (const auto run_id = session().bound_run_id()) identity_.hello.set_run_id(*run_id);
       const Status connected = Connect();
       if (connected.ok()) return;
       ending = FailedEnding(connected);

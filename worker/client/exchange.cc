@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace pawl {
+namespace {
+
+// Parcels asked of a shard and not yet here. A worker that freezes pins no more than this on it.
+constexpr size_t kPullWindow = 8;
+
+}  // namespace
 
 Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation generation,
                    std::shared_ptr<const Plan> plan, std::vector<proto::Endpoint> shards,
@@ -16,7 +22,7 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
       awaited_(held_steps_.size()) {
   for (proto::Endpoint& endpoint : shards) {
     const auto shard = static_cast<uint32_t>(shards_.size());
-    shards_.push_back({std::move(endpoint)});
+    shards_.push_back({.endpoint = std::move(endpoint), .patience = timing.redial_after});
     if (!plan_->layout.ParcelsOf(shard).empty()) Dial(shard);
   }
 }
@@ -58,7 +64,8 @@ Exchange::Wait Exchange::wait() const {
   return awaited_count_ == 0 ? Wait::kDone : Wait::kPending;
 }
 
-void Exchange::Receive(Time now, const Message& message) {
+void Exchange::Receive(Time now, const Incoming& incoming) {
+  const Message& message = incoming.message;
   const proto::Envelope& header = message.header;
   const std::vector<Parcel>& parcels = plan_->layout.parcels();
   if (header.has_weights()) {
@@ -72,6 +79,15 @@ void Exchange::Receive(Time now, const Message& message) {
     held_steps_[parcel] = weights.step();
     newest_step_ = std::max(newest_step_, weights.step());
     if (!push_ && weights.step() == wait_step_) Settle(now, parcel);
+    const uint32_t shard = parcels[parcel].shard;
+    if (shards_[shard].asked_for_step == weights.step()) AskForMore(shard, 1);
+  } else if (header.has_probe() && incoming.peer.id < shards_.size()) {
+    // The new connection works, so the old one may only have been slow.
+    ShardLink& link = shards_[incoming.peer.id];
+    if (link.silent && link.patience < timing_.shard_timeout) {
+      link.patience = std::min(2 * link.patience, timing_.shard_timeout);
+      link.silent = false;
+    }
   } else if (header.has_push_ack()) {
     const proto::PushAck& ack = header.push_ack();
     if (push_ && SameGeneration(ack.generation(), generation_) && ack.task() == push_->task() &&
@@ -87,10 +103,11 @@ void Exchange::Receive(Time now, const Message& message) {
 void Exchange::Tick(Time now) {
   for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
     ShardLink& link = shards_[shard];
-    if (link.awaited == 0 || now - link.heard <= timing_.redial_after) continue;
+    if (link.awaited == 0 || now - link.heard <= link.patience) continue;
     Dial(shard);
+    outbox_.SendTo(Peer::Dialled(shard)).mutable_probe();
     link.heard = now;
-    link.redialled = true;
+    link.silent = true;
     if (!push_) {
       SendPull(shard, wait_step_);
       continue;
@@ -103,7 +120,7 @@ void Exchange::Tick(Time now) {
 
 std::optional<uint32_t> Exchange::silent_shard() const {
   for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
-    if (shards_[shard].awaited > 0 && shards_[shard].redialled) return shard;
+    if (shards_[shard].awaited > 0 && shards_[shard].silent) return shard;
   }
   return std::nullopt;
 }
@@ -117,7 +134,7 @@ void Exchange::BeginWait(Time now, uint64_t step) {
   for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
     shards_[shard].awaited = plan_->layout.ParcelsOf(shard).size();
     shards_[shard].heard = now;
-    shards_[shard].redialled = false;
+    shards_[shard].silent = false;
   }
 }
 
@@ -127,23 +144,31 @@ void Exchange::Settle(Time now, uint32_t parcel) {
   --awaited_count_;
   ShardLink& link = shards_[plan_->layout.parcels()[parcel].shard];
   --link.awaited;
+  if (link.heard < now && now - link.heard < link.patience / 8) {
+    link.patience = std::max(link.patience / 2, timing_.redial_after);
+  }
   link.heard = now;
-  link.redialled = false;
+  link.silent = false;
 }
 
 void Exchange::SendPull(uint32_t shard, uint64_t step) {
   shards_[shard].asked_for_step = step;
+  shards_[shard].next_to_ask = 0;
+  AskForMore(shard, kPullWindow);
+}
+
+void Exchange::AskForMore(uint32_t shard, size_t parcels) {
+  ShardLink& link = shards_[shard];
   const std::vector<uint32_t>& owned = plan_->layout.ParcelsOf(shard);
-  const auto lacks = [&](uint32_t parcel) { return held_steps_[parcel] < step; };
-  const size_t lacking = std::ranges::count_if(owned, lacks);
-  if (lacking == 0) return;
-  proto::Pull& pull = *outbox_.SendTo(Peer::Dialled(shard)).mutable_pull();
-  *pull.mutable_generation() = generation_;
-  pull.set_step(step);
-  if (lacking == owned.size()) return;
-  for (const uint32_t parcel : owned) {
-    if (lacks(parcel)) pull.add_parcels(parcel);
+  proto::Pull pull;
+  while (link.next_to_ask < owned.size() && static_cast<size_t>(pull.parcels_size()) < parcels) {
+    const uint32_t parcel = owned[link.next_to_ask++];
+    if (held_steps_[parcel] < link.asked_for_step) pull.add_parcels(parcel);
   }
+  if (pull.parcels().empty()) return;
+  *pull.mutable_generation() = generation_;
+  pull.set_step(*link.asked_for_step);
+  *outbox_.SendTo(Peer::Dialled(shard)).mutable_pull() = std::move(pull);
 }
 
 void Exchange::SendParcel(uint32_t parcel_index) {

@@ -38,24 +38,29 @@ class Exchange {
   // Of the latest Pull or Push.
   Wait wait() const;
 
-  void Receive(Time now, const Message& message);
+  void Receive(Time now, const Incoming& incoming);
   void Tick(Time now);
 
-  // A shard that has been dialled again during this wait, and has not answered since.
+  // A shard that has been dialled again during this wait, and has not answered since; or
+  // that answers, but takes longer for one parcel than is ever allowed.
   std::optional<uint32_t> silent_shard() const;
 
  private:
   struct ShardLink {
     proto::Endpoint endpoint;
     std::optional<uint64_t> asked_for_step;
-    size_t awaited = 0;  // Parcels or acknowledgements.
+    size_t next_to_ask = 0;  // Among its parcels.
+    size_t awaited = 0;      // Parcels or acknowledgements.
     Time heard;
-    bool redialled = false;
+    // How long a parcel may take before the connection is thrown away.
+    Duration patience;
+    bool silent = false;
   };
 
   void BeginWait(Time now, uint64_t step);
   void Settle(Time now, uint32_t parcel);
   void SendPull(uint32_t shard, uint64_t step);
+  void AskForMore(uint32_t shard, size_t parcels);
   void SendParcel(uint32_t parcel);
   void Dial(uint32_t shard);
 

@@ -102,7 +102,7 @@ void Session::OnIncoming(Incoming incoming) {
   if (const proto::Order* order = link_.Accept(now(), incoming)) {
     OnOrder(*order);
   } else if (exchange_) {
-    exchange_->Receive(now(), incoming.message);
+    exchange_->Receive(now(), incoming);
   }
 }
 

@@ -28,6 +28,7 @@ class Session final : public Machine {
   void OnLocation(Location location) { link_.OnLocation(now(), std::move(location)); }
 
   bool admitted() const { return link_.admitted(); }
+  std::optional<std::string> bound_run_id() const { return link_.bound_run_id(); }
   proto::Activity activity() const;
   bool task_ready() const { return stage_ == Stage::kReady; }
   bool computing() const { return stage_ == Stage::kComputing; }

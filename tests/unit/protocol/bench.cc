@@ -12,6 +12,7 @@ Bench::Bench(uint64_t elements, std::vector<std::string> overrides) : weights(el
       faults = {heartbeat_timeout = 1, stall_timeout = 2, startup_timeout = 4})",
                                   {"/job.toml", std::move(overrides)})
                              ->settings;
+  job_ = job;
   coordinator = std::make_unique<Coordinator>(Coordinator::Options{job, kCoordinator, "run"}, disk);
 
   proto::Hello hello = MakeHello(job, "shard-0", 1, "host");
@@ -55,6 +56,15 @@ const proto::Event* Bench::Find(proto::Event::Kind kind) const {
   return found == events_.rend() ? nullptr : &*found;
 }
 
+void Bench::DeliverToWorker(Message message) {
+  worker->Receive(now_, {Incoming::Kind::kMessage, Peer::Dialled(0), std::move(message)});
+}
+
+void Bench::StartAnotherRun() {
+  coordinator = std::make_unique<Coordinator>(Coordinator::Options{job_, 99, "new"}, other_disk_);
+  worker->OnLocation({proto::Endpoint(), "new"});
+}
+
 void Bench::Settle() {
   while (Relay(kCoordinator) || Relay(kShard) || Relay(kWorker)) {
   }
@@ -69,7 +79,9 @@ bool Bench::Relay(Incarnation from) {
       notes += std::get<std::string>(entry) + "\n";
     }
   }
-  for (const DiskJob& job : outbox.jobs) MachineOf(from).Complete(now_, job.run());
+  for (const DiskJob& job : outbox.jobs) {
+    if (!disk_hangs || from != kCoordinator) MachineOf(from).Complete(now_, job.run());
+  }
   for (auto& action : outbox.network) {
     auto* send = std::get_if<Outbox::Send>(&action);
     if (send == nullptr || (tamper && !tamper(from, send->message))) continue;

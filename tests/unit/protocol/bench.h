@@ -33,8 +33,15 @@ class Bench {
   // The latest event of this kind, or null.
   const proto::Event* Find(proto::Event::Kind kind) const;
 
+  // Hands the worker a message from the shard.
+  void DeliverToWorker(Message message);
+  // Replaces the coordinator with that of a new run.
+  void StartAnotherRun();
+  Time now() const { return now_; }
+
   // Returns false to drop the message.
   std::function<bool(Incarnation from, Message& message)> tamper;
+  bool disk_hangs = false;  // The coordinator's disk jobs then never end.
   std::string notes;
   std::vector<float> weights;
   FakeDisk disk;
@@ -47,6 +54,8 @@ class Bench {
   bool Relay(Incarnation from);
   Machine& MachineOf(Incarnation id);
 
+  proto::Job job_;
+  FakeDisk other_disk_;
   Time now_;
   std::deque<proto::Event> events_;
 };
