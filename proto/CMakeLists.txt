@@ -15,3 +15,5 @@ add_library(pawl_proto STATIC ${sources})
 target_include_directories(pawl_proto SYSTEM PUBLIC ${generated_dir})
 target_compile_options(pawl_proto PRIVATE -w)
 target_link_libraries(pawl_proto PUBLIC protobuf::libprotobuf)
+# protoc repeats its file-local names.
+set_target_properties(pawl_proto PROPERTIES UNITY_BUILD OFF)
