@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from harness.processes import tcp_sockets, wait_until
 from harness.proxy import listener, port_of
 from harness.run import SHORT_S, TENSORS, scripted_worker
 
@@ -63,6 +64,13 @@ def test_f6_a_process_that_never_starts_ends_the_run_at_the_deadline(new_run, ab
         assert process.wait() == 1
         assert absent in process.last_lines
     assert absent in run.wait_for("run_failed").cause
+
+
+def test_a_shard_that_has_found_no_run_stops_without_waiting_for_one(new_run):
+    run = new_run(heartbeat_timeout="10m")
+    shard = run.start_shard(1)
+    wait_until(lambda: any(tcp_sockets(shard.pid)), "the shard to listen")
+    shard.terminate()
 
 
 def test_f7_an_address_that_never_answers_is_named(new_run):
