@@ -37,7 +37,10 @@ Status LoadedJob::Pinpoint(const Status& status) const {
   const size_t length = message.find_first_of(".: ", message.find('.') + 1);
   const auto origin = origins.find(std::string_view(message).substr(0, length));
   if (origin == origins.end()) return status;
-  return Status::BadInput(origin->second + message.substr(origin->first.size()));
+  // A line of the file is given with its key, and an override in quotes.
+  const auto& [key, where] = *origin;
+  return where.ends_with(key) ? Status::BadInput(where + message.substr(key.size()))
+                              : status.Within(where);
 }
 
 Result<LoadedJob> LoadJob(const JobSource& source) {

@@ -85,6 +85,19 @@ TEST(JobTest, ReadsEveryKindOfValue) {
   }
 }
 
+TEST(JobTest, PinpointsALaterMessageThatStartsWithAKey) {
+  const LoadedJob job = MustParse("[[optimizer.group]]\nmatch = 'x'", {"run.seed=3"});
+  const auto pinpoint = [&](const char* text) {
+    return job.Pinpoint(Status::BadInput(text)).message();
+  };
+  EXPECT_EQ(pinpoint("optimizer.group.match: no"),
+            "/jobs/a/mnist.toml:1: optimizer.group.match: no");
+  EXPECT_EQ(pinpoint("run.seed is 0"), "override 'run.seed=3': run.seed is 0");
+  EXPECT_EQ(pinpoint("run.dir: not set"), "run.dir: not set");
+  EXPECT_EQ(pinpoint("no key"), "no key");
+  EXPECT_EQ(job.Pinpoint(Status::Failed("run.seed")).message(), "run.seed");
+}
+
 TEST(JobTest, KnowsWhereEachKeyWasSet) {
   const LoadedJob job = MustParse("\n[data]\ntrain = 'x'\n[train]\nepochs = 2", {"train.steps=4"});
   EXPECT_EQ(job.Where("data.train"), "/jobs/a/mnist.toml:3: data.train");
