@@ -17,10 +17,10 @@ def usage(run):
 
 
 def test_f24_memory_descriptors_and_disk_level_off_under_churn(new_run):
-    steps = int(os.environ.get("PAWL_TEST_CHURN_STEPS", 6000))
+    steps = int(os.environ.get("PAWL_TEST_CHURN_STEPS", 1500))
     period = steps // 30
     run = new_run(
-        worker_command=scripted_worker({"a": (1000,), "b": (1000,)}),
+        worker_command=scripted_worker({"a": (4000,), "b": (4000,)}),
         workers=1,
         steps=steps,
         every_steps=period,
@@ -45,7 +45,7 @@ def test_f24_memory_descriptors_and_disk_level_off_under_churn(new_run):
     assert len(run.evictions()) == len(gates) - 1
     # The least of several, because a sample may catch an old checkpoint on its way out.
     growth = np.min(samples[-5:], axis=0) - np.min(samples[4:9], axis=0)
-    # One leaked gradient a step would be 16 MiB for each shard, and a descriptor a death 20.
+    # One leaked gradient a step would be 15 MiB for each shard, and a descriptor a death 20.
     assert (growth <= [4 << 20] * 3 + [8] * 3 + [0]).all(), growth
 
 
