@@ -31,25 +31,32 @@ def adopt_orphans():
     assert ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0) == 0
 
 
-def state_and_parent(pid):
+def _state(pid):
     try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
-        return "X", 0
-    return fields[0], int(fields[1])
+        return "X"
 
 
 def is_alive(pid):
-    return state_and_parent(pid)[0] not in "XZ"
+    return _state(pid) not in "XZ"
+
+
+def _children(pid):
+    children = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                children += Path(f"/proc/{pid}/task/{thread}/children").read_text().split()
+    return map(int, children)
 
 
 def descendants(root=None):
     """The living ones."""
-    table = {int(name): state_and_parent(name) for name in os.listdir("/proc") if name.isdigit()}
     family = [root or os.getpid()]
     for member in family:
-        family += [pid for pid, (_, parent) in table.items() if parent == member]
-    return [pid for pid in family[1:] if table[pid][0] not in "XZ"]
+        family += _children(member)
+    return [pid for pid in dict.fromkeys(family[1:]) if is_alive(pid)]
 
 
 def send(number, *pids):
@@ -68,7 +75,7 @@ def kill(*pids):
 
 def freeze(*pids):
     send(signal.SIGSTOP, *pids)
-    wait_until(lambda: all(state_and_parent(pid)[0] == "T" for pid in pids), f"{pids} to stop")
+    wait_until(lambda: all(_state(pid) == "T" for pid in pids), f"{pids} to stop")
 
 
 def thaw(*pids):
@@ -91,12 +98,18 @@ def kill_descendants():
     return killed
 
 
+def open_files(pid):
+    links = set()
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                links.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    return links
+
+
 def tcp_sockets(pid):
     """Yields (local address in the kernel's hex, local port, is listening) for each."""
-    links = set()
-    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
-        with contextlib.suppress(OSError):
-            links.add(os.readlink(descriptor))
+    links = open_files(pid)
     for table in Path("/proc/net").glob("tcp*"):
         for fields in map(str.split, table.read_text().splitlines()[1:]):
             if f"socket:[{fields[9]}]" in links:

@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import socket
+import struct
 import threading
 
-from .processes import descendants, tcp_sockets
+from .processes import descendants, open_files
 
 UP, DOWN = "up", "down"  # Towards the server, and back.
 
@@ -22,6 +23,24 @@ def _shut(*sockets):
     for each in sockets:
         with contextlib.suppress(OSError):
             each.shutdown(socket.SHUT_RDWR)
+
+
+def _owner(port, peer_port):
+    """The test's process that holds this end of a loopback connection, or None.
+
+    It asks sock_diag(7), since on a busy machine a caller redials before /proc/net/tcp is read.
+    """
+    sock_diag, by_family, request, any_state, no_cookie = 4, 20, 1, 0xFFFFFFFF, -1
+    loopback = socket.inet_aton("127.0.0.1").ljust(16, b"\0")
+    query = struct.pack("=BBxxI", socket.AF_INET, socket.IPPROTO_TCP, any_state)
+    query += struct.pack(">HH", port, peer_port) + 2 * loopback + struct.pack("=Iq", 0, no_cookie)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, sock_diag) as kernel:
+        kernel.send(struct.pack("=IHHII", 16 + len(query), by_family, request, 0, 0) + query)
+        answer = kernel.recv(4096)
+    if struct.unpack_from("=H", answer, 4) != (by_family,):
+        return None
+    (inode,) = struct.unpack_from("=I", answer, 84)
+    return next((pid for pid in descendants() if f"socket:[{inode}]" in open_files(pid)), None)
 
 
 class Proxy:
@@ -87,8 +106,7 @@ class Proxy:
             except OSError:
                 caller.close()
                 continue
-            owners = (p for p in descendants() if port in {s[1] for s in tcp_sockets(p)})
-            pid = next(owners, None)
+            pid = _owner(port, port_of(self._listener))
             for end in caller, server:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with self._lock:
