@@ -1,7 +1,7 @@
 """End-to-end tests with real processes: PAWL_BUILD=build pytest -n 2 tests/cluster
 
-PAWL_TEST_HUGE=1 adds a test that needs about 16 GiB of memory. PAWL_TEST_CHURN_STEPS sets the length
-of the test for leaks, as a multiple of 30.
+PAWL_TEST_HUGE=1 adds a test that needs about 16 GiB of memory.
+PAWL_TEST_CHURN_STEPS sets the length of the test for leaks, as a multiple of 30.
 """
 
 import contextlib

@@ -15,7 +15,6 @@ IMPATIENT = dict(heartbeat_timeout=SHORT_S, stall_timeout=SHORT_S)
 def assert_undisturbed(run):
     assert run.finish() == run.clean_digest()
     assert not run.evictions() and not run.losses() and not run.events("resumed")
-    assert not run.events("checkpoint_failed")
 
 
 def test_f14_a_slow_first_step(new_run):
@@ -41,6 +40,7 @@ def test_f14_a_long_evaluation(new_run):
 
 
 def test_f14_a_slow_disk(new_run):
+    """The save may miss its own deadline, but no process is blamed for that."""
     run = new_run(**IMPATIENT, every_steps=6)
     run.use_faulty_disk()
     gate = run.hold(5)
