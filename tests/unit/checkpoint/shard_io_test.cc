@@ -36,7 +36,7 @@ class ScopedLimit {
 
 TEST_F(ShardIo, AnyNumberOfShardsLoadsWhatAnyNumberSavedAndTheDigestIsOne) {
   constexpr uint64_t kStep = (uint64_t{1} << 32) + 5;
-  ASSERT_TRUE(MixedPlan(7).layout.ParcelsOf(0).empty());
+  ASSERT_TRUE(MixedPlan(7).layout.ParcelsOf(6).empty());
   FakeDisk disk;
   std::set<std::string> digests;
   for (const Storage storage : {storage_, disk.storage()}) {
