@@ -16,7 +16,7 @@ python_packages=()
 for purpose in "$@"; do
   case $purpose in
     test)
-      packages+=(libgmock-dev libgtest-dev patchelf xz-utils)
+      packages+=(libgmock-dev libgtest-dev libfaketime patchelf xz-utils)
       python_packages+=(numpy pytest pytest-xdist)
       ;;
     lint)
