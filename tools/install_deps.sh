@@ -2,8 +2,9 @@
 # Installs whatever is missing of Pawl's dependencies, and nothing else.
 set -euo pipefail
 
-readonly usage="Usage: tools/install_deps.sh [test] [lint]
-Installs the Debian packages that building needs. 'test' and 'lint' add those tools, and a .venv."
+readonly usage="Usage: tools/install_deps.sh [test] [lint] [fuzz]
+Installs the Debian packages that building needs. 'test' and 'lint' add those tools, and a .venv.
+'fuzz' adds clang and libFuzzer."
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -23,6 +24,7 @@ for purpose in "$@"; do
       packages+=(clang-format clang-tidy libgmock-dev libgtest-dev shellcheck)
       python_packages+=(mypy ruff)
       ;;
+    fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     -h | --help)
       echo "$usage"
       exit 0
