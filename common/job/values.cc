@@ -8,6 +8,7 @@
 
 #include "common/job/duration.h"
 #include "common/job/format.h"
+#include "common/job/ranges.h"
 #include "common/job/text.h"
 
 namespace pawl {
@@ -23,15 +24,7 @@ std::string DescribeNode(const toml::node& node) {
 }
 
 Status CheckRange(double value, const proto::Setting& setting, const toml::node& node) {
-  const auto outside = [&](std::string_view relation, double bound) {
-    const bool seconds = setting.type() == proto::Setting::DURATION;
-    return WrongValue(fmt::format("{} {}{}", relation, bound, seconds ? "s" : ""), node);
-  };
-  if (!std::isfinite(value)) return WrongValue("finite", node);
-  if (setting.has_min() && value < setting.min()) return outside("at least", setting.min());
-  if (setting.has_max() && value > setting.max()) return outside("at most", setting.max());
-  if (setting.has_above() && value <= setting.above()) return outside("above", setting.above());
-  if (setting.has_below() && value >= setting.below()) return outside("below", setting.below());
+  if (const auto bound = BrokenBound(value, setting)) return WrongValue(*bound, node);
   return {};
 }
 

@@ -1,6 +1,6 @@
 #include "common/protocol/control_link.h"
 
-#include "common/limits.h"
+#include "common/job/ranges.h"
 
 namespace pawl {
 
@@ -128,10 +128,9 @@ std::string ControlLink::Address() const {
 Result<std::shared_ptr<const Plan>> PlanFromSetup(const proto::Setup& setup,
                                                   const proto::ModelSpec& model) {
   const proto::Job& job = setup.job();
+  PAWL_RETURN_IF_ERROR(CheckRanges(job).Within("the coordinator sent a malformed job"));
   if (setup.parcel_elements() == 0 || setup.parcel_elements() > kParcelElements ||
-      job.cluster().shards() == 0 || job.cluster().shards() > kMaxShards ||
-      job.train().slices() == 0 || job.train().slices() > kMaxWorkers ||
-      job.train().batch_size() == 0 || job.optimizer().betas_size() != 2) {
+      !job.train().has_slices() || job.optimizer().betas_size() != 2) {
     return Status::BadInput("the coordinator sent a malformed job");
   }
   return Plan::Make(job, model, setup.parcel_elements());

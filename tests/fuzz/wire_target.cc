@@ -281,6 +281,13 @@ std::vector<Seed> WireSeeds() {
       {"status", training + from(5, Peer::Kind::kCaller) + Merge("status_request {}")},
       {"heartbeat", training + from(2, Peer::Kind::kHeartbeat) +
                         Merge("heartbeat { activity: PAUSED pause_reason: 'x' }")},
+      {"setup_with_huge_batch", training + SeekTo(Envelope::kOrder, 0) + Merge(R"(order {
+         generation { counter: 9 }
+         setup {
+           job { train { slices: 1 batch_size: 18446744073709551615 } optimizer { betas: [0, 0] } }
+           parcel_elements: 8 shards {} model { samples: 9 tensors { name: "a" } }
+         } })") + to_the_end,
+       std::nullopt},
   };
   // Each kind of message, early and late, comes first intact and then with its first field removed.
   for (const Envelope::BodyCase body : {Envelope::kReport, Envelope::kOrder, Envelope::kPull,
