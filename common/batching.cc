@@ -66,12 +66,13 @@ uint64_t Batching::SliceSize(uint64_t step, uint32_t slice) const {
   return batch / slices_ + (slice < batch % slices_ ? 1 : 0);
 }
 
-void Batching::FillSlice(uint64_t step, uint32_t slice, std::vector<int64_t>& indices) const {
+void Batching::FillSlice(uint64_t step, uint32_t slice, std::vector<int64_t>& indices,
+                         uint64_t most) const {
   const uint64_t batch = BatchSize(step);
   uint64_t position = step % steps_per_epoch_ * batch_size_ + slice * (batch / slices_) +
                       std::min<uint64_t>(slice, batch % slices_);
   const uint64_t key = DeriveSeed(DeriveSeed(seed_, kShuffleStream), Epoch(step));
-  indices.resize(SliceSize(step, slice));
+  indices.resize(std::min(SliceSize(step, slice), most));
   for (int64_t& index : indices) {
     index = static_cast<int64_t>(shuffle_ ? Permute(position, samples_, key) : position);
     ++position;
@@ -96,9 +97,9 @@ uint64_t Batching::EvalSliceSize(uint64_t eval_samples, uint32_t slice) const {
   return std::min(stride, eval_samples - slice * stride);
 }
 
-void Batching::FillEvalSlice(uint64_t eval_samples, uint32_t slice,
-                             std::vector<int64_t>& indices) const {
-  indices.resize(EvalSliceSize(eval_samples, slice));
+void Batching::FillEvalSlice(uint64_t eval_samples, uint32_t slice, std::vector<int64_t>& indices,
+                             uint64_t most) const {
+  indices.resize(std::min(EvalSliceSize(eval_samples, slice), most));
   std::iota(indices.begin(), indices.end(), static_cast<int64_t>(slice * EvalStride(eval_samples)));
 }
 

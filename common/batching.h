@@ -20,8 +20,9 @@ class Batching {
   // Not counting empty slices, which come last.
   uint32_t Slices(uint64_t step) const;
   uint64_t SliceSize(uint64_t step, uint32_t slice) const;
-  // Replaces `indices` with the slice's samples.
-  void FillSlice(uint64_t step, uint32_t slice, std::vector<int64_t>& indices) const;
+  // Replaces `indices` with the slice's samples, or with the first `most` of them.
+  void FillSlice(uint64_t step, uint32_t slice, std::vector<int64_t>& indices,
+                 uint64_t most = UINT64_MAX) const;
   // For the worker's own randomness, such as dropout.
   uint64_t SliceSeed(uint64_t step, uint32_t slice) const;
 
@@ -29,7 +30,8 @@ class Batching {
   // would make too many.
   uint32_t EvalSlices(uint64_t eval_samples) const;
   uint64_t EvalSliceSize(uint64_t eval_samples, uint32_t slice) const;
-  void FillEvalSlice(uint64_t eval_samples, uint32_t slice, std::vector<int64_t>& indices) const;
+  void FillEvalSlice(uint64_t eval_samples, uint32_t slice, std::vector<int64_t>& indices,
+                     uint64_t most = UINT64_MAX) const;
 
  private:
   uint64_t EvalStride(uint64_t eval_samples) const;

@@ -229,16 +229,17 @@ std::string DescribeSlice(const Plan& plan, const proto::Task& task) {
   constexpr size_t kShown = 8;
   const bool evaluation = task.kind() == proto::Task::EVALUATE;
   std::vector<int64_t> samples;
+  uint64_t size = 0;
   if (evaluation) {
-    plan.batching.FillEvalSlice(plan.model.eval_samples(), task.slice(), samples);
+    size = plan.batching.EvalSliceSize(plan.model.eval_samples(), task.slice());
+    plan.batching.FillEvalSlice(plan.model.eval_samples(), task.slice(), samples, kShown);
   } else {
-    plan.batching.FillSlice(task.step(), task.slice(), samples);
+    size = plan.batching.SliceSize(task.step(), task.slice());
+    plan.batching.FillSlice(task.step(), task.slice(), samples, kShown);
   }
-  const size_t shown = std::min(samples.size(), kShown);
-  return fmt::format(
-      "slice {} of {}step {} (samples {}{})", task.slice(), evaluation ? "the evaluation at " : "",
-      task.step(), fmt::join(std::span(samples).first(shown), ", "),
-      shown < samples.size() ? fmt::format(" and {} more", samples.size() - shown) : "");
+  return fmt::format("slice {} of {}step {} (samples {}{})", task.slice(),
+                     evaluation ? "the evaluation at " : "", task.step(), fmt::join(samples, ", "),
+                     size > kShown ? fmt::format(" and {} more", size - kShown) : "");
 }
 
 }  // namespace pawl

@@ -266,6 +266,7 @@ std::vector<Seed> WireSeeds() {
   const auto from = [](int node, Peer::Kind kind) {
     return Words({kMake, 0, node, static_cast<int>(kind), 0});
   };
+  constexpr int kMuted = static_cast<int>(Relay::Flaw::kMute);
   std::vector<Seed> seeds = {
       {"plain", Words({0})},
       {"every_variant", Words({255}) + to_the_end},
@@ -288,6 +289,13 @@ std::vector<Seed> WireSeeds() {
            parcel_elements: 8 shards {} model { samples: 9 tensors { name: "a" } }
          } })") + to_the_end,
        std::nullopt},
+      // Node 2 declares the model while the others are mute, and then stalls in the evaluation.
+      {"stall_in_huge_evaluation",
+       Words({kEvaluate, kFlaw, 1, kMuted, kFlaw, 3, kMuted, kRun, 1}) +
+           SeekTo(Envelope::kReport, 0) +
+           Merge("report { hello { model { eval_samples: 72057594037927936 } } }") +
+           Words({kRestart, 1, kRun, 150, kFlaw, 2, kMuted, kWait, 8}),
+       false},
   };
   // Each kind of message, early and late, comes first intact and then with its first field removed.
   for (const Envelope::BodyCase body : {Envelope::kReport, Envelope::kOrder, Envelope::kPull,
