@@ -26,6 +26,7 @@ done
 tools/install_deps.sh test
 tools/build.sh -DPAWL_TESTS=ON "$@"
 
+export TSAN_OPTIONS="halt_on_error=1 suppressions=$PWD/tests/tsan.supp ${TSAN_OPTIONS:-}"
 status=0
 ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
 PAWL_BUILD=$PWD/$build .venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/cluster ||

@@ -38,10 +38,14 @@ def preprocessor_flags(command: str) -> list[tuple[str, ...]]:
     return flags
 
 
-def unit_name(source: Path) -> str:
+def unit_name(source: Path, command: str) -> str:
     # Highway includes a file again for each instruction set, and main() can be defined only once.
     alone = re.search(r"foreach_target\.h|^int main\(", source.read_text(), re.MULTILINE)
-    return str((source if alone else source.parent).relative_to(ROOT))
+    if alone:
+        return str(source.relative_to(ROOT))
+    # Two targets in one folder may mean different things by the same header.
+    target = re.findall(r"CMakeFiles/(\w+)\.dir", command)[0]
+    return f"{source.parent.relative_to(ROOT)}.{target}"
 
 
 def find_units(build: Path, folders: list[Path]) -> list[Unit]:
@@ -53,7 +57,7 @@ def find_units(build: Path, folders: list[Path]) -> list[Unit]:
         if not wanted or source.suffix != ".cc" or source.is_relative_to(build) or source in seen:
             continue
         seen.add(source)
-        name = unit_name(source)
+        name = unit_name(source, entry["command"])
         unit = units.setdefault(name, Unit(name))
         unit.sources.append(source)
         unit.flags.update(dict.fromkeys(preprocessor_flags(entry["command"])))

@@ -31,7 +31,7 @@ struct Peer {
 
   static Peer Dialled(Link link) { return {Kind::kDialled, link}; }
   static Peer Caller(Incarnation incarnation) { return {Kind::kCaller, incarnation}; }
-  auto operator<=>(const Peer&) const = default;
+  auto operator<=>(const Peer&) const = default;  // NOLINT(modernize-use-nullptr): misfires
 
   Kind kind = Kind::kDialled;
   uint64_t id = 0;

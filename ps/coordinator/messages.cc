@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "common/limits.h"
 #include "common/protocol/endings.h"
 #include "ps/coordinator/coordinator.h"
@@ -143,7 +145,7 @@ void Coordinator::OnWorkerReport(Member& worker, const proto::WorkerReport& repo
 
 void Coordinator::OnShardReport(Member& shard) {
   const proto::ShardReport& report = shard.report;
-  if (report.stop_signal() > 0) RequestStop(report.stop_signal());
+  if (report.stop_signal() > 0 && report.stop_signal() < NSIG) RequestStop(report.stop_signal());
   if (ending_begun() || !in_generation() || !SameGeneration(shard.generation, generation_)) return;
   if (report.has_save()) saver_.OnReport(now(), *shard.shard, report.save());
   if (report.state() == proto::ShardReport::LOADING) progress_.OnWork(shard.load_advanced);

@@ -82,7 +82,7 @@ TEST_F(CudaStandIn, TheFailureOfAnyCallIsReportedAndIsTheLastCall) {
   const auto open_and_train = [&]() -> Status {
     PAWL_ASSIGN_OR_RETURN(const auto device, OpenCudaDevice(0, {}));
     const Status first = small_.Solve(*device).status();
-    const Status second = large_.Solve(*device).status();
+    Status second = large_.Solve(*device).status();
     EXPECT_TRUE(first.ok() || second.message() == first.message());
     calls_before_closing = counters.calls;
     return second;

@@ -80,9 +80,9 @@ struct FakeDisk::Node {
 // A table is a run of records: the key's length, the value's length, the key and the value.
 class FakeDisk::Writer final : public DatabaseWriter {
  public:
-  Writer(FakeDisk& disk, Path folder, std::shared_ptr<Node> table)
+  Writer(FakeDisk& disk, const Path& folder, std::shared_ptr<Node> table)
       : disk_(disk),
-        path_(std::move(folder) / kTableName),
+        path_(folder / kTableName),
         table_(std::move(table)),
         power_cuts_(disk.power_cuts_) {}
 

@@ -105,7 +105,7 @@ bool Enqueue(cudaStream_t stream, std::function<void()> work) {
 cudaError_t LoadKernel() { return CallFails() ? cudaErrorUnknown : behaviour.kernel_load_error; }
 
 cudaError_t Launch(const cudaLaunchConfig_t& config, std::initializer_list<const void*> pointers,
-                   std::function<void()> thread) {
+                   const std::function<void()>& thread) {
   if (CallFails()) return cudaErrorUnknown;
   bool valid = Require(WithinLaunchLimits(config.gridDim, config.blockDim), "keep launch limits");
   for (const void* pointer : pointers) {

@@ -78,6 +78,7 @@ TEST(BufferPoolTest, ReferencesMayBeDroppedOnOtherThreads) {
   std::set<const float*> addresses;
   for (int round = 0; round < 100; ++round) {
     std::vector<std::jthread> threads;
+    threads.reserve(3);
     const Buffer buffer = pool.Take(16);
     addresses.insert(buffer.values().data());
     for (int i = 0; i < 3; ++i) threads.emplace_back(Buffer::Unpin, buffer.Pin());

@@ -69,7 +69,7 @@ namespace pawl::stand_in {
 
 cudaError_t LoadKernel();
 cudaError_t Launch(const cudaLaunchConfig_t& config, std::initializer_list<const void*> pointers,
-                   std::function<void()> thread);
+                   const std::function<void()>& thread);
 
 template <typename T>
 const void* PointerOrNull(T argument) {
