@@ -144,7 +144,12 @@ Status FindGpu(int ordinal) {
     return Status::NotFound(
         fmt::format("the NVIDIA driver is missing or too old for CUDA {}", CUDART_VERSION / 1000));
   }
-  if (error != cudaSuccess) return Status::NotFound(DescribeCudaError(error));
+  if (error == cudaErrorNoDevice || error == cudaErrorStubLibrary) {
+    return Status::NotFound(DescribeCudaError(error));
+  }
+  // A GPU that has failed is not an absent one: taking the CPU instead would change the digest.
+  if (error != cudaSuccess)
+    return Status::Failed("CUDA does not work: " + DescribeCudaError(error));
   if (ordinal < count) return {};
   return Status::NotFound(fmt::format("CUDA sees {} GPU{}", count, count == 1 ? "" : "s"));
 }

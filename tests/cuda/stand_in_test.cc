@@ -51,6 +51,13 @@ TEST_F(CudaStandIn, SaysWhyThereIsNoGpuWithoutLoadingCublas) {
   }
 }
 
+TEST_F(CudaStandIn, ADriverThatHasFailedIsNoReasonToTakeTheCpu) {
+  behaviour.driver_error = cudaErrorUnknown;
+  EXPECT_EQ(OpenCudaDevice(0, {}).status().code(), Status::Code::kFailed);
+  behaviour.driver_error = cudaErrorNoDevice;
+  EXPECT_EQ(OpenCudaDevice(0, {}).status().code(), Status::Code::kNotFound);
+}
+
 TEST_F(CudaStandIn, AllocatesNothingInASteadyStepAndFreesEverything) {
   auto device = Open();
   EXPECT_EQ(device->Description(), "cuda:0 (stand-in)");

@@ -17,6 +17,14 @@ using PageRow = std::vector<std::string>;  // Key, default, resume, meaning.
 
 std::string ReadJobPage() { return *RealFileSystem().ReadFile(PAWL_JOB_PAGE); }
 
+class JobReferenceTest : public testing::Test {
+  void SetUp() override {
+    if (!std::filesystem::exists(Path(PAWL_JOB_PAGE).parent_path())) {
+      GTEST_SKIP() << "the source tree is not on this host";
+    }
+  }
+};
+
 std::vector<std::string> SplitAt(const std::string& text, char separator) {
   std::vector<std::string> parts;
   std::istringstream stream(text);
@@ -86,7 +94,7 @@ void ExpectDocumented(const JobField& section, const std::string& section_key,
   }
 }
 
-TEST(JobReferenceTest, ThePageHasEveryKeyDefaultChoiceAndResumeRule) {
+TEST_F(JobReferenceTest, ThePageHasEveryKeyDefaultChoiceAndResumeRule) {
   std::map<std::string, PageRow> rows = DocumentedKeys();
   for (const JobField* section : FieldsOf(*proto::Job::descriptor())) {
     ExpectDocumented(*section, section->name(), rows);
@@ -94,7 +102,7 @@ TEST(JobReferenceTest, ThePageHasEveryKeyDefaultChoiceAndResumeRule) {
   for (const auto& [key, row] : rows) ADD_FAILURE() << key << " is documented but does not exist";
 }
 
-TEST(JobReferenceTest, ThePagesExampleLoadsAndIsSpelledBackAsWritten) {
+TEST_F(JobReferenceTest, ThePagesExampleLoadsAndIsSpelledBackAsWritten) {
   const std::string page = ReadJobPage();
   const size_t start = page.find('\n', page.find("```toml"));
   const Result<LoadedJob> job = ParseJob(page.substr(start, page.find("```", start) - start),

@@ -18,6 +18,8 @@ enum cudaError_t {
   cudaSuccess,
   cudaErrorInvalidValue,
   cudaErrorInsufficientDriver,
+  cudaErrorNoDevice,
+  cudaErrorStubLibrary,
   cudaErrorInvalidDeviceFunction,
   cudaErrorNoKernelImageForDevice,
   cudaErrorUnsupportedPtxVersion,
