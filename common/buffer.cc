@@ -71,13 +71,18 @@ bool Buffer::unique() const {
 }
 
 void* Buffer::Pin() const {
-  if (block_ != nullptr) block_->references.fetch_add(1, std::memory_order_relaxed);
+  // A release, so that an Unpin on another thread relies on no ordering inside a C library.
+  if (block_ != nullptr) block_->references.fetch_add(1, std::memory_order_release);
   return block_;
 }
 
 void Buffer::Unpin(void* pin) {
   auto* block = static_cast<Block*>(pin);
-  if (block == nullptr || block->references.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  if (block == nullptr) return;
+  if (block->references.load(std::memory_order_acquire) != 1 &&
+      block->references.fetch_sub(1, std::memory_order_acq_rel) != 1) {
+    return;
+  }
   std::unique_ptr<Block> last(block);
   if (const std::shared_ptr<Shelf> shelf = block->home.lock()) {
     const std::lock_guard lock(shelf->mutex);
