@@ -2,7 +2,7 @@
 # Configures and builds one of the presets in CMakePresets.json.
 set -euo pipefail
 
-readonly usage="Usage: tools/build.sh [release|asan|tsan|fuzz] [-DOPTION=VALUE ...] [TARGET ...]
+readonly usage="Usage: tools/build.sh [release|asan|tsan|fuzz|lint] [-DOPTION=VALUE ...] [TARGET ...]
 Builds in build/, or in build-PRESET/. The default is every target of release."
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -12,7 +12,7 @@ options=()
 targets=()
 for argument in "$@"; do
   case $argument in
-    release | asan | tsan | fuzz) preset=$argument ;;
+    release | asan | tsan | fuzz | lint) preset=$argument ;;
     -D*) options+=("$argument") ;;
     -h | --help)
       echo "$usage"

@@ -14,7 +14,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 tools/install_deps.sh lint
 # clang-tidy needs the compile commands and the generated headers.
-tools/build.sh -DPAWL_TESTS=ON pawl_proto >/dev/null
+tools/build.sh lint pawl_proto >/dev/null
 
 # files REGEX: the files whose names end in a dot and that.
 files() {
@@ -35,7 +35,7 @@ check shellcheck shellcheck .ci/run "${scripts[@]}"
 check "ruff format" .venv/bin/python -m ruff format --check .
 check "ruff check" .venv/bin/python -m ruff check .
 check mypy .venv/bin/python -m mypy "${python_sources[@]}"
-check clang-tidy .venv/bin/python tools/tidy.py build "$@"
+check clang-tidy .venv/bin/python tools/tidy.py build-lint "$@"
 
 if ((${#failed[@]} > 0)); then
   printf 'error: %s failed\n' "${failed[@]}" >&2
