@@ -92,8 +92,6 @@ void Buffer::Unpin(void* pin) {
 
 BufferPool::BufferPool() : shelf_(std::make_shared<Buffer::Shelf>()) {}
 
-BufferPool::~BufferPool() = default;
-
 Buffer BufferPool::Take(size_t elements) {
   {
     const std::lock_guard lock(shelf_->mutex);

@@ -50,13 +50,11 @@ class Buffer {
 };
 
 // Hands out buffers and takes them back when their last reference goes, so that a steady step
-// allocates nothing. It holds as many as were ever in use at once. Buffers may outlive the pool.
+// allocates nothing. It holds as many as were ever in use at once. Buffers may outlive the pool,
+// and copies of a pool are the same pool.
 class BufferPool {
  public:
   BufferPool();
-  ~BufferPool();
-  BufferPool(const BufferPool&) = delete;
-  BufferPool& operator=(const BufferPool&) = delete;
 
   // Uninitialised.
   Buffer Take(size_t elements);

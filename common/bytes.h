@@ -1,6 +1,7 @@
 #ifndef PAWL_COMMON_BYTES_H_
 #define PAWL_COMMON_BYTES_H_
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <span>
@@ -23,6 +24,13 @@ Number LoadNumber(const char* bytes) {
   Number number;
   std::memcpy(&number, bytes, sizeof number);
   return number;
+}
+
+// Whether each float stands for a byte, as an exact buffer's do.
+inline bool AllBytes(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) {
+    return value >= 0 && value <= 255 && value == static_cast<float>(static_cast<int>(value));
+  });
 }
 
 inline std::string_view BytesOf(std::span<const float> values) {

@@ -1,8 +1,9 @@
 #include "common/model_spec.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -11,9 +12,41 @@
 
 namespace pawl {
 
+namespace {
+
+// "(64)", or "(64) as a buffer of I64"
+std::string DescribeTensor(const proto::TensorSpec& tensor) {
+  if (!tensor.buffer()) return FormatShape(tensor);
+  return fmt::format("{} as a buffer of {}", FormatShape(tensor),
+                     tensor.has_dtype() ? tensor.dtype() : "averaged floats");
+}
+
+}  // namespace
+
+uint64_t DtypeBytes(std::string_view dtype) {
+  static constexpr std::array<std::pair<std::string_view, uint64_t>, 14> kSizes = {{{"BOOL", 1},
+                                                                                    {"U8", 1},
+                                                                                    {"I8", 1},
+                                                                                    {"U16", 2},
+                                                                                    {"I16", 2},
+                                                                                    {"F16", 2},
+                                                                                    {"BF16", 2},
+                                                                                    {"U32", 4},
+                                                                                    {"I32", 4},
+                                                                                    {"F32", 4},
+                                                                                    {"U64", 8},
+                                                                                    {"I64", 8},
+                                                                                    {"F64", 8},
+                                                                                    {"C64", 8}}};
+  for (const auto& [name, bytes] : kSizes) {
+    if (name == dtype) return bytes;
+  }
+  return 0;
+}
+
 uint64_t ElementCount(const proto::TensorSpec& tensor) {
   constexpr uint64_t kTooMany = kMaxModelElements + 1;
-  uint64_t count = 1;
+  uint64_t count = tensor.has_dtype() ? DtypeBytes(tensor.dtype()) : 1;
   for (const uint64_t extent : tensor.shape()) {
     if (__builtin_mul_overflow(count, extent, &count) || count > kTooMany) count = kTooMany;
   }
@@ -22,6 +55,12 @@ uint64_t ElementCount(const proto::TensorSpec& tensor) {
 
 std::string FormatShape(const proto::TensorSpec& tensor) {
   return fmt::format("({})", fmt::join(tensor.shape(), ", "));
+}
+
+std::vector<std::string> NamesOf(const proto::TensorSpec& tensor) {
+  std::vector<std::string> names = {tensor.name()};
+  names.insert(names.end(), tensor.aliases().begin(), tensor.aliases().end());
+  return names;
 }
 
 Status CheckModel(const proto::ModelSpec& model) {
@@ -34,15 +73,26 @@ Status CheckModel(const proto::ModelSpec& model) {
     return Status::BadInput(fmt::format("there are more than {} samples", kMaxSamples));
   }
   std::unordered_set<std::string_view> names;
-  uint64_t elements = 0;
-  for (const proto::TensorSpec& tensor : model.tensors()) {
-    const std::string& name = tensor.name();
+  const auto add_name = [&](const std::string& name) {
     if (name.empty() || name.size() > kMaxNameBytes || name.find('\0') != std::string::npos) {
       return Status::BadInput(fmt::format("tensor name '{}' must have 1 to {} bytes and no NUL",
                                           name.substr(0, 60), kMaxNameBytes));
     }
     if (!names.insert(name).second) {
       return Status::BadInput(fmt::format("two tensors are named '{}'", name));
+    }
+    if (names.size() <= kMaxTensors) return Status();
+    return Status::BadInput(fmt::format("the model's tensors have over {} names", kMaxTensors));
+  };
+  uint64_t elements = 0;
+  for (const proto::TensorSpec& tensor : model.tensors()) {
+    const std::string& name = tensor.name();
+    PAWL_RETURN_IF_ERROR(add_name(name));
+    for (const std::string& alias : tensor.aliases()) PAWL_RETURN_IF_ERROR(add_name(alias));
+    if (tensor.has_dtype() && (!tensor.buffer() || DtypeBytes(tensor.dtype()) == 0)) {
+      return Status::BadInput(
+          fmt::format("tensor '{}' has dtype '{}'; only an exact buffer has one, such as I64", name,
+                      tensor.dtype().substr(0, 20)));
     }
     if (static_cast<uint64_t>(tensor.shape_size()) > kMaxTensorRank) {
       return Status::BadInput(
@@ -68,8 +118,17 @@ Status CheckSameModel(const proto::ModelSpec& run, const proto::ModelSpec& worke
   for (const proto::TensorSpec& tensor : run.tensors()) {
     const auto found = unmatched.extract(tensor.name());
     if (found.empty()) return differ(tensor.name(), FormatShape(tensor), "missing");
-    if (!std::ranges::equal(tensor.shape(), found.mapped()->shape())) {
-      return differ(tensor.name(), FormatShape(tensor), FormatShape(*found.mapped()));
+    const proto::TensorSpec& other = *found.mapped();
+    if (DescribeTensor(tensor) != DescribeTensor(other)) {
+      return differ(tensor.name(), DescribeTensor(tensor), DescribeTensor(other));
+    }
+    if (!std::ranges::equal(tensor.aliases(), other.aliases())) {
+      const auto ties = [](const proto::TensorSpec& spec) {
+        return spec.aliases().empty()
+                   ? "not tied"
+                   : fmt::format("tied to '{}'", fmt::join(spec.aliases(), "', '"));
+      };
+      return differ(tensor.name(), ties(tensor), ties(other));
     }
   }
   for (const proto::TensorSpec& tensor : worker.tensors()) {

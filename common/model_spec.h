@@ -3,17 +3,25 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "common/status.h"
 #include "proto/model.pb.h"
 
 namespace pawl {
 
-// Saturates just above kMaxModelElements.
+// The size of one value of a safetensors type, or 0 if the name is unknown.
+uint64_t DtypeBytes(std::string_view dtype);
+
+// The floats that hold the tensor. Saturates just above kMaxModelElements.
 uint64_t ElementCount(const proto::TensorSpec& tensor);
 
 // "(256, 784)"
 std::string FormatShape(const proto::TensorSpec& tensor);
+
+// The tensor's name, then its aliases.
+std::vector<std::string> NamesOf(const proto::TensorSpec& tensor);
 
 // kBadInput unless the model has samples and values, distinct names, and is within the limits.
 Status CheckModel(const proto::ModelSpec& model);

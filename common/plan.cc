@@ -45,21 +45,27 @@ Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
     for (const std::string& pattern : group.match()) {
       bool matched = false;
       for (int i = 0; i < model.tensors_size(); ++i) {
-        if (!MatchesPattern(pattern, model.tensors(i).name())) continue;
+        if (model.tensors(i).buffer() || !MatchesAnyName(pattern, model.tensors(i))) continue;
         matched = true;
         ApplyGroup(group, rules[i]);
       }
       if (!matched) {
         return Status::BadInput(
-            fmt::format("optimizer.group.match: '{}' matches no tensor; the model's first is '{}'",
+            fmt::format("optimizer.group.match: '{}' matches no tensor that can be trained; "
+                        "the model's first is '{}'",
                         pattern, model.tensors(0).name()));
       }
     }
   }
   for (int i = 0; i < model.tensors_size(); ++i) {
     TensorRule& rule = rules[i];
-    rule.frozen = rule.frozen || model.tensors(i).frozen();
-    if (!rule.frozen) rule.slots = SlotNames(rule.kind, optimizer.momentum() > 0);
+    const proto::TensorSpec& tensor = model.tensors(i);
+    rule.frozen = rule.frozen || tensor.frozen();
+    if (tensor.buffer()) {
+      rule.update =
+          tensor.has_dtype() ? TensorRule::Update::kReplace : TensorRule::Update::kSubtract;
+    }
+    if (rule.trained()) rule.slots = SlotNames(rule.kind, optimizer.momentum() > 0);
   }
   return rules;
 }
@@ -91,6 +97,11 @@ size_t Plan::SlotsOf(const Parcel& parcel) const {
 
 bool MatchesPattern(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+bool MatchesAnyName(const std::string& pattern, const proto::TensorSpec& tensor) {
+  const auto matches = [&](const std::string& name) { return MatchesPattern(pattern, name); };
+  return matches(tensor.name()) || std::ranges::any_of(tensor.aliases(), matches);
 }
 
 }  // namespace pawl

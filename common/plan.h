@@ -19,12 +19,23 @@ inline constexpr size_t kMaxSlots = 2;
 
 // How one tensor is trained, once the optimizer's groups are applied.
 struct TensorRule {
+  // What a step does with the sum of the pushes.
+  enum class Update {
+    kOptimize,
+    kSubtract,  // A buffer. Slices push start minus end, so one that is constant stays exactly so.
+    kReplace,   // An exact buffer, which slice 0 alone pushes.
+  };
+
+  // Whether its gradient counts towards the norm, and is clipped.
+  bool trained() const { return update == Update::kOptimize && !frozen; }
+
+  Update update = Update::kOptimize;
   proto::OptimizerSettings::Kind kind = proto::OptimizerSettings::SGD;
   double lr_multiplier = 1;
   double gradient_multiplier = 1;
   double weight_decay = 0;
   bool frozen = false;
-  // The optimizer's arrays beside the weights, under torch.optim's names. None if frozen.
+  // The optimizer's arrays beside the weights, under torch.optim's names. None unless trained.
   std::vector<std::string> slots;
 };
 
@@ -47,6 +58,7 @@ struct Plan {
 
 // Whether a tensor's name matches a shell-style pattern.
 bool MatchesPattern(const std::string& pattern, const std::string& name);
+bool MatchesAnyName(const std::string& pattern, const proto::TensorSpec& tensor);
 
 }  // namespace pawl
 

@@ -3,8 +3,8 @@
 set -euo pipefail
 
 readonly usage="Usage: tools/install_deps.sh [test] [lint] [fuzz]
-Installs the Debian packages that building needs. 'test' and 'lint' add those tools, and a .venv.
-'fuzz' adds clang and libFuzzer."
+Installs the Debian packages that building needs. 'test' and 'lint' add those tools, and a .venv
+with PyTorch. 'fuzz' adds clang and libFuzzer."
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -17,12 +17,12 @@ python_packages=()
 for purpose in "$@"; do
   case $purpose in
     test)
-      packages+=(libgmock-dev libgtest-dev libfaketime patchelf xz-utils)
-      python_packages+=(numpy pytest pytest-xdist)
+      packages+=(libgmock-dev libgtest-dev libfaketime patchelf pybind11-dev xz-utils)
+      python_packages+=(numpy pytest pytest-xdist safetensors torch)
       ;;
     lint)
-      packages+=(clang-format clang-tidy libgmock-dev libgtest-dev shellcheck)
-      python_packages+=(mypy ruff)
+      packages+=(clang-format clang-tidy libgmock-dev libgtest-dev pybind11-dev shellcheck)
+      python_packages+=(mypy numpy ruff torch)
       ;;
     fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     -h | --help)
@@ -37,9 +37,9 @@ for purpose in "$@"; do
 done
 
 pkg-config --exists openblas 2>/dev/null || packages+=(libopenblas-serial-dev)
-if ((${#python_packages[@]} > 0)) && ! python3 -c 'import ensurepip' 2>/dev/null; then
-  packages+=(python3-venv)
-fi
+# conda-forge's PyTorch for the CPU is a small fraction of the size of PyPI's.
+conda=$(type -P micromamba mamba conda | head -n 1) || true
+if ((${#python_packages[@]} > 0)) && [[ -z $conda ]]; then packages+=(python3-dev python3-venv); fi
 
 install_missing_packages() {
   local package missing=() sudo=()
@@ -69,7 +69,17 @@ else
 fi
 
 if ((${#python_packages[@]} > 0)); then
-  .venv/bin/python -m pip --version &>/dev/null || python3 -m venv --clear .venv
-  .venv/bin/python -m pip install --quiet --disable-pip-version-check \
+  if ! .venv/bin/python -m pip --version &>/dev/null; then
+    rm -rf .venv
+    if [[ -n $conda ]]; then
+      echo "Installing Python and PyTorch from conda-forge into .venv"
+      "$conda" create --quiet --yes --prefix "$PWD/.venv" --override-channels \
+        --channel conda-forge python=3.11 pip pytorch-cpu=2.13 numpy safetensors >/dev/null
+    else
+      echo "Installing PyTorch from PyPI into .venv; with micromamba or conda it is far smaller"
+      python3 -m venv .venv
+    fi
+  fi
+  PIP_ROOT_USER_ACTION=ignore .venv/bin/python -m pip install --quiet --disable-pip-version-check \
     --constraint requirements-dev.txt "${python_packages[@]}"
 fi

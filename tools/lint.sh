@@ -23,7 +23,7 @@ files() {
 }
 mapfile -t formatted < <(files 'h|cc|cu')
 mapfile -t scripts < <(files sh)
-mapfile -t python_sources < <(files py | grep -v '^\./tests/')
+mapfile -t python_sources < <(files 'py|pyi' | grep -v '^\./\(tests\|examples\)/')
 
 failed=()
 check() {
@@ -35,6 +35,10 @@ check shellcheck shellcheck .ci/run "${scripts[@]}"
 check "ruff format" .venv/bin/python -m ruff format --check .
 check "ruff check" .venv/bin/python -m ruff check .
 check mypy .venv/bin/python -m mypy "${python_sources[@]}"
+# One at a time, because their scripts have the same names.
+for example in examples/*/train.py; do
+  check "mypy $example" .venv/bin/python -m mypy "$(dirname "$example")"
+done
 check clang-tidy .venv/bin/python tools/tidy.py build-lint "$@"
 
 if ((${#failed[@]} > 0)); then

@@ -24,11 +24,19 @@ for argument in "$@"; do
 done
 
 tools/install_deps.sh test
-tools/build.sh -DPAWL_TESTS=ON "$@"
+# Python itself is not built with a sanitizer, so it cannot load an extension that is.
+options=(-DPAWL_TESTS=ON)
+suite=(tests/cluster)
+if [[ $build == build ]]; then
+  options+=(-DPAWL_PYTHON=ON "-DPython_EXECUTABLE=$PWD/.venv/bin/python")
+else
+  suite+=(--ignore tests/cluster/python)
+fi
+tools/build.sh "${options[@]}" "$@"
 
 export TSAN_OPTIONS="halt_on_error=1 suppressions=$PWD/tests/tsan.supp ${TSAN_OPTIONS:-}"
 status=0
 ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
-PAWL_BUILD=$PWD/$build .venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/cluster ||
+PAWL_BUILD=$PWD/$build .venv/bin/python -m pytest -q -n auto --maxprocesses 4 "${suite[@]}" ||
   status=1
 exit "$status"

@@ -18,7 +18,9 @@ class WeightSource {
 
   virtual int tensors() const = 0;
   virtual const proto::TensorSpec& Spec(int tensor) const = 0;
-  virtual Status ReadChunk(int tensor, uint64_t index, std::span<float> values) = 0;
+  // The safetensors type of a tensor that can be read as bytes, and only of one.
+  virtual std::string Dtype(int tensor) const = 0;
+  virtual Status ReadChunk(int tensor, uint64_t index, bool as_bytes, std::span<float> values) = 0;
 };
 
 class CheckpointWeights final : public WeightSource {
@@ -27,7 +29,13 @@ class CheckpointWeights final : public WeightSource {
 
   int tensors() const override { return reader_.tensors(); }
   const proto::TensorSpec& Spec(int tensor) const override { return reader_.Spec(tensor); }
-  Status ReadChunk(int tensor, uint64_t index, std::span<float> values) override {
+  std::string Dtype(int tensor) const override { return Spec(tensor).dtype(); }
+  Status ReadChunk(int tensor, uint64_t index, bool as_bytes, std::span<float> values) override {
+    if (Spec(tensor).has_dtype() && !as_bytes) {
+      return Status::BadInput(
+          fmt::format("tensor '{}' is an exact buffer in {}, and not in the model",
+                      Spec(tensor).name(), reader_.folder().string()));
+    }
     return reader_.ReadChunk({tensor, 0}, index, values);
   }
 
@@ -42,8 +50,10 @@ class SafetensorsWeights final : public WeightSource {
 
   int tensors() const override { return static_cast<int>(tensors_.size()); }
   const proto::TensorSpec& Spec(int tensor) const override { return tensors_[tensor].spec; }
-  Status ReadChunk(int tensor, uint64_t index, std::span<float> values) override {
-    return ReadSafeTensor(*file_, tensors_[tensor], index * kChunkElements, values);
+  std::string Dtype(int tensor) const override { return tensors_[tensor].dtype; }
+  Status ReadChunk(int tensor, uint64_t index, bool as_bytes, std::span<float> values) override {
+    return (as_bytes ? ReadSafeTensorBytes : ReadSafeTensor)(*file_, tensors_[tensor],
+                                                             index * kChunkElements, values);
   }
 
  private:
@@ -73,14 +83,15 @@ Result<std::vector<std::optional<int>>> MatchSource(const WeightSource& source, 
     }
     return any;
   };
-  std::map<std::string_view, int> unmatched;
+  std::map<std::string, int> unmatched;
   for (int tensor = 0; tensor < source.tensors(); ++tensor) {
-    const std::string& name = source.Spec(tensor).name();
-    if (!excluded(name)) unmatched[name] = tensor;
+    for (const std::string& name : NamesOf(source.Spec(tensor))) {
+      if (!excluded(name)) unmatched[name] = tensor;
+    }
   }
   std::vector<bool> wanted;
   for (const proto::TensorSpec& tensor : plan.model.tensors()) {
-    wanted.push_back(!excluded(tensor.name()));
+    wanted.push_back(std::ranges::count_if(NamesOf(tensor), excluded) == 0);
   }
   // A mistyped pattern comes first, because it would explain a mismatch.
   for (int i = 0; i < settings.init_exclude_size(); ++i) {
@@ -98,19 +109,27 @@ Result<std::vector<std::optional<int>>> MatchSource(const WeightSource& source, 
   };
   std::vector<std::optional<int>> matches(wanted.size());
   for (int i = 0; i < plan.model.tensors_size(); ++i) {
-    if (!wanted[i]) continue;
     const proto::TensorSpec& tensor = plan.model.tensors(i);
-    const auto found = unmatched.extract(tensor.name());
-    if (found.empty()) return differ(tensor.name(), "missing", FormatShape(tensor));
-    const proto::TensorSpec& offered = source.Spec(found.mapped());
+    // A file may hold a tied tensor under any of its names, or under all.
+    for (const std::string& name : NamesOf(tensor)) {
+      const auto found = unmatched.extract(name);
+      if (!found.empty() && wanted[i] && !matches[i]) matches[i] = found.mapped();
+    }
+    if (!wanted[i]) continue;
+    if (!matches[i]) return differ(tensor.name(), "missing", FormatShape(tensor));
+    const proto::TensorSpec& offered = source.Spec(*matches[i]);
     if (!std::ranges::equal(tensor.shape(), offered.shape())) {
       return differ(tensor.name(), FormatShape(offered), FormatShape(tensor));
     }
-    matches[i] = found.mapped();
+    const std::string dtype = source.Dtype(*matches[i]);
+    if (tensor.has_dtype() && tensor.dtype() != dtype) {
+      return differ(tensor.name(), dtype.empty() ? "of floats" : dtype.substr(0, 20),
+                    tensor.dtype());
+    }
   }
   if (!unmatched.empty()) {
-    const proto::TensorSpec& extra = source.Spec(unmatched.begin()->second);
-    return differ(extra.name(), FormatShape(extra), "missing");
+    const auto& [name, extra] = *unmatched.begin();
+    return differ(name, FormatShape(source.Spec(extra)), "missing");
   }
   return matches;
 }
@@ -141,7 +160,8 @@ Result<InitialState> BuildInitialState(Storage storage, const Plan& plan, uint32
       if (!match) continue;
       const std::span<float> values =
           state.weights.mutable_values().subspan(chunk.offset - parcel.offset, chunk.size);
-      PAWL_RETURN_IF_ERROR(source->ReadChunk(*match, chunk.index, values));
+      const bool as_bytes = plan.model.tensors(static_cast<int>(chunk.tensor)).has_dtype();
+      PAWL_RETURN_IF_ERROR(source->ReadChunk(*match, chunk.index, as_bytes, values));
       if (!AllFinite(values)) {
         return Status::BadInput(
             fmt::format("tensor '{}' in {} has a value that is not a finite f32",

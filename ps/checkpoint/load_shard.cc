@@ -34,6 +34,9 @@ Result<std::vector<int>> MatchSavedTensors(const CheckpointReader& reader, const
     if (!std::ranges::equal(tensor.shape(), reader.Spec(*found).shape())) {
       return differ(tensor.name(), FormatShape(reader.Spec(*found)), FormatShape(tensor));
     }
+    if (tensor.dtype() != reader.Spec(*found).dtype()) {
+      return differ(tensor.name(), "of one type", "of another");
+    }
     // Optimizers use the same slot names for different things.
     const proto::SavedTensor& saved = reader.manifest().tensors(*found);
     const TensorRule& rule = plan.rules[matches.size()];

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "common/bytes.h"
 #include "common/limits.h"
@@ -47,18 +48,21 @@ void ConvertAll(std::string_view bytes, std::span<float> values) {
 
 struct FloatType {
   std::string_view name;
-  uint64_t bytes;
   void (*convert)(std::string_view bytes, std::span<float> values);
 };
 
-constexpr std::array<FloatType, 4> kFloatTypes = {{{"F32", 4, ConvertAll<FromF32>},
-                                                   {"F16", 2, ConvertAll<FromF16>},
-                                                   {"BF16", 2, ConvertAll<FromBf16>},
-                                                   {"F64", 8, ConvertAll<FromF64>}}};
+constexpr std::array<FloatType, 4> kFloatTypes = {{{"F32", ConvertAll<FromF32>},
+                                                   {"F16", ConvertAll<FromF16>},
+                                                   {"BF16", ConvertAll<FromBf16>},
+                                                   {"F64", ConvertAll<FromF64>}}};
 
 const FloatType* FindFloatType(std::string_view name) {
   const auto found = std::ranges::find(kFloatTypes, name, &FloatType::name);
   return found == kFloatTypes.end() ? nullptr : &*found;
+}
+
+std::string ExportedDtype(const proto::TensorSpec& tensor) {
+  return tensor.has_dtype() ? tensor.dtype() : "F32";
 }
 
 class MemoryFile final : public FileReader {
@@ -102,10 +106,10 @@ Result<SafeTensor> ParseSafeTensor(const std::string& name, const json& entry, u
   const auto end = entry["data_offsets"][1].get<uint64_t>();
   if (begin > end) return fault("ends before it starts");
   if (end > data_bytes) return fault("ends beyond the end of the file");
-  const FloatType* type = FindFloatType(tensor.dtype);
-  if (type != nullptr && end - begin != elements * type->bytes) {
+  const uint64_t width = DtypeBytes(tensor.dtype);
+  if (width != 0 && end - begin != elements * width) {
     return fault(fmt::format("has {} bytes, and {} {} needs {}", end - begin, tensor.dtype,
-                             FormatShape(tensor.spec), elements * type->bytes));
+                             FormatShape(tensor.spec), elements * width));
   }
   tensor.offset = data_offset + begin;
   return tensor;
@@ -153,10 +157,28 @@ Status ReadSafeTensor(FileReader& file, const SafeTensor& tensor, uint64_t first
   }
   CHECK_LE(first + values.size(), ElementCount(tensor.spec));
   if (values.empty()) return {};
-  std::string bytes(values.size() * type->bytes, '\0');
-  PAWL_RETURN_IF_ERROR(file.Read(tensor.offset + first * type->bytes, bytes));
+  const uint64_t width = DtypeBytes(tensor.dtype);
+  std::string bytes(values.size() * width, '\0');
+  PAWL_RETURN_IF_ERROR(file.Read(tensor.offset + first * width, bytes));
   type->convert(bytes, values);
   return {};
+}
+
+Status ReadSafeTensorBytes(FileReader& file, const SafeTensor& tensor, uint64_t first,
+                           std::span<float> values) {
+  CHECK_LE(first + values.size(), ElementCount(tensor.spec) * DtypeBytes(tensor.dtype));
+  std::string bytes(values.size(), '\0');
+  PAWL_RETURN_IF_ERROR(file.Read(tensor.offset + first, bytes));
+  std::ranges::transform(bytes, values.begin(), [](unsigned char byte) { return byte; });
+  return {};
+}
+
+std::vector<int> SafetensorsOrder(const proto::ModelSpec& model) {
+  std::vector<int> order(model.tensors_size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int i) { return DtypeBytes(ExportedDtype(model.tensors(i))); });
+  return order;
 }
 
 Result<std::string> MakeSafetensorsHeader(const proto::ModelSpec& model,
@@ -166,18 +188,22 @@ Result<std::string> MakeSafetensorsHeader(const proto::ModelSpec& model,
   };
   json header = {{kMetadataKey, metadata}};
   uint64_t offset = 0;
-  for (const proto::TensorSpec& tensor : model.tensors()) {
-    const std::string& name = tensor.name();
-    const std::string quoted = dump(name, json::error_handler_t::replace);
-    if (name == kMetadataKey || quoted != dump(name, json::error_handler_t::ignore)) {
-      return Status::BadInput(fmt::format(
-          "safetensors cannot hold a tensor named {}: the name is reserved or not UTF-8", quoted));
+  for (const int index : SafetensorsOrder(model)) {
+    const proto::TensorSpec& tensor = model.tensors(index);
+    for (const std::string& name : NamesOf(tensor)) {
+      const std::string quoted = dump(name, json::error_handler_t::replace);
+      if (name == kMetadataKey || quoted != dump(name, json::error_handler_t::ignore)) {
+        return Status::BadInput(fmt::format(
+            "safetensors cannot hold a tensor named {}: the name is reserved or not UTF-8",
+            quoted));
+      }
+      const uint64_t end = offset + ElementCount(tensor) * (tensor.has_dtype() ? 1 : sizeof(float));
+      header[name] = {
+          {"dtype", ExportedDtype(tensor)},
+          {"shape", std::vector<uint64_t>(tensor.shape().begin(), tensor.shape().end())},
+          {"data_offsets", {offset, end}}};
+      offset = end;
     }
-    const uint64_t end = offset + ElementCount(tensor) * sizeof(float);
-    header[name] = {{"dtype", "F32"},
-                    {"shape", std::vector<uint64_t>(tensor.shape().begin(), tensor.shape().end())},
-                    {"data_offsets", {offset, end}}};
-    offset = end;
   }
   std::string text = dump(header, json::error_handler_t::replace);
   text.resize((text.size() + 7) / 8 * 8, ' ');  // Aligns the tensors, for readers that map them.

@@ -22,8 +22,8 @@ struct SafeTensor {
   uint64_t offset = 0;  // From the start of the file.
 };
 
-// The tensors, by name. Each lies within the file, and one of floats has the bytes that its shape
-// needs. A tensor may have any dtype until it is read.
+// The tensors, by name. Each lies within the file, and one of a known dtype has the bytes that its
+// shape needs. A tensor may have any dtype until it is read.
 Result<std::vector<SafeTensor>> ReadSafetensorsHeader(FileReader& file);
 
 // The same for a file in memory. It takes any bytes.
@@ -34,8 +34,18 @@ Result<std::vector<SafeTensor>> ParseSafetensors(std::string_view file);
 Status ReadSafeTensor(FileReader& file, const SafeTensor& tensor, uint64_t first,
                       std::span<float> values);
 
-// All that comes before the bytes of the model's tensors, which follow as F32 in the model's order.
-// kBadInput for a name that the format cannot hold.
+// The tensor's bytes from number `first` on, a float for each. Its dtype is known, and the range
+// lies within it.
+Status ReadSafeTensorBytes(FileReader& file, const SafeTensor& tensor, uint64_t first,
+                           std::span<float> values);
+
+// The model's tensors in the order in which a file holds them: the widest types first, so that each
+// is aligned.
+std::vector<int> SafetensorsOrder(const proto::ModelSpec& model);
+
+// All that comes before the bytes of the model's tensors. They follow in SafetensorsOrder, once for
+// each of their names: an exact buffer in its dtype, and the rest as F32. kBadInput for a name that
+// the format cannot hold.
 Result<std::string> MakeSafetensorsHeader(const proto::ModelSpec& model,
                                           const std::map<std::string, std::string>& metadata);
 

@@ -190,7 +190,7 @@ std::vector<double> Stepper::SquaredNormsByTensor(const Roster& roster) const {
     for (const Chunk& chunk : plan_->layout.ChunksOf(parcel)) {
       const TensorRule& rule = plan_->rules[chunk.tensor];
       const double norm = reported[next[parcel.shard]++];
-      if (!rule.frozen) {
+      if (rule.trained()) {
         sums[chunk.tensor] += norm * (rule.gradient_multiplier * rule.gradient_multiplier);
       }
     }

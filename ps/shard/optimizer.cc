@@ -21,6 +21,15 @@ void UpdateChunk(const proto::OptimizerSettings& settings, const TensorRule& rul
     return;
   }
 
+  if (rule.update != TensorRule::Update::kOptimize) {
+    const bool replace = rule.update == TensorRule::Update::kReplace;
+    return RunUpdatePass({.size = gradient.size(),
+                          .gradient = gradient.data(),
+                          .weights = {from.weights, to.weights},
+                          .weight_scale = replace ? 0.0F : 1.0F,
+                          .step_size = replace ? -1.0F : 1.0F});
+  }
+
   const auto slot = [&](size_t index) {
     CHECK_LT(index, rule.slots.size());
     return UpdatePass::Array{from.slots[index], to.slots[index]};

@@ -190,14 +190,15 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   for (size_t tensor = 0; tensor < tensors_.tensors().size(); ++tensor) {
     const Extent& extent = tensors_.tensors()[tensor];
     gradient.resize(extent.size);
-    if (ComputeGradient(tensor, std::span(worker.weights).subspan(extent.offset, extent.size),
-                        task.indices, task.seed, gradient)) {
-      std::ranges::copy(gradient, session.Gradient(tensor).begin());
+    if (ComputeGradient(scenario_.model, tensor,
+                        std::span(worker.weights).subspan(extent.offset, extent.size), task.indices,
+                        task.seed, gradient)) {
+      std::ranges::copy(gradient, session.Output(tensor).begin());
     }
   }
   // The last tensor is never empty or frozen.
   if (flaw == Flaw::kNaN || (task.step == scenario_.nan_step && task.slice == 0)) {
-    std::ranges::fill(session.Gradient(tensors_.tensors().size() - 1), NAN);
+    std::ranges::fill(session.Output(tensors_.tensors().size() - 1), NAN);
   }
   session.Push(scheduler_.now(), 1, {});
 }

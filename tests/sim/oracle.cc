@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "common/math/vector_ops.h"
+#include "common/model_spec.h"
 #include "common/random.h"
 #include "ps/checkpoint/catalog.h"
 #include "ps/checkpoint/shard_io.h"
@@ -18,18 +19,25 @@ namespace pawl::sim {
 
 std::vector<float> InitialWeights(const Scenario& scenario, int variant) {
   Random random(DeriveSeed(scenario.job.run().seed(), variant));
-  std::vector<float> weights(Layout(scenario.model, 1).elements());
-  for (float& weight : weights) weight = static_cast<float>(random.Uniform() - 0.5);
+  std::vector<float> weights;
+  for (const proto::TensorSpec& tensor : scenario.model.tensors()) {
+    std::generate_n(std::back_inserter(weights), ElementCount(tensor), [&] {
+      return static_cast<float>(tensor.has_dtype() ? random.Below(256) : random.Uniform() - 0.5);
+    });
+  }
   return weights;
 }
 
-bool ComputeGradient(size_t tensor, std::span<const float> weights,
+bool ComputeGradient(const proto::ModelSpec& model, size_t tensor, std::span<const float> weights,
                      std::span<const int64_t> samples, uint64_t seed, std::span<float> gradient) {
   for (const int64_t sample : samples) seed = DeriveSeed(seed, sample);
   Random random(DeriveSeed(seed, tensor));
   if (random.Below(6) == 0) return false;
   for (size_t i = 0; i < weights.size(); ++i) {
-    gradient[i] = weights[i] + static_cast<float>(random.Uniform() - 0.5);
+    gradient[i] =
+        model.tensors(static_cast<int>(tensor)).has_dtype()
+            ? static_cast<float>((static_cast<int>(weights[i]) + 1 + random.Below(255)) % 256)
+            : weights[i] + static_cast<float>(random.Uniform() - 0.5);
   }
   return true;
 }
@@ -89,11 +97,14 @@ std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uin
   std::vector<int64_t> samples;
   batching.FillSlice(step, first, samples);
   std::vector<float> gradient(extent.size);
-  if (!ComputeGradient(tensor,
-                       std::span(states_.back().weights).subspan(extent.offset, extent.size),
-                       samples, batching.SliceSeed(step, first), gradient)) {
+  const auto start = std::span(states_.back().weights).subspan(extent.offset, extent.size);
+  if (!ComputeGradient(plan_->model, tensor, start, samples, batching.SliceSeed(step, first),
+                       gradient)) {
     return {};
   }
+  const proto::TensorSpec& spec = plan_->model.tensors(static_cast<int>(tensor));
+  if (spec.has_dtype()) return first == 0 ? gradient : std::vector<float>();
+  for (size_t i = 0; spec.buffer() && i < start.size(); ++i) gradient[i] = start[i] - gradient[i];
   const auto share = static_cast<float>(static_cast<double>(samples.size()) /
                                         static_cast<double>(batching.BatchSize(step)));
   for (float& value : gradient) value *= share;
@@ -107,7 +118,7 @@ Oracle::State Oracle::Next(uint64_t step) const {
   for (size_t tensor = 0; tensor < gradients.size(); ++tensor) {
     if (plan_->rules[tensor].frozen) continue;
     gradients[tensor] = Sum(step, tensor, 0, std::bit_ceil(job.train().slices()));
-    total += SquaredNorm(gradients[tensor]);
+    if (plan_->rules[tensor].trained()) total += SquaredNorm(gradients[tensor]);
   }
 
   State next = states_.back();

@@ -19,7 +19,7 @@ std::vector<float> InitialWeights(const Scenario& scenario, int variant);
 
 // The simulated model. Its gradient depends on the weights, the samples and the task's seed, so any
 // lost, repeated or misplaced update changes all that follows. Returns false for no gradient.
-bool ComputeGradient(size_t tensor, std::span<const float> weights,
+bool ComputeGradient(const proto::ModelSpec& model, size_t tensor, std::span<const float> weights,
                      std::span<const int64_t> samples, uint64_t seed, std::span<float> gradient);
 
 // The run without faults, or a network: one plain loop over steps and slices.

@@ -41,6 +41,8 @@ void ChooseCluster(Dice& dice, Scenario& scenario) {
     tensor.set_name(fmt::format("t{}", i));
     tensor.add_shape(i > 1 && dice.OneIn(15) ? 0 : dice.Between(1, 20));
     tensor.set_frozen(i > 1 && dice.OneIn(10));
+    tensor.set_buffer(i > 1 && !tensor.frozen() && dice.OneIn(5));
+    if (tensor.buffer() && dice.OneIn(2)) tensor.set_dtype("U8");
   }
   scenario.parcel_elements = dice.Pick({8, 24, 1000});
 

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -119,21 +121,26 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
     const proto::TensorSpec& spec = reader.Spec(tensor);
     const proto::SavedTensor& saved = manifest.tensors(tensor);
     PAWL_ASSIGN_OR_RETURN(const double norm, WeightNorm(reader, tensor));
-    parameters += ElementCount(spec);
+    if (!spec.buffer()) parameters += ElementCount(spec);
+    const std::string rule = spec.buffer() ? "buffer" : KindName(saved.optimizer());
     uint64_t updates = 0;
     for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
       updates = std::max(updates, reader.Updates(tensor, index));
     }
     tensors.push_back({{"name", spec.name()},
                        {"shape", std::vector(spec.shape().begin(), spec.shape().end())},
-                       {"norm", norm},
-                       {"optimizer", KindName(saved.optimizer())},
+                       {"aliases", std::vector(spec.aliases().begin(), spec.aliases().end())},
+                       {"dtype", spec.has_dtype() ? spec.dtype() : "F32"},
+                       {"norm", spec.has_dtype() ? Json() : Json(norm)},
+                       {"optimizer", rule},
                        {"updates", updates},
                        {"slots", std::vector(saved.slots().begin(), saved.slots().end())}});
     std::string slots;
     for (const std::string& slot : saved.slots()) slots += slot + ' ';
-    rows.push_back({Printable(spec.name()), FormatShape(spec), fmt::format("{:.6g}", norm),
-                    KindName(saved.optimizer()), std::to_string(updates), slots});
+    rows.push_back({Printable(fmt::format("{}", fmt::join(NamesOf(spec), " = "))),
+                    FormatShape(spec),
+                    spec.has_dtype() ? spec.dtype() : fmt::format("{:.6g}", norm), rule,
+                    std::to_string(updates), slots});
   }
 
   const std::string optimizer = KindName(manifest.job().optimizer().kind());

@@ -1,6 +1,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "common/bytes.h"
 #include "common/descriptor.h"
 #include "common/program/program.h"
@@ -11,6 +13,25 @@
 namespace pawl::ckpt {
 namespace {
 
+Status WriteTensor(CheckpointReader& reader, int tensor, const Descriptor& draft,
+                   const std::string& what) {
+  const bool exact = reader.Spec(tensor).has_dtype();
+  std::vector<float> values;
+  std::string bytes;
+  for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
+    if (StopSignal() != 0) return Status::Cancelled("the export was stopped");
+    values.resize(reader.ChunkSize(tensor, index));
+    PAWL_RETURN_IF_ERROR(reader.ReadChunk({tensor, 0}, index, values));
+    if (exact) {
+      bytes.resize(values.size());
+      std::ranges::transform(values, bytes.begin(),
+                             [](float value) { return static_cast<unsigned char>(value); });
+    }
+    if (!draft.WriteAll(exact ? bytes : BytesOf(values))) return SystemError(what, errno);
+  }
+  return {};
+}
+
 Status WriteWeights(CheckpointReader& reader, const Descriptor& draft, const std::string& what) {
   const proto::Manifest& manifest = reader.manifest();
   PAWL_ASSIGN_OR_RETURN(
@@ -19,13 +40,9 @@ Status WriteWeights(CheckpointReader& reader, const Descriptor& draft, const std
                                                {"step", std::to_string(manifest.step())},
                                                {"digest", manifest.digest()}}));
   if (!draft.WriteAll(header)) return SystemError(what, errno);
-  std::vector<float> values;
-  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
-    for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
-      if (StopSignal() != 0) return Status::Cancelled("the export was stopped");
-      values.resize(reader.ChunkSize(tensor, index));
-      PAWL_RETURN_IF_ERROR(reader.ReadChunk({tensor, 0}, index, values));
-      if (!draft.WriteAll(BytesOf(values))) return SystemError(what, errno);
+  for (const int tensor : SafetensorsOrder(manifest.model())) {
+    for (int copy = 0; copy <= reader.Spec(tensor).aliases_size(); ++copy) {
+      PAWL_RETURN_IF_ERROR(WriteTensor(reader, tensor, draft, what));
     }
   }
   return fsync(draft.get()) == 0 ? Status() : SystemError(what, errno);

@@ -37,7 +37,7 @@ class Client::Impl {
   Result<const Task*> Next() {
     PAWL_RETURN_IF_ERROR(CheckProcess());
     if (connection_ && session().computing()) {
-      return Status::BadInput("a task must be answered before the next one is taken");
+      return Status::BadInput("a task must be pushed or reported before the next one is taken");
     }
     task_ = nullptr;
     PAWL_RETURN_IF_ERROR(RunUntil([&] { return session().task_ready(); }));
@@ -55,15 +55,21 @@ class Client::Impl {
     return model_.weights.values().subspan(extent.offset, extent.size);
   }
 
-  std::span<float> Gradient(size_t tensor) {
+  std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) {
+    return CheckTask().ok() ? session().Preview(step, slice) : std::nullopt;
+  }
+
+  std::span<float> Output(size_t tensor, bool buffer) {
     if (tensor >= model_.tensors.size()) throw std::out_of_range("no such tensor");
-    if (!connection_ || !session().computing()) throw std::logic_error("no task is in hand");
-    return session().Gradient(tensor);
+    if (const Status held = CheckTask(); !held.ok()) throw std::logic_error(held.message());
+    if (model_.spec.tensors(static_cast<int>(tensor)).buffer() != buffer) {
+      throw std::logic_error("a buffer has NewValues, and any other tensor a Gradient");
+    }
+    return session().Output(tensor);
   }
 
   Status Answer(bool evaluation, double loss, const Metrics& metrics) {
-    PAWL_RETURN_IF_ERROR(CheckProcess());
-    if (!connection_ || !session().computing()) return Status::BadInput("no task is in hand");
+    PAWL_RETURN_IF_ERROR(CheckTask());
     if (evaluation != task_->evaluation) {
       return Status::BadInput("an evaluation is answered with Report, and training with Push");
     }
@@ -92,6 +98,7 @@ class Client::Impl {
     failure_ = Status::Failed("this worker has left the run");
   }
 
+  const WorkerIdentity& identity() const { return identity_; }
   bool forked() const { return getpid() != pid_; }
   bool unwinding() const { return std::uncaught_exceptions() > exceptions_at_join_; }
   State state() const { return state_; }
@@ -103,15 +110,20 @@ class Client::Impl {
 
   Status Connect() {
     connection_.reset();
-    PAWL_ASSIGN_OR_RETURN(connection_,
-                          Connection::Open(identity_.job, identity_.hello,
-                                           model_.weights.mutable_values(), options_.log));
+    PAWL_ASSIGN_OR_RETURN(
+        connection_, Connection::Open(identity_.job, identity_.hello,
+                                      model_.weights.mutable_values(), gradients_, options_.log));
     return {};
   }
 
   Status CheckProcess() const {
     if (!forked()) return {};
     return Status::BadInput("a forked child cannot use its parent's client");
+  }
+
+  Status CheckTask() {
+    PAWL_RETURN_IF_ERROR(CheckProcess());
+    return connection_ && session().computing() ? Status() : Status::BadInput("no task is in hand");
   }
 
   // Also returns once this worker's part in the run is over, and then there is no connection.
@@ -165,6 +177,7 @@ class Client::Impl {
   ClientOptions options_;
   WorkerIdentity identity_;
   DeclaredModel model_;
+  BufferPool gradients_;  // Outlives each incarnation, as a program's pointers into it may.
   std::unique_ptr<Connection> connection_;
 
   const Task* task_ = nullptr;
@@ -227,9 +240,15 @@ Client::~Client() {
 
 Result<const Task*> Client::Next() { return impl_->Next(); }
 
+std::optional<SlicePreview> Client::Preview(uint64_t step, uint32_t slice) const {
+  return impl_->Preview(step, slice);
+}
+
 std::span<const float> Client::Weights(size_t tensor) const { return impl_->Weights(tensor); }
 
-std::span<float> Client::Gradient(size_t tensor) { return impl_->Gradient(tensor); }
+std::span<float> Client::Gradient(size_t tensor) { return impl_->Output(tensor, false); }
+
+std::span<float> Client::NewValues(size_t tensor) { return impl_->Output(tensor, true); }
 
 Status Client::Push(double loss, const Metrics& metrics) {
   return impl_->Answer(false, loss, metrics);
@@ -246,6 +265,10 @@ void Client::Resume() { impl_->SetPause(Time(), {}); }
 void Client::Leave() { impl_->Depart(std::nullopt); }
 
 void Client::Fail(std::string_view error) { impl_->Depart(error); }
+
+const std::string& Client::name() const { return impl_->identity().hello.name(); }
+
+const std::string& Client::run_dir() const { return impl_->identity().job.run().dir(); }
 
 Client::State Client::state() const { return impl_->state(); }
 

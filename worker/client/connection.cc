@@ -6,12 +6,12 @@ namespace pawl {
 
 Result<std::unique_ptr<Connection>> Connection::Open(const proto::Job& job,
                                                      const proto::Hello& hello,
-                                                     std::span<float> weights,
+                                                     std::span<float> weights, BufferPool gradients,
                                                      std::function<void(std::string_view)> log) {
   const Incarnation incarnation = NewIncarnation();
   PAWL_ASSIGN_OR_RETURN(std::unique_ptr<Transport> transport, MakeZmqTransport(incarnation));
   std::unique_ptr<Connection> connection(
-      new Connection(job, hello, weights, incarnation, std::move(transport),
+      new Connection(job, hello, weights, std::move(gradients), incarnation, std::move(transport),
                      [log = std::move(log)](const Outbox::LogEntry& entry) {
                        log(std::get<std::string>(entry));
                      }));
@@ -20,11 +20,11 @@ Result<std::unique_ptr<Connection>> Connection::Open(const proto::Job& job,
 }
 
 Connection::Connection(const proto::Job& job, const proto::Hello& hello, std::span<float> weights,
-                       Incarnation incarnation, std::unique_ptr<Transport> transport,
-                       Shell::Log log)
+                       BufferPool gradients, Incarnation incarnation,
+                       std::unique_ptr<Transport> transport, Shell::Log log)
     : job_(job),
       incarnation_(incarnation),
-      session_(job, hello, weights),
+      session_(job, hello, weights, std::move(gradients)),
       transport_(std::move(transport)),
       shell_(session_, *transport_, std::move(log)) {}
 

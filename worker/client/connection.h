@@ -18,7 +18,7 @@ class Connection {
  public:
   // `job` and `weights` outlive it.
   static Result<std::unique_ptr<Connection>> Open(const proto::Job& job, const proto::Hello& hello,
-                                                  std::span<float> weights,
+                                                  std::span<float> weights, BufferPool gradients,
                                                   std::function<void(std::string_view)> log);
 
   Session& session() { return session_; }
@@ -32,7 +32,8 @@ class Connection {
 
  private:
   Connection(const proto::Job& job, const proto::Hello& hello, std::span<float> weights,
-             Incarnation incarnation, std::unique_ptr<Transport> transport, Shell::Log log);
+             BufferPool gradients, Incarnation incarnation, std::unique_ptr<Transport> transport,
+             Shell::Log log);
   Status Search();
 
   const proto::Job& job_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/bytes.h"
 #include "common/event_log.h"
 #include "common/job/job.h"
 #include "common/limits.h"
@@ -42,7 +43,15 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
     proto::TensorSpec& spec = *declared.spec.add_tensors();
     spec.set_name(tensor.name);
     spec.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
-    spec.set_frozen(tensor.frozen);
+    spec.set_frozen(tensor.role == Tensor::Role::kFrozen);
+    const bool exact = tensor.role == Tensor::Role::kExact;
+    if (exact || tensor.role == Tensor::Role::kAveraged) spec.set_buffer(true);
+    if (exact != !tensor.dtype.empty()) {
+      return Status::BadInput(
+          fmt::format("tensor '{}': the role kExact and a dtype go together", tensor.name));
+    }
+    if (exact) spec.set_dtype(tensor.dtype);
+    for (const std::string& alias : tensor.aliases) spec.add_aliases(alias);
   }
   PAWL_RETURN_IF_ERROR(CheckModel(declared.spec));
 
@@ -57,6 +66,10 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
     }
     if (!AllFinite(tensor.initial)) {
       return Status::BadInput(fmt::format("tensor '{}' starts with NaN or infinity", tensor.name));
+    }
+    if (!tensor.dtype.empty() && !AllBytes(tensor.initial)) {
+      return Status::BadInput(
+          fmt::format("tensor '{}' is exact, so its values are bytes: 0 to 255", tensor.name));
     }
   }
   declared.weights = Buffer::Allocate(layout.elements());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/bytes.h"
 #include "common/limits.h"
 #include "common/math/vector_ops.h"
 #include "common/protocol/endings.h"
@@ -20,11 +21,13 @@ void AddMetrics(const Metrics& metrics, proto::TaskResult& result) {
 
 }  // namespace
 
-Session::Session(const proto::Job& job, const proto::Hello& hello, std::span<float> weights)
+Session::Session(const proto::Job& job, const proto::Hello& hello, std::span<float> weights,
+                 BufferPool gradients)
     : Machine(job.faults()),
       model_(hello.model()),
       weights_(weights),
-      link_(outbox(), timing(), hello) {}
+      link_(outbox(), timing(), hello),
+      pool_(std::move(gradients)) {}
 
 proto::Activity Session::activity() const {
   switch (stage_) {
@@ -59,7 +62,15 @@ const Task& Session::TakeTask() {
   return task_;
 }
 
-std::span<float> Session::Gradient(size_t tensor) {
+std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) const {
+  const Batching& batching = exchange_->plan().batching;
+  if (step >= batching.total_steps() || slice >= batching.Slices(step)) return std::nullopt;
+  SlicePreview preview = {batching.SliceSeed(step, slice)};
+  batching.FillSlice(step, slice, preview.indices);
+  return preview;
+}
+
+std::span<float> Session::Output(size_t tensor) {
   const Plan& plan = exchange_->plan();
   present_[tensor] = !plan.rules[tensor].frozen;
   const Extent& extent = plan.layout.tensors()[tensor];
@@ -75,10 +86,10 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics) {
                          static_cast<double>(plan.batching.BatchSize(assigned_.step())));
   if (!std::isfinite(loss)) result_.set_detail("the loss");
   for (size_t tensor = 0; tensor < present_.size() && !result_.has_detail(); ++tensor) {
-    if (present_[tensor] && !ScaleAndCheck(Gradient(tensor), share)) {
-      result_.set_detail(
-          fmt::format("the gradient of '{}'", model_.tensors(static_cast<int>(tensor)).name()));
-    }
+    if (!present_[tensor] || Prepare(tensor, share)) continue;
+    const proto::TensorSpec& spec = model_.tensors(static_cast<int>(tensor));
+    result_.set_detail(
+        fmt::format("the {} '{}'", spec.buffer() ? "buffer" : "gradient of", spec.name()));
   }
   if (result_.has_detail()) return Answer(proto::TaskResult::NONFINITE);
   result_.set_loss(loss);
@@ -206,6 +217,20 @@ void Session::PrepareGradient() {
     std::ranges::fill(gradient_.mutable_values(), 0.0F);
   }
   present_.assign(model_.tensors_size(), false);
+}
+
+bool Session::Prepare(size_t tensor, float share) {
+  const TensorRule::Update update = exchange_->plan().rules[tensor].update;
+  const std::span<float> values = Output(tensor);
+  if (update == TensorRule::Update::kOptimize) return ScaleAndCheck(values, share);
+  const std::span<const float> start =
+      weights_.subspan(exchange_->plan().layout.tensors()[tensor].offset, values.size());
+  const bool replace = update == TensorRule::Update::kReplace;
+  present_[tensor] = !(replace && assigned_.slice() > 0) && !std::ranges::equal(start, values);
+  if (!present_[tensor]) return true;
+  if (replace) return AllBytes(values);
+  std::ranges::transform(start, values, values.begin(), std::minus());
+  return ScaleAndCheck(values, share);
 }
 
 void Session::SendPush(bool initial_weights) {

@@ -22,7 +22,8 @@ namespace pawl {
 class Session final : public Machine {
  public:
   // `hello` has the model. `weights` holds its initial values, and later the pulled ones.
-  Session(const proto::Job& job, const proto::Hello& hello, std::span<float> weights);
+  Session(const proto::Job& job, const proto::Hello& hello, std::span<float> weights,
+          BufferPool gradients = {});
 
   bool searching() const { return link_.searching(now()); }
   void OnLocation(Location location) { link_.OnLocation(now(), std::move(location)); }
@@ -37,7 +38,9 @@ class Session final : public Machine {
   // When task_ready(). It is valid until the next call.
   const Task& TakeTask();
   // While computing.
-  std::span<float> Gradient(size_t tensor);
+  std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) const;
+  // For the tensor's gradient, or a buffer's new values.
+  std::span<float> Output(size_t tensor);
   void Push(Time monotonic, double loss, const Metrics& metrics);
   void Report(const Metrics& metrics);
 
@@ -60,6 +63,8 @@ class Session final : public Machine {
   void OnEnding(const proto::Ending& ending);
   void Begin(const proto::Task& task);
   void PrepareGradient();
+  // Turns an output into what the shards add up. Returns false if it is unfit for that.
+  bool Prepare(size_t tensor, float share);
   void SendPush(bool initial_weights);
   void Answer(proto::TaskResult::Outcome outcome);
   void End(proto::Ending ending);

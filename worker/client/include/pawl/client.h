@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,11 +17,21 @@
 namespace pawl {
 
 struct Tensor {
+  enum class Role {
+    kTrained,
+    kFrozen,
+    // The rest are buffers: state that a task changes itself, such as running statistics.
+    kAveraged,  // It becomes the mean of the slices' new values, weighted by their samples.
+    kExact,     // It takes slice 0's new values. It has a float, 0 to 255, for each of its bytes.
+  };
+
   std::string name;
   std::vector<uint64_t> shape;
   // Row-major, and copied by Join. A new run starts from its first worker's values.
   std::span<const float> initial;
-  bool frozen = false;
+  Role role = Role::kTrained;
+  std::string dtype;  // For kExact: the safetensors type of the bytes, such as "I64".
+  std::vector<std::string> aliases;  // More names, under which it is exported too.
 };
 
 // Every worker of a run declares the same tensors, in the same order, and the same counts.
@@ -56,6 +67,12 @@ struct Task {
   std::span<const int64_t> indices;
 };
 
+// What a task will hold.
+struct SlicePreview {
+  uint64_t seed = 0;
+  std::vector<int64_t> indices;
+};
+
 // A worker's membership of a run. One thread uses it at a time, and a forked child never does.
 // Heartbeats go out from a thread of its own. Every wait is bounded by the job's [faults].
 class Client {
@@ -81,13 +98,22 @@ class Client {
   // Waits for a task and its weights. Null once the run has finished or stopped.
   Result<const Task*> Next();
 
-  // The task's weights, or the final ones. `tensor` indexes the declaration. All tensors lie end to
-  // end, at an address that does not change.
+  // For loading data ahead: a worker usually keeps its slices from step to step. Nothing unless a
+  // task is in hand and the run has that slice.
+  std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) const;
+
+  // The task's weights until it is answered, or the final ones. `tensor` indexes the declaration.
+  // All tensors lie end to end, at an address that does not change.
   std::span<const float> Weights(size_t tensor) const;
 
   // Where to write the gradient of the slice's mean loss, every element of it. Ask again for each
-  // task: a tensor that is not asked for has no gradient, and the address may change.
+  // task: a tensor that is not asked for has no gradient, and the address may change. The
+  // memory lasts as long as the client. Throws std::logic_error without a task, or for a buffer.
   std::span<float> Gradient(size_t tensor);
+
+  // The same for a buffer's values at the end of a training task. One that is not asked for has not
+  // changed.
+  std::span<float> NewValues(size_t tensor);
 
   // Ends a training task, and waits until the shards hold the gradient or no longer need it.
   Status Push(double loss, const Metrics& metrics = {});
@@ -105,6 +131,8 @@ class Client {
   // Leaves as a failed worker. `error` goes into the run's report.
   void Fail(std::string_view error);
 
+  const std::string& name() const;
+  const std::string& run_dir() const;
   State state() const;
   // In state kStopped, the signal that stopped the run.
   int stop_signal() const;

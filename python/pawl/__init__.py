@@ -1,0 +1,8 @@
+"""Train your own model on Pawl's shards. For PyTorch, see `pawl.torch`."""
+
+from pawl._arrays import Run, Task, join
+from pawl._checkpoint import load
+from pawl._errors import Error, InputError
+from pawl._native import __version__
+
+__all__ = ["Error", "InputError", "Run", "Task", "__version__", "join", "load"]

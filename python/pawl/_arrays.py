@@ -1,0 +1,163 @@
+"""A model as NumPy arrays."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import SupportsFloat
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pawl import _errors, _native
+from pawl._checkpoint import Floats, StrPath, as_array, load
+from pawl._errors import InputError
+from pawl._membership import BaseTask, Membership, Metrics, Overrides
+
+Indices = NDArray[np.int64]
+# A tensor's index and shape, by name.
+Places = Mapping[str, tuple[int, tuple[int, ...]]]
+
+
+class Gradients(Mapping[str, Floats]):
+    """Views of what the task will push. Each is zero when it is first asked for, and a tensor that
+    is never asked for has no gradient."""
+
+    def __init__(self, task: BaseTask, places: Places) -> None:
+        self._task = task
+        self._places = places
+        self._views: dict[str, Floats] = {}
+
+    def __getitem__(self, name: str) -> Floats:
+        self._task._check_open()
+        if name not in self._views:
+            self._claim(name).fill(0)
+        return self._views[name]
+
+    def __setitem__(self, name: str, gradient: ArrayLike) -> None:
+        self._task._check_open()
+        if np.shape(gradient) != self._places[name][1]:
+            raise InputError(
+                f"tensor '{name}' is {self._places[name][1]}, and its gradient {np.shape(gradient)}"
+            )
+        self._claim(name)[...] = gradient
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def _claim(self, name: str) -> Floats:
+        if name not in self._views:
+            index, shape = self._places[name]
+            self._views[name] = as_array(self._task._client.gradient(index)).reshape(shape)
+        return self._views[name]
+
+    def _seal(self) -> None:
+        for view in self._views.values():
+            view.flags.writeable = False
+
+
+class Task(BaseTask):
+    """One slice of one step. Its arrays are views, valid until the push.
+
+    Attributes:
+        indices: The slice's samples.
+        weights: The step's weights by name, read-only.
+        gradients: Where to write the gradient of the slice's mean loss.
+    """
+
+    def __init__(self, run: "Run", task: _native.Task) -> None:
+        super().__init__(run._client, task)
+        self.indices: Indices = np.frombuffer(task.indices, np.int64)
+        self.weights = run.weights
+        self.gradients = Gradients(self, run._places)
+
+    def push(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
+        """Sends the gradients. `loss` and `metrics` are means over the slice."""
+        self._push(loss, metrics)
+        self.gradients._seal()
+
+
+class Run(Membership):
+    """Iterate over it for tasks.
+
+    Attributes:
+        weights: By name: those of the task or evaluation in hand, or the final ones.
+    """
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Floats],
+        samples: int,
+        evaluate: Callable[[Indices], Metrics] | None,
+        eval_samples: int,
+        job: StrPath | None,
+        name: str | None,
+        overrides: Overrides,
+    ) -> None:
+        tensors = [
+            _native.Tensor(key, array.shape, array.ravel(), _native.Role.TRAINED)
+            for key, array in arrays.items()
+        ]
+        super().__init__(tensors, samples, evaluate is not None, eval_samples, job, name, overrides)
+        self._evaluation = evaluate
+        self._places: Places = {key: (i, arrays[key].shape) for i, key in enumerate(arrays)}
+        self._weights = {
+            key: as_array(memoryview(self._client.weights(index)).toreadonly()).reshape(shape)
+            for key, (index, shape) in self._places.items()
+        }
+        self.weights: Mapping[str, Floats] = MappingProxyType(self._weights)
+
+    def __iter__(self) -> Iterator[Task]:
+        return (Task(self, task) for task in self._training_tasks())
+
+    def _evaluate(self, task: _native.Task) -> Metrics:
+        assert self._evaluation is not None
+        return self._evaluation(np.frombuffer(task.indices, np.int64))
+
+    def _take_final_weights(self, checkpoint: Path | None) -> None:
+        if checkpoint is None:
+            return
+        saved = load(checkpoint)
+        for key, (_, shape) in self._places.items():
+            if key not in saved or saved[key].shape != shape:
+                raise InputError(f"{checkpoint} has no tensor '{key}' of shape {shape}")
+        self._weights.update({key: saved[key] for key in self._places})
+
+
+def _as_floats(name: object, values: ArrayLike) -> Floats:
+    array = np.asarray(values)
+    if not isinstance(name, str) or array.dtype.kind not in "fiu":
+        raise InputError(f"weights are real arrays by name; {name!r} is of {array.dtype}")
+    return array.astype(np.float32, copy=False)
+
+
+def join(
+    weights: Mapping[str, ArrayLike],
+    *,
+    samples: int,
+    evaluate: Callable[[Indices], Metrics] | None = None,
+    eval_samples: int = 0,
+    job: StrPath | None = None,
+    name: str | None = None,
+    overrides: Overrides = (),
+) -> Run:
+    """Waits until the run admits this worker, or is found to have ended.
+
+    Args:
+        weights: Initial values by name, kept as float32. A new run takes its first worker's.
+        samples: The size of the training data.
+        evaluate: Gets indices below `eval_samples`, reads `run.weights`, and returns means by name.
+        job: The job file, for a worker that `pawl run` did not start.
+        name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
+        overrides: Settings as "section.key=value".
+    """
+    with _errors.fatal_if_uncaught():
+        if not isinstance(weights, Mapping):
+            raise InputError("weights must be a dict of arrays; a module goes to pawl.torch.join")
+        arrays = {key: _as_floats(key, values) for key, values in weights.items()}
+        return Run(arrays, samples, evaluate, eval_samples, job, name, overrides)

@@ -1,0 +1,206 @@
+"""What the NumPy and the PyTorch run share: joining, the stream of tasks, pausing and leaving."""
+
+import abc
+import contextlib
+import datetime
+import operator
+import os
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import FrameType, TracebackType
+from typing import Any, Self, SupportsFloat
+
+from pawl import _errors, _native
+from pawl._checkpoint import StrPath
+from pawl._errors import Error, InputError
+
+Metrics = Mapping[str, SupportsFloat]
+Overrides = Sequence[str]
+
+
+def _exit_on_signal(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+def _catch_sigterm() -> None:
+    """SIGTERM then unwinds the loop, and the worker leaves without a rollback."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if in_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _exit_on_signal)
+
+
+def _release_sigterm() -> None:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if in_main_thread and signal.getsignal(signal.SIGTERM) is _exit_on_signal:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_release_sigterm)
+
+
+def _count(name: str, value: Any) -> int:
+    with contextlib.suppress(TypeError):
+        if 0 <= operator.index(value) < 1 << 63:
+            return operator.index(value)
+    raise InputError(f"{name} must be a count, not {value!r}")
+
+
+def _number(what: str, value: Any) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what} must be one number, a mean over the samples: {error}") from None
+
+
+def _numbers(metrics: Metrics) -> dict[str, float]:
+    if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
+        raise InputError(f"metrics must be a dict of numbers by name, not {metrics!r}")
+    return {name: _number(f"metric '{name}'", value) for name, value in metrics.items()}
+
+
+def _seconds(limit: str | float | datetime.timedelta) -> float:
+    if isinstance(limit, datetime.timedelta):
+        limit = limit.total_seconds()
+    seconds = _native.parse_seconds(limit) if isinstance(limit, str) else limit
+    if seconds is None or not 0 < seconds < 1e9:
+        raise InputError(f'limit must be a positive duration such as 90 or "30m", not {limit!r}')
+    return seconds
+
+
+class BaseTask:
+    """One slice of one step. It ends with its push.
+
+    Attributes:
+        step: The number of steps committed before it.
+        epoch: Counts from 0, as does `slice`.
+        seed: 64 bits, the same whichever worker gets the task.
+    """
+
+    def __init__(self, client: _native.Client, task: _native.Task) -> None:
+        self.step = task.step
+        self.epoch = task.epoch
+        self.slice = task.slice
+        self.seed = task.seed
+        self._client = client
+        self._pushed = False
+
+    def __repr__(self) -> str:
+        return f"<pawl task: slice {self.slice} of step {self.step}>"
+
+    def _check_open(self) -> None:
+        if self._pushed:
+            raise InputError(f"slice {self.slice} of step {self.step} has already been pushed")
+
+    def _push(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
+        self._check_open()
+        arguments = _number("the loss", loss), _numbers({} if metrics is None else metrics)
+        self._pushed = True
+        try:
+            self._client.push(*arguments)
+        except InputError:
+            self._pushed = False
+            raise
+
+
+class Membership(abc.ABC):
+    """A worker's part in a run. Leaving its `with` block leaves the run.
+
+    Attributes:
+        name: This worker's, unique in the run.
+        dir: The run folder.
+        finished: Whether the run has finished, and this worker holds the final weights.
+    """
+
+    def __init__(
+        self,
+        tensors: Sequence[_native.Tensor],
+        samples: int,
+        evaluates: bool,
+        eval_samples: int,
+        job: StrPath | None,
+        name: str | None,
+        overrides: Overrides,
+    ) -> None:
+        if evaluates != bool(eval_samples):
+            raise InputError("evaluate and eval_samples go together: pass both, or neither")
+        if not isinstance(overrides, list | tuple):
+            raise InputError('overrides must be a list such as ["optimizer.lr=0.1"]')
+        _catch_sigterm()
+        try:
+            self._client = _native.Client(
+                os.fsencode(job or ""),
+                [os.fsencode(override) for override in overrides],
+                name or "",
+                tensors,
+                _count("samples", samples),
+                _count("eval_samples", eval_samples),
+            )
+        except BaseException:
+            _release_sigterm()
+            raise
+        self.name = self._client.name
+        self.dir = Path(os.fsdecode(self._client.run_dir))
+        self.finished = False
+        self._pauses: list[tuple[str, float]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        _release_sigterm()
+        if error is None or _errors.is_on_purpose(error):
+            self._client.depart(None)
+        else:
+            self._client.depart(_errors.describe(error).encode(errors="replace"))
+
+    @contextlib.contextmanager
+    def pause(self, reason: str, limit: str | float | datetime.timedelta = "30m") -> Iterator[None]:
+        """Suspends this worker's deadlines during the block, for at most `limit`."""
+        seconds = _seconds(limit)
+        self._client.pause(reason, seconds)
+        self._pauses.append((reason, time.monotonic() + seconds))
+        try:
+            yield
+        finally:
+            self._pauses.pop()
+            if self._pauses:
+                outer, until = self._pauses[-1]
+                self._client.pause(outer, max(0.0, until - time.monotonic()))
+            else:
+                self._client.resume()
+
+    def _training_tasks(self) -> Iterator[_native.Task]:
+        """Answers evaluations on the way, and takes the final weights at the end."""
+        while (task := self._client.next()) is not None:
+            if task.evaluation:
+                self._client.report(_numbers(self._evaluate(task)))
+            else:
+                yield task
+        _release_sigterm()
+        if self._client.finished and not self.finished:
+            self._finish()
+
+    def _finish(self) -> None:
+        try:
+            self._take_final_weights(None if self._client.has_final_weights else self.dir)
+        except Error as error:
+            message = f"the run has finished, but its final weights are not to be had: {error}"
+            warnings.warn(message, stacklevel=1)
+        else:
+            self.finished = True
+
+    @abc.abstractmethod
+    def _evaluate(self, task: _native.Task) -> Metrics: ...
+
+    @abc.abstractmethod
+    def _take_final_weights(self, checkpoint: Path | None) -> None:
+        """With no checkpoint, they are the client's."""

@@ -1,0 +1,30 @@
+"""The entry points of the programs that the package carries."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+
+def _execute(name: str) -> NoReturn:
+    # "python" in cluster.worker_command is then this one, even if its environment is not active.
+    folder, search = os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)
+    if folder not in search.split(os.pathsep):
+        os.environ["PATH"] = folder + os.pathsep + search
+    # Python ignores these, and a program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(Path(__file__).parent / "bin" / name, [name, *sys.argv[1:]])
+
+
+def pawl() -> NoReturn:
+    _execute("pawl")
+
+
+def ps_server() -> NoReturn:
+    _execute("ps_server")
+
+
+def worker() -> NoReturn:
+    _execute("worker")

@@ -1,0 +1,6 @@
+"""Train a `torch.nn.Module` on Pawl's shards."""
+
+from pawl.torch._model import load
+from pawl.torch._run import Run, Task, join
+
+__all__ = ["Run", "Task", "join", "load"]

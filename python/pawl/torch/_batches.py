@@ -1,0 +1,138 @@
+"""Loads tasks' samples ahead of time, with a DataLoader."""
+
+import itertools
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Sized
+from typing import Any, NamedTuple
+
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+
+from pawl import _native
+from pawl._errors import Error, InputError
+from pawl.torch._seeds import seed_cpu
+
+_DECIDED_BY_THE_JOB = ("batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "in_order")
+
+Key = tuple[int, int]  # A step and a slice.
+
+
+class _Request(NamedTuple):
+    key: Key
+    seed: int
+    indices: list[int]  # Empty, if the run has no such slice.
+
+
+class _Slices(Dataset[tuple[Key, Any]]):
+    """Its items are whole slices, whose randomness does not depend on the process."""
+
+    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
+        self.dataset = dataset
+        self._collate = collate
+
+    def __getitem__(self, request: _Request) -> tuple[Key, Any]:
+        seeds = random.Random(f"samples of {request.seed}")
+        samples = []
+        for index in request.indices:
+            seed_cpu(seeds.getrandbits(64))
+            samples.append(self.dataset[index])
+        seed_cpu(seeds.getrandbits(64))
+        return request.key, self._collate(samples) if samples else None
+
+    def __getattr__(self, name: str) -> Any:
+        """A worker_init_fn finds this object where it expects the user's data set."""
+        if name == "dataset" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+
+class _Forecast:
+    """The loader's sampler. It expects a worker to keep its slices from step to step."""
+
+    def __init__(self, client: _native.Client) -> None:
+        self.requested: deque[Key] = deque()
+        self._client = client
+        self._step = -1
+        self._before: set[int] = set()
+        self._now: set[int] = set()
+        self._coming: Iterator[Key] = iter(())
+
+    def observe(self, key: Key) -> None:
+        step, part = key
+        if step != self._step:
+            self._step, self._before, self._now = step, self._now, set()
+        self._now.add(part)
+
+    def restart_at(self, key: Key) -> None:
+        def keys() -> Iterator[Key]:
+            yield key
+            yield from ((key[0], part) for part in sorted(self._before - self._now))
+            for step in itertools.count(key[0] + 1):
+                yield from ((step, part) for part in sorted(self._before | self._now))
+
+        self._coming = keys()
+
+    def __iter__(self) -> Iterator[_Request]:
+        while True:
+            self.requested.append(key := next(self._coming))
+            yield _Request(key, *(self._client.preview(*key) or (0, [])))
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+class Batches:
+    def __init__(
+        self, client: _native.Client, dataset: Any, samples: int, options: dict[str, Any]
+    ) -> None:
+        for name in _DECIDED_BY_THE_JOB:
+            if name in options:
+                raise InputError(f"batches() takes no {name}: the job decides what a batch holds")
+        if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
+            raise InputError("batches() needs a data set that can be indexed")
+        if isinstance(dataset, Sized) and len(dataset) != samples:
+            raise InputError(f"the data set has {len(dataset)} samples, and join() got {samples}")
+        slices = _Slices(dataset, options.pop("collate_fn", None) or default_collate)
+        self._forecast = _Forecast(client)
+        self._loader = DataLoader(
+            slices, batch_size=None, sampler=self._forecast, collate_fn=_unchanged, **options
+        )
+        self._items: Iterator[tuple[Key, Any]] | None = None
+        self._early: dict[Key, Any] = {}
+
+    def take(self, key: Key) -> Any:
+        """The batch of the task in hand."""
+        self._forecast.observe(key)
+        self._early = {other: batch for other, batch in self._early.items() if other[0] == key[0]}
+        if key in self._early:
+            return self._early.pop(key)
+        if key not in self._forecast.requested:
+            self._forecast.restart_at(key)
+        if self._items is None:
+            self._items = iter(self._loader)
+        return self._read_until(key, self._items)
+
+    def close(self) -> None:
+        """Ends the loader's processes."""
+        self._items = None
+        del self._loader
+
+    def _read_until(self, key: Key, items: Iterator[tuple[Key, Any]]) -> Any:
+        requested = self._forecast.requested
+        failure: Exception | None = None
+        while True:
+            try:
+                loaded, batch = next(items)
+            except Exception as error:
+                # A bad sample is for the task that has it to report.
+                if not requested or requested.popleft() == key:
+                    raise
+                failure = error
+                continue
+            if tuple(loaded) != requested.popleft():
+                raise failure or Error("the DataLoader lost a batch")
+            if tuple(loaded) == key:
+                return batch
+            if loaded[0] == key[0]:
+                self._early[loaded[0], loaded[1]] = batch

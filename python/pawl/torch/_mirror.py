@@ -1,0 +1,129 @@
+"""Keeps a module in step with the client: weights in, gradients and buffers out."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from pawl import _native
+from pawl._checkpoint import as_array
+from pawl._errors import InputError
+from pawl._native import Role
+from pawl.torch._copies import Copier
+from pawl.torch._model import Entry, from_bytes, to_bytes
+
+Pairs = list[tuple[Tensor, Tensor]]
+
+
+def _view(memory: _native.Floats, entry: Entry) -> Tensor:
+    flat = torch.from_numpy(as_array(memory))
+    return flat if entry.role == Role.EXACT else flat.view(entry.shape)
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    return any(step == 0 and n > 1 for step, n in zip(tensor.stride(), tensor.shape, strict=True))
+
+
+class Mirror:
+    def __init__(self, client: _native.Client, entries: list[Entry]) -> None:
+        self._client = client
+        self._entries = entries
+        self._weights = [_view(client.weights(i), entry) for i, entry in enumerate(entries)]
+        self._outputs: dict[int, Tensor] = {}  # By address.
+        # The tensor of each buffer that is safe to write into.
+        self._homes = {
+            i: tensor
+            for i, entry in enumerate(entries)
+            if not entry.is_parameter and not _overlaps_itself(tensor := entry.tensors()[0])
+        }
+        self._copier = Copier()
+        self.accelerated = False
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        """Gives the model the client's weights and buffers, and no gradients."""
+        pairs: Pairs = []
+        for i, entry in enumerate(self._entries):
+            weights = self._weights[i]
+            for tensor in self._checked(entry) if entry.is_parameter else [self._home(i, entry)]:
+                tensor.grad = None
+                if entry.role == Role.EXACT:
+                    tensor.copy_(from_bytes(weights, entry.dtype, entry.shape))
+                else:
+                    pairs.append((tensor, weights))
+        self._copier.to_model(pairs)
+        self.accelerated = not all(tensor.is_cpu for tensor, _ in pairs)
+        # An autocast block around the whole loop would go on using its casts of the old weights.
+        torch.clear_autocast_cache()
+
+    @torch.no_grad()
+    def write_gradients(self) -> None:
+        pairs = list(self._buffers())
+        for i, entry in enumerate(self._entries):
+            if not entry.is_parameter:
+                continue
+            gradients = [t.grad.to_dense() for t in entry.tensors() if t.grad is not None]
+            if not gradients:
+                continue
+            if entry.role != Role.TRAINED:
+                raise InputError(
+                    f"'{entry.names[0]}' has a gradient, but was frozen when this worker joined; "
+                    "join with requires_grad=True, and turn it off for as long as it should rest"
+                )
+            total = sum(gradients[1:], start=gradients[0])
+            pairs.append((total, self._output(self._client.gradient(i), entry)))
+        self._copier.from_model(pairs)
+
+    @torch.no_grad()
+    def write_deltas(self) -> None:
+        """Start minus end, as the gradient."""
+        trained = [
+            (self._checked(entry)[0], self._output(self._client.gradient(i), entry), weights)
+            for i, (entry, weights) in enumerate(zip(self._entries, self._weights, strict=True))
+            if entry.role == Role.TRAINED
+        ]
+        self._copier.from_model([*self._buffers(), *((end, delta) for end, delta, _ in trained)])
+        for end, delta, start in trained:
+            # A bf16 model started from rounded weights, and that rounding is no part of its change.
+            torch.sub(start.to(end.dtype).float(), delta, out=delta)
+
+    def _buffers(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for i, entry in enumerate(self._entries):
+            if entry.role in (Role.AVERAGED, Role.EXACT) and entry.shape.numel() > 0:
+                tensor = self._checked(entry)[0]
+                values = to_bytes(tensor.to(entry.dtype)) if entry.role == Role.EXACT else tensor
+                yield values, self._output(self._client.new_values(i), entry)
+
+    def _output(self, memory: _native.Floats, entry: Entry) -> Tensor:
+        if entry.shape.numel() == 0:  # It shares its address with the next one.
+            return _view(memory, entry)
+        if memory.address not in self._outputs:
+            self._outputs[memory.address] = _view(memory, entry)
+        return self._outputs[memory.address]
+
+    def _home(self, index: int, entry: Entry) -> Tensor:
+        """A module that assigns to a buffer may leave there a view of the user's data."""
+        tensors = entry.tensors()
+        if len(tensors) > 1 or tensors[0] is not self._homes.get(index):
+            like = tensors[0] if isinstance(tensors[0], Tensor) else self._homes.get(index)
+            rounds = like is not None and like.is_floating_point() and entry.role == Role.AVERAGED
+            self._homes[index] = torch.empty(
+                entry.shape,
+                dtype=like.dtype if like is not None and rounds else entry.dtype,
+                device="cpu" if like is None else like.device,
+            )
+            for module, attribute in entry.places:
+                setattr(module, attribute, self._homes[index])
+        return self._homes[index]
+
+    @staticmethod
+    def _checked(entry: Entry) -> list[Tensor]:
+        tensors = entry.tensors()
+        for tensor in tensors:
+            if not isinstance(tensor, Tensor) or tensor.shape != entry.shape:
+                now = tuple(tensor.shape) if isinstance(tensor, Tensor) else tensor
+                raise InputError(
+                    f"tensor '{entry.names[0]}' was {tuple(entry.shape)} when this worker joined, "
+                    f"and is now {now}"
+                )
+        return tensors

@@ -1,0 +1,145 @@
+"""A run and its tasks, for a module."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pawl import _errors, _native
+from pawl._checkpoint import StrPath
+from pawl._membership import BaseTask, Membership, Metrics, Overrides
+from pawl.torch._batches import Batches
+from pawl.torch._mirror import Mirror
+from pawl.torch._model import find_entries, load
+from pawl.torch._seeds import seed_all
+
+_DEFAULT_THREADS = torch.get_num_threads()
+
+
+def _indices(task: _native.Task) -> Tensor:
+    return torch.from_numpy(np.frombuffer(task.indices, np.int64))
+
+
+class Task(BaseTask):
+    """One slice of one step. The model holds the step's weights, and no gradients.
+
+    Attributes:
+        indices: The slice's samples, as int64 on the CPU.
+    """
+
+    def __init__(self, run: "Run", task: _native.Task) -> None:
+        super().__init__(run._client, task)
+        self.indices = _indices(task)
+        self._mirror = run._mirror
+
+    def push(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
+        """Sends the gradients and buffers. `loss` and `metrics` are means over the slice."""
+        self._check_open()
+        self._mirror.write_gradients()
+        self._push(loss, metrics)
+
+    def push_delta(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
+        """After local optimizer steps, pushes start minus end as the gradient."""
+        self._check_open()
+        self._mirror.write_deltas()
+        self._push(loss, metrics)
+
+
+class Run(Membership):
+    """Iterate over it, or over `batches`, for tasks."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        samples: int,
+        evaluate: Callable[[Tensor], Metrics] | None,
+        eval_samples: int,
+        job: StrPath | None,
+        name: str | None,
+        overrides: Overrides,
+    ) -> None:
+        entries = find_entries(model)
+        tensors = [entry.declare() for entry in entries]
+        super().__init__(tensors, samples, evaluate is not None, eval_samples, job, name, overrides)
+        self._model = model
+        self._samples = samples
+        self._evaluation = evaluate
+        self._mirror = Mirror(self._client, entries)
+
+    def __iter__(self) -> Iterator[Task]:
+        for task in self._training_tasks():
+            self._begin(task)
+            yield Task(self, task)
+
+    def batches(self, dataset: Any, **options: Any) -> Iterator[tuple[Task, Any]]:
+        """Tasks, each with its samples of `dataset`, which a DataLoader loads ahead.
+
+        `options` are the DataLoader's, such as num_workers, collate_fn and pin_memory. Torch, NumPy
+        and `random` are seeded for each sample.
+        """
+        with contextlib.closing(Batches(self._client, dataset, self._samples, options)) as batches:
+            for task in self._training_tasks():
+                batch = batches.take((task.step, task.slice))
+                self._begin(task)
+                yield Task(self, task), batch
+
+    def _begin(self, task: _native.Task) -> None:
+        self._mirror.restore()
+        seed_all(task.seed, self._mirror.accelerated)
+
+    def _evaluate(self, task: _native.Task) -> Metrics:
+        assert self._evaluation is not None
+        modes = [(module, module.training) for module in self._model.modules()]
+        self._model.eval()
+        try:
+            self._begin(task)
+            with torch.no_grad():
+                return self._evaluation(_indices(task))
+        finally:
+            # Through train(), which a module may override; parents come before their children.
+            for module, training in modes:
+                if module.training != training:
+                    module.train(training)
+
+    def _take_final_weights(self, checkpoint: Path | None) -> None:
+        if checkpoint is None:
+            self._mirror.restore()
+        else:
+            load(self._model, checkpoint)
+
+
+def join(
+    model: nn.Module,
+    *,
+    samples: int,
+    evaluate: Callable[[Tensor], Metrics] | None = None,
+    eval_samples: int = 0,
+    job: StrPath | None = None,
+    name: str | None = None,
+    overrides: Overrides = (),
+) -> Run:
+    """Waits until the run admits this worker, or is found to have ended.
+
+    Args:
+        model: Its state_dict is what the run keeps. A new run takes its first worker's values.
+        samples: The size of the training data.
+        evaluate: Gets indices below `eval_samples`, and returns means by name. It runs in eval
+            mode, without gradients.
+        job: The job file, for a worker that `pawl run` did not start.
+        name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
+        overrides: Settings as "section.key=value".
+    """
+    # Rounding depends on the number of threads, and the default on the host. `pawl run` sets the
+    # variable to 1, and a worker that is started by hand must agree with its workers.
+    chosen = "OMP_NUM_THREADS" in os.environ or "MKL_NUM_THREADS" in os.environ
+    if not chosen and torch.get_num_threads() == _DEFAULT_THREADS:
+        torch.set_num_threads(1)
+    with _errors.fatal_if_uncaught():
+        if not isinstance(model, nn.Module):
+            raise _errors.InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+        return Run(model, samples, evaluate, eval_samples, job, name, overrides)
