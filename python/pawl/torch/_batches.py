@@ -115,8 +115,9 @@ class Batches:
 
     def close(self) -> None:
         """Ends the loader's processes."""
+        # They end with the iterator's last reference, but a traceback may hold one.
+        getattr(self._items, "_shutdown_workers", lambda: None)()
         self._items = None
-        del self._loader
 
     def _read_until(self, key: Key, items: Iterator[tuple[Key, Any]]) -> Any:
         requested = self._forecast.requested
