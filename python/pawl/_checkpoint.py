@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pawl import _native
+from pawl._errors import InputError
 
 StrPath = str | os.PathLike[str]
 Floats = NDArray[np.float32]
@@ -32,6 +33,11 @@ def as_array(memory: Any) -> Floats:
 
 
 def read(checkpoint: StrPath) -> Iterator[SavedTensor]:
+    if os.path.isfile(checkpoint):
+        raise InputError(
+            f"{checkpoint} is a file, and a checkpoint is a folder; "
+            "read an export with the safetensors package"
+        )
     for names, shape, dtype, memory in _native.read_checkpoint(os.fsencode(checkpoint)):
         yield SavedTensor(names, shape, dtype, as_array(memory))
 

@@ -129,6 +129,8 @@ class Membership(abc.ABC):
             raise InputError("evaluate and eval_samples go together: pass both, or neither")
         if not isinstance(overrides, list | tuple):
             raise InputError('overrides must be a list such as ["optimizer.lr=0.1"]')
+        if not isinstance(name, str | None):
+            raise InputError(f"name must be a string, not {name!r}")
         _catch_sigterm()
         try:
             self._client = _native.Client(

@@ -24,26 +24,34 @@ class _Request(NamedTuple):
 
 
 class _Slices(Dataset[tuple[Key, Any]]):
-    """Its items are whole slices, whose randomness does not depend on the process."""
+    """Its items are whole slices, whose randomness does not depend on the process.
+
+    A worker_init_fn finds this object where it expects the user's data set, so its attributes are
+    that data set's.
+    """
 
     def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
-        self.dataset = dataset
-        self._collate = collate
+        vars(self).update(_pawl_dataset=dataset, _pawl_collate=collate)
 
     def __getitem__(self, request: _Request) -> tuple[Key, Any]:
         seeds = random.Random(f"samples of {request.seed}")
         samples = []
         for index in request.indices:
             seed_cpu(seeds.getrandbits(64))
-            samples.append(self.dataset[index])
+            samples.append(self._pawl_dataset[index])
         seed_cpu(seeds.getrandbits(64))
-        return request.key, self._collate(samples) if samples else None
+        return request.key, self._pawl_collate(samples) if samples else None
 
     def __getattr__(self, name: str) -> Any:
-        """A worker_init_fn finds this object where it expects the user's data set."""
-        if name == "dataset" or name.startswith("__"):
+        if name.startswith(("_pawl_", "__")):
             raise AttributeError(name)
-        return getattr(self.dataset, name)
+        return getattr(self._pawl_dataset, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._pawl_dataset, name, value)
+
+    def __len__(self) -> int:
+        return len(self._pawl_dataset)
 
 
 class _Forecast:

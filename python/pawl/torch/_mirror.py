@@ -24,18 +24,23 @@ def _overlaps_itself(tensor: Tensor) -> bool:
     return any(step == 0 and n > 1 for step, n in zip(tensor.stride(), tensor.shape, strict=True))
 
 
+def _same_memory(tensor: Tensor, other: Tensor) -> bool:
+    return tensor.device == other.device and tensor.dtype == other.dtype and tensor.is_set_to(other)
+
+
 class Mirror:
     def __init__(self, client: _native.Client, entries: list[Entry]) -> None:
         self._client = client
         self._entries = entries
         self._weights = [_view(client.weights(i), entry) for i, entry in enumerate(entries)]
         self._outputs: dict[int, Tensor] = {}  # By address.
-        # The tensor of each buffer that is safe to write into.
+        # An alias of each buffer's memory that is safe to write into.
         self._homes = {
-            i: tensor
+            i: entry.tensors()[0].detach()
             for i, entry in enumerate(entries)
-            if not entry.is_parameter and not _overlaps_itself(tensor := entry.tensors()[0])
+            if not entry.is_parameter
         }
+        self._restored = False
         self._copier = Copier()
         self.accelerated = False
 
@@ -52,6 +57,7 @@ class Mirror:
                 else:
                     pairs.append((tensor, weights))
         self._copier.to_model(pairs)
+        self._restored = True
         self.accelerated = not all(tensor.is_cpu for tensor, _ in pairs)
         # An autocast block around the whole loop would go on using its casts of the old weights.
         torch.clear_autocast_cache()
@@ -90,7 +96,12 @@ class Mirror:
     def _buffers(self) -> Iterator[tuple[Tensor, Tensor]]:
         for i, entry in enumerate(self._entries):
             if entry.role in (Role.AVERAGED, Role.EXACT) and entry.shape.numel() > 0:
-                tensor = self._checked(entry)[0]
+                tensor, *others = self._checked(entry)
+                if others:
+                    raise InputError(
+                        f"buffers {entry.names} were one tensor when this worker joined, and are "
+                        "no longer; change it in place, or register a clone for each"
+                    )
                 values = to_bytes(tensor.to(entry.dtype)) if entry.role == Role.EXACT else tensor
                 yield values, self._output(self._client.new_values(i), entry)
 
@@ -103,18 +114,21 @@ class Mirror:
 
     def _home(self, index: int, entry: Entry) -> Tensor:
         """A module that assigns to a buffer may leave there a view of the user's data."""
-        tensors = entry.tensors()
-        if len(tensors) > 1 or tensors[0] is not self._homes.get(index):
-            like = tensors[0] if isinstance(tensors[0], Tensor) else self._homes.get(index)
-            rounds = like is not None and like.is_floating_point() and entry.role == Role.AVERAGED
-            self._homes[index] = torch.empty(
-                entry.shape,
-                dtype=like.dtype if like is not None and rounds else entry.dtype,
-                device="cpu" if like is None else like.device,
-            )
-            for module, attribute in entry.places:
-                setattr(module, attribute, self._homes[index])
-        return self._homes[index]
+        home = self._homes[index]
+        tensor, *others = entry.tensors()
+        if not isinstance(tensor, Tensor):
+            tensor = home
+        elif not others and _same_memory(tensor, home) and not _overlaps_itself(home):
+            return tensor
+        # The user may cast the model after joining. A dtype that a task left must not reach the
+        # next one, which would then depend on what this worker did before.
+        cast = not self._restored and entry.role == Role.AVERAGED and tensor.is_floating_point()
+        dtype = tensor.dtype if cast else home.dtype
+        tensor = torch.empty_like(home, dtype=dtype, device=tensor.device)
+        self._homes[index] = tensor.detach()
+        for module, attribute in entry.places:
+            setattr(module, attribute, tensor)
+        return tensor
 
     @staticmethod
     def _checked(entry: Entry) -> list[Tensor]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pawl import _checkpoint, _native
 from pawl._errors import InputError
 from pawl._native import Role
+from pawl.torch._overlap import overlaps
 
 # By their names in safetensors.
 _DTYPES = {
@@ -72,10 +73,10 @@ def plain_name(key: str) -> str:
     return ".".join(part for part in key.split(".") if part != "_orig_mod")
 
 
-def _role(name: str, tensor: Tensor) -> Role:
+def _role(name: str, tensor: Tensor, is_parameter: bool) -> Role:
     if nn.parameter.is_lazy(tensor) or tensor.is_meta:
         raise InputError(f"tensor '{name}' has no values yet; initialise the model before joining")
-    trained = isinstance(tensor, nn.Parameter) and tensor.requires_grad
+    trained = is_parameter and tensor.requires_grad
     if (
         tensor.layout != torch.strided
         or tensor.dtype not in _DTYPE_NAMES
@@ -87,7 +88,7 @@ def _role(name: str, tensor: Tensor) -> Role:
     # Shards compute on finite numbers alone, so a mask that holds -inf is kept as its bytes.
     if not tensor.is_floating_point() or not bool(tensor.isfinite().all()):
         return Role.EXACT
-    return Role.FROZEN if isinstance(tensor, nn.Parameter) else Role.AVERAGED
+    return Role.FROZEN if is_parameter else Role.AVERAGED
 
 
 def _identity(tensor: Tensor) -> Hashable:
@@ -95,6 +96,17 @@ def _identity(tensor: Tensor) -> Hashable:
     if tensor.numel() == 0:
         return id(tensor)
     return tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _refuse_overlaps(entries: list[Entry]) -> None:
+    """Restoring one of two tensors that share memory would overwrite the other."""
+    named = {entry.names[0]: entry for entry in entries}
+    for first, second in overlaps({name: entry.tensors()[0] for name, entry in named.items()}):
+        if {named[first].role, named[second].role} != {Role.FROZEN}:
+            raise InputError(
+                f"tensors '{first}' and '{second}' share memory, and are not the same tensor; "
+                "clone one, or keep only one and take the view in forward()"
+            )
 
 
 def find_entries(model: nn.Module) -> list[Entry]:
@@ -109,16 +121,17 @@ def find_entries(model: nn.Module) -> list[Entry]:
         ):
             places[id(tensor)].append((module, attribute))
 
+    # Those of a loaded TorchScript module are plain tensors.
+    parameters = {id(parameter) for parameter in model.parameters()}
     entries: dict[Hashable, Entry] = {}
     placed = set()
     for key, tensor in model.state_dict(keep_vars=True).items():
         name = plain_name(key)
         if id(tensor) not in places:
             raise InputError(f"'{name}' in the state_dict is neither a parameter nor a buffer")
-        role = _role(name, tensor)
-        is_parameter = isinstance(tensor, nn.Parameter)
-        # Buffers that start from one tensor are still free to be replaced one by one.
-        identity = _identity(tensor) if is_parameter else id(tensor)
+        is_parameter = id(tensor) in parameters
+        role = _role(name, tensor, is_parameter)
+        identity = is_parameter, _identity(tensor)
         entry = entries.setdefault(identity, Entry(role, tensor.shape, tensor.dtype, is_parameter))
         entry.names.append(name)
         if role == Role.TRAINED:
@@ -129,6 +142,7 @@ def find_entries(model: nn.Module) -> list[Entry]:
     for name, parameter in model.named_parameters():
         if parameter.requires_grad and id(parameter) not in placed:
             raise InputError(f"parameter '{name}' is trained, and missing from the state_dict")
+    _refuse_overlaps(list(entries.values()))
     return list(entries.values())
 
 
@@ -145,11 +159,13 @@ def load(model: nn.Module, checkpoint: _checkpoint.StrPath) -> None:
     state = model.state_dict(keep_vars=True)
     own = {plain_name(key): tensor for key, tensor in state.items()}
     for name in {**own, **saved}:
-        if name in saved and nn.parameter.is_lazy(own.get(name)):
+        if name in saved and name in own and nn.parameter.is_lazy(own[name]):
             continue
         there, here = (
             tuple(side[name].shape) if name in side else "missing" for side in (saved, own)
         )
         if there != here:
             raise InputError(f"tensor '{name}' is {there} in {checkpoint} and {here} in the model")
-    model.load_state_dict({key: saved[plain_name(key)] for key in state})
+    # In the model's own dict, which carries the versions that some modules demand.
+    state.update({key: saved[plain_name(key)] for key in state})
+    model.load_state_dict(state)

@@ -95,9 +95,10 @@ class Run(Membership):
     def _evaluate(self, task: _native.Task) -> Metrics:
         assert self._evaluation is not None
         modes = [(module, module.training) for module in self._model.modules()]
-        self._model.eval()
+        # First, as eval() may compute from the weights: LoRA layers merge them.
+        self._begin(task)
         try:
-            self._begin(task)
+            self._model.eval()
             with torch.no_grad():
                 return self._evaluation(_indices(task))
         finally:

@@ -122,6 +122,7 @@ def test_mistakes_in_the_loop_are_named_and_lose_nothing(served):
         ([0.0], {}, "dict of arrays"),
         (None, {"samples": -1}, "samples must be a count"),
         (None, {"samples": 0}, "no training samples"),
+        (None, {"name": 1}, "name must be a string"),
         (None, {"eval_samples": 3}, "go together"),
         (None, {"overrides": "run.seed=1"}, "must be a list"),
         (None, {"overrides": ["run.sed=1"]}, "run.seed"),
@@ -288,6 +289,9 @@ def test_a_failed_run_raises_its_root_cause(served):
 def test_a_missing_checkpoint_is_named(tmp_path):
     with pytest.raises(pawl.InputError, match=str(tmp_path)):
         pawl.load(tmp_path)
+    (export := tmp_path / "model.safetensors").touch()
+    with pytest.raises(pawl.InputError, match="a checkpoint is a folder"):
+        pawl.load(export)
 
 
 @pytest.mark.parametrize("imports", ["pawl, torch", "torch, pawl"])

@@ -84,6 +84,29 @@ def test_a_worker_that_keeps_its_slices_loads_each_once_and_ahead():
     assert len(client.asked) - settled <= 9 * 2 + 1
 
 
+class Opened(torch.utils.data.Subset):
+    handle = None
+
+    def __getitem__(self, index):
+        return self.handle
+
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+def test_a_worker_init_fn_reads_and_changes_the_users_data_set():
+    def open_handle(_):
+        subset = torch.utils.data.get_worker_info().dataset
+        subset.handle = f"{subset.dataset} {len(subset)}"
+
+    options = {"num_workers": 1, "worker_init_fn": open_handle}
+    batches = Batches(Steps(), Opened("file", range(7)), 7, options)
+    try:
+        assert batches.take((0, 0)) == ["file 7"]
+    finally:
+        batches.close()
+
+
 @pytest.mark.parametrize(
     ("dataset", "options", "message"),
     [

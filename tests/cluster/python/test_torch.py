@@ -1,6 +1,7 @@
 """pawl.torch against PyTorch in one process."""
 
 import copy
+import io
 import json
 
 import pytest
@@ -295,6 +296,16 @@ def test_a_cuda_model_follows_the_cpu(served):
     assert_close(gpu.cpu().state_dict(), cpu.state_dict(), rtol=1e-4, atol=1e-4)
 
 
+def with_view(register, view):
+    """A layer with a second tensor over its weight's memory."""
+    model = nn.Linear(3, 3)
+    if register == "buffer":
+        model.register_buffer("view", view(model.weight.data))
+    else:
+        model.view = nn.Parameter(view(model.weight.data))
+    return model
+
+
 class ExtraState(nn.Linear):
     def get_extra_state(self):
         return {}
@@ -307,6 +318,9 @@ class ExtraState(nn.Linear):
         (lambda: nn.Linear(2, 2, device="meta"), "'weight' has no values yet"),
         (lambda: nn.Linear(2, 2, dtype=torch.complex64), "complex64"),
         (lambda: ExtraState(2, 2), "'_extra_state'"),
+        (lambda: with_view("parameter", torch.t), "'weight' and 'view' share memory"),
+        (lambda: with_view("parameter", lambda w: w[2, 2]), "'weight' and 'view' share memory"),
+        (lambda: with_view("buffer", lambda w: w), "'weight' and 'view' share memory"),
         (lambda: {"w": torch.zeros(1)}, "must be a torch.nn.Module"),
     ],
 )
@@ -342,3 +356,81 @@ def test_a_gradient_that_would_be_dropped_is_an_error(served):
             task.push(0)
     assert "0.bias" in run.wait_for("worker_evicted").detail
     run.processes[0].terminate()
+
+
+def test_parameters_that_interleave_in_one_storage_follow_torch(served):
+    run, model, twin = served(optimizer="sgd", lr=0.1, steps=3), mlp(), mlp()
+    packed = torch.cat([model[0].weight, model[0].bias[:, None]], 1).detach()
+    model[0].weight.data, model[0].bias.data = packed[:, :5], packed[:, 5]
+    follow(twin, torch.optim.SGD(twin.parameters(), lr=0.1), train(run, model))
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_loaded_torchscript_module_is_trained(served):
+    run, twin = served(optimizer="sgd", lr=0.1, steps=3, slices=1), mlp(nn.BatchNorm1d(8))
+    model = torch.jit.load(io.BytesIO(torch.jit.script(twin).save_to_buffer()))
+    follow(twin, torch.optim.SGD(twin.parameters(), lr=0.1), train(run, model))
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+class Merging(nn.Linear):
+    """Changes its weights in eval(), as a LoRA layer does."""
+
+    def train(self, mode=True):
+        if mode != self.training:
+            self.bias.data += -1 if mode else 1
+        return super().train(mode)
+
+
+def test_eval_mode_is_entered_with_the_evaluations_weights(served):
+    run, model = served(steps=2, lr=0), Merging(5, 3)
+    nn.init.zeros_(model.bias)
+    train(run, model, evaluate=lambda _: {"bias": model.bias[0].item()}, eval_samples=1)
+    assert run.events("eval")[-1].bias == 1 and not model.bias.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_what_a_task_assigns_to_a_buffer_does_not_reach_the_next(served, dtype):
+    run, model, data = served(steps=2), mlp(), torch.arange(6.0).view(3, 2)
+    model.register_buffer("narrowed", torch.zeros(2))
+    model.register_buffer("rebound", torch.zeros(2))
+    with pawl.torch.join(model, samples=50, job=run.job) as member:
+        model.to(dtype)
+        for task in member:
+            assert model.narrowed.dtype == model.rebound.dtype == dtype
+            model.narrowed = data[task.slice].bfloat16()
+            model.rebound.data = data[task.slice]
+            task.push(0)
+    run.finish()
+    assert data.flatten().tolist() == list(range(6))
+
+
+def test_a_tied_buffer_may_change_in_place_and_not_come_apart(served):
+    run, model, zeros = served(steps=2, slices=1), mlp(), torch.zeros(2)
+    model.register_buffer("low", zeros)
+    model.register_buffer("high", zeros.detach())
+    with pawl.torch.join(model, samples=50, job=run.job) as member:
+        for task in member:
+            model.high = model.high + 1
+            with pytest.raises(pawl.InputError, match="'low', 'high'.* were one tensor"):
+                task.push(0)
+            model.high = model.low.add_(1)
+            task.push(0)
+    run.finish()
+    assert model.high.tolist() == [2, 2]
+
+
+class Versioned(nn.Linear):
+    _version = 2
+
+    def _load_from_state_dict(self, state, prefix, metadata, *rest):
+        assert metadata.get("version") == 2
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+
+def test_load_tells_a_module_its_version(served):
+    run, model, fresh = served(steps=1), Versioned(5, 3), Versioned(5, 3)
+    train(run, model)
+    pawl.torch.load(fresh, run.dir)
+    assert_same(fresh.state_dict(), model.state_dict())
