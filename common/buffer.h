@@ -51,7 +51,7 @@ class Buffer {
 
 // Hands out buffers and takes them back when their last reference goes, so that a steady step
 // allocates nothing. It holds as many as were ever in use at once. Buffers may outlive the pool,
-// and copies of a pool are the same pool.
+// and copies of a pool are the same pool. Thread-safe.
 class BufferPool {
  public:
   BufferPool();

@@ -18,6 +18,7 @@ Layout::Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_e
                          done / kChunkElements});
     }
     elements_ += size;
+    first_chunks_.push_back(chunks_.size());
   }
 
   // A chunk joins the equal stripe that holds its middle, and each stripe goes to the shard that
@@ -27,7 +28,7 @@ Layout::Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_e
   uint64_t previous_stripe = stripes;
   std::vector<uint64_t> loads(shards);
   for (uint32_t index = 0; index < chunks_.size(); ++index) {
-    const Chunk& chunk = chunks_[index];
+    Chunk& chunk = chunks_[index];
     const uint64_t stripe = (chunk.offset + chunk.size / 2) * stripes / elements_;
     if (stripe != previous_stripe) {
       const auto shard = static_cast<uint32_t>(std::ranges::min_element(loads) - loads.begin());
@@ -36,10 +37,23 @@ Layout::Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_e
       owned.push_back(static_cast<uint32_t>(parcels_.size() - 1));
       previous_stripe = stripe;
     }
+    chunk.parcel = static_cast<uint32_t>(parcels_.size() - 1);
     parcels_.back().size += chunk.size;
     ++parcels_.back().chunks;
     loads[parcels_.back().shard] += chunk.size;
   }
+}
+
+std::vector<Extent> Layout::ExtentsOf(uint32_t shard) const {
+  std::vector<Extent> extents;
+  for (const uint32_t index : ParcelsOf(shard)) {
+    const Parcel& parcel = parcels_[index];
+    if (extents.empty() || extents.back().offset + extents.back().size != parcel.offset) {
+      extents.push_back({parcel.offset, 0});
+    }
+    extents.back().size += parcel.size;
+  }
+  return extents;
 }
 
 }  // namespace pawl

@@ -16,6 +16,12 @@ inline constexpr uint64_t kParcelElements = 1 << 18;
 
 // Offsets count floats in the model's tensors laid end to end.
 struct Extent {
+  // This one's part of `values`, which start where `outer` does.
+  template <typename Float>
+  std::span<Float> In(const Extent& outer, std::span<Float> values) const {
+    return values.subspan(offset - outer.offset, size);
+  }
+
   uint64_t offset = 0;
   uint64_t size = 0;
 };
@@ -24,6 +30,7 @@ struct Extent {
 struct Chunk : Extent {
   uint32_t tensor = 0;
   uint64_t index = 0;  // Within the tensor.
+  uint32_t parcel = 0;
 };
 
 // Consecutive chunks that live on one shard and travel in one message.
@@ -53,11 +60,17 @@ class Layout {
   std::span<const Chunk> ChunksOf(const Parcel& parcel) const {
     return std::span(chunks_).subspan(parcel.first_chunk, parcel.chunks);
   }
+  std::span<const Chunk> ChunksOfTensor(size_t tensor) const {
+    return {chunks_.data() + first_chunks_[tensor], chunks_.data() + first_chunks_[tensor + 1]};
+  }
+  // The shard's parcels, with neighbours joined.
+  std::vector<Extent> ExtentsOf(uint32_t shard) const;
 
  private:
   uint64_t elements_ = 0;
   std::vector<Extent> tensors_;
   std::vector<Chunk> chunks_;
+  std::vector<size_t> first_chunks_ = {0};  // By tensor, and one more.
   std::vector<Parcel> parcels_;
   std::vector<std::vector<uint32_t>> parcels_by_shard_;
 };

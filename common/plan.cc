@@ -95,6 +95,25 @@ size_t Plan::SlotsOf(const Parcel& parcel) const {
   return slots;
 }
 
+bool Plan::IsConstant(const Parcel& parcel) const {
+  return std::ranges::all_of(layout.ChunksOf(parcel),
+                             [&](const Chunk& chunk) { return rules[chunk.tensor].frozen; });
+}
+
+std::pair<uint32_t, uint32_t> Plan::SlicesOf(const proto::Task& task) const {
+  const bool evaluation = task.kind() == proto::Task::EVALUATE;
+  if (task.level() > (evaluation || NarrowsGradients() ? 0 : 31)) return {};
+  const uint64_t slices =
+      evaluation ? batching.EvalSlices(model.eval_samples()) : batching.Slices(task.step());
+  return {std::min(slices, uint64_t{task.slice()} << task.level()),
+          std::min(slices, (uint64_t{task.slice()} + 1) << task.level())};
+}
+
+std::string Plan::DescribeOutput(size_t tensor) const {
+  return fmt::format("the {} '{}'", rules[tensor].buffer() ? "buffer" : "gradient of",
+                     model.tensors(static_cast<int>(tensor)).name());
+}
+
 bool MatchesPattern(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "common/batching.h"
@@ -12,6 +13,7 @@
 #include "common/status.h"
 #include "proto/job.pb.h"
 #include "proto/model.pb.h"
+#include "proto/wire.pb.h"
 
 namespace pawl {
 
@@ -26,6 +28,9 @@ struct TensorRule {
     kReplace,   // An exact buffer, which slice 0 alone pushes.
   };
 
+  bool buffer() const { return update != Update::kOptimize; }
+  // The factor for a slice with this share of the batch.
+  float Weighted(float share) const { return update == Update::kReplace ? 1 : share; }
   // Whether its gradient counts towards the norm, and is clipped.
   bool trained() const { return update == Update::kOptimize && !frozen; }
 
@@ -48,6 +53,22 @@ struct Plan {
 
   // The most slots that any chunk of the parcel has.
   size_t SlotsOf(const Parcel& parcel) const;
+  // Whether all of the parcel is frozen.
+  bool IsConstant(const Parcel& parcel) const;
+
+  bool NarrowsGradients() const {
+    return job.train().gradient_dtype() == proto::TrainSettings::BF16;
+  }
+  // The final weights, which workers evaluate and keep, are pulled whole.
+  bool NarrowsWeights(uint64_t step) const {
+    return job.train().weight_dtype() == proto::TrainSettings::BF16 &&
+           step < batching.total_steps();
+  }
+
+  // The first of a task's slices, and the one after its last. None, if it has no such slices.
+  std::pair<uint32_t, uint32_t> SlicesOf(const proto::Task& task) const;
+  // "the gradient of 'w'"
+  std::string DescribeOutput(size_t tensor) const;
 
   proto::Job job;
   proto::ModelSpec model;

@@ -14,6 +14,9 @@
 namespace pawl {
 namespace {
 
+// More would only wait for memory.
+constexpr size_t kMostThreads = 16;
+
 // Nothing listens beyond loopback unless a flag or the coordinator's address asks for it.
 Result<Listener> BindDataSocket(const ServerOptions& options) {
   if (options.listen_fd) return Listener::Inherit(*options.listen_fd);
@@ -40,7 +43,8 @@ Result<proto::Ending> RunShard(const proto::Job& job, const RunIdentity& identit
   transport->SetSecret(identity.secret);
   PAWL_RETURN_IF_ERROR(transport->Listen(std::move(listener), hello.endpoint().encrypted()));
 
-  Shard shard(job, incarnation, hello, RealStorage());
+  Shard shard(job, incarnation, hello, RealStorage(), SharingGroup(job.cluster()),
+              std::min(UsableCores(), kMostThreads));
   Shell shell(shard, *transport,
               [](const Outbox::LogEntry& entry) { LOG(INFO) << std::get<std::string>(entry); });
   for (bool ticked = true; !shard.ending(); ticked = shell.Turn()) {

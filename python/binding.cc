@@ -197,6 +197,7 @@ void DefineClient(py::module_& module) {
       .def("weights", &PythonClient::Weights)
       .def("gradient", &PythonClient::Output<&Client::Gradient>)
       .def("new_values", &PythonClient::Output<&Client::NewValues>)
+      .def("send_ahead", [](Self self, size_t tensor) { self.client().SendAhead(tensor); })
       .def("push", &PythonClient::Push)
       .def("report", &PythonClient::Report)
       .def("pause",

@@ -25,9 +25,9 @@ Shell::~Shell() {
   finished_->to_wake = nullptr;
 }
 
-bool Shell::Turn() {
+bool Shell::Turn(bool wait) {
   Flush();
-  transport_.Poll(next_tick_ - Now(), arrived_);
+  transport_.Poll(wait ? next_tick_ - Now() : Duration(), arrived_);
   for (Incoming& incoming : arrived_) {
     machine_.Receive(Now(), std::move(incoming));
     Flush();

@@ -22,7 +22,7 @@ class Shell {
 
   // Carries out the machine's actions, waits a fraction of a beat at most for input, delivers it,
   // and carries out what follows. Returns whether the machine was given a Tick.
-  bool Turn();
+  bool Turn(bool wait = true);
 
   void Flush();
 

@@ -27,7 +27,7 @@ class DatabaseReader {
  public:
   virtual ~DatabaseReader() = default;
 
-  // kDamaged unless the key holds exactly `values.size()` floats.
+  // kDamaged unless the key holds exactly `values.size()` floats. Thread-safe.
   virtual Status Read(std::string_view key, std::span<float> values) = 0;
 };
 

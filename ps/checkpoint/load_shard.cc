@@ -3,6 +3,7 @@
 
 #include "common/job/format.h"
 #include "common/model_spec.h"
+#include "common/shell/thread_team.h"
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/shard_io.h"
 
@@ -90,7 +91,7 @@ ParcelState PrepareParcel(const CheckpointReader& reader, const Plan& plan, cons
 }  // namespace
 
 Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan& plan,
-                             uint32_t shard, TransferProgress& progress) {
+                             uint32_t shard, TransferProgress& progress, size_t threads) {
   const Status cancelled = Status::Cancelled("the load was abandoned");
   PAWL_ASSIGN_OR_RETURN(CheckpointReader reader,
                         CheckpointReader::OpenManifest(storage, checkpoint));
@@ -105,17 +106,25 @@ Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan
   }
 
   // One database is open at a time, and each array is read in the order in which it is stored.
+  ThreadTeam team(threads);
   for (int source = 0; source < reader.manifest().shards_size(); ++source) {
     // Some shard checks even a database with no chunk, so that loading and verifying agree.
-    if (source % plan.layout.shards() == shard) PAWL_RETURN_IF_ERROR(reader.OpenShard(source));
+    if (source % plan.layout.shards() != shard && reads[source].empty()) continue;
+    PAWL_RETURN_IF_ERROR(reader.OpenShard(source));
     std::ranges::sort(reads[source], {}, [](const PendingRead& read) {
       return std::tuple(read.id.tensor, read.id.array, read.index);
     });
-    for (const PendingRead& read : reads[source]) {
-      if (progress.cancelled) return cancelled;
-      PAWL_RETURN_IF_ERROR(reader.ReadChunk(read.id, read.index, read.values));
+    std::vector<Status> outcomes(reads[source].size());
+    std::atomic<bool> failed = false;
+    team.ForEach(outcomes.size(), [&](size_t i) {
+      if (failed) return;
+      const PendingRead& read = reads[source][i];
+      outcomes[i] =
+          progress.cancelled ? cancelled : reader.ReadChunk(read.id, read.index, read.values);
+      if (!outcomes[i].ok()) failed = true;
       progress.bytes += read.values.size_bytes();
-    }
+    });
+    for (const Status& outcome : outcomes) PAWL_RETURN_IF_ERROR(outcome);
     reader.CloseShard(source);
   }
   return state;

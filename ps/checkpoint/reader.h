@@ -24,7 +24,7 @@ struct ArrayId {
 };
 
 // Reads a checkpoint's tensors, however they were sharded, and checks the hash of all it reads.
-// It writes nothing. Not thread-safe.
+// It writes nothing. Threads may read at once from shards that are open.
 class CheckpointReader {
  public:
   // `path` is a checkpoint's folder, or a run folder for its newest. It opens every shard, so that

@@ -31,7 +31,7 @@ Result<proto::SavedShard> SaveShard(Storage storage, const Path& save_folder, co
 // kDamaged only if the checkpoint is at fault. kBadInput if it holds other tensors than the plan,
 // or slots of another kind of optimizer.
 Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan& plan,
-                             uint32_t shard, TransferProgress& progress);
+                             uint32_t shard, TransferProgress& progress, size_t threads = 1);
 
 struct InitialState {
   ShardState state;         // Step 0, and zeros wherever nothing was given.

@@ -136,7 +136,7 @@ void Coordinator::AdvanceLoading() {
     return DealTasks();
   }
   if (saver_.saved()) outbox().Emit(Event::RESUMED).set_step(step());
-  stepper_.emplace(outbox(), board_, admission_.plan(), step());
+  stepper_.emplace(outbox(), board_, admission_.plan(), step(), troubled_step_);
   saver_.BeginGeneration(now(), admission_.plan());
   phase_ = Phase::kRunning;
   step_began_ = now();

@@ -131,6 +131,7 @@ class Coordinator final : public Machine {
 
   // How many workers were lost to each step, kind of task and slice.
   std::map<std::tuple<uint64_t, int, uint32_t>, int> victims_;
+  std::optional<uint64_t> troubled_step_;  // Its slices are dealt one by one.
   std::string last_fault_;
   std::string last_error_;  // In a member's own words.
   Time next_waiting_note_;

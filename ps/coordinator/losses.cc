@@ -30,7 +30,7 @@ void Coordinator::CheckTasks() {
   for (const auto& [id, worker] : roster_.members()) {
     Assignment* assignment = board_.TaskOf(id);
     if (assignment == nullptr) continue;
-    const Duration age = now() - assignment->handed;
+    const Duration age = now() - assignment->slice_began;
     if (age <= std::min(timing().stall_warning, timing().stall_timeout)) continue;
     if (!assignment->warned && worker.heartbeat.activity() != proto::PAUSED &&
         age > board_.WarningAge(*assignment)) {
@@ -172,10 +172,18 @@ void Coordinator::BlameSlice(const Member& worker, const Assignment& assignment,
   const bool own_doing = verdict.reason == Event::DISCONNECTED || verdict.reason == Event::ERROR ||
                          verdict.reason == Event::STALLED;
   const proto::Task& task = assignment.task;
-  if (!own_doing || assignment.beaten || task.kind() == proto::Task::INITIALIZE ||
-      ++victims_[{task.step(), task.kind(), task.slice()}] < kVictimsOfOneSlice) {
-    return;
+  if (!own_doing || assignment.beaten || task.kind() == proto::Task::INITIALIZE) return;
+  int victims = 0;
+  const auto [first, end] = admission_.plan()->SlicesOf(task);
+  for (uint32_t slice = first; slice < end; ++slice) {
+    victims = std::max(victims, ++victims_[{task.step(), task.kind(), slice}]);
   }
+  // The last victim must have had one slice, so that the report can name it.
+  if (victims == kVictimsOfOneSlice - 1 && end - first > 1) {
+    troubled_step_ = task.step();
+    if (stepper_ && assignment.current) stepper_->VoidAttempt();
+  }
+  if (victims < kVictimsOfOneSlice) return;
   Stop(FailedEnding(
       Status::Failed(fmt::format("{} has brought down {} workers, the last of them {} ({}): {}",
                                  DescribeSlice(*admission_.plan(), task), kVictimsOfOneSlice,

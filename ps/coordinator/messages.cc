@@ -134,6 +134,11 @@ void Coordinator::OnWorkerReport(Member& worker, const proto::WorkerReport& repo
   if (assignment != nullptr && report.waiting_task() == assignment->task.id()) {
     assignment->clock_start = now();
   }
+  if (assignment != nullptr && report.advancing_task() == assignment->task.id() &&
+      report.slices_computed() > assignment->slices_computed) {
+    assignment->slices_computed = report.slices_computed();
+    assignment->slice_began = assignment->clock_start = now();
+  }
   const proto::TaskResult& result = report.result();
   if (result.outcome() == proto::TaskResult::OUTCOME_UNKNOWN) return;
   const std::optional<Assignment> answered =

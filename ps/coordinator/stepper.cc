@@ -17,29 +17,32 @@ double ClipFactor(double limit, double squared_norm) {
 
 }  // namespace
 
-Stepper::Stepper(Outbox& outbox, TaskBoard& board, std::shared_ptr<const Plan> plan, uint64_t step)
-    : outbox_(outbox), board_(board), plan_(std::move(plan)), step_(step) {
+Stepper::Stepper(Outbox& outbox, TaskBoard& board, std::shared_ptr<const Plan> plan, uint64_t step,
+                 std::optional<uint64_t> troubled_step)
+    : outbox_(outbox),
+      board_(board),
+      plan_(std::move(plan)),
+      step_(step),
+      troubled_step_(troubled_step) {
   BeginStep();
 }
 
 std::optional<Verdict> Stepper::OnResult(const Member& worker, const proto::Task& task,
                                          const proto::TaskResult& result) {
-  const uint32_t slice = task.slice();
-  const auto suspect = suspects_.find(slice);
+  const auto [first, end] = plan_->SlicesOf(task);
+  const auto listed = static_cast<uint32_t>(result.slices_size());
   if (result.outcome() == proto::TaskResult::NONFINITE && !evaluating_) {
-    if (suspect == suspects_.end()) {
-      suspects_[slice] = {worker.id, result.detail()};
-      outbox_.Note(fmt::format("warning: {} got NaN or infinity in {} for {}; trying again",
-                               worker.name, result.detail(), DescribeSlice(*plan_, task)));
-      VoidAttempt();
-    } else {
-      OnNonfinite(fmt::format("{} is NaN or infinite for {}, for the second time, now on {}",
-                              result.detail(), DescribeSlice(*plan_, task), worker.name));
-    }
+    OnNonfiniteSlice(first + std::min(listed, end - first - 1), {worker.id, result.detail()},
+                     worker.name);
   }
   if (result.outcome() != proto::TaskResult::DONE) return std::nullopt;
 
-  results_[slice] = result;
+  for (uint32_t i = 0; first + i < end; ++i) {
+    results_[first + i] =
+        i < listed ? result.slices(static_cast<int>(i)) : proto::TaskResult::Slice();
+  }
+  // There are suspects only after the first attempt, when a task has one slice.
+  const auto suspect = suspects_.find(first);
   if (evaluating_ && board_.complete()) EndEvaluation();
   if (suspect == suspects_.end()) return std::nullopt;
   const Suspect culprit = suspects_.extract(suspect).mapped();
@@ -67,6 +70,7 @@ bool Stepper::TryCommit(const Roster& roster) {
   for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
     if (!IsReady(*roster.shard(shard))) return false;
   }
+  if (FollowCulprit(roster)) return false;
   const std::vector<double> squared_norms = SquaredNormsByTensor(roster);
   double total = 0;
   for (size_t tensor = 0; tensor < squared_norms.size(); ++tensor) {
@@ -156,8 +160,55 @@ void Stepper::OpenRound() {
   const uint32_t slices = evaluating_ ? plan_->batching.EvalSlices(plan_->model.eval_samples())
                                       : plan_->batching.Slices(step_);
   results_.resize(slices);
-  board_.Open(round, slices);
+  if (!evaluating_) round.set_level(PresumLevel(slices));
+  board_.Open(round, ((slices - 1) >> round.level()) + 1);
   for (const auto& [slice, suspect] : suspects_) board_.Avoid(slice, suspect.worker);
+}
+
+// The largest subtrees that leave the busiest worker no busier than single slices would. Workers
+// that are missing count, so that one that returns finds work.
+uint32_t Stepper::PresumLevel(uint32_t slices) const {
+  if (attempt_ > 0 || step_ == troubled_step_ || plan_->NarrowsGradients()) return 0;
+  const auto workers = std::max<uint64_t>({board_.workers(), plan_->job.cluster().workers(), 1});
+  const auto busiest = [&](uint32_t level) {
+    const uint64_t tasks = ((slices - 1) >> level) + 1;
+    return std::min<uint64_t>(((tasks + workers - 1) / workers) << level, slices);
+  };
+  uint32_t level = 0;
+  while ((1U << level) < slices && busiest(level + 1) == busiest(0)) ++level;
+  return level;
+}
+
+void Stepper::OnNonfiniteSlice(uint32_t slice, Suspect suspect, const std::string& name) {
+  proto::Task task;
+  task.set_kind(proto::Task::TRAIN);
+  task.set_step(step_);
+  task.set_slice(slice);
+  if (suspects_.contains(slice)) {
+    return OnNonfinite(fmt::format("{} is NaN or infinite for {}, for the second time, now on {}",
+                                   suspect.what, DescribeSlice(*plan_, task), name));
+  }
+  outbox_.Note(fmt::format("warning: {} got NaN or infinity in {} for {}; trying again", name,
+                           suspect.what, DescribeSlice(*plan_, task)));
+  suspects_[slice] = std::move(suspect);
+  VoidAttempt();
+}
+
+bool Stepper::FollowCulprit(const Roster& roster) {
+  // From the second attempt on, workers have checked what they push.
+  for (uint32_t shard = 0; attempt_ == 0 && shard < roster.shards(); ++shard) {
+    const proto::Culprit& culprit = roster.shard(shard)->report.ready().culprit();
+    if (!culprit.has_worker() || culprit.slice() >= results_.size() ||
+        culprit.tensor() >= plan_->rules.size()) {
+      continue;
+    }
+    const auto worker = roster.members().find(culprit.worker());
+    OnNonfiniteSlice(
+        culprit.slice(), {culprit.worker(), plan_->DescribeOutput(culprit.tensor())},
+        worker == roster.members().end() ? "a worker that has gone" : worker->second.name);
+    return true;
+  }
+  return false;
 }
 
 void Stepper::OnNonfinite(const std::string& cause) {
@@ -226,18 +277,21 @@ uint64_t Stepper::SliceSize(uint32_t slice) const {
 
 std::string DescribeSlice(const Plan& plan, const proto::Task& task) {
   if (task.kind() == proto::Task::INITIALIZE) return "the initial weights";
+  const auto [slice, end] = plan.SlicesOf(task);
+  if (end - slice > 1)
+    return fmt::format("slices {} to {} of step {}", slice, end - 1, task.step());
   constexpr size_t kShown = 8;
   const bool evaluation = task.kind() == proto::Task::EVALUATE;
   std::vector<int64_t> samples;
   uint64_t size = 0;
   if (evaluation) {
-    size = plan.batching.EvalSliceSize(plan.model.eval_samples(), task.slice());
-    plan.batching.FillEvalSlice(plan.model.eval_samples(), task.slice(), samples, kShown);
+    size = plan.batching.EvalSliceSize(plan.model.eval_samples(), slice);
+    plan.batching.FillEvalSlice(plan.model.eval_samples(), slice, samples, kShown);
   } else {
-    size = plan.batching.SliceSize(task.step(), task.slice());
-    plan.batching.FillSlice(task.step(), task.slice(), samples, kShown);
+    size = plan.batching.SliceSize(task.step(), slice);
+    plan.batching.FillSlice(task.step(), slice, samples, kShown);
   }
-  return fmt::format("slice {} of {}step {} (samples {}{})", task.slice(),
+  return fmt::format("slice {} of {}step {} (samples {}{})", slice,
                      evaluation ? "the evaluation at " : "", task.step(), fmt::join(samples, ", "),
                      size > kShown ? fmt::format(" and {} more", size - kShown) : "");
 }

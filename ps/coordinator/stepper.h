@@ -19,7 +19,9 @@ namespace pawl {
 // and commits once the barrier is passed.
 class Stepper {
  public:
-  Stepper(Outbox& outbox, TaskBoard& board, std::shared_ptr<const Plan> plan, uint64_t step);
+  // Workers do not pre-sum at `troubled_step`.
+  Stepper(Outbox& outbox, TaskBoard& board, std::shared_ptr<const Plan> plan, uint64_t step,
+          std::optional<uint64_t> troubled_step);
 
   // The number of committed steps.
   uint64_t step() const { return step_; }
@@ -57,6 +59,10 @@ class Stepper {
 
   void BeginStep();
   void OpenRound();
+  uint32_t PresumLevel(uint32_t slices) const;
+  void OnNonfiniteSlice(uint32_t slice, Suspect suspect, const std::string& name);
+  // Returns whether a shard has named a slice.
+  bool FollowCulprit(const Roster& roster);
   void OnNonfinite(const std::string& cause);
   void EndEvaluation();
   std::vector<double> SquaredNormsByTensor(const Roster& roster) const;
@@ -67,11 +73,12 @@ class Stepper {
   TaskBoard& board_;
   const std::shared_ptr<const Plan> plan_;
   uint64_t step_;
+  const std::optional<uint64_t> troubled_step_;
   uint32_t attempt_ = 0;
   bool evaluating_ = false;
   bool skipping_ = false;
-  std::vector<proto::TaskResult> results_;  // By slice.
-  std::map<uint32_t, Suspect> suspects_;    // By the slice that was not finite.
+  std::vector<proto::TaskResult::Slice> results_;  // By slice.
+  std::map<uint32_t, Suspect> suspects_;           // By the slice that was not finite.
   bool sum_overflowed_ = false;
   std::vector<uint64_t> revoked_tasks_;
   std::optional<proto::Commit> commit_;

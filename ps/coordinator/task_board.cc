@@ -92,7 +92,7 @@ void TaskBoard::OfferBackups(Time now) {
     return;
   const std::optional<Duration> median = Median(round_.kind());
   if (!median) return;
-  const Duration overdue = std::max(3 * *median, timing_.beat);
+  const Duration overdue = std::max((int64_t{3} << round_.level()) * *median, timing_.beat);
   for (const auto& [id, worker] : workers_) {
     if (!worker.assignment || !worker.assignment->current) continue;
     const uint32_t index = worker.assignment->task.slice();
@@ -114,7 +114,7 @@ std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t t
   }
 
   std::deque<Duration>& times = recent_times_[kind];
-  times.push_back(now - answered->handed);
+  times.push_back((now - answered->handed) / (int64_t{1} << answered->task.level()));
   if (times.size() > kRecentTimes) times.pop_front();
 
   const uint32_t index = answered->task.slice();
@@ -162,7 +162,7 @@ bool TaskBoard::MayTake(Incarnation worker, uint32_t slice) const {
 
 void TaskBoard::Hand(Time now, Incarnation id, uint32_t slice) {
   Worker& worker = workers_.at(id);
-  worker.assignment = {round_, now, now, !worker.has_answered[round_.kind()]};
+  worker.assignment = {round_, now, now, 0, now, !worker.has_answered[round_.kind()]};
   worker.assignment->task.set_id(++last_task_id_);
   worker.assignment->task.set_slice(slice);
   if (round_.kind() == proto::Task::TRAIN && worker.steps[0] != round_.step()) {

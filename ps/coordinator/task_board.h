@@ -17,6 +17,8 @@ namespace pawl {
 struct Assignment {
   proto::Task task;
   Time handed;
+  Time slice_began;
+  uint32_t slices_computed = 0;
   Time clock_start;     // Of its deadline, which does not run during a pause or a wait for a shard.
   bool first = false;   // The worker's first of this kind.
   bool current = true;  // Its round is open, and nobody has finished its slice.
@@ -26,7 +28,8 @@ struct Assignment {
 };
 
 // Deals the slices of a round to workers, one task to a worker at a time, and knows when a task is
-// late. A round is one attempt at a step, one evaluation, or the push of the initial weights.
+// late. A round is one attempt at a step, one evaluation, or the push of the initial weights. In a
+// round with a level, each "slice" here is a subtree of 2^level of the batch's.
 class TaskBoard {
  public:
   TaskBoard(const Timing& timing, bool backup_tasks);
@@ -54,6 +57,7 @@ class TaskBoard {
   // otherwise the slice goes back. Returns the assignment as it was before.
   std::optional<Assignment> Answer(Time now, Incarnation worker, uint64_t task, bool done);
 
+  size_t workers() const { return workers_.size(); }
   bool open() const { return !slices_.empty(); }
   bool complete() const { return open() && unfinished_ == 0; }
   Assignment* TaskOf(Incarnation worker);
@@ -90,7 +94,7 @@ class TaskBoard {
   std::map<Incarnation, Worker> workers_;
   std::set<Incarnation> idle_;
   uint64_t last_task_id_ = 0;
-  std::array<std::deque<Duration>, proto::Task::Kind_ARRAYSIZE> recent_times_;
+  std::array<std::deque<Duration>, proto::Task::Kind_ARRAYSIZE> recent_times_;  // Of one slice.
 
   proto::Task round_;
   std::vector<Slice> slices_;

@@ -43,7 +43,9 @@ std::vector<std::string> MissingTensors(const Roster& roster, const Plan& plan,
     if (report.step() != task.step()) continue;
     for (const proto::ShardReport::Missing& missing : report.missing()) {
       for (const uint32_t parcel : missing.parcels()) {
-        if (missing.slice() != task.slice() || parcel >= plan.layout.parcels().size()) continue;
+        if (missing.slice() >> task.level() != task.slice() ||
+            parcel >= plan.layout.parcels().size())
+          continue;
         for (const Chunk& chunk : plan.layout.ChunksOf(plan.layout.parcels()[parcel])) {
           tensors.insert(chunk.tensor);
         }

@@ -1,16 +1,29 @@
 #include "ps/shard/gradient_sum.h"
 
 #include <algorithm>
-
-#include "common/math/vector_ops.h"
+#include <cmath>
 
 namespace pawl {
+namespace {
 
-GradientSum::GradientSum(std::span<const Chunk> chunks, uint32_t slices)
-    : chunks_(chunks), slices_(slices) {}
+using Keep = PartialSum::Keep;
+
+bool IsWritable(const PartialSum& node) {
+  return node.keep == Keep::kOwned && node.values.unique();
+}
+
+bool HasChunk(const PartialSum& node, size_t chunk) {
+  return !node.values.empty() && node.present[chunk];
+}
+
+}  // namespace
+
+GradientSum::GradientSum(const Plan& plan, const Parcel& parcel, uint32_t slices)
+    : plan_(&plan), parcel_(&parcel), chunks_(plan.layout.ChunksOf(parcel)), slices_(slices) {}
 
 void GradientSum::Add(PartialSum partial, BufferPool& pool) {
-  if (std::ranges::any_of(held_, [&](const PartialSum& held) { return Covers(held, partial); })) {
+  if (complete() ||
+      std::ranges::any_of(held_, [&](const PartialSum& held) { return Covers(held, partial); })) {
     return;
   }
   std::erase_if(held_, [&](const PartialSum& held) { return Covers(partial, held); });
@@ -22,6 +35,10 @@ void GradientSum::Add(PartialSum partial, BufferPool& pool) {
       const auto sibling =
           std::ranges::find_if(held_, [&](const PartialSum& held) { return Covers(held, other); });
       if (sibling == held_.end()) break;
+      if (IsRoot(parent) && partial.keep == Keep::kLent && sibling->keep == Keep::kLent) {
+        Pass(*sibling, partial, {}, true);
+        break;
+      }
       Merge(partial, std::move(*sibling), IsRoot(parent), pool);
       held_.erase(sibling);
     }
@@ -29,11 +46,8 @@ void GradientSum::Add(PartialSum partial, BufferPool& pool) {
     partial.index = parent.index;
   }
 
-  if (IsRoot(partial) && !complete()) {
-    for (size_t i = 0; i < chunks_.size(); ++i) {
-      squared_norms_.push_back(partial.present[i] ? SquaredNorm(ChunkOf(partial.values, i)) : 0);
-    }
-  }
+  if (partial.keep == Keep::kBorrowed) Merge(partial, {}, IsRoot(partial), pool);
+  if (IsRoot(partial) && !complete()) Pass(partial, {}, {}, true);
   held_.push_back(std::move(partial));
 }
 
@@ -41,6 +55,15 @@ bool GradientSum::Holds(uint32_t slice) const {
   return std::ranges::any_of(held_, [&](const PartialSum& held) {
     return Covers(held, {0, slice});
   });
+}
+
+Terms GradientSum::Total(size_t chunk) const {
+  static const PartialSum* const kNothing = new PartialSum;
+  return TermsOf(held_.front(), held_.size() > 1 ? held_.back() : *kNothing, chunk);
+}
+
+bool GradientSum::empty() const {
+  return std::ranges::all_of(held_, [](const PartialSum& held) { return held.values.empty(); });
 }
 
 uint64_t GradientSum::End(const PartialSum& node) const {
@@ -51,42 +74,44 @@ bool GradientSum::Covers(const PartialSum& outer, const PartialSum& inner) const
   return Begin(outer) <= Begin(inner) && End(inner) <= End(outer);
 }
 
-void GradientSum::Merge(PartialSum& node, PartialSum sibling, bool last, BufferPool& pool) {
+void GradientSum::Merge(PartialSum& node, PartialSum other, bool last, BufferPool& pool) {
   // Addition commutes, so work in whichever buffer may be written.
-  if (node.values.empty() || (!node.values.unique() && sibling.values.unique())) {
-    std::swap(node.values, sibling.values);
-    std::swap(node.present, sibling.present);
+  if (node.values.empty() || (!IsWritable(node) && IsWritable(other))) {
+    std::swap(node, other);
+    node.level = other.level;
+    node.index = other.index;
   }
-  if (sibling.values.empty()) return;
+  if (node.values.empty() || (other.values.empty() && node.keep != Keep::kBorrowed)) return;
 
-  const bool in_place = node.values.unique();
-  Buffer sum = in_place ? node.values : pool.Take(node.values.size());
-  for (size_t i = 0; i < chunks_.size(); ++i) {
-    const std::span<const float> ours = ChunkOf(node.values, i);
-    const std::span<const float> theirs = ChunkOf(sibling.values, i);
-    const std::span<float> out =
-        sum.mutable_values().subspan(chunks_[i].offset - chunks_[0].offset, ours.size());
-    double squared_norm = 0;
-    if (node.present[i] && sibling.present[i]) {
-      if (last) {
-        squared_norm = AddAndSquaredNorm(ours, theirs, out);
-      } else {
-        pawl::Add(ours, theirs, out);
-      }
-    } else if (node.present[i] || sibling.present[i]) {
-      if (sibling.present[i] || !in_place) {
-        std::ranges::copy(sibling.present[i] ? theirs : ours, out.begin());
-      }
-      if (last) squared_norm = SquaredNorm(out);
-      node.present[i] = true;
-    }
-    if (last) squared_norms_.push_back(squared_norm);
-  }
-  node.values = std::move(sum);
+  Buffer sum = IsWritable(node) ? node.values : pool.Take(node.values.size());
+  Pass(node, other, sum.mutable_values(), last);
+  for (size_t i = 0; i < chunks_.size(); ++i)
+    node.present[i] = node.present[i] || HasChunk(other, i);
+  node = {node.level, node.index, std::move(sum), std::move(node.present)};
 }
 
-std::span<const float> GradientSum::ChunkOf(const Buffer& buffer, size_t chunk) const {
-  return buffer.values().subspan(chunks_[chunk].offset - chunks_[0].offset, chunks_[chunk].size);
+void GradientSum::Pass(const PartialSum& first, const PartialSum& second, std::span<float> sum,
+                       bool last) {
+  if (last) squared_norms_.resize(chunks_.size());
+  for (size_t i = 0; i < chunks_.size(); ++i) {
+    const Terms terms = TermsOf(first, second, i);
+    if (terms.first.values.empty()) continue;
+    const SumFacts facts = Sum(terms, sum.empty() ? sum : chunks_[i].In(*parcel_, sum));
+    if (last) squared_norms_[i] = facts.squared_norm;
+    if (std::isfinite(facts.squared_norm) || culprit_) continue;
+    if (!facts.first_finite) culprit_ = HasChunk(first, i) ? first.source : second.source;
+    if (!culprit_ && !AllFinite(terms.second.values)) culprit_ = second.source;
+    if (culprit_) culprit_->set_tensor(chunks_[i].tensor);
+  }
+}
+
+Terms GradientSum::TermsOf(const PartialSum& first, const PartialSum& second, size_t chunk) const {
+  const auto term = [&](const PartialSum& node) -> Scaled {
+    if (!HasChunk(node, chunk)) return {};
+    return {chunks_[chunk].In(*parcel_, node.values.values()),
+            plan_->rules[chunks_[chunk].tensor].Weighted(node.share)};
+  };
+  return HasChunk(first, chunk) ? Terms{term(first), term(second)} : Terms{term(second)};
 }
 
 }  // namespace pawl

@@ -12,19 +12,19 @@
 namespace pawl {
 
 void UpdateChunk(const proto::OptimizerSettings& settings, const TensorRule& rule,
-                 const UpdateScalars& scalars, std::span<const float> gradient,
+                 const UpdateScalars& scalars, const Terms& gradient,
                  const ChunkArrays<const float>& from, const ChunkArrays<float>& to) {
   using Settings = proto::OptimizerSettings;
   using Direction = UpdatePass::Direction;
   if (rule.frozen) {
-    if (to.weights != from.weights) std::copy_n(from.weights, gradient.size(), to.weights);
+    if (to.weights != from.weights)
+      std::copy_n(from.weights, gradient.first.values.size(), to.weights);
     return;
   }
 
   if (rule.update != TensorRule::Update::kOptimize) {
     const bool replace = rule.update == TensorRule::Update::kReplace;
-    return RunUpdatePass({.size = gradient.size(),
-                          .gradient = gradient.data(),
+    return RunUpdatePass({.gradient = gradient,
                           .weights = {from.weights, to.weights},
                           .weight_scale = replace ? 0.0F : 1.0F,
                           .step_size = replace ? -1.0F : 1.0F});
@@ -37,8 +37,7 @@ void UpdateChunk(const proto::OptimizerSettings& settings, const TensorRule& rul
   // Constants are worked out in f64 and rounded once.
   const double lr = scalars.lr * rule.lr_multiplier;
   UpdatePass pass = {
-      .size = gradient.size(),
-      .gradient = gradient.data(),
+      .gradient = gradient,
       .weights = {from.weights, to.weights},
       .gradient_scale = static_cast<float>(rule.gradient_multiplier * scalars.clip),
       .coupled_decay = static_cast<float>(rule.weight_decay),

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "common/math/vector_ops.h"
 #include "common/plan.h"
 #include "proto/job.pb.h"
 
@@ -26,7 +27,7 @@ struct UpdateScalars {
 // One step of torch.optim's algorithm on a chunk, with the same bits on every CPU. Each array of
 // `to` is either the one in `from` or does not overlap it, and is written whole.
 void UpdateChunk(const proto::OptimizerSettings& settings, const TensorRule& rule,
-                 const UpdateScalars& scalars, std::span<const float> gradient,
+                 const UpdateScalars& scalars, const Terms& gradient,
                  const ChunkArrays<const float>& from, const ChunkArrays<float>& to);
 
 }  // namespace pawl

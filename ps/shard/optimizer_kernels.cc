@@ -60,10 +60,14 @@ HWY_INLINE hn::Vec<D> DirectionAt(D d, const UpdatePass& pass, size_t i, hn::Vec
 // Updates whole vectors from `i` on, and returns where it stopped.
 template <Direction kDirection, typename D>
 HWY_INLINE size_t UpdateFrom(D d, const UpdatePass& pass, size_t i) {
-  for (; i + hn::Lanes(d) <= pass.size; i += hn::Lanes(d)) {
+  const auto& [first, second] = pass.gradient;
+  for (; i + hn::Lanes(d) <= first.values.size(); i += hn::Lanes(d)) {
+    auto sum = Times(d, first.factor, hn::LoadU(d, first.values.data() + i));
+    if (!second.values.empty()) {
+      sum = hn::Add(sum, Times(d, second.factor, hn::LoadU(d, second.values.data() + i)));
+    }
     const auto w = hn::LoadU(d, pass.weights.from + i);
-    const auto g = hn::Add(Times(d, pass.gradient_scale, hn::LoadU(d, pass.gradient + i)),
-                           Times(d, pass.coupled_decay, w));
+    const auto g = hn::Add(Times(d, pass.gradient_scale, sum), Times(d, pass.coupled_decay, w));
     const auto step = Times(d, pass.step_size, DirectionAt<kDirection>(d, pass, i, g));
     hn::StoreU(hn::Sub(Times(d, pass.weight_scale, w), step), d, pass.weights.to + i);
   }

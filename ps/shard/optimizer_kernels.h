@@ -1,7 +1,7 @@
 #ifndef PAWL_PS_SHARD_OPTIMIZER_KERNELS_H_
 #define PAWL_PS_SHARD_OPTIMIZER_KERNELS_H_
 
-#include <cstddef>
+#include "common/math/vector_ops.h"
 
 namespace pawl {
 
@@ -27,8 +27,7 @@ struct UpdatePass {
   };
 
   Direction direction = Direction::kGradient;
-  size_t size = 0;
-  const float* gradient = nullptr;
+  Terms gradient;
   Array weights;
   Array first;
   Array second;

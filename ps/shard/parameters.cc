@@ -1,19 +1,53 @@
 #include "ps/shard/parameters.h"
 
 #include <algorithm>
+#include <atomic>
 
+#include "common/narrowing.h"
 #include "ps/shard/optimizer.h"
 
 namespace pawl {
+namespace {
 
-Parameters::Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, InitialState start)
+constexpr size_t kParcelsWorthThreads = 4;
+
+bool IsAscending(const google::protobuf::RepeatedField<uint32_t>& numbers) {
+  return std::ranges::adjacent_find(numbers, std::greater_equal()) == numbers.end();
+}
+
+std::span<const uint32_t> AbsentChunks(const proto::Push& push, const Parcel& parcel) {
+  const std::span<const uint32_t> absent(push.absent_chunks().data(), push.absent_chunks_size());
+  return {std::ranges::lower_bound(absent, parcel.first_chunk),
+          std::ranges::lower_bound(absent, parcel.first_chunk + parcel.chunks)};
+}
+
+}  // namespace
+
+Parameters::Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, InitialState start,
+                       BufferPool spares, ThreadTeam& team)
     : plan_(std::move(plan)),
       shard_(shard),
       state_(std::move(start.state)),
+      spares_(std::move(spares)),
+      team_(team),
       given_(std::move(start.given)),
       awaited_(owned().size(), !given_.empty()),
       awaited_count_(given_.empty() ? 0 : owned().size()) {
   BeginAttempt(0, false);
+}
+
+BufferPool Parameters::MakeSpares(const Plan& plan, uint32_t shard, TransferProgress& progress) {
+  BufferPool pool;
+  std::vector<Buffer> spares;
+  for (const uint32_t index : plan.layout.ParcelsOf(shard)) {
+    const Parcel& parcel = plan.layout.parcels()[index];
+    if (progress.cancelled || plan.IsConstant(parcel)) continue;
+    for (size_t array = 0; array <= plan.SlotsOf(parcel); ++array) {
+      std::ranges::fill(spares.emplace_back(pool.Take(parcel.size)).mutable_values(), 0.0F);
+      progress.bytes += parcel.size * sizeof(float);
+    }
+  }
+  return pool;
 }
 
 const Parcel* Parameters::Find(uint32_t parcel) const {
@@ -22,78 +56,147 @@ const Parcel* Parameters::Find(uint32_t parcel) const {
 }
 
 bool Parameters::Fits(const proto::Push& push, const Buffer& payload) const {
-  const Parcel* parcel = Find(push.parcel());
-  if (parcel == nullptr || push.level() > 31 ||
-      (uint64_t{push.index()} << push.level()) >= plan_->batching.Slices(push.step())) {
+  if (push.level() > 31 ||
+      (uint64_t{push.index()} << push.level()) >= plan_->batching.Slices(push.step()) ||
+      !(push.share() > 0 && push.share() <= 1) || push.parcels().empty() ||
+      !IsAscending(push.parcels()) || !IsAscending(push.absent_chunks())) {
     return false;
   }
-  const auto& absent = push.absent_chunks();
-  if (std::ranges::adjacent_find(absent, std::greater_equal()) != absent.end() ||
-      (!absent.empty() && (push.initial_weights() || *absent.rbegin() >= parcel->chunks))) {
-    return false;
+  size_t absent = 0;
+  for (const uint32_t index : push.parcels()) {
+    if (Find(index) == nullptr) return false;
+    absent += AbsentChunks(push, *Find(index)).size();
   }
-  return payload.size() ==
-         (static_cast<uint32_t>(absent.size()) == parcel->chunks ? 0 : parcel->size);
+  if (absent != static_cast<size_t>(push.absent_chunks_size())) return false;
+  if (push.has_segment()) return payload.empty() && !push.initial_weights();
+  if (push.parcels_size() != 1) return false;
+  const Parcel& parcel = *Find(push.parcels(0));
+  if (push.initial_weights()) return absent == 0 && payload.size() == parcel.size;
+  if (absent == parcel.chunks) return payload.empty();
+  return payload.size() == (plan_->NarrowsGradients() ? PackedSize(*plan_, parcel) : parcel.size);
 }
 
 void Parameters::TakeInitialWeights(const proto::Push& push, const Buffer& payload) {
-  const Parcel& parcel = *Find(push.parcel());
+  const Parcel& parcel = *Find(push.parcels(0));
   if (!awaited_[parcel.position]) return;
   awaited_[parcel.position] = false;
   --awaited_count_;
   const std::span<float> weights = state_.parcels[parcel.position].weights.mutable_values();
   for (const Chunk& chunk : plan_->layout.ChunksOf(parcel)) {
     if (given_[chunk.tensor]) continue;
-    const uint64_t offset = chunk.offset - parcel.offset;
-    std::ranges::copy(payload.values().subspan(offset, chunk.size), &weights[offset]);
+    std::ranges::copy(chunk.In(parcel, payload.values()), chunk.In(parcel, weights).begin());
   }
 }
 
-void Parameters::TakeGradient(const proto::Push& push, Buffer payload) {
+void Parameters::TakeGradient(Incarnation worker, const proto::Push& push, Buffer payload) {
   if (sums_.empty()) return;
-  const Parcel& parcel = *Find(push.parcel());
-  GradientSum& sum = sums_[parcel.position];
-  if (sum.complete()) return;
-  PartialSum partial = {push.level(), push.index(), std::move(payload),
-                        std::vector<bool>(parcel.chunks, true)};
-  for (const uint32_t chunk : push.absent_chunks()) partial.present[chunk] = false;
-  sum.Add(std::move(partial), pool_);
-  if (sum.complete()) --incomplete_;
+  std::atomic<size_t> completed = 0;
+  ForEach(push.parcels_size(), [&](size_t i) {
+    const Parcel& parcel = *Find(push.parcels(static_cast<int>(i)));
+    GradientSum& sum = sums_[parcel.position];
+    if (sum.complete()) return;
+    PartialSum partial = ToPartialSum(
+        parcel, push,
+        push.has_segment() ? payload.Part(parcel.offset, parcel.size) : std::move(payload));
+    if (push.level() == 0) {
+      partial.source.emplace().set_worker(worker);
+      partial.source->set_slice(push.index());
+    }
+    sum.Add(std::move(partial), pool_);
+    if (sum.complete()) ++completed;
+  });
+  incomplete_ -= completed;
+}
+
+PartialSum Parameters::ToPartialSum(const Parcel& parcel, const proto::Push& push, Buffer payload) {
+  PartialSum partial = {push.level(), push.index(), {}, std::vector<bool>(parcel.chunks, true)};
+  const std::span<const uint32_t> absent = AbsentChunks(push, parcel);
+  for (const uint32_t chunk : absent) partial.present[chunk - parcel.first_chunk] = false;
+  if (absent.size() == parcel.chunks) return partial;
+  if (!plan_->NarrowsGradients()) {
+    partial.values = std::move(payload);
+    partial.share = push.share();
+    if (push.has_segment()) {
+      partial.keep = push.lent() ? PartialSum::Keep::kLent : PartialSum::Keep::kBorrowed;
+    }
+    return partial;
+  }
+  partial.values = pool_.Take(parcel.size);
+  if (push.has_segment()) {
+    RoundParcel(*plan_, parcel, {payload.values(), push.share()}, partial.values.mutable_values());
+  } else {
+    UnpackParcel(*plan_, parcel, payload.values(), partial.values.mutable_values());
+  }
+  return partial;
 }
 
 void Parameters::BeginAttempt(uint32_t attempt, bool skip) {
   attempt_ = attempt;
   sums_.clear();
-  if (!skip) {
-    const uint32_t slices = plan_->batching.Slices(state_.step);
-    for (const uint32_t parcel : owned()) {
-      sums_.emplace_back(plan_->layout.ChunksOf(plan_->layout.parcels()[parcel]), slices);
-    }
-  }
+  const uint32_t slices = plan_->batching.Slices(state_.step);
+  for (size_t i = 0; !skip && i < owned().size(); ++i) sums_.emplace_back(*plan_, At(i), slices);
   incomplete_ = sums_.size();
 }
 
-bool Parameters::Apply(const proto::Commit& commit) {
+bool Parameters::Commit(const proto::Commit& commit) {
   if (commit.step() != state_.step || commit.attempt() != attempt_ || !ready() ||
       (commit.clip_size() != 1 && commit.clip_size() != plan_->model.tensors_size())) {
     return false;
   }
-  for (size_t i = 0; i < sums_.size(); ++i) {
-    const PartialSum& gradient = sums_[i].total();
-    if (!gradient.values.empty()) Update(plan_->layout.parcels()[owned()[i]], gradient, commit);
-  }
+  ApplyAll();
+  commit_ = commit;
+  committed_.swap(sums_);
   ++state_.step;
   BeginAttempt(0, false);
   return true;
 }
 
-void Parameters::Update(const Parcel& parcel, const PartialSum& gradient,
-                        const proto::Commit& commit) {
-  ParcelState& state = state_.parcels[parcel.position];
+Buffer Parameters::Weights(const Parcel& parcel) {
+  Apply(parcel.position);
+  const Buffer& weights = state_.parcels[parcel.position].weights;
+  if (!plan_->NarrowsWeights(step())) return weights;
+  return PackParcel(*plan_, parcel, {weights.values()}, pool_);
+}
+
+Result<proto::Segment> Parameters::Publish() {
+  ApplyAll();
+  if (!published_) published_ = PublishedWeights::Make(*plan_, shard_);
+  if (!published_->ok()) return published_->status();
+  PublishedWeights& published = **published_;
+  if (published.Expect(plan_->NarrowsWeights(step()))) {
+    ForEach(owned().size(),
+            [&](size_t i) { published.Write(At(i), state_.parcels[i].weights.values()); });
+  }
+  return published.name();
+}
+
+ShardState Parameters::Snapshot() {
+  ApplyAll();
+  return state_;
+}
+
+std::optional<std::span<const float>> Parameters::Peek(const Parcel& parcel) const {
+  if (!IsApplied(parcel.position)) return std::nullopt;
+  return state_.parcels[parcel.position].weights.values();
+}
+
+bool Parameters::IsApplied(size_t position) const {
+  return position >= committed_.size() || committed_[position].empty();
+}
+
+void Parameters::ApplyAll() {
+  ForEach(committed_.size(), [&](size_t position) { Apply(position); });
+  committed_.clear();
+}
+
+void Parameters::Apply(size_t position) {
+  if (IsApplied(position)) return;
+  const Parcel& parcel = At(position);
+  ParcelState& state = state_.parcels[position];
   // An array that a snapshot or a pull has pinned is read, and a spare is written.
   std::array<Buffer, kMaxSlots + 1> pinned;
   const auto prepare = [&](Buffer& array, Buffer& old) {
-    if (!array.empty() && !array.unique()) old = std::exchange(array, pool_.Take(parcel.size));
+    if (!array.empty() && !array.unique()) old = std::exchange(array, spares_.Take(parcel.size));
     return std::pair((old.empty() ? array : old).values().data(), array.mutable_values().data());
   };
   ChunkArrays<const float> parcel_from;
@@ -115,10 +218,12 @@ void Parameters::Update(const Parcel& parcel, const PartialSum& gradient,
       from.slots[slot] = parcel_from.slots[slot] + offset;
       to.slots[slot] = parcel_to.slots[slot] + offset;
     }
-    if (gradient.present[i] && !rule.frozen) {
-      const double clip = commit.clip(commit.clip_size() == 1 ? 0 : static_cast<int>(chunk.tensor));
-      UpdateChunk(plan_->job.optimizer(), rule, {commit.lr(), clip, state.updates[i]++},
-                  gradient.values.values().subspan(offset, chunk.size), from, to);
+    const Terms gradient = committed_[position].Total(i);
+    if (!gradient.first.values.empty() && !rule.frozen) {
+      const double clip =
+          commit_.clip(commit_.clip_size() == 1 ? 0 : static_cast<int>(chunk.tensor));
+      UpdateChunk(plan_->job.optimizer(), rule, {commit_.lr(), clip, state.updates[i]++}, gradient,
+                  from, to);
       continue;
     }
     if (from.weights != to.weights) std::copy_n(from.weights, chunk.size, to.weights);
@@ -127,12 +232,20 @@ void Parameters::Update(const Parcel& parcel, const PartialSum& gradient,
         std::copy_n(from.slots[slot], chunk.size, to.slots[slot]);
     }
   }
+  committed_[position].Clear();
+  if (published_ && published_->ok()) (*published_)->Write(parcel, state.weights.values());
+}
+
+void Parameters::ForEach(size_t parcels, const std::function<void(size_t)>& body) {
+  if (parcels >= kParcelsWorthThreads) return team_.ForEach(parcels, body);
+  for (size_t i = 0; i < parcels; ++i) body(i);
 }
 
 void Parameters::DescribeReady(proto::ShardReport::Ready& ready) const {
   ready.set_attempt(attempt_);
   for (const GradientSum& sum : sums_) {
     ready.mutable_squared_norms()->Add(sum.squared_norms().begin(), sum.squared_norms().end());
+    if (sum.culprit() && !ready.has_culprit()) *ready.mutable_culprit() = *sum.culprit();
   }
 }
 
@@ -151,11 +264,12 @@ void Parameters::DescribeMissing(proto::ShardReport& report) const {
 }
 
 uint64_t Parameters::WorstCaseBytes(const Plan& plan, uint32_t shard) {
-  const uint64_t partial_sums = (uint64_t{plan.job.train().slices()} + 1) / 2;
+  const bool may_publish = plan.job.cluster().transport() != proto::ClusterSettings::TRANSPORT_TCP;
+  const uint64_t others = (uint64_t{plan.job.train().slices()} + 1) / 2 + (may_publish ? 1 : 0);
   uint64_t elements = 0;
   for (const uint32_t index : plan.layout.ParcelsOf(shard)) {
     const Parcel& parcel = plan.layout.parcels()[index];
-    elements += parcel.size * (2 * (1 + plan.SlotsOf(parcel)) + partial_sums);
+    elements += parcel.size * (2 * (1 + plan.SlotsOf(parcel)) + others);
   }
   return elements * sizeof(float);
 }

@@ -3,25 +3,36 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "common/buffer.h"
 #include "common/plan.h"
+#include "common/shell/thread_team.h"
 #include "proto/wire.pb.h"
 #include "ps/checkpoint/shard_io.h"
 #include "ps/checkpoint/shard_state.h"
 #include "ps/shard/gradient_sum.h"
+#include "ps/shard/published_weights.h"
 
 namespace pawl {
 
 // One shard's part of the model, and the gradients of the attempt in progress.
+//
+// A commit is applied to a parcel when that parcel is first needed. So a pull is answered while the
+// rest of the model waits its turn, and what is sent is still in the cache.
 class Parameters {
  public:
   // With `start.given` empty, the state is complete. Otherwise it awaits a worker's weights.
-  Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, InitialState start);
+  // `spares` comes from MakeSpares, and `team` outlives this.
+  Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, InitialState start,
+             BufferPool spares, ThreadTeam& team);
 
-  // A copy of it is a snapshot: later steps write elsewhere.
-  const ShardState& state() const { return state_; }
+  // The memory that an update writes into while a snapshot is being saved. It is touched here, so
+  // that no step waits for its page faults.
+  static BufferPool MakeSpares(const Plan& plan, uint32_t shard, TransferProgress& progress);
+
+  uint64_t step() const { return state_.step; }
   uint32_t attempt() const { return attempt_; }
   bool awaiting_weights() const { return awaited_count_ > 0; }
   // Whether the attempt has all that it needs.
@@ -29,19 +40,28 @@ class Parameters {
 
   // Null unless this shard has that parcel.
   const Parcel* Find(uint32_t parcel) const;
-  // Whether the push names a parcel of this shard and a node of this step, and fits them.
+  // Whether the push names parcels of this shard and a node of its step, and fits them.
   bool Fits(const proto::Push& push, const Buffer& payload) const;
 
-  // These take pushes that fit.
+  // These take pushes that fit. For a push that names a segment, `payload` is all of that.
   void TakeInitialWeights(const proto::Push& push, const Buffer& payload);
-  void TakeGradient(const proto::Push& push, Buffer payload);
+  void TakeGradient(Incarnation worker, const proto::Push& push, Buffer payload);
 
   // Drops the gradients so far. An attempt that is skipped is ready at once.
   void BeginAttempt(uint32_t attempt, bool skip);
 
-  // Applies the optimizer and begins the next step. Returns false, and does nothing, unless the
-  // commit is for the attempt that is ready.
-  bool Apply(const proto::Commit& commit);
+  // Begins the next step. Returns false, and does nothing, unless the commit is for the attempt
+  // that is ready.
+  bool Commit(const proto::Commit& commit);
+
+  // The step's weights as they go over TCP.
+  Buffer Weights(const Parcel& parcel);
+  // Puts all of the step's weights in shared memory, and names it. A failure is for good.
+  Result<proto::Segment> Publish();
+  // It pins the buffers: later steps write elsewhere.
+  ShardState Snapshot();
+  // Nothing while the last commit has yet to be applied to the parcel.
+  std::optional<std::span<const float>> Peek(const Parcel& parcel) const;
 
   void DescribeReady(proto::ShardReport::Ready& ready) const;
   void DescribeMissing(proto::ShardReport& report) const;
@@ -50,13 +70,22 @@ class Parameters {
   static uint64_t WorstCaseBytes(const Plan& plan, uint32_t shard);
 
  private:
-  void Update(const Parcel& parcel, const PartialSum& gradient, const proto::Commit& commit);
+  PartialSum ToPartialSum(const Parcel& parcel, const proto::Push& push, Buffer payload);
+  bool IsApplied(size_t position) const;
+  void Apply(size_t position);
+  void ApplyAll();
+  // Uses threads if the parcels are many enough to pay for waking them.
+  void ForEach(size_t parcels, const std::function<void(size_t)>& body);
   const std::vector<uint32_t>& owned() const { return plan_->layout.ParcelsOf(shard_); }
+  const Parcel& At(size_t position) const { return plan_->layout.parcels()[owned()[position]]; }
 
   std::shared_ptr<const Plan> plan_;
   uint32_t shard_;
   ShardState state_;
+  BufferPool spares_;
   BufferPool pool_;
+  ThreadTeam& team_;
+  std::optional<Result<PublishedWeights>> published_;
 
   std::vector<bool> given_;    // By tensor.
   std::vector<bool> awaited_;  // By parcel.
@@ -65,6 +94,9 @@ class Parameters {
   uint32_t attempt_ = 0;
   std::vector<GradientSum> sums_;  // By parcel; none if the attempt is skipped.
   size_t incomplete_ = 0;
+
+  proto::Commit commit_;
+  std::vector<GradientSum> committed_;  // Each is cleared as it is applied.
 };
 
 }  // namespace pawl

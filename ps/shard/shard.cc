@@ -11,14 +11,22 @@ namespace {
 
 constexpr int kLoadLane = 0;
 
+struct Loaded {
+  InitialState start;
+  BufferPool spares;
+};
+
 }  // namespace
 
-Shard::Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello, Storage storage)
+Shard::Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello, Storage storage,
+             std::string sharing_group, size_t threads)
     : Machine(job.faults()),
       incarnation_(incarnation),
       index_(hello.shard()),
       storage_(storage),
       checkpoints_(Path(job.run().dir()) / kCheckpointsName),
+      sharing_group_(std::move(sharing_group)),
+      team_(threads),
       link_(outbox(), timing(), std::move(hello)),
       saver_(outbox(), storage, checkpoints_, index_) {}
 
@@ -37,6 +45,7 @@ void Shard::OnIncoming(Incoming incoming) {
     if (const proto::Order* order = link_.Accept(now(), incoming)) OnOrder(*order);
   } else if (incoming.kind == Incoming::Kind::kGone) {
     early_pulls_.erase(incoming.peer);
+    segments_.Forget(incoming.peer);
   } else if (header.has_push()) {
     OnPush(incoming.peer, header.push(), std::move(incoming.message.payload));
   } else if (header.has_pull()) {
@@ -91,6 +100,7 @@ void Shard::DropGeneration() {
   parameters_.reset();
   revoked_tasks_.clear();
   early_pulls_.clear();
+  segments_.Clear();
 }
 
 void Shard::Load(const proto::Setup& setup) {
@@ -112,32 +122,39 @@ void Shard::Load(const proto::Setup& setup) {
   loading_ = std::make_shared<TransferProgress>();
   outbox().OnDisk(
       kLoadLane,
-      [storage = storage_, plan = plan_, index = index_, checkpoint,
-       progress = loading_]() -> Result<InitialState> {
+      [storage = storage_, plan = plan_, index = index_, checkpoint, progress = loading_,
+       threads = team_.size()]() -> Result<Loaded> {
         if (progress->cancelled) return Status::Cancelled("a newer generation began");
-        if (!checkpoint) return InitializeShard(storage, *plan, index, *progress);
-        PAWL_ASSIGN_OR_RETURN(ShardState state,
-                              LoadShard(storage, *checkpoint, *plan, index, *progress));
-        return InitialState{std::move(state)};
+        Loaded loaded;
+        if (checkpoint) {
+          PAWL_ASSIGN_OR_RETURN(loaded.start.state,
+                                LoadShard(storage, *checkpoint, *plan, index, *progress, threads));
+        } else {
+          PAWL_ASSIGN_OR_RETURN(loaded.start, InitializeShard(storage, *plan, index, *progress));
+        }
+        loaded.spares = Parameters::MakeSpares(*plan, index, *progress);
+        return loaded;
       },
-      [this, progress = loading_](Result<InitialState> start) {
+      [this, progress = loading_](Result<Loaded> loaded) {
         if (progress->cancelled) return;
         loading_.reset();
-        load_failure_ = start.status();
-        if (start.ok()) parameters_.emplace(plan_, index_, *std::move(start));
+        load_failure_ = loaded.status();
+        if (loaded.ok()) {
+          parameters_.emplace(plan_, index_, std::move(loaded->start), loaded->spares, team_);
+        }
         changed_ = true;
       });
 }
 
 void Shard::Obey(const proto::ShardOrder& order) {
   // The snapshot may be due on either side of the commit.
-  saver_.Obey(order, plan_, parameters_->state());
-  bool began = order.has_commit() && parameters_->Apply(order.commit());
+  saver_.Obey(order, plan_, *parameters_);
+  bool began = order.has_commit() && parameters_->Commit(order.commit());
   if (began) {
     for (const auto& [worker, pull] : std::exchange(early_pulls_, {})) OnPull(worker, pull);
-    saver_.Obey(order, plan_, parameters_->state());
+    saver_.Obey(order, plan_, *parameters_);
   }
-  if (order.step() != parameters_->state().step) return;
+  if (order.step() != parameters_->step()) return;
   if (order.attempt() > parameters_->attempt()) {
     parameters_->BeginAttempt(order.attempt(), order.skip());
     began = true;
@@ -150,27 +167,42 @@ void Shard::OnPull(Peer worker, const proto::Pull& pull) {
   if (!SameGeneration(pull.generation(), generation_) || State() != proto::ShardReport::SERVING) {
     return;
   }
-  const ShardState& state = parameters_->state();
-  if (pull.step() < state.step) {
+  const uint64_t step = parameters_->step();
+  if (pull.step() < step) {
     SendStale(worker);
     return;
   }
-  if (pull.step() > state.step) {
+  if (pull.step() > step) {
     if (early_pulls_.size() < 2 * kMaxWorkers) early_pulls_[worker] = pull;
     return;
   }
-  if (static_cast<size_t>(pull.parcels_size()) > state.parcels.size()) {
+  if (static_cast<size_t>(pull.parcels_size()) > plan_->layout.ParcelsOf(index_).size()) {
     return Reject("a pull of too many parcels");
   }
+  if (ShareWeights(worker, pull)) return;
   for (const uint32_t index : pull.parcels()) {
     const Parcel* parcel = parameters_->Find(index);
     if (parcel == nullptr) return Reject("a pull of another shard's parcel");
     proto::Weights& weights =
-        *outbox().SendTo(worker, state.parcels[parcel->position].weights).mutable_weights();
+        *outbox().SendTo(worker, parameters_->Weights(*parcel)).mutable_weights();
     *weights.mutable_generation() = generation_;
-    weights.set_step(state.step);
+    weights.set_step(step);
     weights.set_parcel(index);
   }
+}
+
+bool Shard::ShareWeights(Peer worker, const proto::Pull& pull) {
+  if (sharing_group_.empty() || pull.sharing_group() != sharing_group_) return false;
+  const Result<proto::Segment> segment = parameters_->Publish();
+  if (!segment.ok()) {
+    NoteFallback(segment.status());
+    return false;
+  }
+  proto::Weights& weights = *outbox().SendTo(worker).mutable_weights();
+  *weights.mutable_generation() = generation_;
+  weights.set_step(pull.step());
+  *weights.mutable_segment() = *segment;
+  return true;
 }
 
 void Shard::OnPush(Peer worker, const proto::Push& push, Buffer payload) {
@@ -180,7 +212,7 @@ void Shard::OnPush(Peer worker, const proto::Push& push, Buffer payload) {
     parameters_->TakeInitialWeights(push, payload);
     changed_ = changed_ || !parameters_->awaiting_weights();
   } else {
-    const uint64_t step = parameters_->state().step;
+    const uint64_t step = parameters_->step();
     if (parameters_->awaiting_weights() || push.step() > step) return;
     if (push.step() < step || push.attempt() < parameters_->attempt() ||
         std::ranges::find(revoked_tasks_, push.task()) != revoked_tasks_.end()) {
@@ -189,20 +221,40 @@ void Shard::OnPush(Peer worker, const proto::Push& push, Buffer payload) {
     }
     // The task overtook the order that voids the attempt before it.
     if (push.attempt() > parameters_->attempt()) parameters_->BeginAttempt(push.attempt(), false);
+    if (push.has_segment()) {
+      if (sharing_group_.empty()) return Reject("a push through shared memory");
+      Result<Buffer> values = segments_.Find(worker, push.segment(), plan_->layout.elements());
+      if (!values.ok()) {
+        NoteFallback(values.status());
+        return SendAck(worker, push).set_declined(true);
+      }
+      payload = *std::move(values);
+    }
     const bool was_ready = parameters_->ready();
-    parameters_->TakeGradient(push, std::move(payload));
+    parameters_->TakeGradient(worker.id, push, std::move(payload));
     changed_ = changed_ || (!was_ready && parameters_->ready());
   }
+  SendAck(worker, push);
+}
+
+proto::PushAck& Shard::SendAck(Peer worker, const proto::Push& push) {
   proto::PushAck& ack = *outbox().SendTo(worker).mutable_push_ack();
   *ack.mutable_generation() = generation_;
   ack.set_task(push.task());
-  ack.set_parcel(push.parcel());
+  *ack.mutable_parcels() = push.parcels();
+  return ack;
+}
+
+// A segment that is not found was a dead worker's.
+void Shard::NoteFallback(const Status& cause) {
+  if (cause.code() == Status::Code::kNotFound || std::exchange(told_fallback_, true)) return;
+  outbox().Note(fmt::format("warning: shard {} falls back to TCP: {}", index_, cause.message()));
 }
 
 proto::Stale& Shard::SendStale(Peer worker) {
   proto::Stale& stale = *outbox().SendTo(worker).mutable_stale();
   *stale.mutable_generation() = generation_;
-  stale.set_step(parameters_->state().step);
+  stale.set_step(parameters_->step());
   return stale;
 }
 
@@ -216,7 +268,7 @@ void Shard::SendReport() {
   if (loading_) report.set_bytes_loaded(loading_->bytes);
   if (!load_failure_.ok()) *report.mutable_load_failure() = ToFailure(load_failure_);
   if (report.state() != proto::ShardReport::SERVING) return;
-  report.set_step(parameters_->state().step);
+  report.set_step(parameters_->step());
   saver_.Describe(report);
   if (parameters_->ready()) {
     parameters_->DescribeReady(*report.mutable_ready());

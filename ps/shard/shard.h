@@ -12,14 +12,17 @@
 #include "common/protocol/rejections.h"
 #include "ps/shard/parameters.h"
 #include "ps/shard/shard_saver.h"
+#include "ps/shard/worker_segments.h"
 
 namespace pawl {
 
 // The protocol half of a shard: it obeys the coordinator, and serves the workers' pulls and pushes.
 class Shard final : public Machine {
  public:
-  // `hello` has the shard's index and endpoint.
-  Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello, Storage storage);
+  // `hello` has the shard's index and endpoint. It shares memory with the workers of
+  // `sharing_group`, and does its arithmetic on up to `threads`.
+  Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello, Storage storage,
+        std::string sharing_group = {}, size_t threads = 1);
   ~Shard() override;
 
   bool searching() const { return link_.searching(now()); }
@@ -45,6 +48,10 @@ class Shard final : public Machine {
   void Obey(const proto::ShardOrder& order);
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnPush(Peer worker, const proto::Push& push, Buffer payload);
+  // Returns false if the weights must go over TCP.
+  bool ShareWeights(Peer worker, const proto::Pull& pull);
+  proto::PushAck& SendAck(Peer worker, const proto::Push& push);
+  void NoteFallback(const Status& cause);
   proto::Stale& SendStale(Peer worker);
   void SendReport();
   proto::ShardReport::State State() const;
@@ -54,6 +61,8 @@ class Shard final : public Machine {
   const uint32_t index_;
   const Storage storage_;
   const Path checkpoints_;
+  const std::string sharing_group_;
+  ThreadTeam team_;
   ControlLink link_;
   ShardSaver saver_;
   Rejections rejections_;
@@ -65,9 +74,11 @@ class Shard final : public Machine {
   std::optional<Parameters> parameters_;
   std::vector<uint64_t> revoked_tasks_;
   std::map<Peer, proto::Pull> early_pulls_;
+  WorkerSegments segments_;
 
   bool changed_ = false;  // Since the last report.
   bool told_memory_ = false;
+  bool told_fallback_ = false;
   int stop_signal_ = 0;
   std::optional<proto::Ending> ending_;
 };

@@ -12,12 +12,12 @@ ShardSaver::ShardSaver(Outbox& outbox, Storage storage, Path checkpoints, uint32
     : outbox_(outbox), storage_(storage), checkpoints_(std::move(checkpoints)), shard_(shard) {}
 
 void ShardSaver::Obey(const proto::ShardOrder& order, const std::shared_ptr<const Plan>& plan,
-                      const ShardState& state) {
+                      Parameters& parameters) {
   if (save_ && save_->report.id() != order.save().id()) Abandon();
   if (!order.has_save()) return;
   if (!save_) {
-    if (order.save().step() != state.step) return;
-    save_ = Save{.plan = plan, .snapshot = state};
+    if (order.save().step() != parameters.step()) return;
+    save_ = Save{.plan = plan, .snapshot = parameters.Snapshot()};
     save_->report.set_id(order.save().id());
   }
   if (order.save().has_folder_name() && !save_->folder) {

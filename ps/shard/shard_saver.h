@@ -8,6 +8,7 @@
 #include "common/plan.h"
 #include "common/protocol/machine.h"
 #include "ps/checkpoint/shard_io.h"
+#include "ps/shard/parameters.h"
 
 namespace pawl {
 
@@ -19,7 +20,7 @@ class ShardSaver {
 
   // Called with each order, and again once its commit is applied.
   void Obey(const proto::ShardOrder& order, const std::shared_ptr<const Plan>& plan,
-            const ShardState& state);
+            Parameters& parameters);
   void Abandon();
 
   // Whether a save has ended since the last call.

@@ -1,10 +1,13 @@
 """End-to-end tests with real processes: PAWL_BUILD=build pytest -n 2 tests/cluster
 
+Half of the tests use shared memory, and half TCP; PAWL_TEST_TRANSPORT=auto or tcp chooses for all.
 PAWL_TEST_HUGE=1 adds a test that needs about 16 GiB of memory.
 PAWL_TEST_CHURN_STEPS sets the length of the test for leaks, as a multiple of 30.
 """
 
 import contextlib
+import os
+import zlib
 
 import pytest
 
@@ -32,7 +35,11 @@ def new_run(tmp_path, request):
     """Makes a Run in a folder of its own. Its logs are shown if the test fails."""
     runs = request.node.stash.setdefault(RUNS, [])
 
+    turn = ["auto", "tcp"][zlib.crc32(request.node.name.encode()) % 2]
+    transport = os.environ.get("PAWL_TEST_TRANSPORT", turn)
+
     def make(**settings):
+        settings.setdefault("transport", transport)
         runs.append(Run(tmp_path / f"job{len(runs)}", **settings))
         return runs[-1]
 

@@ -44,8 +44,9 @@ void Relay::Start(size_t index) {
     node.shard = keep(std::make_unique<Shard>(job_, node.id, hello, disk_.storage()));
   } else {
     *hello.mutable_model() = model_;
-    node.weights.assign(Layout(model_, 1).elements(), 1);
-    node.session = keep(std::make_unique<Session>(job_, hello, node.weights));
+    node.memory = std::make_unique<WorkerMemory>(Layout(model_, 1).elements(), "");
+    std::ranges::fill(node.memory->weights(), 1);
+    node.session = keep(std::make_unique<Session>(job_, hello, *node.memory));
   }
   Location location = {proto::Endpoint(), "run", true};
   location.coordinator->set_address(nodes_[0].address);

@@ -55,7 +55,7 @@ class Relay {
   struct Node {
     Incarnation id = 0;
     std::string address;
-    std::vector<float> weights;
+    std::unique_ptr<WorkerMemory> memory;
     std::unique_ptr<Machine> machine;
     // One of these is the machine.
     Coordinator* coordinator = nullptr;

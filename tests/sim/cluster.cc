@@ -17,6 +17,7 @@ Cluster::Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, R
       job_(scenario.job),
       tensors_(scenario.model, 1),
       fixed_addresses_(scheduler.Chance(0.5)),
+      hosts_(scheduler.random().Below(3)),
       workers_(job_.cluster().workers()) {
   if (scenario.first_step > 0)
     Oracle(scenario, 0).Save(world.disk().storage(), scenario.first_step);
@@ -69,7 +70,7 @@ void Cluster::StartShard(uint32_t index) {
   const std::string address =
       fmt::format("tcp://shard{}:{}", index, fixed_addresses_ ? 1 : all_shards_.size());
   hello.mutable_endpoint()->set_address(address);
-  auto machine = std::make_unique<Shard>(job_, id, hello, world_.disk().storage());
+  auto machine = std::make_unique<Shard>(job_, id, hello, world_.disk().storage(), PickHost());
   Shard& shard = *machine;
   Node& node = world_.Add(process, std::move(machine), Peer::Caller(id), address);
   shards_[index] = &all_shards_.emplace_back(ShardProcess{&process, &node, &shard});
@@ -111,10 +112,12 @@ void Cluster::StartWorker(size_t index) {
   WorkerProcess& worker = *(workers_[index] = &all_workers_.emplace_back());
   Process& process = *(worker.process = &world_.Spawn(fmt::format("worker-{}", index)));
   const Incarnation id = scheduler_.random().Next() | 1;
-  worker.weights = InitialWeights(scenario_, scheduler_.Chance(0.5) ? 1 : 0);
+  worker.memory = std::make_unique<WorkerMemory>(tensors_.elements(), PickHost());
+  std::ranges::copy(InitialWeights(scenario_, scheduler_.Chance(0.5) ? 1 : 0),
+                    worker.memory->weights().begin());
   proto::Hello hello = MakeHello(job_, process.name, 0, "host");
   *hello.mutable_model() = scenario_.model;
-  auto machine = std::make_unique<Session>(job_, hello, worker.weights);
+  auto machine = std::make_unique<Session>(job_, hello, *worker.memory);
   worker.session = machine.get();
   worker.node = &world_.Add(process, std::move(machine), Peer::Caller(id));
 
@@ -130,6 +133,11 @@ void Cluster::StartWorker(size_t index) {
     pulse->activity = worker.session->activity();
   };
   RestartLater(process, [this, index] { StartWorker(index); });
+  // After its session has gone. A segment that no shard has opened yet dies with it.
+  process.on_death = [this, &worker, restart = std::move(process.on_death)] {
+    scheduler_.After(std::chrono::microseconds(1), [&worker] { worker.memory.reset(); });
+    restart();
+  };
 }
 
 void Cluster::AddHeartbeats(Process& process, Incarnation incarnation,
@@ -153,14 +161,17 @@ void Cluster::AfterWorkerInput(WorkerProcess& worker) {
   if (session.ending()) {
     if (session.has_final_weights()) {
       referee_.Count("final weights");
-      referee_.CheckWeights(job_.train().steps(), worker.weights);
+      referee_.CheckWeights(job_.train().steps(), worker.memory->weights());
     }
     worker.node->busy = true;
     return Exit(*worker.process);
   }
   if (!session.task_ready()) return;
   const Task& task = session.TakeTask();
-  referee_.CheckWeights(task.step, worker.weights);
+  // Shared weights move on once others have done a task's slices.
+  if (!referee_.IsPast(session.generation(), task.step)) {
+    referee_.CheckWeights(task.step, worker.memory->weights());
+  }
   worker.node->busy = true;
   Duration time = scheduler_.Seconds(0.002, scenario_.slowest_task_seconds);
   if (worker.flaw == Flaw::kSlow) time = scheduler_.Seconds(0.3, 1);
@@ -186,19 +197,19 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
     const double sum = std::accumulate(task.indices.begin(), task.indices.end(), 0.0);
     return session.Report({{"mean", sum / static_cast<double>(task.indices.size())}});
   }
+  // The last tensor is never empty or frozen.
+  const size_t last = tensors_.tensors().size() - 1;
+  const bool nan = flaw == Flaw::kNaN || (task.step == scenario_.nan_step && task.slice == 0);
   std::vector<float> gradient;
   for (size_t tensor = 0; tensor < tensors_.tensors().size(); ++tensor) {
     const Extent& extent = tensors_.tensors()[tensor];
     gradient.resize(extent.size);
-    if (ComputeGradient(scenario_.model, tensor,
-                        std::span(worker.weights).subspan(extent.offset, extent.size), task.indices,
-                        task.seed, gradient)) {
+    if (ComputeGradient(scenario_.model, tensor, extent.In({}, worker.memory->weights()),
+                        task.indices, task.seed, gradient)) {
       std::ranges::copy(gradient, session.Output(tensor).begin());
     }
-  }
-  // The last tensor is never empty or frozen.
-  if (flaw == Flaw::kNaN || (task.step == scenario_.nan_step && task.slice == 0)) {
-    std::ranges::fill(session.Output(tensors_.tensors().size() - 1), NAN);
+    if (nan && tensor == last) std::ranges::fill(session.Output(tensor), NAN);
+    if (scheduler_.Chance(0.3)) session.Close(tensor);
   }
   session.Push(scheduler_.now(), 1, {});
 }
@@ -217,6 +228,10 @@ void Cluster::KillDismissed(const Outbox& outbox) {
       if (process->nodes.front()->identity == send->peer) Exit(*process);
     }
   }
+}
+
+std::string Cluster::PickHost() {
+  return hosts_ == 0 ? "" : fmt::format("host{}", scheduler_.random().Below(hosts_));
 }
 
 Location Cluster::Locate() { return {published_, "run", true, FinishedDigest().has_value()}; }

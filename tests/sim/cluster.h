@@ -32,7 +32,7 @@ class Cluster {
     Process* process = nullptr;
     Node* node = nullptr;
     Session* session = nullptr;
-    std::vector<float> weights;
+    std::unique_ptr<WorkerMemory> memory;
     Flaw flaw = Flaw::kNone;
   };
 
@@ -60,6 +60,8 @@ class Cluster {
   void Exit(Process& process);
   void KillDismissed(const Outbox& outbox);
   Location Locate();
+  // The sharing group of a new process.
+  std::string PickHost();
 
   const Scenario& scenario_;
   Scheduler& scheduler_;
@@ -69,6 +71,8 @@ class Cluster {
   const Layout tensors_;
   // Replacements listen where their predecessors did, or each somewhere new.
   const bool fixed_addresses_;
+  // With none, everything goes over TCP.
+  const uint64_t hosts_;
   uint64_t restarts_ = 0;  // Of the whole job.
   std::optional<proto::Endpoint> published_;
   Coordinator* coordinator_ = nullptr;

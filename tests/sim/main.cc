@@ -37,8 +37,11 @@ constexpr const char* kMustHappen[] = {
     "WORKER_EVICTED stalled",
     "WORKER_EVICTED unreachable",
     "WORKER_LEFT",
+    "borrowed push",
     "death within a disk job",
     "final weights",
+    "lent push",
+    "pre-summed push",
     "push of another generation",
     "set aside",
 };

@@ -16,6 +16,15 @@
 #include "tests/support/fake_disk.h"
 
 namespace pawl::sim {
+namespace {
+
+float NearestBf16(float value) {
+  int exponent = 0;
+  const float fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+}
+
+}  // namespace
 
 std::vector<float> InitialWeights(const Scenario& scenario, int variant) {
   Random random(DeriveSeed(scenario.job.run().seed(), variant));
@@ -59,6 +68,20 @@ const std::vector<float>* Oracle::WeightsAt(uint64_t step) const {
   return step - first_step_ < states_.size() ? &states_[step - first_step_].weights : nullptr;
 }
 
+std::vector<float> Oracle::PulledAt(uint64_t step) const {
+  if (WeightsAt(step) == nullptr) return {};
+  std::vector<float> weights = *WeightsAt(step);
+  if (plan_->job.train().weight_dtype() == proto::TrainSettings::F32 ||
+      step == plan_->job.train().steps()) {
+    return weights;
+  }
+  for (const Chunk& chunk : plan_->layout.chunks()) {
+    if (plan_->rules[chunk.tensor].buffer()) continue;
+    for (float& weight : chunk.In({}, std::span(weights))) weight = NearestBf16(weight);
+  }
+  return weights;
+}
+
 std::string Oracle::DigestAt(uint64_t step) const {
   FakeDisk scratch;
   return WeightsAt(step) == nullptr ? "" : Save(scratch.storage(), step);
@@ -97,7 +120,8 @@ std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uin
   std::vector<int64_t> samples;
   batching.FillSlice(step, first, samples);
   std::vector<float> gradient(extent.size);
-  const auto start = std::span(states_.back().weights).subspan(extent.offset, extent.size);
+  const std::vector<float> pulled = PulledAt(step);
+  const auto start = extent.In({}, std::span(pulled));
   if (!ComputeGradient(plan_->model, tensor, start, samples, batching.SliceSeed(step, first),
                        gradient)) {
     return {};
@@ -107,7 +131,9 @@ std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uin
   for (size_t i = 0; spec.buffer() && i < start.size(); ++i) gradient[i] = start[i] - gradient[i];
   const auto share = static_cast<float>(static_cast<double>(samples.size()) /
                                         static_cast<double>(batching.BatchSize(step)));
-  for (float& value : gradient) value *= share;
+  const bool narrow =
+      plan_->job.train().gradient_dtype() == proto::TrainSettings::BF16 && !spec.buffer();
+  for (float& value : gradient) value = narrow ? NearestBf16(value * share) : value * share;
   return gradient;
 }
 
@@ -134,7 +160,7 @@ Oracle::State Oracle::Next(uint64_t step) const {
     UpdateChunk(
         job.optimizer(), plan_->rules[tensor],
         {lr, limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1.0, next.updates[tensor]++},
-        gradients[tensor], {to.weights, {to.slots[0], to.slots[1]}}, to);
+        {{gradients[tensor]}}, {to.weights, {to.slots[0], to.slots[1]}}, to);
   }
   return next;
 }

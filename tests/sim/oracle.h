@@ -29,6 +29,8 @@ class Oracle {
 
   // Null for a step that the run never reaches.
   const std::vector<float>* WeightsAt(uint64_t step) const;
+  // As a worker sees them. Empty for such a step.
+  std::vector<float> PulledAt(uint64_t step) const;
   std::string DigestAt(uint64_t step) const;
 
   // Leaves a step on the disk as a checkpoint, and returns its digest.

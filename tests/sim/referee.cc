@@ -43,7 +43,8 @@ void Referee::OnLog(std::string_view who, const Outbox::LogEntry& entry) {
     ++tally_["set aside"];
     Expect(damage_allowed_, "a checkpoint was not whole: " + note);
   }
-  Expect(note.find("dropped") == std::string::npos, note);
+  Expect(note.find("dropped") == std::string::npos && note.find("falls back") == std::string::npos,
+         note);
 }
 
 void Referee::OnEvent(const proto::Event& event) {
@@ -93,10 +94,14 @@ void Referee::OnCoordinatorStarted(Incarnation coordinator) {
 }
 
 void Referee::CheckWeights(uint64_t step, std::span<const float> weights) {
-  if (!oracle_) oracle_.emplace(scenario_, SameBits(weights, InitialWeights(scenario_, 0)) ? 0 : 1);
-  const std::vector<float>* expected = oracle_->WeightsAt(step);
-  Expect(expected != nullptr && SameBits(weights, *expected),
+  if (!oracle_)
+    oracle_.emplace(scenario_, SameBits(weights, Oracle(scenario_, 0).PulledAt(step)) ? 0 : 1);
+  Expect(SameBits(weights, oracle_->PulledAt(step)),
          "a worker got other weights than in the fault-free run");
+}
+
+bool Referee::IsPast(const proto::Generation& generation, uint64_t step) {
+  return furthest_step_[Rank(generation)] > step;
 }
 
 void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uint32_t index,
@@ -115,21 +120,25 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
   Expect(generation >= view.generation, "a shard went back to an earlier generation");
   if (generation != view.generation) view = {generation};
 
-  if (shard.parameters() == nullptr || shard.parameters()->state().step == view.step) return;
-  const ShardState& state = shard.parameters()->state();
-  uint64_t& furthest = furthest_step_[generation];
-  Expect(state.step >= furthest, "shards are more than one step apart");
-  furthest = std::max(furthest, state.step);
-  view.step = state.step;
-  if (!oracle_ || shard.parameters()->awaiting_weights()) return;
-  const std::vector<float>* expected = oracle_->WeightsAt(state.step);
-  for (const uint32_t parcel_index : layout.ParcelsOf(index)) {
-    const Parcel& parcel = layout.parcels()[parcel_index];
-    Expect(
-        expected != nullptr && SameBits(state.parcels[parcel.position].weights.values(),
-                                        std::span(*expected).subspan(parcel.offset, parcel.size)),
-        "a shard lost an update, or applied one twice");
+  const Parameters* parameters = shard.parameters();
+  if (parameters == nullptr) return;
+  if (parameters->step() != view.step) {
+    uint64_t& furthest = furthest_step_[generation];
+    Expect(parameters->step() >= furthest, "shards are more than one step apart");
+    furthest = std::max(furthest, parameters->step());
+    view.step = parameters->step();
+    view.unchecked = layout.ParcelsOf(index);
   }
+  if (!oracle_ || parameters->awaiting_weights()) return;
+  const std::vector<float>* expected = oracle_->WeightsAt(parameters->step());
+  std::erase_if(view.unchecked, [&](uint32_t parcel_index) {
+    const Parcel& parcel = layout.parcels()[parcel_index];
+    const auto weights = parameters->Peek(parcel);
+    Expect(expected != nullptr &&
+               (!weights || SameBits(*weights, parcel.In({}, std::span(*expected)))),
+           "a shard lost an update, or applied one twice");
+    return weights.has_value();
+  });
 }
 
 void Referee::CheckFinalDigest(const std::string& digest) {

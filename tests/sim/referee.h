@@ -33,6 +33,8 @@ class Referee {
   void OnCoordinatorStarted(Incarnation coordinator);
   // The whole model, as a worker is about to use it.
   void CheckWeights(uint64_t step, std::span<const float> weights);
+  // Whether a shard of the generation has committed that step.
+  bool IsPast(const proto::Generation& generation, uint64_t step);
   // After each input to a shard. `pushed` is the generation of the input, if that was a push.
   void CheckShard(Incarnation id, Shard& shard, const Layout& layout, uint32_t index,
                   const proto::Generation* pushed);
@@ -48,6 +50,7 @@ class Referee {
   struct ShardView {
     GenerationRank generation;
     std::optional<uint64_t> step;
+    std::vector<uint32_t> unchecked;  // Parcels.
   };
 
   void OnEvent(const proto::Event& event);

@@ -34,12 +34,14 @@ void ChooseCluster(Dice& dice, Scenario& scenario) {
   cluster.set_workers(huge ? dice.Pick({64U, 100U, 256U}) : dice.Between(1, large ? 20 : 4));
   if (dice.OneIn(6)) cluster.set_min_workers(dice.Between(1, cluster.workers()));
   // More slices than workers, or spares.
-  scenario.job.mutable_train()->set_slices(dice.Between(1, cluster.workers() + 2));
+  scenario.job.mutable_train()->set_slices(
+      dice.Between(1, cluster.workers() + (dice.OneIn(4) ? 7 : 2)));
 
   for (uint32_t i = dice.Between(1, large ? cluster.shards() + 2 : 5); i > 0; --i) {
     proto::TensorSpec& tensor = *scenario.model.add_tensors();
     tensor.set_name(fmt::format("t{}", i));
-    tensor.add_shape(i > 1 && dice.OneIn(15) ? 0 : dice.Between(1, 20));
+    tensor.add_shape(
+        i > 1 && dice.OneIn(15) ? 0 : dice.Between(1, !large && dice.OneIn(40) ? 3000 : 20));
     tensor.set_frozen(i > 1 && dice.OneIn(10));
     tensor.set_buffer(i > 1 && !tensor.frozen() && dice.OneIn(5));
     if (tensor.buffer() && dice.OneIn(2)) tensor.set_dtype("U8");
@@ -69,6 +71,8 @@ void ChooseTraining(Dice& dice, Scenario& scenario) {
   proto::TrainSettings& train = *scenario.job.mutable_train();
   train.set_clip_norm(dice.Pick({0.0, 0.5}));
   train.set_clip_scope(dice.Pick({proto::TrainSettings::GLOBAL, proto::TrainSettings::TENSOR}));
+  if (dice.OneIn(6)) train.set_gradient_dtype(proto::TrainSettings::BF16);
+  if (dice.OneIn(6)) train.set_weight_dtype(proto::TrainSettings::BF16);
   train.set_eval_every_steps(dice.Pick({0, 5}));
   if (dice.OneIn(8)) {
     scenario.nan_step = scenario.first_step + dice.Between(0, 3);

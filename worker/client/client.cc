@@ -16,8 +16,15 @@ namespace pawl {
 
 class Client::Impl {
  public:
-  Impl(ClientOptions options, WorkerIdentity identity, DeclaredModel model)
-      : options_(std::move(options)), identity_(std::move(identity)), model_(std::move(model)) {
+  Impl(ClientOptions options, WorkerIdentity identity, DeclaredModel model,
+       const std::vector<Tensor>& tensors)
+      : options_(std::move(options)),
+        identity_(std::move(identity)),
+        model_(std::move(model)),
+        memory_(model_.tensors.back().offset + model_.tensors.back().size,
+                SharingGroup(identity_.job.cluster())) {
+    float* next = memory_.weights().data();
+    for (const Tensor& tensor : tensors) next = std::ranges::copy(tensor.initial, next).out;
     *identity_.hello.mutable_model() = model_.spec;
     if (options_.log) return;
     options_.log = [](std::string_view line) {
@@ -40,6 +47,8 @@ class Client::Impl {
       return Status::BadInput("a task must be pushed or reported before the next one is taken");
     }
     task_ = nullptr;
+    // A worker with many slices in a row would otherwise hear nothing until the last.
+    if (connection_ && session().task_ready()) PAWL_RETURN_IF_ERROR(Turn(false));
     PAWL_RETURN_IF_ERROR(RunUntil([&] { return session().task_ready(); }));
     if (!connection_) return task_;
     task_ = &(kept_task_ = session().TakeTask());
@@ -51,8 +60,7 @@ class Client::Impl {
   }
 
   std::span<const float> Weights(size_t tensor) const {
-    const Extent& extent = model_.tensors.at(tensor);
-    return model_.weights.values().subspan(extent.offset, extent.size);
+    return model_.tensors.at(tensor).In({}, memory_.weights());
   }
 
   std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) {
@@ -60,12 +68,19 @@ class Client::Impl {
   }
 
   std::span<float> Output(size_t tensor, bool buffer) {
-    if (tensor >= model_.tensors.size()) throw std::out_of_range("no such tensor");
-    if (const Status held = CheckTask(); !held.ok()) throw std::logic_error(held.message());
+    RequireTraining(tensor);
+    if (session().IsClosed(tensor))
+      throw std::logic_error("the tensor has already been sent ahead");
     if (model_.spec.tensors(static_cast<int>(tensor)).buffer() != buffer) {
       throw std::logic_error("a buffer has NewValues, and any other tensor a Gradient");
     }
     return session().Output(tensor);
+  }
+
+  void SendAhead(size_t tensor) {
+    RequireTraining(tensor);
+    session().Close(tensor);
+    connection_->Flush();
   }
 
   Status Answer(bool evaluation, double loss, const Metrics& metrics) {
@@ -99,6 +114,7 @@ class Client::Impl {
   }
 
   const WorkerIdentity& identity() const { return identity_; }
+  uint64_t memory_version() const { return memory_.version(); }
   bool forked() const { return getpid() != pid_; }
   bool unwinding() const { return std::uncaught_exceptions() > exceptions_at_join_; }
   State state() const { return state_; }
@@ -110,9 +126,8 @@ class Client::Impl {
 
   Status Connect() {
     connection_.reset();
-    PAWL_ASSIGN_OR_RETURN(
-        connection_, Connection::Open(identity_.job, identity_.hello,
-                                      model_.weights.mutable_values(), gradients_, options_.log));
+    PAWL_ASSIGN_OR_RETURN(connection_,
+                          Connection::Open(identity_.job, identity_.hello, memory_, options_.log));
     return {};
   }
 
@@ -126,6 +141,22 @@ class Client::Impl {
     return connection_ && session().computing() ? Status() : Status::BadInput("no task is in hand");
   }
 
+  void RequireTraining(size_t tensor) {
+    if (tensor >= model_.tensors.size()) throw std::out_of_range("no such tensor");
+    if (const Status held = CheckTask(); !held.ok()) throw std::logic_error(held.message());
+    if (task_->evaluation) throw std::logic_error("an evaluation has no gradients");
+  }
+
+  Status Turn(bool wait) {
+    const Result<bool> ticked = connection_->Turn(wait);
+    if (!ticked.ok()) {
+      OnEnding(FailedEnding(ticked.status()));
+    } else if (*ticked && options_.interrupted && options_.interrupted()) {
+      return Status::Cancelled("interrupted");
+    }
+    return {};
+  }
+
   // Also returns once this worker's part in the run is over, and then there is no connection.
   template <typename Condition>
   Status RunUntil(Condition done) {
@@ -134,12 +165,7 @@ class Client::Impl {
         OnEnding(*session().ending());
         continue;
       }
-      const Result<bool> ticked = connection_->Turn();
-      if (!ticked.ok()) {
-        OnEnding(FailedEnding(ticked.status()));
-      } else if (*ticked && options_.interrupted && options_.interrupted()) {
-        return Status::Cancelled("interrupted");
-      }
+      PAWL_RETURN_IF_ERROR(Turn(true));
     }
     SetActivity(proto::BETWEEN_TASKS);
     return failure_;
@@ -177,7 +203,7 @@ class Client::Impl {
   ClientOptions options_;
   WorkerIdentity identity_;
   DeclaredModel model_;
-  BufferPool gradients_;  // Outlives each incarnation, as a program's pointers into it may.
+  WorkerMemory memory_;
   std::unique_ptr<Connection> connection_;
 
   const Task* task_ = nullptr;
@@ -198,8 +224,8 @@ Result<std::unique_ptr<Client>> Client::Join(const ClientOptions& options,
     ReportFailureToJoin(options, declared.status().message());
     return declared.status();
   }
-  std::unique_ptr<Client> client(
-      new Client(std::make_unique<Impl>(options, std::move(identity), *std::move(declared))));
+  std::unique_ptr<Client> client(new Client(
+      std::make_unique<Impl>(options, std::move(identity), *std::move(declared), model.tensors)));
   if (const Status joined = client->impl_->Join(); !joined.ok()) return joined;
   return client;
 }
@@ -249,6 +275,10 @@ std::span<const float> Client::Weights(size_t tensor) const { return impl_->Weig
 std::span<float> Client::Gradient(size_t tensor) { return impl_->Output(tensor, false); }
 
 std::span<float> Client::NewValues(size_t tensor) { return impl_->Output(tensor, true); }
+
+void Client::SendAhead(size_t tensor) { impl_->SendAhead(tensor); }
+
+uint64_t Client::memory_version() const { return impl_->memory_version(); }
 
 Status Client::Push(double loss, const Metrics& metrics) {
   return impl_->Answer(false, loss, metrics);

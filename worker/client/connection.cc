@@ -6,12 +6,12 @@ namespace pawl {
 
 Result<std::unique_ptr<Connection>> Connection::Open(const proto::Job& job,
                                                      const proto::Hello& hello,
-                                                     std::span<float> weights, BufferPool gradients,
+                                                     WorkerMemory& memory,
                                                      std::function<void(std::string_view)> log) {
   const Incarnation incarnation = NewIncarnation();
   PAWL_ASSIGN_OR_RETURN(std::unique_ptr<Transport> transport, MakeZmqTransport(incarnation));
   std::unique_ptr<Connection> connection(
-      new Connection(job, hello, weights, std::move(gradients), incarnation, std::move(transport),
+      new Connection(job, hello, memory, incarnation, std::move(transport),
                      [log = std::move(log)](const Outbox::LogEntry& entry) {
                        log(std::get<std::string>(entry));
                      }));
@@ -19,18 +19,18 @@ Result<std::unique_ptr<Connection>> Connection::Open(const proto::Job& job,
   return connection;
 }
 
-Connection::Connection(const proto::Job& job, const proto::Hello& hello, std::span<float> weights,
-                       BufferPool gradients, Incarnation incarnation,
-                       std::unique_ptr<Transport> transport, Shell::Log log)
+Connection::Connection(const proto::Job& job, const proto::Hello& hello, WorkerMemory& memory,
+                       Incarnation incarnation, std::unique_ptr<Transport> transport,
+                       Shell::Log log)
     : job_(job),
       incarnation_(incarnation),
-      session_(job, hello, weights, std::move(gradients)),
+      session_(job, hello, memory),
       transport_(std::move(transport)),
       shell_(session_, *transport_, std::move(log)) {}
 
-Result<bool> Connection::Turn() {
+Result<bool> Connection::Turn(bool wait) {
   if (heartbeats_) heartbeats_->SetActivity(session_.activity());
-  const bool ticked = shell_.Turn();
+  const bool ticked = shell_.Turn(wait);
   if (ticked && session_.searching()) PAWL_RETURN_IF_ERROR(Search());
   return ticked;
 }

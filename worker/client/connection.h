@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <span>
 #include <string_view>
 
 #include "common/shell/heartbeat_thread.h"
@@ -16,9 +15,9 @@ namespace pawl {
 // A Session on the real network: one incarnation, with its sockets and its heartbeats.
 class Connection {
  public:
-  // `job` and `weights` outlive it.
+  // `job` and `memory` outlive it.
   static Result<std::unique_ptr<Connection>> Open(const proto::Job& job, const proto::Hello& hello,
-                                                  std::span<float> weights, BufferPool gradients,
+                                                  WorkerMemory& memory,
                                                   std::function<void(std::string_view)> log);
 
   Session& session() { return session_; }
@@ -26,14 +25,13 @@ class Connection {
   HeartbeatThread* heartbeats() { return heartbeats_.get(); }
 
   // One short wait for the network. Returns whether it is time to ask about interruptions.
-  Result<bool> Turn();
+  Result<bool> Turn(bool wait = true);
   // Sends what the session has queued.
   void Flush() { shell_.Flush(); }
 
  private:
-  Connection(const proto::Job& job, const proto::Hello& hello, std::span<float> weights,
-             BufferPool gradients, Incarnation incarnation, std::unique_ptr<Transport> transport,
-             Shell::Log log);
+  Connection(const proto::Job& job, const proto::Hello& hello, WorkerMemory& memory,
+             Incarnation incarnation, std::unique_ptr<Transport> transport, Shell::Log log);
   Status Search();
 
   const proto::Job& job_;

@@ -72,9 +72,6 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
           fmt::format("tensor '{}' is exact, so its values are bytes: 0 to 255", tensor.name));
     }
   }
-  declared.weights = Buffer::Allocate(layout.elements());
-  float* next = declared.weights.mutable_values().data();
-  for (const Tensor& tensor : model.tensors) next = std::ranges::copy(tensor.initial, next).out;
   return declared;
 }
 

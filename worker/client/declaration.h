@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "common/buffer.h"
 #include "common/layout.h"
 #include "common/status.h"
 #include "pawl/client.h"
@@ -24,7 +23,6 @@ Result<WorkerIdentity> Identify(const ClientOptions& options);
 struct DeclaredModel {
   proto::ModelSpec spec;
   std::vector<Extent> tensors;
-  Buffer weights;
 };
 
 Result<DeclaredModel> Declare(const ModelDeclaration& model);

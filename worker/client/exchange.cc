@@ -2,32 +2,52 @@
 
 #include <algorithm>
 
+#include "common/narrowing.h"
+
 namespace pawl {
 namespace {
 
 // Parcels asked of a shard and not yet here. A worker that freezes pins no more than this on it.
 constexpr size_t kPullWindow = 8;
+// Bounds the work that one message gives a shard.
+constexpr size_t kSharedParcelsInOnePush = 256;
+// Each mapped run of parcels takes two of the 65,530 mappings that Linux allows a process.
+constexpr size_t kMostMappedParcels = 16384;
 
 }  // namespace
 
 Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation generation,
                    std::shared_ptr<const Plan> plan, std::vector<proto::Endpoint> shards,
-                   std::span<float> weights)
+                   WorkerMemory& memory)
     : outbox_(outbox),
       timing_(timing),
       generation_(std::move(generation)),
       plan_(std::move(plan)),
-      weights_(weights),
+      memory_(memory),
       held_steps_(plan_->layout.parcels().size()),
       awaited_(held_steps_.size()) {
+  memory_.BeginGeneration();
+  const bool may_share = !memory_.group().empty() &&
+                         plan_->job.cluster().transport() != proto::ClusterSettings::TRANSPORT_TCP;
+  for (uint32_t parcel = 0; parcel < held_steps_.size(); ++parcel) {
+    if (plan_->IsConstant(plan_->layout.parcels()[parcel])) constant_parcels_.push_back(parcel);
+  }
   for (proto::Endpoint& endpoint : shards) {
     const auto shard = static_cast<uint32_t>(shards_.size());
-    shards_.push_back({.endpoint = std::move(endpoint), .patience = timing.redial_after});
+    shards_.push_back({.endpoint = std::move(endpoint),
+                       .patience = timing.redial_after,
+                       .wants_window = may_share});
     if (!plan_->layout.ParcelsOf(shard).empty()) Dial(shard);
   }
 }
 
 void Exchange::Prefetch(uint64_t step) {
+  // Frozen weights are pulled once.
+  for (const uint32_t parcel : constant_parcels_) {
+    std::optional<uint64_t>& held = held_steps_[parcel];
+    if (held && *held < step && plan_->NarrowsWeights(*held) == plan_->NarrowsWeights(step))
+      held = step;
+  }
   for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
     if (shards_[shard].asked_for_step < step) SendPull(shard, step);
   }
@@ -35,20 +55,47 @@ void Exchange::Prefetch(uint64_t step) {
 
 void Exchange::Pull(Time now, uint64_t step) {
   BeginWait(now, step);
-  const std::vector<Parcel>& parcels = plan_->layout.parcels();
-  for (uint32_t parcel = 0; parcel < parcels.size(); ++parcel) {
+  Prefetch(step);
+  for (uint32_t parcel = 0; parcel < held_steps_.size(); ++parcel) {
     if (held_steps_[parcel] == step) Settle(now, parcel);
   }
-  Prefetch(step);
 }
 
-void Exchange::Push(Time now, proto::Push header, Buffer values, std::vector<bool> present) {
-  BeginWait(now, header.step());
-  *header.mutable_generation() = generation_;
-  push_ = std::move(header);
-  push_values_ = std::move(values);
-  push_present_ = std::move(present);
-  for (uint32_t parcel = 0; parcel < awaited_.size(); ++parcel) SendParcel(parcel);
+WorkerMemory::Slot& Exchange::TakeSlot(const proto::Task& task) {
+  const bool share = shares_gradients_ && std::ranges::any_of(shards_, &ShardLink::reads_segments);
+  WorkerMemory::Slot& slot = memory_.Take(task.step(), task.attempt(), share);
+  if (const Status shared = share ? memory_.Share(slot) : Status(); !shared.ok()) {
+    shares_gradients_ = false;
+    NoteFallback(shared);
+  }
+  return slot;
+}
+
+void Exchange::Send(const Outgoing& outgoing, std::span<const uint32_t> parcels) {
+  std::vector<uint32_t> shared;
+  const auto shard_of = [&](uint32_t parcel) { return plan_->layout.parcels()[parcel].shard; };
+  for (const uint32_t& parcel : parcels) {
+    if (outgoing.header.has_segment() && shards_[shard_of(parcel)].reads_segments) {
+      shared.push_back(parcel);
+    } else {
+      SendToShard(outgoing, {&parcel, 1});
+    }
+  }
+  std::ranges::sort(shared, {},
+                    [&](uint32_t parcel) { return std::pair(shard_of(parcel), parcel); });
+  for (size_t begin = 0, end = 0; begin < shared.size(); begin = end) {
+    while (end < std::min(shared.size(), begin + kSharedParcelsInOnePush) &&
+           shard_of(shared[end]) == shard_of(shared[begin])) {
+      ++end;
+    }
+    SendToShard(outgoing, std::span(shared).subspan(begin, end - begin));
+  }
+}
+
+void Exchange::Push(Time now, Outgoing outgoing, std::span<const uint32_t> parcels) {
+  BeginWait(now, outgoing.header.step());
+  push_ = std::move(outgoing);
+  Send(*push_, parcels);
 }
 
 void Exchange::StopWaiting() {
@@ -56,7 +103,6 @@ void Exchange::StopWaiting() {
   awaited_count_ = 0;
   for (ShardLink& link : shards_) link.awaited = 0;
   push_.reset();
-  push_values_ = {};
 }
 
 Exchange::Wait Exchange::wait() const {
@@ -65,38 +111,84 @@ Exchange::Wait Exchange::wait() const {
 }
 
 void Exchange::Receive(Time now, const Incoming& incoming) {
-  const Message& message = incoming.message;
-  const proto::Envelope& header = message.header;
-  const std::vector<Parcel>& parcels = plan_->layout.parcels();
-  if (header.has_weights()) {
-    const proto::Weights& weights = header.weights();
-    const uint32_t parcel = weights.parcel();
-    if (!SameGeneration(weights.generation(), generation_) || parcel >= parcels.size() ||
-        message.payload.size() != parcels[parcel].size || held_steps_[parcel] >= weights.step()) {
-      return;
-    }
-    std::ranges::copy(message.payload.values(), &weights_[parcels[parcel].offset]);
-    held_steps_[parcel] = weights.step();
-    newest_step_ = std::max(newest_step_, weights.step());
-    if (!push_ && weights.step() == wait_step_) Settle(now, parcel);
-    const uint32_t shard = parcels[parcel].shard;
-    if (shards_[shard].asked_for_step == weights.step()) AskForMore(shard, 1);
-  } else if (header.has_probe() && incoming.peer.id < shards_.size()) {
+  const proto::Envelope& header = incoming.message.header;
+  if (incoming.peer.id >= shards_.size()) return;
+  const auto shard = static_cast<uint32_t>(incoming.peer.id);
+  if (header.has_weights() && SameGeneration(header.weights().generation(), generation_)) {
+    if (header.weights().has_segment()) return OnSegment(now, shard, header.weights());
+    OnWeights(now, header.weights(), incoming.message.payload);
+  } else if (header.has_probe()) {
     // The new connection works, so the old one may only have been slow.
-    ShardLink& link = shards_[incoming.peer.id];
+    ShardLink& link = shards_[shard];
     if (link.silent && link.patience < timing_.shard_timeout) {
       link.patience = std::min(2 * link.patience, timing_.shard_timeout);
       link.silent = false;
     }
   } else if (header.has_push_ack()) {
-    const proto::PushAck& ack = header.push_ack();
-    if (push_ && SameGeneration(ack.generation(), generation_) && ack.task() == push_->task() &&
-        ack.parcel() < parcels.size()) {
-      Settle(now, ack.parcel());
-    }
+    OnAck(now, shard, header.push_ack());
   } else if (header.has_stale() && SameGeneration(header.stale().generation(), generation_)) {
     newest_step_ = std::max(newest_step_, header.stale().step());
-    refused_ = refused_ || (push_ && header.stale().task() == push_->task());
+    refused_ = refused_ || (push_ && header.stale().task() == push_->header.task());
+  }
+}
+
+void Exchange::OnWeights(Time now, const proto::Weights& weights, const Buffer& payload) {
+  if (weights.parcel() >= held_steps_.size() || held_steps_[weights.parcel()] >= weights.step())
+    return;
+  const Parcel& parcel = plan_->layout.parcels()[weights.parcel()];
+  const bool narrow = plan_->NarrowsWeights(weights.step());
+  ShardLink& link = shards_[parcel.shard];
+  if (link.window || payload.size() != (narrow ? PackedSize(*plan_, parcel) : parcel.size)) return;
+  const std::span<float> target = parcel.In({}, memory_.weights());
+  if (narrow) {
+    UnpackParcel(*plan_, parcel, payload.values(), target);
+  } else {
+    CopyPart(payload.values(), target, memory_.weights().size());
+  }
+  link.wants_window = false;
+  Hold(now, weights.parcel(), weights.step());
+  if (link.asked_for_step == weights.step()) AskForMore(parcel.shard, 1);
+}
+
+void Exchange::OnSegment(Time now, uint32_t shard, const proto::Weights& weights) {
+  ShardLink& link = shards_[shard];
+  if (!link.wants_window || weights.step() < link.window_step) return;
+  const Layout& layout = plan_->layout;
+  if (!link.window) {
+    Result<WorkerMemory::Window> window =
+        memory_.OpenWindow(weights.segment(), layout.ExtentsOf(shard),
+                           layout.shards() == 1 || held_steps_.size() <= kMostMappedParcels);
+    if (!window.ok()) {
+      NoteFallback(window.status());
+      link.wants_window = false;
+      if (link.asked_for_step) SendPull(shard, *link.asked_for_step);
+      return;
+    }
+    link.window = *std::move(window);
+    link.reads_segments = true;
+  }
+  link.window_step = weights.step();
+  memory_.Refresh(*link.window);
+  for (const uint32_t parcel : layout.ParcelsOf(shard)) Hold(now, parcel, weights.step());
+}
+
+void Exchange::Hold(Time now, uint32_t parcel, uint64_t step) {
+  held_steps_[parcel] = std::max(held_steps_[parcel], std::optional(step));
+  newest_step_ = std::max(newest_step_, step);
+  if (!push_ && step == wait_step_) Settle(now, parcel);
+}
+
+void Exchange::OnAck(Time now, uint32_t shard, const proto::PushAck& ack) {
+  if (!push_ || !SameGeneration(ack.generation(), generation_) ||
+      ack.task() != push_->header.task()) {
+    return;
+  }
+  if (ack.declined()) {
+    if (std::exchange(shards_[shard].reads_segments, false)) SendAwaited(shard);
+    return;
+  }
+  for (const uint32_t parcel : ack.parcels()) {
+    if (parcel < awaited_.size()) Settle(now, parcel);
   }
 }
 
@@ -108,12 +200,10 @@ void Exchange::Tick(Time now) {
     outbox_.SendTo(Peer::Dialled(shard)).mutable_probe();
     link.heard = now;
     link.silent = true;
-    if (!push_) {
+    if (push_) {
+      SendAwaited(shard);
+    } else {
       SendPull(shard, wait_step_);
-      continue;
-    }
-    for (const uint32_t parcel : plan_->layout.ParcelsOf(shard)) {
-      if (awaited_[parcel]) SendParcel(parcel);
     }
   }
 }
@@ -168,20 +258,43 @@ void Exchange::AskForMore(uint32_t shard, size_t parcels) {
   if (pull.parcels().empty()) return;
   *pull.mutable_generation() = generation_;
   pull.set_step(*link.asked_for_step);
+  if (link.wants_window) pull.set_sharing_group(memory_.group());
   *outbox_.SendTo(Peer::Dialled(shard)).mutable_pull() = std::move(pull);
 }
 
-void Exchange::SendParcel(uint32_t parcel_index) {
-  const Parcel& parcel = plan_->layout.parcels()[parcel_index];
-  proto::Push push = *push_;
-  push.set_parcel(parcel_index);
-  const std::span<const Chunk> chunks = plan_->layout.ChunksOf(parcel);
-  for (uint32_t i = 0; i < chunks.size(); ++i) {
-    if (!push_present_[chunks[i].tensor]) push.add_absent_chunks(i);
+void Exchange::SendAwaited(uint32_t shard) {
+  std::vector<uint32_t> parcels = plan_->layout.ParcelsOf(shard);
+  std::erase_if(parcels, [&](uint32_t parcel) { return !awaited_[parcel]; });
+  Send(*push_, parcels);
+}
+
+void Exchange::SendToShard(const Outgoing& outgoing, std::span<const uint32_t> parcels) {
+  const Layout& layout = plan_->layout;
+  proto::Push push = outgoing.header;
+  *push.mutable_generation() = generation_;
+  for (const uint32_t index : parcels) {
+    push.add_parcels(index);
+    const Parcel& parcel = layout.parcels()[index];
+    for (uint32_t chunk = parcel.first_chunk; chunk < parcel.first_chunk + parcel.chunks; ++chunk) {
+      if (!outgoing.present[layout.chunks()[chunk].tensor]) push.add_absent_chunks(chunk);
+    }
   }
-  const bool any = static_cast<uint32_t>(push.absent_chunks_size()) < parcel.chunks;
-  Buffer payload = any ? push_values_.Part(parcel.offset, parcel.size) : Buffer();
+  const Parcel& parcel = layout.parcels()[parcels.front()];
+  if (!shards_[parcel.shard].reads_segments) push.clear_segment();
+  Buffer payload;
+  if (!push.has_segment() && static_cast<uint32_t>(push.absent_chunks_size()) < parcel.chunks) {
+    payload = outgoing.values.Part(parcel.offset, parcel.size);
+    if (plan_->NarrowsGradients() && !push.initial_weights()) {
+      payload = PackParcel(*plan_, parcel, {payload.values(), push.share()}, packed_);
+    }
+  }
   *outbox_.SendTo(Peer::Dialled(parcel.shard), std::move(payload)).mutable_push() = std::move(push);
+}
+
+// A segment that is not found was a dead shard's.
+void Exchange::NoteFallback(const Status& cause) {
+  if (cause.code() == Status::Code::kNotFound || std::exchange(told_fallback_, true)) return;
+  outbox_.Note("warning: this worker falls back to TCP: " + cause.message());
 }
 
 void Exchange::Dial(uint32_t shard) {

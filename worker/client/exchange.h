@@ -10,17 +10,25 @@
 #include "common/buffer.h"
 #include "common/plan.h"
 #include "common/protocol/machine.h"
+#include "worker/client/worker_memory.h"
 
 namespace pawl {
+
+// What a task pushes.
+struct Outgoing {
+  proto::Push header;         // With no generation, parcels or absent chunks.
+  Buffer values;              // The whole model's. They are the header's segment, if it has one.
+  std::vector<bool> present;  // By tensor.
+};
 
 // A worker's traffic with the shards of one generation. It asks again, over a new connection, for
 // whatever a shard leaves unanswered.
 class Exchange {
  public:
-  // Pulls land in `weights`, which holds the whole model.
+  // Pulls land in `memory`, which outlives this.
   Exchange(Outbox& outbox, const Timing& timing, proto::Generation generation,
            std::shared_ptr<const Plan> plan, std::vector<proto::Endpoint> shards,
-           std::span<float> weights);
+           WorkerMemory& memory);
 
   const proto::Generation& generation() const { return generation_; }
   const Plan& plan() const { return *plan_; }
@@ -29,9 +37,12 @@ class Exchange {
   void Prefetch(uint64_t step);
   // The same, and waits for them.
   void Pull(Time now, uint64_t step);
-  // Sends `values`, the whole model's, and waits until every shard has them. `header` says what
-  // they are, and `present` which tensors count.
-  void Push(Time now, proto::Push header, Buffer values, std::vector<bool> present);
+  // Memory for a task's gradient, shared if any shard could read it there.
+  WorkerMemory::Slot& TakeSlot(const proto::Task& task);
+  // Sends some parcels while the rest are still being computed.
+  void Send(const Outgoing& outgoing, std::span<const uint32_t> parcels);
+  // Sends the rest, and waits until every shard has all.
+  void Push(Time now, Outgoing outgoing, std::span<const uint32_t> parcels);
   void StopWaiting();
 
   enum class Wait { kPending, kDone, kStale };
@@ -55,20 +66,35 @@ class Exchange {
     // How long a parcel may take before the connection is thrown away.
     Duration patience;
     bool silent = false;
+    bool wants_window = false;
+    std::optional<WorkerMemory::Window> window;
+    uint64_t window_step = 0;
+    bool reads_segments = false;
   };
 
   void BeginWait(Time now, uint64_t step);
   void Settle(Time now, uint32_t parcel);
   void SendPull(uint32_t shard, uint64_t step);
   void AskForMore(uint32_t shard, size_t parcels);
-  void SendParcel(uint32_t parcel);
+  void OnWeights(Time now, const proto::Weights& weights, const Buffer& payload);
+  void OnSegment(Time now, uint32_t shard, const proto::Weights& weights);
+  void Hold(Time now, uint32_t parcel, uint64_t step);
+  void OnAck(Time now, uint32_t shard, const proto::PushAck& ack);
+  void SendAwaited(uint32_t shard);
+  // The parcels are one shard's, and ascending.
+  void SendToShard(const Outgoing& outgoing, std::span<const uint32_t> parcels);
+  void NoteFallback(const Status& cause);
   void Dial(uint32_t shard);
 
   Outbox& outbox_;
   const Timing& timing_;
   const proto::Generation generation_;
   const std::shared_ptr<const Plan> plan_;
-  const std::span<float> weights_;
+  WorkerMemory& memory_;
+  BufferPool packed_;
+  bool shares_gradients_ = true;
+  bool told_fallback_ = false;
+  std::vector<uint32_t> constant_parcels_;
   std::vector<ShardLink> shards_;
   std::vector<std::optional<uint64_t>> held_steps_;  // By parcel.
   uint64_t newest_step_ = 0;                         // That any shard is known to have reached.
@@ -77,9 +103,7 @@ class Exchange {
   std::vector<bool> awaited_;  // By parcel.
   size_t awaited_count_ = 0;
   bool refused_ = false;
-  std::optional<proto::Push> push_;
-  Buffer push_values_;
-  std::vector<bool> push_present_;
+  std::optional<Outgoing> push_;
 };
 
 }  // namespace pawl

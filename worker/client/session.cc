@@ -2,16 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
-#include "common/bytes.h"
 #include "common/limits.h"
-#include "common/math/vector_ops.h"
 #include "common/protocol/endings.h"
 
 namespace pawl {
 namespace {
 
-void AddMetrics(const Metrics& metrics, proto::TaskResult& result) {
+void AddSlice(double loss, const Metrics& metrics, proto::TaskResult& task) {
+  proto::TaskResult::Slice& result = *task.add_slices();
+  result.set_loss(loss);
   for (const auto& [name, value] : metrics) {
     proto::Metric& metric = *result.add_metrics();
     metric.set_name(name);
@@ -21,13 +22,11 @@ void AddMetrics(const Metrics& metrics, proto::TaskResult& result) {
 
 }  // namespace
 
-Session::Session(const proto::Job& job, const proto::Hello& hello, std::span<float> weights,
-                 BufferPool gradients)
+Session::Session(const proto::Job& job, const proto::Hello& hello, WorkerMemory& memory)
     : Machine(job.faults()),
       model_(hello.model()),
-      weights_(weights),
-      link_(outbox(), timing(), hello),
-      pool_(std::move(gradients)) {}
+      memory_(memory),
+      link_(outbox(), timing(), hello) {}
 
 proto::Activity Session::activity() const {
   switch (stage_) {
@@ -49,14 +48,16 @@ const Task& Session::TakeTask() {
   stage_ = Stage::kComputing;
   const Batching& batching = exchange_->plan().batching;
   const uint64_t step = assigned_.step();
-  const uint32_t slice = assigned_.slice();
   const bool evaluation = assigned_.kind() == proto::Task::EVALUATE;
+  if (!evaluation && !contribution_) {
+    contribution_.emplace(exchange_->plan(), memory_, assigned_, exchange_->TakeSlot(assigned_));
+  }
+  const uint32_t slice = evaluation ? assigned_.slice() : contribution_->slice();
   if (evaluation) {
     batching.FillEvalSlice(model_.eval_samples(), slice, indices_);
   } else {
     batching.FillSlice(step, slice, indices_);
   }
-  PrepareGradient();
   task_ = {evaluation, step, batching.Epoch(step), slice, batching.SliceSeed(step, slice),
            indices_};
   return task_;
@@ -70,36 +71,35 @@ std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) cons
   return preview;
 }
 
-std::span<float> Session::Output(size_t tensor) {
-  const Plan& plan = exchange_->plan();
-  present_[tensor] = !plan.rules[tensor].frozen;
-  const Extent& extent = plan.layout.tensors()[tensor];
-  return gradient_.mutable_values().subspan(extent.offset, extent.size);
+std::span<float> Session::Output(size_t tensor) { return contribution_->Output(tensor); }
+
+void Session::Close(size_t tensor) {
+  complete_parcels_.clear();
+  contribution_->Close(tensor, complete_parcels_);
+  if (!complete_parcels_.empty()) exchange_->Send(contribution_->outgoing(), complete_parcels_);
 }
 
 void Session::Push(Time monotonic, double loss, const Metrics& metrics) {
   Tick(monotonic);  // The wait for the shards starts now, however long the computing took.
   if (!computing()) return;
-  const Plan& plan = exchange_->plan();
-  const auto share =
-      static_cast<float>(static_cast<double>(indices_.size()) /
-                         static_cast<double>(plan.batching.BatchSize(assigned_.step())));
-  if (!std::isfinite(loss)) result_.set_detail("the loss");
-  for (size_t tensor = 0; tensor < present_.size() && !result_.has_detail(); ++tensor) {
-    if (!present_[tensor] || Prepare(tensor, share)) continue;
-    const proto::TensorSpec& spec = model_.tensors(static_cast<int>(tensor));
-    result_.set_detail(
-        fmt::format("the {} '{}'", spec.buffer() ? "buffer" : "gradient of", spec.name()));
+  complete_parcels_.clear();
+  const bool last = !std::isfinite(loss) || contribution_->EndSlice(complete_parcels_);
+  if (const std::optional<size_t> unfit = contribution_->unfit(); unfit || !std::isfinite(loss)) {
+    result_.set_detail(unfit ? exchange_->plan().DescribeOutput(*unfit) : "the loss");
+    return Answer(proto::TaskResult::NONFINITE);
   }
-  if (result_.has_detail()) return Answer(proto::TaskResult::NONFINITE);
-  result_.set_loss(loss);
-  AddMetrics(metrics, result_);
-  SendPush(false);
+  AddSlice(loss, metrics, result_);
+  if (!last) {
+    stage_ = Stage::kReady;
+    return SendReport();
+  }
+  stage_ = Stage::kPushing;
+  exchange_->Push(now(), contribution_->outgoing(), complete_parcels_);
   exchange_->Prefetch(assigned_.step() + 1);
 }
 
 void Session::Report(const Metrics& metrics) {
-  AddMetrics(metrics, result_);
+  AddSlice(0, metrics, result_);
   Answer(proto::TaskResult::DONE);
 }
 
@@ -140,6 +140,7 @@ void Session::Advance() {
   if (wait == Exchange::Wait::kStale) {
     Answer(proto::TaskResult::ABANDONED);
   } else if (wait == Exchange::Wait::kDone && stage_ == Stage::kPushing) {
+    if (contribution_) contribution_->OnDelivered();
     Answer(proto::TaskResult::DONE);
   } else if (wait == Exchange::Wait::kDone) {
     stage_ = Stage::kReady;
@@ -153,6 +154,7 @@ void Session::OnOrder(const proto::Order& order) {
     stage_ = Stage::kIdle;
     assigned_.Clear();
     result_.Clear();
+    contribution_.reset();
     exchange_.reset();
   }
   if (const Status entered = EnterGeneration(order); !entered.ok()) {
@@ -176,7 +178,7 @@ Status Session::EnterGeneration(const proto::Order& order) {
     return Status::Failed("the coordinator sent a malformed list of shards");
   }
   exchange_.emplace(outbox(), timing(), order.generation(), std::move(plan),
-                    std::vector(setup.shards().begin(), setup.shards().end()), weights_);
+                    std::vector(setup.shards().begin(), setup.shards().end()), memory_);
   SendReport();
   return {};
 }
@@ -190,18 +192,14 @@ void Session::OnEnding(const proto::Ending& ending) {
 
 void Session::Begin(const proto::Task& task) {
   assigned_ = task;
+  contribution_.reset();
   result_.Clear();
   result_.set_task(task.id());
   if (!exchange_) return Answer(proto::TaskResult::ABANDONED);
-  const Batching& batching = exchange_->plan().batching;
+  const auto [first, end] = exchange_->plan().SlicesOf(task);
   if (task.kind() == proto::Task::INITIALIZE) {
-    PrepareGradient();
-    std::ranges::copy(weights_, gradient_.mutable_values().begin());
-    present_.flip();
-    SendPush(true);
-  } else if ((task.kind() == proto::Task::TRAIN && task.slice() < batching.Slices(task.step())) ||
-             (task.kind() == proto::Task::EVALUATE &&
-              task.slice() < batching.EvalSlices(model_.eval_samples()))) {
+    PushInitialWeights();
+  } else if (task.kind() != proto::Task::KIND_UNKNOWN && first < end) {
     stage_ = Stage::kPulling;
     exchange_->Pull(now(), task.step());
   } else {
@@ -209,43 +207,21 @@ void Session::Begin(const proto::Task& task) {
   }
 }
 
-void Session::PrepareGradient() {
-  // The last one may still be pinned by a push that was abandoned.
-  if (!gradient_.unique()) {
-    gradient_ = pool_.Take(weights_.size());
-    // Absent tensors travel beside present ones, and must not carry stray memory.
-    std::ranges::fill(gradient_.mutable_values(), 0.0F);
-  }
-  present_.assign(model_.tensors_size(), false);
-}
-
-bool Session::Prepare(size_t tensor, float share) {
-  const TensorRule::Update update = exchange_->plan().rules[tensor].update;
-  const std::span<float> values = Output(tensor);
-  if (update == TensorRule::Update::kOptimize) return ScaleAndCheck(values, share);
-  const std::span<const float> start =
-      weights_.subspan(exchange_->plan().layout.tensors()[tensor].offset, values.size());
-  const bool replace = update == TensorRule::Update::kReplace;
-  present_[tensor] = !(replace && assigned_.slice() > 0) && !std::ranges::equal(start, values);
-  if (!present_[tensor]) return true;
-  if (replace) return AllBytes(values);
-  std::ranges::transform(start, values, values.begin(), std::minus());
-  return ScaleAndCheck(values, share);
-}
-
-void Session::SendPush(bool initial_weights) {
-  proto::Push header;
-  header.set_task(assigned_.id());
-  header.set_step(assigned_.step());
-  header.set_attempt(assigned_.attempt());
-  header.set_index(assigned_.slice());
-  if (initial_weights) header.set_initial_weights(true);
+void Session::PushInitialWeights() {
+  Outgoing outgoing = {
+      {}, memory_.Take(0, 0, false).values, std::vector<bool>(model_.tensors_size(), true)};
+  std::ranges::copy(memory_.weights(), outgoing.values.mutable_values().begin());
+  outgoing.header.set_task(assigned_.id());
+  outgoing.header.set_initial_weights(true);
+  complete_parcels_.resize(exchange_->plan().layout.parcels().size());
+  std::iota(complete_parcels_.begin(), complete_parcels_.end(), 0);
   stage_ = Stage::kPushing;
-  exchange_->Push(now(), std::move(header), gradient_, present_);
+  exchange_->Push(now(), std::move(outgoing), complete_parcels_);
 }
 
 void Session::Answer(proto::TaskResult::Outcome outcome) {
   stage_ = Stage::kIdle;
+  contribution_.reset();
   if (exchange_) exchange_->StopWaiting();
   result_.set_outcome(outcome);
   SendReport();
@@ -263,6 +239,10 @@ void Session::SendReport() {
   if (result_.has_outcome()) *report.mutable_result() = result_;
   if (!exchange_) return;
   *envelope.mutable_generation() = exchange_->generation();
+  if (contribution_ && result_.slices_size() > 0) {
+    report.set_advancing_task(assigned_.id());
+    report.set_slices_computed(result_.slices_size());
+  }
   if (activity() != proto::PULLING && stage_ != Stage::kPushing) return;
   report.set_waiting_task(assigned_.id());
   if (const auto shard = exchange_->silent_shard()) report.set_silent_shard(*shard);

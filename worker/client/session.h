@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include "common/buffer.h"
 #include "common/protocol/control_link.h"
 #include "common/protocol/machine.h"
 #include "pawl/client.h"
+#include "worker/client/contribution.h"
 #include "worker/client/exchange.h"
 
 namespace pawl {
@@ -21,26 +21,31 @@ namespace pawl {
 // weights still.
 class Session final : public Machine {
  public:
-  // `hello` has the model. `weights` holds its initial values, and later the pulled ones.
-  Session(const proto::Job& job, const proto::Hello& hello, std::span<float> weights,
-          BufferPool gradients = {});
+  // `hello` has the model. `memory` holds its initial values, and outlives the session.
+  Session(const proto::Job& job, const proto::Hello& hello, WorkerMemory& memory);
 
   bool searching() const { return link_.searching(now()); }
   void OnLocation(Location location) { link_.OnLocation(now(), std::move(location)); }
 
   bool admitted() const { return link_.admitted(); }
   std::optional<std::string> bound_run_id() const { return link_.bound_run_id(); }
+  // While it has a task.
+  const proto::Generation& generation() const { return exchange_->generation(); }
   proto::Activity activity() const;
   bool task_ready() const { return stage_ == Stage::kReady; }
   bool computing() const { return stage_ == Stage::kComputing; }
   bool pushing() const { return stage_ == Stage::kPushing; }
 
-  // When task_ready(). It is valid until the next call.
+  // When task_ready(). It is valid until the next call. A task of the protocol may hold several
+  // slices, and each is a task here.
   const Task& TakeTask();
   // While computing.
   std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) const;
-  // For the tensor's gradient, or a buffer's new values.
+  // While training. For the tensor's gradient, or a buffer's new values.
   std::span<float> Output(size_t tensor);
+  bool IsClosed(size_t tensor) const { return contribution_->IsClosed(tensor); }
+  // The tensor's output is final, and may go ahead.
+  void Close(size_t tensor);
   void Push(Time monotonic, double loss, const Metrics& metrics);
   void Report(const Metrics& metrics);
 
@@ -62,16 +67,13 @@ class Session final : public Machine {
   Status EnterGeneration(const proto::Order& order);
   void OnEnding(const proto::Ending& ending);
   void Begin(const proto::Task& task);
-  void PrepareGradient();
-  // Turns an output into what the shards add up. Returns false if it is unfit for that.
-  bool Prepare(size_t tensor, float share);
-  void SendPush(bool initial_weights);
+  void PushInitialWeights();
   void Answer(proto::TaskResult::Outcome outcome);
   void End(proto::Ending ending);
   void SendReport();
 
   const proto::ModelSpec model_;
-  const std::span<float> weights_;
+  WorkerMemory& memory_;
   ControlLink link_;
   Incarnation coordinator_ = 0;  // Whose task numbers these are.
   std::optional<Exchange> exchange_;
@@ -81,9 +83,8 @@ class Session final : public Machine {
   proto::TaskResult result_;  // Has an outcome once the task is answered.
   Task task_;
   std::vector<int64_t> indices_;
-  BufferPool pool_;
-  Buffer gradient_;
-  std::vector<bool> present_;  // By tensor.
+  std::optional<Contribution> contribution_;  // Of a training task, once it is taken.
+  std::vector<uint32_t> complete_parcels_;
 
   std::optional<proto::Ending> ending_;
   bool has_final_weights_ = false;

@@ -1,6 +1,6 @@
 """Keeps a module in step with the client: weights in, gradients and buffers out."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from pawl import _native
 from pawl._checkpoint import as_array
 from pawl._errors import InputError
 from pawl._native import Role
+from pawl.torch._backward import backward_sending
 from pawl.torch._copies import Copier
 from pawl.torch._model import Entry, from_bytes, to_bytes
 
@@ -62,10 +63,25 @@ class Mirror:
         # An autocast block around the whole loop would go on using its casts of the old weights.
         torch.clear_autocast_cache()
 
+    def backward(self, loss: Tensor) -> None:
+        """loss.backward() and write_gradients(), with gradients sent as they become final."""
+        sent = backward_sending(loss, self._entries, self._send_ahead)
+        self.write_gradients(sent)
+
     @torch.no_grad()
-    def write_gradients(self) -> None:
-        pairs = list(self._buffers())
-        for i, entry in enumerate(self._entries):
+    def write_gradients(self, sent: Container[int] = ()) -> None:
+        rest = (i for i in range(len(self._entries)) if i not in sent)
+        self._copier.from_model([*self._buffers(), *self._gradients(rest)])
+
+    @torch.no_grad()
+    def _send_ahead(self, indices: list[int]) -> None:
+        self._copier.from_model(list(self._gradients(indices)))
+        for index in indices:
+            self._client.send_ahead(index)
+
+    def _gradients(self, indices: Iterable[int]) -> Iterator[tuple[Tensor, Tensor]]:
+        for i in indices:
+            entry = self._entries[i]
             if not entry.is_parameter:
                 continue
             gradients = [t.grad.to_dense() for t in entry.tensors() if t.grad is not None]
@@ -77,8 +93,7 @@ class Mirror:
                     "join with requires_grad=True, and turn it off for as long as it should rest"
                 )
             total = sum(gradients[1:], start=gradients[0])
-            pairs.append((total, self._output(self._client.gradient(i), entry)))
-        self._copier.from_model(pairs)
+            yield total, self._output(self._client.gradient(i), entry)
 
     @torch.no_grad()
     def write_deltas(self) -> None:

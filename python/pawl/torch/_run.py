@@ -43,6 +43,12 @@ class Task(BaseTask):
         self._mirror.write_gradients()
         self._push(loss, metrics)
 
+    def push_backward(self, loss: Tensor, metrics: Metrics | None = None) -> None:
+        """loss.backward() and push(loss) in one, so that gradients travel during the pass."""
+        self._check_open()
+        self._mirror.backward(loss)
+        self._push(loss, metrics)
+
     def push_delta(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
         """After local optimizer steps, pushes start minus end as the gradient."""
         self._check_open()

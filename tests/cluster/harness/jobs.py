@@ -8,7 +8,8 @@ _KEYS_BY_SECTION = {
     "transport encrypt",
     "data": "train train_labels eval eval_labels shuffle drop_last",
     "model": "hidden init_from init_exclude",
-    "train": "epochs steps batch_size slices clip_norm clip_scope eval_every_steps",
+    "train": "epochs steps batch_size slices clip_norm clip_scope eval_every_steps "
+    "gradient_dtype weight_dtype",
     "optimizer": "lr weight_decay momentum nesterov betas eps alpha schedule warmup_steps "
     "schedule_steps min_lr decay_every_steps decay_factor group",
     "checkpoint": "interval every_steps keep",

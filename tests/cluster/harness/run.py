@@ -213,10 +213,11 @@ class Run:
         return self.finish()
 
     def clean_digest(self, **changes):
-        """Of the same job on one shard and one worker, with no fault."""
+        """Of the same job on one shard and one worker over TCP, with no fault."""
         settings = {**self.settings, **changes}
         command = {k: v for k, v in settings.items() if k == "worker_command"}
-        settings = {**jobs.deciding_the_result(settings), **command, "shards": 1, "workers": 1}
+        settings = {**jobs.deciding_the_result(settings), **command}
+        settings |= {"shards": 1, "workers": 1, "transport": "tcp"}
         key = jobs.job_text(dict(sorted(settings.items())))
         if key not in _clean_digests:
             clean = Run(self.folder / f"clean{len(_clean_digests)}", **settings)

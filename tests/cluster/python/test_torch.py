@@ -6,6 +6,7 @@ import json
 
 import pytest
 import torch
+import torch.utils.checkpoint
 from harness.processes import call
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -271,6 +272,50 @@ def test_push_delta_is_diloco(served, dtype):
             task.push_delta(0)
     run.finish()
     assert_close(load_file(export(run)), dict(twin.state_dict()))
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_push_backward_sends_during_the_pass_and_gives_the_same_bytes(served, transport):
+    def wide():
+        torch.manual_seed(3)
+        layers = [nn.Linear(3, 600), nn.Linear(600, 600), nn.BatchNorm1d(600), nn.Linear(600, 600)]
+        return nn.Sequential(Awkward(), *layers, nn.Linear(600, 3))
+
+    def repeated(model, indices):
+        return mean_loss(model, indices.repeat(2))
+
+    settings = dict(steps=3, slices=2, shards=2, optimizer="sgd")
+    plain, model, closed = wide(), wide(), []
+    train(served(**settings), plain, repeated)
+    run = served(transport=transport, **settings)
+    with pawl.torch.join(model, samples=50, job=run.job) as member:
+
+        def look(_):
+            index = [entry.names for entry in member._mirror._entries].index(["4.weight"])
+            with pytest.raises(pawl.InputError, match="already been sent ahead"):
+                member._client.gradient(index)
+            closed.append(index)
+
+        model[1].weight.register_hook(look)
+        for task in member:
+            task.push_backward(repeated(model, task.indices))
+    run.finish()
+    assert_same(model.state_dict(), plain.state_dict())
+    assert len(closed) == 6
+
+
+def test_push_backward_refuses_a_gradient_that_comes_in_two_parts(served):
+    run, model = served(), nn.Linear(600, 600)
+    with (
+        pytest.raises(pawl.InputError, match="use_reentrant=False"),
+        pawl.torch.join(model, samples=50, job=run.job) as member,
+    ):
+        for task in member:
+            hidden = torch.ones(600, requires_grad=True)
+            for _ in range(2):
+                hidden = torch.utils.checkpoint.checkpoint(model, hidden, use_reentrant=True)
+            task.push_backward(hidden.sum())
+    run.processes[0].terminate()
 
 
 def test_the_path_through_pinned_memory_gives_the_same_weights(served, monkeypatch):

@@ -98,7 +98,7 @@ class TestChunk {
       from.slots[i] = Start(memory_, 1 + i);
       to.slots[i] = Start(out, 1 + i);
     }
-    UpdateChunk(settings(), rule(), scalars, gradient, from, to);
+    UpdateChunk(settings(), rule(), scalars, {{gradient}}, from, to);
     if (!in_place) {
       EXPECT_TRUE(SameBits(memory_, before));
       memory_ = spare;

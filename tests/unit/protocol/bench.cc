@@ -6,7 +6,9 @@
 
 namespace pawl {
 
-Bench::Bench(uint64_t elements, std::vector<std::string> overrides) : weights(elements) {
+Bench::Bench(uint64_t elements, std::vector<std::string> overrides,
+             const std::string& sharing_group)
+    : memory(elements, sharing_group) {
   const proto::Job job = ParseJob(R"(
       train = {steps = 1000, slices = 1}
       faults = {heartbeat_timeout = 1, stall_timeout = 2, startup_timeout = 4})",
@@ -18,14 +20,14 @@ Bench::Bench(uint64_t elements, std::vector<std::string> overrides) : weights(el
   proto::Hello hello = MakeHello(job, "shard-0", 1, "host");
   hello.set_shard(0);
   hello.mutable_endpoint()->set_address("tcp://shard:1");
-  shard = std::make_unique<Shard>(job, kShard, hello, disk.storage());
+  shard = std::make_unique<Shard>(job, kShard, hello, disk.storage(), sharing_group);
 
   hello = MakeHello(job, "worker", 2, "host");
   hello.mutable_model()->set_samples(1000);
   proto::TensorSpec& tensor = *hello.mutable_model()->add_tensors();
   tensor.set_name("w");
   tensor.add_shape(elements);
-  worker = std::make_unique<Session>(job, hello, weights);
+  worker = std::make_unique<Session>(job, hello, memory);
 
   shard->OnLocation({proto::Endpoint(), "run"});
   worker->OnLocation({proto::Endpoint(), "run"});

@@ -22,7 +22,8 @@ class Bench {
   static constexpr Incarnation kWorker = 3;
 
   // `overrides` go on top of a job with one slice and short timeouts.
-  Bench(uint64_t elements, std::vector<std::string> overrides);
+  Bench(uint64_t elements, std::vector<std::string> overrides,
+        const std::string& sharing_group = {});
 
   // Lets one beat pass, and delivers all that follows, until the worker has a task in hand.
   void Beat();
@@ -43,7 +44,7 @@ class Bench {
   std::function<bool(Incarnation from, Message& message)> tamper;
   bool disk_hangs = false;  // The coordinator's disk jobs then never end.
   std::string notes;
-  std::vector<float> weights;
+  WorkerMemory memory;
   FakeDisk disk;
   std::unique_ptr<Coordinator> coordinator;
   std::unique_ptr<Shard> shard;

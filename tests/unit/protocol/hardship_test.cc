@@ -47,8 +47,8 @@ TEST(Hardship, AWorkerThatStopsReadingPinsOnlyAFewParcels) {
   Bench bench(20 * kParcelElements, {"optimizer.lr=1"});
   bench.Work();
   ASSERT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
-  EXPECT_EQ(bench.weights.front(), -1);
-  EXPECT_EQ(bench.weights.back(), -1);
+  EXPECT_EQ(bench.memory.weights().front(), -1);
+  EXPECT_EQ(bench.memory.weights().back(), -1);
 
   int unread = 0;
   bench.tamper = [&](Incarnation /*from*/, Message& message) {
@@ -72,7 +72,7 @@ TEST(Hardship, APublishThatHangsIsReportedWhileTrainingGoesOn) {
   }));
   EXPECT_NE(bench.Find(Event::CHECKPOINT_FAILED)->cause().find("has not answered"),
             std::string::npos);
-  EXPECT_GT(bench.shard->parameters()->state().step, bench.Find(Event::CHECKPOINT_FAILED)->step());
+  EXPECT_GT(bench.shard->parameters()->step(), bench.Find(Event::CHECKPOINT_FAILED)->step());
 }
 
 TEST(Hardship, ALeftoverWorkerCannotBringItsWeightsIntoANewRun) {

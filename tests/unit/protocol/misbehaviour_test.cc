@@ -92,10 +92,13 @@ TEST(Misbehaviour, AWorkerThatDoesNotFitIsRefusedWithTheReasonOnBothSides) {
 
 TEST(Misbehaviour, APushThatDoesNotFitIsDroppedAndChangesNothing) {
   const std::vector<std::function<void(Message&)>> changes = {
-      [](Message& m) { m.header.mutable_push()->set_parcel(7); },
+      [](Message& m) { m.header.mutable_push()->set_parcels(0, 7); },
       [](Message& m) { m.header.mutable_push()->set_index(1); },
       [](Message& m) { m.header.mutable_push()->set_level(64); },
       [](Message& m) { m.header.mutable_push()->add_absent_chunks(3); },
+      [](Message& m) { m.header.mutable_push()->add_parcels(0); },
+      [](Message& m) { m.header.mutable_push()->set_share(NAN); },
+      [](Message& m) { m.header.mutable_push()->mutable_segment(); },
       [](Message& m) { m.payload = Buffer::Zeros(9); },
   };
   for (const auto& change : changes) {
@@ -109,7 +112,7 @@ TEST(Misbehaviour, APushThatDoesNotFitIsDroppedAndChangesNothing) {
     bench.Work();
     EXPECT_PRED2(Mentions, bench.notes, "dropped a push that does not fit the model (1 so far)");
     ASSERT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
-    EXPECT_EQ(bench.weights, std::vector<float>(10, -1));
+    EXPECT_EQ(std::ranges::count(bench.memory.weights(), -1), 10);
   }
 }
 

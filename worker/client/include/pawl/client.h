@@ -108,12 +108,21 @@ class Client {
 
   // Where to write the gradient of the slice's mean loss, every element of it. Ask again for each
   // task: a tensor that is not asked for has no gradient, and the address may change. The
-  // memory lasts as long as the client. Throws std::logic_error without a task, or for a buffer.
+  // memory lasts as long as the client. Throws std::logic_error without a training task, or for a
+  // buffer.
   std::span<float> Gradient(size_t tensor);
 
   // The same for a buffer's values at the end of a training task. One that is not asked for has not
   // changed.
   std::span<float> NewValues(size_t tensor);
+
+  // Optional, during a backward pass: the tensor's gradient is final, and may travel while the rest
+  // is computed. It must not be written or asked for again in this task.
+  void SendAhead(size_t tensor);
+
+  // Changes, within Next, whenever other pages are put behind the weights or a gradient. Memory
+  // that was registered with a GPU must then be registered again.
+  uint64_t memory_version() const;
 
   // Ends a training task, and waits until the shards hold the gradient or no longer need it.
   Status Push(double loss, const Metrics& metrics = {});

@@ -1,0 +1,39 @@
+#ifndef PAWL_PS_SHARD_PUBLISHED_WEIGHTS_H_
+#define PAWL_PS_SHARD_PUBLISHED_WEIGHTS_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "common/plan.h"
+#include "common/shared_memory.h"
+
+namespace pawl {
+
+// The copy of a shard's weights that the workers of its host have mapped. It is a copy because the
+// shard's own arrays move whenever a snapshot pins them, and may be wider than what is pulled.
+class PublishedWeights {
+ public:
+  // `plan` outlives it.
+  static Result<PublishedWeights> Make(const Plan& plan, uint32_t shard);
+
+  const proto::Segment& name() const { return segment_.name(); }
+
+  // Sets whether writes round to bf16. Returns whether every parcel must be written anew.
+  bool Expect(bool narrow) { return std::exchange(narrow_, narrow) != narrow; }
+  // Threads may write different parcels at once.
+  void Write(const Parcel& parcel, std::span<const float> weights);
+
+ private:
+  PublishedWeights(const Plan& plan, Segment segment, Buffer values)
+      : plan_(&plan), segment_(std::move(segment)), values_(std::move(values)) {}
+
+  const Plan* plan_;
+  Segment segment_;
+  Buffer values_;
+  std::optional<bool> narrow_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_SHARD_PUBLISHED_WEIGHTS_H_

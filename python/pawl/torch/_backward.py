@@ -1,0 +1,54 @@
+"""A backward pass that hands gradients on as they become final."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+
+from torch import Tensor
+
+from pawl._errors import InputError
+from pawl._native import Role
+from pawl.torch._model import Entry
+
+# On a GPU each bucket costs a wait for the device.
+_CPU_BUCKET_VALUES = 1 << 18
+_GPU_BUCKET_VALUES = 1 << 22
+
+
+def backward_sending(
+    loss: Tensor, entries: list[Entry], send: Callable[[list[int]], None]
+) -> set[int]:
+    """Calls `send` with buckets of indices into `entries`. Returns all that it passed."""
+    lock = threading.Lock()  # Autograd has a thread for each device.
+    seen: set[int] = set()
+    bucket = [i for i, entry in enumerate(entries) if entry.role == Role.FROZEN]
+    sent: set[int] = set()
+    values = 0
+
+    def on_gradient(index: int, parameter: Tensor) -> None:
+        nonlocal values
+        with lock:
+            if index in seen:
+                raise InputError(
+                    f"'{entries[index].names[0]}' got a gradient twice in one backward pass; "
+                    "checkpoint with use_reentrant=False, or call backward() and then push()"
+                )
+            seen.add(index)
+            bucket.append(index)
+            values += parameter.numel()
+            if values >= (_CPU_BUCKET_VALUES if parameter.is_cpu else _GPU_BUCKET_VALUES):
+                send(bucket)
+                sent.update(bucket)
+                bucket.clear()
+                values = 0
+
+    with contextlib.ExitStack() as hooks:
+        for index, entry in enumerate(entries):
+            # Distinct parameters that share memory are added up at the end.
+            parameter, *others = entry.tensors()
+            if entry.role == Role.TRAINED and parameter.requires_grad and not others:
+                hook = functools.partial(on_gradient, index)
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(hook))  # type: ignore[no-untyped-call]
+        loss.backward()  # type: ignore[no-untyped-call]
+    return sent

@@ -1,0 +1,78 @@
+#ifndef PAWL_WORKER_CLIENT_CONTRIBUTION_H_
+#define PAWL_WORKER_CLIENT_CONTRIBUTION_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/plan.h"
+#include "proto/wire.pb.h"
+#include "worker/client/exchange.h"
+#include "worker/client/worker_memory.h"
+
+namespace pawl {
+
+// Builds what a training task pushes: one slice's gradient, or the sum of a subtree of slices,
+// added in the order that a shard would have.
+//
+// A first attempt leaves a lone slice as the program wrote it, and the shards scale and check it in
+// the pass that adds it. A later attempt checks here, so that its outcome names the slice at once.
+class Contribution {
+ public:
+  // `plan` and `memory` outlive it. `first` is the slot for the task's first slice.
+  Contribution(const Plan& plan, WorkerMemory& memory, const proto::Task& task,
+               WorkerMemory::Slot& first);
+
+  // The slice in hand.
+  uint32_t slice() const { return slice_; }
+  // For the tensor's gradient, or a buffer's new values. Not after Close.
+  std::span<float> Output(size_t tensor);
+  bool IsClosed(size_t tensor) const { return closed_[tensor]; }
+
+  // The tensor will not change again in this slice. Appends the parcels that may now be pushed.
+  void Close(size_t tensor, std::vector<uint32_t>& complete);
+  // Closes every tensor. Returns true, with all the parcels that were left, after the task's last
+  // slice. Otherwise it turns to the next.
+  bool EndSlice(std::vector<uint32_t>& complete);
+
+  // A tensor of the slice in hand that is unfit to push.
+  std::optional<size_t> unfit() const { return unfit_; }
+  // Valid for the parcels that are complete.
+  Outgoing outgoing() const;
+  // The shards have acknowledged all of it.
+  void OnDelivered();
+
+ private:
+  struct Partial {
+    uint32_t level = 0;
+    Buffer values;
+    std::vector<bool> present;  // By tensor.
+    float share = 1;            // Still to be multiplied in.
+  };
+
+  void BeginSlice(const WorkerMemory::Slot& slot);
+  bool Prepare(size_t tensor);
+  void MergeTop();
+  std::span<float> Values(Partial& partial, size_t tensor) const;
+  float Share() const;
+
+  const Plan& plan_;
+  WorkerMemory& memory_;
+  const proto::Task task_;
+  WorkerMemory::Slot& slot_;
+  const bool lent_;
+  uint32_t slice_;
+  const uint32_t end_;
+  const bool alone_;    // The task has one slice.
+  const bool careful_;  // Values are scaled and checked as they are closed.
+
+  std::vector<Partial> stack_;         // Levels fall towards the top, which is the slice in hand.
+  std::vector<bool> closed_;           // By tensor.
+  std::vector<uint32_t> open_chunks_;  // By parcel.
+  std::optional<size_t> unfit_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_WORKER_CLIENT_CONTRIBUTION_H_
