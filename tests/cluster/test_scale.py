@@ -4,18 +4,22 @@ import os
 
 import numpy as np
 import pytest
-from harness.processes import resident_bytes
+from harness.processes import SANITIZED, resident_bytes, wait_until
 from harness.run import scripted_worker
 
 
+def count_files(run):
+    return sum(len(names) for _, _, names in os.walk(run.dir))
+
+
 def usage(run):
-    """The memory of the supervisor and each shard, their descriptors, and the run's files."""
+    """The memory of the supervisor and each shard, and their descriptors."""
     pids = [run.processes[0].pid, run.shard_pid(0), run.shard_pid(1)]
     descriptors = [len(os.listdir(f"/proc/{pid}/fd")) for pid in pids]
-    files = sum(len(names) for _, _, names in os.walk(run.dir))
-    return [*map(resident_bytes, pids), *descriptors, files]
+    return [*map(resident_bytes, pids), *descriptors]
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory grows")
 def test_f24_memory_descriptors_and_disk_level_off_under_churn(new_run):
     steps = int(os.environ.get("PAWL_TEST_CHURN_STEPS", 1500))
     period = steps // 30
@@ -29,12 +33,15 @@ def test_f24_memory_descriptors_and_disk_level_off_under_churn(new_run):
     )
     gates = {step: run.hold(step + 1) for step in range(period, steps, period)}
     run.start()
-    samples = []
+    samples, files = [], []
     visitor = None
     for step, gate in gates.items():
         gate.wait(2 if visitor else 1)
         run.wait_for("checkpoint", step=step)
         samples.append(usage(run))
+        if len(samples) > 9:
+            wait_until(lambda: count_files(run) <= min(files[4:9]), "old files to be removed")
+        files.append(count_files(run))
         if visitor:
             visitor.kill()
         visitor = run.start_worker("visitor")
@@ -46,7 +53,7 @@ def test_f24_memory_descriptors_and_disk_level_off_under_churn(new_run):
     # The least of several, because a sample may catch an old checkpoint on its way out.
     growth = np.min(samples[-5:], axis=0) - np.min(samples[4:9], axis=0)
     # One leaked gradient a step would be 15 MiB for each shard, and a descriptor a death 20.
-    assert (growth <= [4 << 20] * 3 + [8] * 3 + [0]).all(), growth
+    assert (growth <= [4 << 20] * 3 + [8] * 3).all(), growth
 
 
 @pytest.mark.skipif("PAWL_TEST_HUGE" not in os.environ, reason="set PAWL_TEST_HUGE=1 to run it")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness import reference
 from harness.data import write_safetensors
-from harness.processes import BIN, call
+from harness.processes import BIN, SANITIZED, call
 from harness.run import scripted_worker
 
 SGD = dict(optimizer="sgd", lr=0.1)
@@ -145,6 +145,7 @@ def test_f36_a_tensor_with_no_gradient_at_all_is_left_alone(new_run):
     assert {name for name in after if np.array_equal(before[name], after[name])} == {"long", "rare"}
 
 
+@pytest.mark.skipif(SANITIZED, reason="it would take too long")
 def test_the_example_reaches_the_published_accuracy(new_run):
     """0.8833 is the figure for an MLP in Fashion-MNIST's own README."""
     example = Path(__file__).parents[2] / "examples" / "fashion_mnist.toml"

@@ -78,15 +78,32 @@ RULES = [
         "if (link.awaited == 0 || now - link.heard <= link.patience) continue;",
         "continue;",
     ),
+    (
+        "a worker does not rewrite a segment that it has lent",
+        "worker/client/contribution.cc",
+        "if (!lent_) slot_.exposed.reset();",
+        "slot_.exposed.reset();",
+    ),
+    (
+        "a shard copies a segment that it has only borrowed",
+        "ps/shard/parameters.cc",
+        "push.lent() ?",
+        "true ?",
+    ),
 ]
 
 
 def build_broken(build, scratch, file, kept, broken):
     source = (ROOT / file).read_text()
     assert source.count(kept) == 1, f"{file} no longer has exactly one: {kept}"
-    (scratch / "broken.cc").write_text(source.replace(kept, broken))
+    (scratch / "changed.cc").write_text(source.replace(kept, broken))
+    # The build compiles files in batches, and the whole batch is replaced.
+    include = f'#include "{ROOT / file}"'
     commands = json.loads((build / "compile_commands.json").read_text())
-    compile_words = shlex.split(next(c for c in commands if c["file"].endswith(file))["command"])
+    batch = next(c for c in commands if include in Path(c["file"]).read_text())
+    text = Path(batch["file"]).read_text().replace(include, '#include "changed.cc"')
+    (scratch / "broken.cc").write_text(text)
+    compile_words = shlex.split(batch["command"])
     flags = compile_words[: compile_words.index("-o")]
     object_file = str(scratch / "broken.o")
     subprocess.run(

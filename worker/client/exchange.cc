@@ -29,9 +29,8 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
   memory_.BeginGeneration();
   const bool may_share = !memory_.group().empty() &&
                          plan_->job.cluster().transport() != proto::ClusterSettings::TRANSPORT_TCP;
-  for (uint32_t parcel = 0; parcel < held_steps_.size(); ++parcel) {
-    if (plan_->IsConstant(plan_->layout.parcels()[parcel])) constant_parcels_.push_back(parcel);
-  }
+  for (const Parcel& parcel : plan_->layout.parcels())
+    constant_.push_back(plan_->IsConstant(parcel));
   for (proto::Endpoint& endpoint : shards) {
     const auto shard = static_cast<uint32_t>(shards_.size());
     shards_.push_back({.endpoint = std::move(endpoint),
@@ -42,12 +41,6 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
 }
 
 void Exchange::Prefetch(uint64_t step) {
-  // Frozen weights are pulled once.
-  for (const uint32_t parcel : constant_parcels_) {
-    std::optional<uint64_t>& held = held_steps_[parcel];
-    if (held && *held < step && plan_->NarrowsWeights(*held) == plan_->NarrowsWeights(step))
-      held = step;
-  }
   for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
     if (shards_[shard].asked_for_step < step) SendPull(shard, step);
   }
@@ -57,7 +50,7 @@ void Exchange::Pull(Time now, uint64_t step) {
   BeginWait(now, step);
   Prefetch(step);
   for (uint32_t parcel = 0; parcel < held_steps_.size(); ++parcel) {
-    if (held_steps_[parcel] == step) Settle(now, parcel);
+    if (Holds(parcel, step)) Settle(now, parcel);
   }
 }
 
@@ -172,6 +165,12 @@ void Exchange::OnSegment(Time now, uint32_t shard, const proto::Weights& weights
   for (const uint32_t parcel : layout.ParcelsOf(shard)) Hold(now, parcel, weights.step());
 }
 
+bool Exchange::Holds(uint32_t parcel, uint64_t step) const {
+  const std::optional<uint64_t> held = held_steps_[parcel];
+  return held == step ||
+         (held && constant_[parcel] && plan_->NarrowsWeights(*held) == plan_->NarrowsWeights(step));
+}
+
 void Exchange::Hold(Time now, uint32_t parcel, uint64_t step) {
   held_steps_[parcel] = std::max(held_steps_[parcel], std::optional(step));
   newest_step_ = std::max(newest_step_, step);
@@ -253,7 +252,8 @@ void Exchange::AskForMore(uint32_t shard, size_t parcels) {
   proto::Pull pull;
   while (link.next_to_ask < owned.size() && static_cast<size_t>(pull.parcels_size()) < parcels) {
     const uint32_t parcel = owned[link.next_to_ask++];
-    if (held_steps_[parcel] < link.asked_for_step) pull.add_parcels(parcel);
+    if (held_steps_[parcel] < link.asked_for_step && !Holds(parcel, *link.asked_for_step))
+      pull.add_parcels(parcel);
   }
   if (pull.parcels().empty()) return;
   *pull.mutable_generation() = generation_;

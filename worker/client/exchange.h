@@ -78,6 +78,7 @@ class Exchange {
   void AskForMore(uint32_t shard, size_t parcels);
   void OnWeights(Time now, const proto::Weights& weights, const Buffer& payload);
   void OnSegment(Time now, uint32_t shard, const proto::Weights& weights);
+  bool Holds(uint32_t parcel, uint64_t step) const;
   void Hold(Time now, uint32_t parcel, uint64_t step);
   void OnAck(Time now, uint32_t shard, const proto::PushAck& ack);
   void SendAwaited(uint32_t shard);
@@ -94,7 +95,7 @@ class Exchange {
   BufferPool packed_;
   bool shares_gradients_ = true;
   bool told_fallback_ = false;
-  std::vector<uint32_t> constant_parcels_;
+  std::vector<bool> constant_;  // By parcel. Frozen weights are pulled once.
   std::vector<ShardLink> shards_;
   std::vector<std::optional<uint64_t>> held_steps_;  // By parcel.
   uint64_t newest_step_ = 0;                         // That any shard is known to have reached.

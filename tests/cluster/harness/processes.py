@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 
 BIN = Path(os.environ.get("PAWL_BUILD", "build")).resolve() / "bin"
+_CACHE = BIN.parent / "CMakeCache.txt"
+SANITIZED = bool(re.search(r"PAWL_SANITIZE:\w+=\w", _CACHE.read_text() if _CACHE.exists() else ""))
 
 # Only a failing test waits this long. It is below the default stall_timeout, so that a run cannot
 # pass by waiting that out.
