@@ -67,13 +67,13 @@ Result<Command> OwnWorker(const LoadedJob& job, const JobSource& source, const s
   const WorkerEnvironment told = {{job.file, source.overrides, overrides_dir}, name};
   Command command = {
       *program, {words.begin(), words.end()}, InheritedEnvironment(), folder, kExitBadInput};
-  command.environment.push_back(fmt::format("{}={}", kWorkerVariable, told.Encode()));
   // Libraries would start a thread for each core in each worker, and round differently by host.
   // Python would hold back what it prints into a pipe, and lose it in a kill.
   for (const char* variable : {"OMP_NUM_THREADS", "PYTHONUNBUFFERED"}) {
     if (std::getenv(variable) == nullptr)
       command.environment.push_back(fmt::format("{}=1", variable));
   }
+  command.environment.push_back(fmt::format("{}={}", kWorkerVariable, told.Encode()));
   return command;
 }
 
