@@ -14,6 +14,16 @@ from pathlib import Path
 from typing import IO
 
 PR_SET_PDEATHSIG = 1
+# conda's Python is built without the wrappers of these.
+SYS_PIDFD_SEND_SIGNAL = 424
+SYS_PIDFD_OPEN = 434
+
+
+def _system_call(*arguments: int) -> int:
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, arguments))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def start(command: Sequence[str], output: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
@@ -47,7 +57,7 @@ class Process:
     """A process and its descendants as they were at one moment, each held by a pidfd."""
 
     def __init__(self, pid: int) -> None:
-        self._handle = open(os.pidfd_open(pid), "rb", buffering=0)  # noqa: SIM115
+        self._handle = open(_system_call(SYS_PIDFD_OPEN, pid, 0), "rb", buffering=0)  # noqa: SIM115
         self.pid = pid
         self.stat = Stat.read(pid)
         self.arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
@@ -67,7 +77,7 @@ class Process:
 
     def send(self, number: signal.Signals) -> None:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._handle.fileno(), number)
+            _system_call(SYS_PIDFD_SEND_SIGNAL, self._handle.fileno(), number, 0, 0)
 
 
 def snapshot(root: subprocess.Popen[bytes]) -> Process | None:
