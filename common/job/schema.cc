@@ -1,6 +1,6 @@
 #include "common/job/schema.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #include "common/job/values.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <cmath>

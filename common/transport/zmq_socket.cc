@@ -64,7 +64,7 @@ bool ReceiveFrame(zmq::socket_ref socket, zmq::message_t& frame) {
 
 void SendMessage(zmq::socket_ref socket, const Message& message) {
   zmq::message_t header(message.header.ByteSizeLong());
-  message.header.SerializeWithCachedSizesToArray(header.data<uint8_t>());
+  std::ignore = message.header.SerializeWithCachedSizesToArray(header.data<uint8_t>());
   const std::span<const float> values = message.payload.values();
   if (SendOwned(socket, header, !values.empty()) != 0 || values.empty()) return;
   zmq::message_t payload(

@@ -91,10 +91,11 @@ class RocksFolders final : public Databases {
                                                const proto::SavedShard& saved) override {
     // RocksDB checksums a table's blocks, but trusts its footer.
     PAWL_RETURN_IF_ERROR(CheckStoredFiles(*this, folder, saved, FileCheck::kTailIfEnough));
-    rocksdb::DB* database = nullptr;
-    const rocksdb::Status status = rocksdb::DB::OpenForReadOnly(RocksOptions(), folder, &database);
+    OpenedDatabase opened = nullptr;
+    const rocksdb::Status status = rocksdb::DB::OpenForReadOnly(RocksOptions(), folder, &opened);
     if (status.ok()) {
-      return {std::make_unique<RocksReader>(folder, std::unique_ptr<rocksdb::DB>(database))};
+      std::unique_ptr<rocksdb::DB> database(std::exchange(opened, nullptr));
+      return {std::make_unique<RocksReader>(folder, std::move(database))};
     }
     // While it opens, RocksDB also reports some system errors as corruption. The hashes decide.
     if (!status.IsIOError() || status.IsPathNotFound()) {

@@ -181,9 +181,9 @@ class RocksWriter final : public DatabaseWriter {
 
   // Returns each table's hash, by the name that the database gave it.
   Result<std::map<std::string, std::string>> IngestTables() {
-    rocksdb::DB* opened = nullptr;
+    OpenedDatabase opened = nullptr;
     PAWL_RETURN_IF_ERROR(Checked(rocksdb::DB::Open(options_, folder_, &opened)));
-    const std::unique_ptr<rocksdb::DB> database(opened);
+    const std::unique_ptr<rocksdb::DB> database(std::exchange(opened, nullptr));
     if (!table_paths_.empty()) {
       rocksdb::IngestExternalFileOptions ingesting;
       ingesting.move_files = true;

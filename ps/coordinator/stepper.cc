@@ -1,6 +1,6 @@
 #include "ps/coordinator/stepper.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
