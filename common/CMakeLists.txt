@@ -1,7 +1,8 @@
 pawl_library(pawl_common
   FOLDERS . job math protocol shell transport
-  PUBLIC pawl_proto fmt::fmt PkgConfig::glog Threads::Threads nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::hwy PkgConfig::sodium PkgConfig::toml PkgConfig::xxhash PkgConfig::zmq)
+  PUBLIC pawl_proto fmt::fmt ${PAWL_GLOG} Threads::Threads nlohmann_json::nlohmann_json
+  PRIVATE Iconv::Iconv PkgConfig::hwy PkgConfig::sodium ${PAWL_TOML} PkgConfig::xxhash
+          PkgConfig::zmq)
 target_include_directories(pawl_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 
 # What a program's main() needs, and a library must not do.

@@ -1,6 +1,3 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 2.10 CONFIG REQUIRED)
-
 Python_add_library(pawl_python MODULE WITH_SOABI binding.cc)
 target_link_libraries(pawl_python PRIVATE pawl_client pawl_checkpoint pybind11::headers)
 target_compile_definitions(pawl_python PRIVATE PAWL_VERSION="${PROJECT_VERSION}")

@@ -4,7 +4,8 @@ set -euo pipefail
 
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then
   echo "Usage: tools/quickstart.sh [section.key=value ...]
-Installs what is missing, builds, and trains examples/fashion_mnist.toml with these overrides."
+Installs what is missing, builds, and trains examples/fashion_mnist.toml with these overrides.
+Without root, first activate the conda environment in environment.yml; see docs/install.md."
   exit 0
 fi
 

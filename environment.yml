@@ -1,0 +1,34 @@
+# Everything that building Pawl needs, for a machine without root. See docs/install.md.
+name: pawl
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Tools
+  - binutils
+  - c-compiler
+  - cxx-compiler
+  - cmake >=3.22
+  - ninja
+  - pkg-config
+  # Libraries
+  - cppzmq
+  - fmt
+  - gflags
+  - glog
+  - libhwy
+  - libiconv
+  - libprotobuf
+  - libsodium
+  - nlohmann_json
+  - openblas
+  - rocksdb
+  - tomlplusplus
+  - xxhash
+  - zeromq
+  - zlib
+  # The Python package
+  - python >=3.11
+  - numpy
+  - pip
+  - pybind11
