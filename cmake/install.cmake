@@ -1,0 +1,26 @@
+# What `cmake --install` puts in a prefix, and what pip puts in a wheel.
+set(programs pawl ps_server worker)
+set(installed ${programs} pawl_shared)
+if(PAWL_PYTHON)
+  list(APPEND installed pawl_python)
+endif()
+# Libraries outside the loader's default folders, such as conda's, are found where they were.
+set_target_properties(${installed} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+if(SKBUILD)
+  install(TARGETS ${programs} DESTINATION pawl/bin)
+  install(TARGETS pawl_python DESTINATION pawl)
+  return()
+endif()
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Pawl)
+
+install(TARGETS ${programs})
+install(TARGETS pawl_shared EXPORT Pawl INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY common/include/ worker/client/include/ TYPE INCLUDE)
+install(EXPORT Pawl NAMESPACE Pawl:: FILE PawlTargets.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(PawlConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/PawlConfig.cmake ${PROJECT_BINARY_DIR}/PawlConfigVersion.cmake
+  DESTINATION ${package_folder})

@@ -1,0 +1,56 @@
+"""What the tests of an installed Pawl share."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness.processes import BIN
+
+ROOT = Path(__file__).resolve().parents[3]
+BUILD = BIN.parent
+# With an empty ccache, a command may compile the whole project.
+BUILD_PATIENCE_S = 1800
+
+
+def build_setting(name):
+    return re.search(rf"^{name}:\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+
+
+without_sanitizers = pytest.mark.skipif(
+    bool(build_setting("PAWL_SANITIZE")),
+    reason="what is installed is linked into programs that have no sanitizer",
+)
+
+
+def bare_environment():
+    """Nothing in it leads to the checkout, the build or any Python environment."""
+    return {"PATH": os.defpath}
+
+
+def output_of(*command, **options):
+    done = subprocess.run(
+        list(map(str, command)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=BUILD_PATIENCE_S,
+        **options,
+    )
+    assert done.returncode == 0, done.stdout[-8000:]
+    return done.stdout
+
+
+def loaded_libraries(file):
+    """Their paths, by name."""
+    listing = output_of("ldd", file, env=bare_environment())
+    assert "not found" not in listing
+    return {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (\S+)", listing)}
+
+
+def start(run, programs, job=None, *overrides):
+    """`pawl run`, from this folder of programs."""
+    run.environment = bare_environment()
+    command = [programs / "pawl", "run", job or run.job, *overrides]
+    return run.spawn("pawl", command, cwd=run.folder)
