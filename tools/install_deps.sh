@@ -4,7 +4,10 @@ set -euo pipefail
 
 readonly usage="Usage: tools/install_deps.sh [test] [lint] [fuzz]
 Installs the Debian packages that building needs. 'test' and 'lint' add those tools, and a .venv
-with PyTorch. 'fuzz' adds clang and libFuzzer."
+with PyTorch. 'fuzz' adds clang and libFuzzer.
+Without root, use the conda environment in environment.yml instead."
+readonly without_root="Without root, conda-forge has all that building needs (see docs/install.md):
+  micromamba create -f environment.yml && micromamba activate pawl"
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -12,17 +15,20 @@ packages=(
   build-essential ccache cmake cppzmq-dev dataset-fashion-mnist libfmt-dev libgflags-dev
   libgoogle-glog-dev libhwy-dev libprotobuf-dev librocksdb-dev libsodium-dev libtomlplusplus-dev
   libxxhash-dev libzmq3-dev ninja-build nlohmann-json3-dev pkg-config protobuf-compiler zlib1g-dev
+  pybind11-dev python3-dev python3-venv
 )
 python_packages=()
+wheels=()
 for purpose in "$@"; do
   case $purpose in
     test)
-      packages+=(libgmock-dev libgtest-dev libfaketime patchelf pybind11-dev xz-utils)
+      packages+=(libgmock-dev libgtest-dev libfaketime patchelf git xz-utils)
       python_packages+=(numpy pytest pytest-xdist safetensors torch)
+      wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
       ;;
     lint)
-      packages+=(clang-format clang-tidy libgmock-dev libgtest-dev pybind11-dev shellcheck)
-      python_packages+=(mypy numpy ruff torch)
+      packages+=(clang-format clang-tidy libgmock-dev libgtest-dev shellcheck)
+      python_packages+=(mypy numpy ruff scikit-build-core torch)
       ;;
     fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     -h | --help)
@@ -39,7 +45,6 @@ done
 pkg-config --exists openblas 2>/dev/null || packages+=(libopenblas-serial-dev)
 # conda-forge's PyTorch for the CPU is a small fraction of the size of PyPI's.
 conda=$(type -P micromamba mamba conda | head -n 1) || true
-if ((${#python_packages[@]} > 0)) && [[ -z $conda ]]; then packages+=(python3-dev python3-venv); fi
 
 install_missing_packages() {
   local package missing=() sudo=()
@@ -55,17 +60,25 @@ install_missing_packages() {
     sudo=(sudo)
   else
     echo "error: there is no sudo; as root, run: apt-get install ${missing[*]}" >&2
+    echo "$without_root" >&2
     exit 1
   fi
   "${sudo[@]}" apt-get update -qq || echo "warning: going on with the old package lists" >&2
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}"
+    apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}" || {
+    echo "error: cannot install the packages. $without_root" >&2
+    exit 1
+  }
 }
 
-if command -v apt-get >/dev/null; then
+# cmake/dependencies.cmake knows such an environment by the same sign.
+if (($# == 0)) && [[ -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/include/rocksdb ]]; then
+  echo "Using the libraries of the conda environment $CONDA_PREFIX"
+elif command -v apt-get >/dev/null; then
   install_missing_packages
 else
   echo "warning: there is no apt-get; install the equivalents of: ${packages[*]}" >&2
+  echo "$without_root" >&2
 fi
 
 if ((${#python_packages[@]} > 0)); then
@@ -82,4 +95,11 @@ if ((${#python_packages[@]} > 0)); then
   fi
   PIP_ROOT_USER_ACTION=ignore .venv/bin/python -m pip install --quiet --disable-pip-version-check \
     --constraint requirements-dev.txt "${python_packages[@]}"
+fi
+
+# The tests of the package build and install it from these, with no network.
+if ((${#wheels[@]} > 0)); then
+  download=(.venv/bin/python -m pip download --quiet --disable-pip-version-check
+    --constraint requirements-dev.txt --dest .venv/wheels "${wheels[@]}")
+  "${download[@]}" --no-index --find-links .venv/wheels &>/dev/null || "${download[@]}"
 fi

@@ -1,0 +1,116 @@
+"""pip's ways to install Pawl. They use no network: the build requirements and NumPy come from the
+folder that `tools/install_deps.sh test` fills, or from PAWL_TEST_WHEELS."""
+
+import os
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from installs import (
+    ROOT,
+    bare_environment,
+    build_setting,
+    loaded_libraries,
+    output_of,
+    start,
+    without_sanitizers,
+)
+
+pytestmark = without_sanitizers
+
+WHEELS = Path(os.environ.get("PAWL_TEST_WHEELS", ROOT / ".venv" / "wheels"))
+PROGRAMS = {"pawl", "ps_server", "worker"}
+# glibc, and what the manylinux standard leaves to the host so that a process has only one of each.
+FROM_THE_HOST = re.compile(r"lib(c|m|mvec|dl|rt|pthread|resolv|stdc\+\+|gcc_s|z)\.so\.\d+")
+
+LEAST_SQUARES = """
+import numpy as np
+import pawl
+
+x = np.random.default_rng(0).normal(size=(40, 3))
+y = x @ [1.0, -2.0, 3.0]
+with pawl.join({"w": np.zeros(3)}, samples=len(x)) as run:
+    for task in run:
+        error = x[task.indices] @ task.weights["w"] - y[task.indices]
+        task.gradients["w"][:] = 2 * error @ x[task.indices] / len(error)
+        task.push(np.mean(error**2))
+"""
+
+
+def pip(*arguments):
+    assert WHEELS.is_dir(), f"{WHEELS} does not exist; run tools/install_deps.sh test"
+    offline = ["--no-index", f"--find-links={WHEELS}", "--no-cache-dir"]
+    # With the build's own flags ccache has every object already.
+    flags = [
+        f"--config-settings=cmake.define.{name}={build_setting(name)}"
+        for name in ("PAWL_WERROR", "PAWL_CUDA")
+    ]
+    environment = {**os.environ, "AUDITWHEEL_ZIP_COMPRESSION_LEVEL": "0"}
+    environment.pop("PYTHONPATH", None)
+    output_of(sys.executable, "-m", "pip", *arguments, *offline, *flags, env=environment)
+
+
+def install(source, venv):
+    """Into a new, empty environment. Returns its folder of programs."""
+    output_of(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip("--python", venv / "bin" / "python", "install", "--no-compile", source)
+    return venv / "bin"
+
+
+def check_that_it_carries_its_libraries(venv):
+    (package,) = venv.resolve().glob("lib/python*/site-packages/pawl")
+    (extension,) = package.glob("_native.*.so")
+    for file in extension, *(package / "bin" / name for name in PROGRAMS):
+        libraries = loaded_libraries(file)
+        carried = {name: path for name, path in libraries.items() if not FROM_THE_HOST.match(name)}
+        assert {path.parent for path in carried.values()} == {package.with_name("pawl.libs")}
+        assert not [name for name in libraries if name.startswith("libcu")]
+
+
+def check_that_numpy_trains(new_run, programs):
+    run = new_run(worker_command=["python", "train.py"], optimizer="sgd", lr=0.1, steps=100)
+    (run.folder / "train.py").write_text(LEAST_SQUARES)
+    start(run, programs)
+    run.finish()
+    np.testing.assert_allclose(run.weights()["w"], [1, -2, 3], atol=1e-3)
+
+
+def test_a_wheel_holds_all_that_training_needs(tmp_path, new_run, dataset):
+    pip("wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT)
+    (wheel,) = tmp_path.glob("pawl-*-manylinux_*.whl")
+    programs = install(wheel, tmp_path / "venv")
+
+    names = [name for name in zipfile.ZipFile(wheel).namelist() if not name.endswith("/")]
+    version = build_setting("CMAKE_PROJECT_VERSION")
+    folders = {"pawl", "pawl.libs", f"pawl-{version}.dist-info"}
+    assert {name.partition("/")[0] for name in names} == folders
+    assert {Path(name).name for name in names if name.startswith("pawl/bin/")} == PROGRAMS
+    assert {"pawl/py.typed", "pawl/_native.pyi", "pawl/torch/__init__.py"} <= set(names)
+    assert not [name for name in names if name.endswith((".h", ".a", ".pyc"))]
+    for name in PROGRAMS:
+        assert version in output_of(programs / name, "--version", env=bare_environment())
+    check_that_it_carries_its_libraries(programs.parent)
+    check_that_numpy_trains(new_run, programs)
+
+    # The digest depends on the kernels that OpenBLAS picks, so it shows that they are the same.
+    run = new_run(**dataset.mlp(hidden=[64]))
+    start(run, programs)
+    assert run.finish() == run.clean_digest()
+
+
+def test_an_install_from_a_git_url_trains(tmp_path, new_run):
+    repository = tmp_path / "repository"
+    output_of("git", "init", "--bare", repository, env=bare_environment())
+    git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}"]
+    git += ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    for command in ["add", "--all"], ["commit", "--message=Add the working tree"]:
+        output_of(*git, *command, cwd=ROOT, env=bare_environment())
+
+    programs = install(f"git+{repository.as_uri()}", tmp_path / "venv")
+    shutil.rmtree(repository)
+
+    check_that_it_carries_its_libraries(programs.parent)
+    check_that_numpy_trains(new_run, programs)
