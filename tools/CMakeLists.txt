@@ -1,3 +1,4 @@
+add_subdirectory(bench)
 add_subdirectory(ckpt)
 add_subdirectory(run)
 

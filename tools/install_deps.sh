@@ -2,9 +2,9 @@
 # Installs whatever is missing of Pawl's dependencies, and nothing else.
 set -euo pipefail
 
-readonly usage="Usage: tools/install_deps.sh [test] [lint] [fuzz]
-Installs the Debian packages that building needs. 'test' and 'lint' add those tools, and a .venv
-with PyTorch. 'fuzz' adds clang and libFuzzer.
+readonly usage="Usage: tools/install_deps.sh [test] [lint] [bench] [fuzz]
+Installs the Debian packages that building needs. 'test', 'lint' and 'bench' add those tools,
+and a .venv with PyTorch. 'fuzz' adds clang and libFuzzer.
 Without root, use the conda environment in environment.yml instead."
 readonly without_root="Without root, conda-forge has all that building needs (see docs/install.md):
   micromamba create -f environment.yml && micromamba activate pawl"
@@ -23,13 +23,14 @@ for purpose in "$@"; do
   case $purpose in
     test)
       packages+=(libgmock-dev libgtest-dev libfaketime patchelf git xz-utils)
-      python_packages+=(numpy pytest pytest-xdist safetensors torch)
+      python_packages+=(matplotlib numpy pytest pytest-xdist safetensors torch)
       wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
       ;;
     lint)
       packages+=(clang-format clang-tidy libgmock-dev libgtest-dev shellcheck)
-      python_packages+=(mypy numpy ruff scikit-build-core torch)
+      python_packages+=(matplotlib mypy numpy ruff scikit-build-core torch)
       ;;
+    bench) python_packages+=(matplotlib numpy torch) ;;
     fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     -h | --help)
       echo "$usage"

@@ -1,0 +1,99 @@
+"""tools/bench at tiny sizes: what it reports and what it checks, and never how fast."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from harness.processes import BIN, PATIENCE_S
+
+TOOLS = Path(__file__).resolve().parents[3] / "tools"
+
+
+@pytest.fixture
+def bench(tmp_path):
+    def run(*words, build=BIN.parent):
+        scratch = tmp_path / "scratch"
+        scratch.mkdir(exist_ok=True)
+        command = [sys.executable, "-m", "bench", "--rounds=1", "--steps=3", *words]
+        command += [f"--build={build}", f"--scratch={scratch}", f"--out={tmp_path}"]
+        environment = {**os.environ, "PYTHONPATH": str(TOOLS)}
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=environment, timeout=3 * PATIENCE_S
+        )
+        assert not list(scratch.iterdir())
+        return done
+
+    return run
+
+
+@pytest.fixture
+def measure(bench, tmp_path):
+    def run(section, *words):
+        done = bench(section, *words)
+        assert done.returncode == 0, done.stderr
+        results = json.loads((tmp_path / "results.json").read_text())["sections"][section]
+        assert all(name in done.stdout for name in [*results["rows"], *results["ratios"]])
+        return results
+
+    return run
+
+
+def test_every_contender_ends_a_step_with_the_exact_weights(measure, tmp_path):
+    results = measure("step", "--sizes=4kB,1100kB")
+    names = ["pawl", "pawl-tcp", "pawl-bf16", "pawl-curve", "gloo", "bare-zmq", "bare-shm"]
+    assert list(results["rows"]) == [f"{s}: {name}" for s in ("4 kB", "1100 kB") for name in names]
+    assert results["exact_copies"] == 2 * len(results["rows"])
+    [(name, ratio)] = [item for item in results["ratios"].items() if "target" in item[1]]
+    assert (name, ratio["target"]) == ("4 kB: gloo / pawl", "at least 1")
+    assert ratio["met"] == (ratio["value"] >= 1)
+    assert "PyTorch gloo" in ElementTree.parse(tmp_path / "step.svg").getroot().itertext()
+
+
+def test_a_checkpoint_is_timed_and_resumed_from(measure):
+    results = measure("checkpoint", "--checkpoint_size=1MiB")
+    assert {"pause: pawl / torch.save, with fsync", "load: pawl / plain read"} < {
+        *results["ratios"]
+    }
+    assert results["exact_copies"] == 4
+
+
+def test_growth_reports_every_part(measure):
+    models = ["--byte_sizes=4kB,8kB", "--tensor_sizes=4kB", "--tensors=7", "--memory_size=8MB"]
+    results = measure("growth", *models, "--workers=4", "--simulated_workers=5")
+    rows = {name: row["median"] for name, row in results["rows"].items()}
+    assert {"step at 1 MB: 4 workers", "coordinator's CPU per step: 5 workers"} < set(rows)
+    assert {"step per byte: 8 kB / 4 kB", "step at 4 kB: 7 tensors / 1 tensor"} < {
+        *results["ratios"]
+    }
+    assert rows["shard's memory, shm: bound"] == 24
+    assert results["exact_copies"] == 6 * 2 + 4
+
+
+def test_wrong_weights_fail_the_benchmark(bench, tmp_path):
+    programs = tmp_path / "build/bin"
+    programs.mkdir(parents=True)
+    (programs / "pawl_bench").symlink_to(BIN / "pawl_bench")
+    (programs / "ps_server").write_text(f'#!/bin/sh\nexec "{BIN}/ps_server" "$@" optimizer.lr=1\n')
+    (programs / "ps_server").chmod(0o755)
+    done = bench("--only=pawl", "--sizes=4kB", build=programs.parent)
+    assert done.returncode == 1
+    assert "Pawl at 4 kB ended with 1000 wrong weights of 1000" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["steps"], "'steps' is not one of step, jobs"),
+        (["--sizes=100"], "'100' is not a whole number of one of kB"),
+        (["jobs", "--only=gloo"], "--only names a part of step"),
+        (["--workers=3"], "'3' is not one of 2, 4"),
+    ],
+)
+def test_bad_options_are_named(bench, words, message):
+    done = bench(*words)
+    assert done.returncode == 2
+    assert message in done.stderr

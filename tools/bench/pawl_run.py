@@ -1,0 +1,102 @@
+"""A run of one real shard and of workers that compute nothing."""
+
+import json
+import statistics
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from watched_run import Failure
+
+from bench.context import Context
+from bench.sizes import Length, Size
+
+Settings = Mapping[str, object]
+TRANSPORTS: dict[str, Settings] = {"shm": {}, "tcp": {"cluster.transport": "tcp"}}
+
+
+class Events:
+    def __init__(self, run_dir: Path) -> None:
+        lines = (run_dir / "events.jsonl").read_text().splitlines()
+        self._events: list[dict[str, Any]] = [json.loads(line) for line in lines]
+
+    def every(self, kind: str) -> list[dict[str, Any]]:
+        return [event for event in self._events if event["event"] == kind]
+
+    def last(self, kind: str, step: int | None = None) -> dict[str, Any]:
+        for event in self.every(kind)[::-1]:
+            if step is None or event["step"] == step:
+                return event
+        raise Failure(f"the run has no {kind} event" + ("" if step is None else f" at step {step}"))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # As one worker saw them: when its first step began, and the length of each but the last.
+    began: float
+    step_seconds: list[float]
+    events: Events
+
+
+def train(
+    context: Context,
+    folder: Path,
+    model: Size,
+    steps: int,
+    settings: Settings,
+    *,
+    workers: int = 2,
+    tensors: int = 1,
+    watch_shard: Callable[[int], None] | None = None,
+) -> Outcome:
+    """Trains in `folder`/run, or resumes there, and checks the weights that each worker ends with.
+
+    Unless `settings` say otherwise, only the first and the last step are saved.
+    """
+    values = {
+        "run.dir": "run",
+        "cluster.workers": workers,
+        "cluster.min_workers": workers,
+        "train.steps": steps,
+        "train.batch_size": workers,
+        "optimizer.lr": 0.5,
+        "checkpoint.interval": 10**6,
+        "checkpoint.keep": 10,
+        # Each worker must have one slice of each step, for its times to be those of steps.
+        "faults.backup_tasks": False,
+        **settings,
+    }
+    job = folder / "job.toml"
+    job.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
+    with context.group(folder) as group:
+        shard = group.start("shard", context.program("ps_server"), "--job", job, "--shard", 0)
+        command = [context.program("pawl_bench"), "worker", job, model.elements, tensors]
+        children = [group.start(f"worker-{index}", *command) for index in range(workers)]
+
+        def watch() -> None:
+            # Until it is waited for, the pid is the shard's.
+            if watch_shard and shard.process.returncode is None:
+                watch_shard(shard.process.pid)
+
+        group.wait(watch if watch_shard else None)
+    reports = [child.reports()[0] for child in children]
+    for report in reports:
+        context.results.check_weights(f"Pawl at {model}", report, model.elements)
+        if report["shared_memory"] != (settings.get("cluster.transport") != "tcp"):
+            raise Failure(f"Pawl did not use the transport that was asked for{shard.last_words()}")
+    events = Events(folder / "run")
+    events.last("run_finished", steps)
+    return Outcome(reports[0]["began"], reports[0]["seconds"], events)
+
+
+def time_step(
+    context: Context, model: Size, settings: Settings, *, workers: int = 2, tensors: int = 1
+) -> float:
+    """The median step of a new run, in seconds."""
+    length = Length.of(model, context.options.steps, workers)
+    with context.folder() as folder:
+        run = train(
+            context, folder, model, length.total, settings, workers=workers, tensors=tensors
+        )
+    return statistics.median(run.step_seconds[length.warm_up :])

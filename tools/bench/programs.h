@@ -1,0 +1,24 @@
+#ifndef PAWL_TOOLS_BENCH_PROGRAMS_H_
+#define PAWL_TOOLS_BENCH_PROGRAMS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "pawl/status.h"
+
+// The parts of pawl_bench. Each prints its measurements as lines of JSON.
+namespace pawl::bench {
+
+// A worker that computes nothing. The job must have as many slices as workers.
+Status RunWorker(const std::string& job, uint64_t elements, uint64_t tensors);
+
+// A server and two workers with no protocol: no headers, no checks, no commit and no recovery.
+Status RunBareZmq(uint64_t elements, uint64_t steps);
+Status RunBareSharedMemory(uint64_t elements, uint64_t steps);
+
+// The real coordinator, with scripted members and no sockets. `run_dir` must be new.
+Status RunCoordinator(const std::string& run_dir, uint32_t workers, uint64_t steps);
+
+}  // namespace pawl::bench
+
+#endif  // PAWL_TOOLS_BENCH_PROGRAMS_H_
