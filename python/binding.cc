@@ -2,7 +2,6 @@
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
-#include <unistd.h>
 
 #include <memory>
 #include <optional>
@@ -11,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/fork_count.h"
 #include "common/job/duration.h"
 #include "common/model_spec.h"
 #include "pawl/client.h"
@@ -82,7 +82,7 @@ class PythonClient {
 
   // Raises unless this process and thread may use the client now.
   Client& client() const {
-    if (getpid() != pid_) Raise(Status::BadInput("a forked child cannot use its parent's run"));
+    if (forked()) Raise(Status::BadInput("a forked child cannot use its parent's run"));
     if (waiting_) Raise(Status::BadInput("the run is waiting in another thread or call"));
     return *client_;
   }
@@ -124,7 +124,7 @@ class PythonClient {
 
   // A forked child may unwind through its parent's `with` block, and must not end the membership.
   void Depart(const std::optional<std::string>& error) {
-    if (getpid() != pid_) return;
+    if (forked()) return;
     Wait([&, &client = client()] {
       error ? client.Fail(*error) : client.Leave();
       return Status();
@@ -146,13 +146,15 @@ class PythonClient {
     if (!status.ok()) Raise(status);
   }
 
+  bool forked() const { return ForkCount() != forks_at_join_; }
+
   bool HandleSignals() {
     const py::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) raised_.emplace();
     return raised_.has_value();
   }
 
-  const pid_t pid_ = getpid();
+  const uint64_t forks_at_join_ = ForkCount();
   std::shared_ptr<Client> client_;
   bool waiting_ = false;  // Guarded by the GIL.
   std::optional<py::error_already_set> raised_;

@@ -1,11 +1,10 @@
 #include "pawl/client.h"
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <exception>
 #include <stdexcept>
 
+#include "common/fork_count.h"
 #include "common/limits.h"
 #include "common/protocol/endings.h"
 #include "common/run_folder.h"
@@ -115,7 +114,7 @@ class Client::Impl {
 
   const WorkerIdentity& identity() const { return identity_; }
   uint64_t memory_version() const { return memory_.version(); }
-  bool forked() const { return getpid() != pid_; }
+  bool forked() const { return ForkCount() != forks_at_join_; }
   bool unwinding() const { return std::uncaught_exceptions() > exceptions_at_join_; }
   State state() const { return state_; }
   int stop_signal() const { return stop_signal_; }
@@ -198,7 +197,7 @@ class Client::Impl {
     }
   }
 
-  const pid_t pid_ = getpid();
+  const uint64_t forks_at_join_ = ForkCount();
   const int exceptions_at_join_ = std::uncaught_exceptions();
   ClientOptions options_;
   WorkerIdentity identity_;
