@@ -33,6 +33,8 @@ class ZmqServer {
   bool checking_callers() const { return checks_left_ > 0; }
 
   void Send(Peer peer, const Message& message);
+  // The one that Send uses.
+  void* socket() { return router_.handle(); }
 
  private:
   void AnswerHandshakes(std::vector<Incoming>& arrived);

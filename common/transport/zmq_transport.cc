@@ -6,6 +6,7 @@
 
 #include "common/transport/keys.h"
 #include "common/transport/transport.h"
+#include "common/transport/zmq_poller.h"
 #include "common/transport/zmq_server.h"
 #include "common/transport/zmq_socket.h"
 
@@ -50,6 +51,7 @@ class ZmqTransport final : public Transport {
       heard_coordinator_ = false;
     }
     links_.erase(link);
+    poller_.Forget();
     if (endpoint.address().empty()) return {};
     try {
       zmq::socket_t& socket = links_[link] = MakeDealer(endpoint);
@@ -63,9 +65,12 @@ class ZmqTransport final : public Transport {
 
   void Send(Peer peer, const Message& message) override {
     if (peer.kind != Peer::Kind::kDialled) {
-      if (server_) server_->Send(peer, message);
+      if (!server_) return;
+      server_->Send(peer, message);
+      poller_.NoteUse(server_->socket());
     } else if (const auto link = links_.find(static_cast<Link>(peer.id)); link != links_.end()) {
       SendMessage(link->second, message);
+      poller_.NoteUse(link->second.handle());
     }
   }
 
@@ -78,8 +83,7 @@ class ZmqTransport final : public Transport {
       if (server_->checking_callers())
         limit = std::min<Duration>(limit, std::chrono::milliseconds(2));
     }
-    const auto limit_ms = std::chrono::ceil<std::chrono::milliseconds>(std::max(limit, Duration()));
-    if (zmq_poll(items_.data(), static_cast<int>(items_.size()), limit_ms.count()) < 0) return;
+    if (!poller_.Wait(items_, limit)) return;
 
     const zmq_pollitem_t* item = items_.data();
     if (eventfd_t count = 0; (item++)->revents != 0) eventfd_read(wake_.get(), &count);
@@ -87,7 +91,10 @@ class ZmqTransport final : public Transport {
       if ((item++)->revents != 0) ReadReplies(link, socket, arrived);
     }
     if (monitor_ && (item++)->revents != 0) ReadRefusals(arrived);
-    if (server_) server_->Serve(item, arrived);
+    if (!server_) return;
+    server_->Serve(item, arrived);
+    // It may have sent to every caller.
+    poller_.NoteUse(server_->socket());
   }
 
   void Wake() override { eventfd_write(wake_.get(), 1); }
@@ -140,6 +147,7 @@ class ZmqTransport final : public Transport {
   bool heard_coordinator_ = false;
   uint32_t dials_ = 0;
   std::vector<zmq_pollitem_t> items_;
+  Poller poller_;
 };
 
 }  // namespace
