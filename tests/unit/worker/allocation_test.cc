@@ -21,8 +21,8 @@ namespace {
 
 TEST(Allocation, NoneInASteadyStep) {
   const auto device = OpenCpuDevice();
-  const MlpProblem large({20, 16, 8, 4}, 32);
-  const MlpProblem small({20, 16, 8, 4}, 5);
+  const MlpProblem large({20, 130, 8, 4}, 32);
+  const MlpProblem small({20, 130, 8, 4}, 5);
   Mlp model(*device, large.widths);
   const auto weights = large.WeightSpans();
   TensorValues gradients = large.weights;
