@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <span>
 #include <string>
@@ -36,18 +37,34 @@ struct MatrixProduct {
 // same bits, whatever ran before it. Only the thread that opened a device uses it.
 class Device {
  public:
+  enum class Use { kInput, kOutput };
+
   virtual ~Device() = default;
 
   // For the log: "cuda:0 (NAME)".
   virtual std::string Description() const = 0;
+
+  // Optional, between passes: many inputs or outputs will lie in `host`, so that to copy them
+  // faster is worth holding on to its pages. It is cheap to repeat, and changes no result.
+  //
+  // `host` stays mapped for as long as the device lives, and shares no page with other pinned
+  // memory. Once other pages have been put behind any of it, call this with a new `version` before
+  // the next pass, which lets go of everything pinned under the old one. Memory for inputs may be
+  // read-only, and each of its private pages must have been written: a first write replaces a page.
+  virtual void Pin(std::span<const float> host, Use use, uint64_t version) = 0;
 
   // The device's view of `host`, which must not change until Finish.
   template <typename T>
   const T* Input(std::span<const T> host) {
     return static_cast<const T*>(InputBytes(std::as_bytes(host)));
   }
-  // Uninitialised memory whose contents are in `host` once Finish succeeds.
+  // Uninitialised memory whose contents are in `host` once Finish succeeds. After a failure the
+  // device may still write to `host`.
   virtual float* Output(std::span<float> host) = 0;
+  // Optional: no later operation uses this output, so it can go to the host while they run. Unless
+  // the device fails first, `arrived` is called once it is there, from this call or from Finish, in
+  // the order of these calls. It may be null, and must not use the device.
+  virtual void Deliver(const float* output, std::function<void()> arrived) = 0;
   // Uninitialised.
   virtual float* Scratch(size_t elements) = 0;
 

@@ -42,7 +42,8 @@ target_compile_options(pawl_cuda_kernels PRIVATE
 
 # The static runtime looks for the driver only when it is called.
 add_library(pawl_cuda STATIC
-  cublas.cc cuda_device.cc pass_memory.cc stream.cc $<TARGET_OBJECTS:pawl_cuda_kernels>)
+  cublas.cc cuda_device.cc pass_memory.cc registered_memory.cc streams.cc
+  $<TARGET_OBJECTS:pawl_cuda_kernels>)
 # The kernels' objects make it count as CUDA, which must not inherit C++20.
 set_target_properties(pawl_cuda PROPERTIES CUDA_STANDARD 17)
 target_link_libraries(pawl_cuda PUBLIC pawl_common PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

@@ -1,44 +1,69 @@
 #include "cuda/cuda_device.h"
 
+#include <glog/logging.h>
+
+#include <algorithm>
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cuda/cublas.h"
 #include "cuda/kernels.h"
 #include "cuda/pass_memory.h"
-#include "cuda/stream.h"
+#include "cuda/registered_memory.h"
+#include "cuda/streams.h"
 
 namespace pawl {
 namespace {
 
-// All work goes to one stream, which is one of cuBLAS's conditions for repeating exactly. Every
-// copy goes through pinned memory, since a copy from other memory may block with no deadline.
+// All computing goes to one stream, which is one of cuBLAS's conditions for repeating exactly, and
+// each direction of copying has its own. No block of memory serves twice in a pass, and a pass ends
+// with every stream idle, so the only order to keep is that a value is written before it is read.
+//
+// A copy of ordinary memory may block with no deadline, so what is not registered is staged.
 class CudaDevice final : public Device {
  public:
-  CudaDevice(std::string description, const Cublas& cublas, const CudaOptions& options)
-      : description_(std::move(description)), cublas_(cublas), stream_(description_, options) {}
+  CudaDevice(int ordinal, std::string description, const Cublas& cublas, const CudaOptions& options)
+      : description_(std::move(description)),
+        cublas_(cublas),
+        streams_(description_, options),
+        registered_(streams_, ordinal, options.log) {}
 
   ~CudaDevice() override {
-    if (stream_.Wait() && handle_ != nullptr) Check(cublas_.destroy(handle_), "closing cuBLAS");
+    if (streams_.Drain() && handle_ != nullptr) Check(cublas_.destroy(handle_), "closing cuBLAS");
   }
 
   // Pedantic math rules out TF32 and every other reduced precision.
   Status Start() {
     const bool started =
-        stream_.ok() && Check(cublas_.create(&handle_), "starting cuBLAS") &&
-        Check(cublas_.set_stream(handle_, stream_.get()), "setting cuBLAS's stream") &&
+        streams_.ok() && Check(cublas_.create(&handle_), "starting cuBLAS") &&
+        Check(cublas_.set_stream(handle_, streams_.compute()), "setting cuBLAS's stream") &&
         Check(cublas_.set_math_mode(handle_, CUBLAS_PEDANTIC_MATH), "turning off TF32") &&
         Check(cublas_.set_atomics_mode(handle_, CUBLAS_ATOMICS_NOT_ALLOWED), "turning off atomics");
-    return started ? Status() : stream_.status();
+    return started ? Status() : streams_.status();
   }
 
   std::string Description() const override { return description_; }
 
+  void Pin(std::span<const float> host, Use use, uint64_t version) override {
+    registered_.Add(std::as_bytes(host), use, version);
+  }
+
   float* Output(std::span<float> host) override {
     auto* device = static_cast<float*>(transfers_.Take(host.size_bytes()));
-    downloads_.push_back({host, device, pinned_.Take(host.size_bytes())});
+    const bool direct = registered_.Covers(std::as_bytes(host), Use::kOutput);
+    unsent_.push_back({host, device, direct ? host.data() : pinned_.Take(host.size_bytes())});
     return device;
+  }
+
+  void Deliver(const float* output, std::function<void()> arrived) override {
+    if (!streams_.ok()) return;
+    const auto download = std::ranges::find(unsent_, output, &Download::device);
+    CHECK(download != unsent_.end()) << "not an output of this pass, or delivered twice";
+    download->arrived = std::move(arrived);
+    Send(std::move(*download));
+    unsent_.erase(download);
   }
 
   float* Scratch(size_t elements) override {
@@ -47,7 +72,7 @@ class CudaDevice final : public Device {
 
   // cuBLAS is column-major, and so sees each matrix transposed: it computes out' = b' x a'.
   void Multiply(const MatrixProduct& p) override {
-    if (!stream_.ok()) return;
+    if (!BeginOperation()) return;
     const float one = 1;
     const float zero = 0;
     const int rows = static_cast<int>(p.rows);
@@ -61,80 +86,105 @@ class CudaDevice final : public Device {
   }
 
   void BiasRelu(int64_t rows, int64_t columns, const float* bias, float* values) override {
-    if (!stream_.ok()) return;
-    stream_.Check(LaunchBiasRelu(stream_.get(), rows, columns, bias, values), "launching BiasRelu");
+    if (!BeginOperation()) return;
+    streams_.Check(LaunchBiasRelu(streams_.compute(), rows, columns, bias, values),
+                   "launching BiasRelu");
   }
 
   void BiasSoftmaxCrossEntropy(int64_t rows, int64_t classes, const float* bias,
                                const int32_t* labels, float* logits, float* losses,
                                float* hits) override {
-    if (!stream_.ok()) return;
-    stream_.Check(LaunchBiasSoftmaxCrossEntropy(stream_.get(), rows, classes, bias, labels, logits,
-                                                losses, hits),
-                  "launching BiasSoftmaxCrossEntropy");
+    if (!BeginOperation()) return;
+    streams_.Check(LaunchBiasSoftmaxCrossEntropy(streams_.compute(), rows, classes, bias, labels,
+                                                 logits, losses, hits),
+                   "launching BiasSoftmaxCrossEntropy");
   }
 
   void BiasReluBackward(int64_t rows, int64_t columns, const float* relu_output, float* delta,
                         float* bias_gradient) override {
-    if (!stream_.ok()) return;
-    stream_.Check(
-        LaunchBiasReluBackward(stream_.get(), rows, columns, relu_output, delta, bias_gradient),
-        "launching BiasReluBackward");
+    if (!BeginOperation()) return;
+    streams_.Check(LaunchBiasReluBackward(streams_.compute(), rows, columns, relu_output, delta,
+                                          bias_gradient),
+                   "launching BiasReluBackward");
   }
 
   Status Finish() override {
-    for (const Download& download : downloads_) {
-      if (!stream_.ok()) break;
-      stream_.Check(cudaMemcpyAsync(download.pinned, download.device, download.host.size_bytes(),
-                                    cudaMemcpyDeviceToHost, stream_.get()),
-                    "copying from the GPU");
-    }
-    if (stream_.Wait()) {
-      for (const Download& download : downloads_) {
-        std::memcpy(download.host.data(), download.pinned, download.host.size_bytes());
+    for (Download& download : unsent_) Send(std::move(download));
+    for (const Download& download : sent_) {
+      if (!streams_.Wait(download.done)) break;
+      if (download.target != download.host.data()) {
+        std::memcpy(download.host.data(), download.target, download.host.size_bytes());
       }
+      if (download.arrived) download.arrived();
     }
-    downloads_.clear();
+    streams_.Drain();
+    unsent_.clear();
+    sent_.clear();
     transfers_.EndPass();
     scratch_.EndPass();
     pinned_.EndPass();
-    stream_.EndPass();
-    return stream_.status();
+    streams_.EndPass();
+    return streams_.status();
   }
 
  private:
   struct Download {
     std::span<float> host;
     const float* device = nullptr;
-    void* pinned = nullptr;
+    void* target = nullptr;  // `host`, or its staging buffer.
+    cudaEvent_t done = nullptr;
+    std::function<void()> arrived;
   };
 
   const void* InputBytes(std::span<const std::byte> host) override {
     void* device = transfers_.Take(host.size());
-    void* pinned = pinned_.Take(host.size());
-    if (!stream_.ok()) return nullptr;
-    std::memcpy(pinned, host.data(), host.size());
-    stream_.Check(
-        cudaMemcpyAsync(device, pinned, host.size(), cudaMemcpyHostToDevice, stream_.get()),
+    const void* source = host.data();
+    if (!registered_.Covers(host, Use::kInput)) {
+      void* staged = pinned_.Take(host.size());
+      if (staged != nullptr) source = std::memcpy(staged, host.data(), host.size());
+    }
+    if (!streams_.ok()) return nullptr;
+    streams_.Check(
+        cudaMemcpyAsync(device, source, host.size(), cudaMemcpyHostToDevice, streams_.upload()),
         "copying to the GPU");
+    new_uploads_ = true;
     return device;
+  }
+
+  // Makes the next operation wait for every input so far. False after a failure.
+  bool BeginOperation() {
+    if (std::exchange(new_uploads_, false)) streams_.Order(streams_.upload(), streams_.compute());
+    return streams_.ok();
+  }
+
+  // Queues the copy behind every operation so far.
+  void Send(Download download) {
+    if (!streams_.Order(streams_.compute(), streams_.download())) return;
+    streams_.Check(cudaMemcpyAsync(download.target, download.device, download.host.size_bytes(),
+                                   cudaMemcpyDeviceToHost, streams_.download()),
+                   "copying from the GPU");
+    download.done = streams_.Mark(streams_.download());
+    sent_.push_back(std::move(download));
   }
 
   bool Check(cublasStatus_t result, std::string_view action) {
     if (result != CUBLAS_STATUS_SUCCESS) {
-      stream_.Fail(Status::Failed(cublas_.status_name(result)).Within(action));
+      streams_.Fail(Status::Failed(cublas_.status_name(result)).Within(action));
     }
-    return stream_.ok();
+    return streams_.ok();
   }
 
   const std::string description_;
   const Cublas cublas_;
-  CudaStream stream_;
+  CudaStreams streams_;
+  RegisteredMemory registered_;
   cublasHandle_t handle_ = nullptr;
-  PassMemory transfers_{stream_, PassMemory::Kind::kDevice};
-  PassMemory scratch_{stream_, PassMemory::Kind::kDevice};
-  PassMemory pinned_{stream_, PassMemory::Kind::kPinned};
-  std::vector<Download> downloads_;
+  PassMemory transfers_{streams_, PassMemory::Kind::kDevice};
+  PassMemory scratch_{streams_, PassMemory::Kind::kDevice};
+  PassMemory pinned_{streams_, PassMemory::Kind::kPinned};
+  bool new_uploads_ = false;
+  std::vector<Download> unsent_;
+  std::vector<Download> sent_;  // In the order in which they arrive.
 };
 
 Status FindGpu(int ordinal) {
@@ -176,7 +226,7 @@ Result<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const CudaOptions& o
   PAWL_RETURN_IF_ERROR(FindGpu(ordinal));
   PAWL_ASSIGN_OR_RETURN(std::string description, SelectGpu(ordinal));
   PAWL_ASSIGN_OR_RETURN(const Cublas cublas, LoadCublas());
-  auto device = std::make_unique<CudaDevice>(std::move(description), cublas, options);
+  auto device = std::make_unique<CudaDevice>(ordinal, std::move(description), cublas, options);
   PAWL_RETURN_IF_ERROR(device->Start());
   return std::unique_ptr<Device>(std::move(device));
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <string_view>
 
 #include "common/clock.h"
 #include "common/device.h"
@@ -17,6 +18,8 @@ struct CudaOptions {
   Duration pass_limit = std::chrono::minutes(1);
   // Asked during a wait. If it says true, the device fails with kCancelled.
   std::function<bool()> interrupted = [] { return false; };
+  // Gets each line that the device has to say.
+  std::function<void(std::string_view)> log;
 };
 
 // kNotFound, with the reason, if this build or this host has no such GPU that Pawl can use. cuBLAS

@@ -7,16 +7,16 @@ PassMemory::~PassMemory() {
 }
 
 void* PassMemory::Take(size_t bytes) {
-  if (!stream_.ok()) return nullptr;
+  if (!streams_.ok()) return nullptr;
   if (used_ == blocks_.size()) blocks_.emplace_back();
   Block& block = blocks_[used_++];
   if (block.bytes >= bytes) return block.address;
 
   // Allocating and freeing may wait for queued work with no deadline, so that work goes first.
-  if (!stream_.Wait() || !Free(block)) return nullptr;
+  if (!streams_.Drain() || !Free(block)) return nullptr;
   const bool pinned = kind_ == Kind::kPinned;
   void* address = nullptr;
-  if (!stream_.Check(
+  if (!streams_.Check(
           pinned ? cudaMallocHost(&address, bytes) : cudaMalloc(&address, bytes),
           fmt::format("allocating {} bytes of {} memory", bytes, pinned ? "pinned" : "GPU"))) {
     return nullptr;
@@ -26,11 +26,11 @@ void* PassMemory::Take(size_t bytes) {
 }
 
 bool PassMemory::Free(Block& block) {
-  if (!stream_.ok() || block.address == nullptr) return stream_.ok();
+  if (!streams_.ok() || block.address == nullptr) return streams_.ok();
   void* address = block.address;
   block = {};
-  return stream_.Check(kind_ == Kind::kPinned ? cudaFreeHost(address) : cudaFree(address),
-                       "freeing memory");
+  return streams_.Check(kind_ == Kind::kPinned ? cudaFreeHost(address) : cudaFree(address),
+                        "freeing memory");
 }
 
 }  // namespace pawl

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "cuda/stream.h"
+#include "cuda/streams.h"
 
 namespace pawl {
 
@@ -15,15 +15,15 @@ class PassMemory {
  public:
   enum class Kind { kDevice, kPinned };
 
-  // `stream` outlives this, and is idle or failed when this is destroyed.
-  PassMemory(CudaStream& stream, Kind kind) : stream_(stream), kind_(kind) {}
+  // `streams` outlives this, and is idle or failed when this is destroyed.
+  PassMemory(CudaStreams& streams, Kind kind) : streams_(streams), kind_(kind) {}
   PassMemory(const PassMemory&) = delete;
   PassMemory& operator=(const PassMemory&) = delete;
   ~PassMemory();
 
-  // Null once the stream has failed.
+  // Null once the streams have failed.
   void* Take(size_t bytes);
-  // Call it when the stream is idle.
+  // Call it when the streams are idle.
   void EndPass() { used_ = 0; }
 
  private:
@@ -34,7 +34,7 @@ class PassMemory {
 
   bool Free(Block& block);
 
-  CudaStream& stream_;
+  CudaStreams& streams_;
   const Kind kind_;
   std::vector<Block> blocks_;
   size_t used_ = 0;

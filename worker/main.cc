@@ -2,10 +2,13 @@
 
 #include <gflags/gflags.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <iterator>
 #include <memory>
 #include <new>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,12 +16,13 @@
 #include "common/job/job.h"
 #include "common/program/program.h"
 #include "common/run_record.h"
+#include "common/worker_environment.h"
 #include "pawl/client.h"
 #include "worker/data/dataset.h"
 #include "worker/device_choice.h"
 #include "worker/models/mlp.h"
 
-DEFINE_string(job, "", "the job file");
+DEFINE_string(job, "", "the job file (in a worker_command: by default, the run's)");
 DEFINE_string(name, "", "unique in the run (default: the host name and process id)");
 DEFINE_string(device, "auto", "auto, cpu, cuda or cuda:N (default: auto, a GPU if there is one)");
 
@@ -40,6 +44,12 @@ void Say(std::string_view line) {
 bool AlreadyFinished(const proto::Job& job) {
   const auto record = ReadRunRecord(RealFileSystem(), job.run().dir());
   return record.ok() && HasFinished(*record, job);
+}
+
+// The client keeps a model's tensors, and their gradients, end to end.
+template <typename Float>
+std::span<const float> EndToEnd(const std::vector<std::span<Float>>& tensors) {
+  return {tensors.front().data(), tensors.back().data() + tensors.back().size()};
 }
 
 class Worker {
@@ -84,7 +94,8 @@ class Worker {
     const proto::FaultSettings& faults = job.settings.faults();
     const CudaOptions cuda = {.first_pass_limit = FromSeconds(faults.startup_timeout()),
                               .pass_limit = FromSeconds(faults.stall_timeout()),
-                              .interrupted = Interrupted};
+                              .interrupted = Interrupted,
+                              .log = Say};
     PAWL_ASSIGN_OR_RETURN(const ChosenDevice chosen, ChooseDevice(request, cuda));
     Say(chosen.explanation);
     PAWL_ASSIGN_OR_RETURN(const Dataset data,
@@ -92,7 +103,7 @@ class Worker {
     PAWL_ASSIGN_OR_RETURN(auto widths, LayerWidths(job, data.train.width(), data.classes));
     Mlp model(*chosen.device, std::move(widths));
     PAWL_RETURN_IF_ERROR(Join(model.Initialize(job.settings.run().seed()), data));
-    return ServeTasks(model, data);
+    return ServeTasks(*chosen.device, model, data);
   }
 
   Status Join(const std::vector<InitialTensor>& tensors, const Dataset& data) {
@@ -106,15 +117,17 @@ class Worker {
     return {};
   }
 
-  Status ServeTasks(Mlp& model, const Dataset& data) {
+  Status ServeTasks(Device& device, Mlp& model, const Dataset& data) {
     std::vector<std::span<const float>> weights(model.tensors());
     std::vector<std::span<float>> gradients(model.tensors());
+    const Mlp::OnGradient send_ahead = [this](size_t tensor) { client_->SendAhead(tensor); };
     Batch batch;
     // The client asks only while it waits, and a busy worker may never wait long.
     while (!Interrupted()) {
       PAWL_ASSIGN_OR_RETURN(const Task* task, client_->Next());
       if (task == nullptr) return {};
       for (size_t i = 0; i < weights.size(); ++i) weights[i] = client_->Weights(i);
+      device.Pin(EndToEnd(weights), Device::Use::kInput, client_->memory_version());
       if (task->evaluation) {
         if (!data.eval) return Status::BadInput("the run evaluates, and data.eval is not set here");
         PAWL_RETURN_IF_ERROR(data.eval->Gather(task->indices, batch));
@@ -122,8 +135,10 @@ class Worker {
         PAWL_RETURN_IF_ERROR(client_->Report({{"loss", score.loss}, {"accuracy", score.accuracy}}));
       } else {
         for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = client_->Gradient(i);
+        device.Pin(EndToEnd(gradients), Device::Use::kOutput, client_->memory_version());
         PAWL_RETURN_IF_ERROR(data.train.Gather(task->indices, batch));
-        PAWL_ASSIGN_OR_RETURN(const Score score, model.Differentiate(weights, batch, gradients));
+        PAWL_ASSIGN_OR_RETURN(const Score score,
+                              model.Differentiate(weights, batch, gradients, send_ahead));
         PAWL_RETURN_IF_ERROR(client_->Push(score.loss));
       }
     }
@@ -135,13 +150,24 @@ class Worker {
   std::unique_ptr<Client> client_;
 };
 
+// As a job's worker_command, this program is told its job and name by `pawl run`.
+Result<JobSource> FindJob(const std::vector<std::string>& overrides) {
+  if (!FLAGS_job.empty()) return JobSource{.file = FLAGS_job, .overrides = overrides};
+  PAWL_ASSIGN_OR_RETURN(std::optional<WorkerEnvironment> given, WorkerEnvironment::Read());
+  if (!given) return Status::BadInput("--job is required; try --help");
+  if (FLAGS_name.empty()) FLAGS_name = given->name;
+  std::ranges::copy(overrides, std::back_inserter(given->source.overrides));
+  return given->source;
+}
+
 int Main(const std::vector<std::string>& arguments) {
   const auto overrides = ParseFlags(arguments, {"job", "name", "device"}, kUsage);
   if (!overrides.ok()) return ExitStatus(overrides.status());
-  if (FLAGS_job.empty()) return ExitStatus(Status::BadInput("--job is required; try --help"));
+  const auto source = FindJob(*overrides);
+  if (!source.ok()) return ExitStatus(source.status());
   const auto request = ParseDeviceRequest(FLAGS_device);
   if (!request.ok()) return ExitStatus(request.status());
-  const auto job = LoadJob({.file = FLAGS_job, .overrides = *overrides});
+  const auto job = LoadJob(*source);
   if (!job.ok()) return ExitStatus(job.status());
   if (AlreadyFinished(job->settings)) {
     Say(fmt::format("the run in {} has already finished", job->settings.run().dir()));

@@ -1,6 +1,6 @@
 # The CUDA device's own source on the host. This needs no toolkit.
 file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.cc)
-set(device_sources cuda_device.cc pass_memory.cc stream.cc)
+set(device_sources cuda_device.cc pass_memory.cc registered_memory.cc streams.cc)
 list(TRANSFORM device_sources PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
 add_executable(cuda_stand_in_test
   comparison_test.cc stand_in_test.cc ${stand_in_sources} ${device_sources})

@@ -5,9 +5,11 @@
 
 #include <array>
 #include <cstdlib>
+#include <iostream>
 
 #include "cuda/cuda_device.h"
 #include "cuda/kernels.h"
+#include "tests/cuda/client_memory.h"
 #include "tests/unit/worker/mlp_problem.h"
 #include "worker/cpu/cpu_device.h"
 
@@ -31,7 +33,8 @@ void ExpectClose(const TensorValues& actual, const TensorValues& expected, doubl
 class CudaComparison : public testing::Test {
  protected:
   void SetUp() override {
-    auto device = OpenCudaDevice(0, {});
+    auto device =
+        OpenCudaDevice(0, {.log = [](std::string_view line) { std::cerr << line << "\n"; }});
     if (device.status().code() == Status::Code::kNotFound &&
         std::getenv("PAWL_REQUIRE_GPU") == nullptr) {
       GTEST_SKIP() << "no usable GPU: " << device.status().message();
@@ -57,6 +60,7 @@ class CudaComparison : public testing::Test {
     ExpectClose(actual.gradients, expected.gradients, 2e-5);
   }
 
+  std::unique_ptr<ClientMemory> memory_;
   std::unique_ptr<Device> gpu_;
   std::unique_ptr<Device> cpu_ = OpenCpuDevice();
 };
@@ -130,6 +134,22 @@ TEST_F(CudaComparison, AGradientDoesNotDependOnEarlierWork) {
   EXPECT_EQ(Mlp(*gpu_, problem.widths).Evaluate(problem.WeightSpans(), problem.batch)->loss,
             fresh.score.loss);
   EXPECT_TRUE(SameBits(SolveOnGpu(problem).gradients, fresh.gradients));
+}
+
+TEST_F(CudaComparison, PinnedMemoryGivesTheSameBitsAsItsPagesChange) {
+  const std::vector<int64_t> widths = {70, 33, 40, 10};
+  memory_ = std::make_unique<ClientMemory>(MlpProblem(widths, 1));
+  for (uint64_t step = 0; step < 9; ++step) {
+    if (step % 3 == 2) {
+      memory_->ReplacePages();
+      memory_->NewVersion();
+    }
+    const MlpProblem problem(widths, 5, step);
+    const auto pinned = memory_->Solve(problem, *gpu_);
+    ASSERT_TRUE(pinned.ok()) << pinned.status().message();
+    ExpectClose(pinned->gradients, problem.Solve(*cpu_)->gradients, 2e-5);
+    EXPECT_TRUE(SameBits(pinned->gradients, SolveOnGpu(problem).gradients)) << step;
+  }
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 
 #include "common/buffer.h"
 #include "worker/cpu/openblas.h"
+#include "worker/cpu/sparse_product.h"
 
 namespace pawl {
 namespace {
@@ -35,7 +36,13 @@ class CpuDevice final : public Device {
  public:
   std::string Description() const override { return "cpu (OpenBLAS, " + core_ + " kernels)"; }
 
+  void Pin(std::span<const float> /*host*/, Use /*use*/, uint64_t /*version*/) override {}
+
   float* Output(std::span<float> host) override { return host.data(); }
+
+  void Deliver(const float* /*output*/, std::function<void()> arrived) override {
+    if (arrived) arrived();
+  }
 
   float* Scratch(size_t elements) override {
     if (scratch_used_ == scratch_.size()) scratch_.emplace_back();
@@ -46,6 +53,7 @@ class CpuDevice final : public Device {
 
   void Multiply(const MatrixProduct& p) override {
     [[maybe_unused]] const ScopedFlushDenormals flush;
+    if (sparse_.Multiply(p)) return;
     cblas_sgemm(CblasRowMajor, p.a_transposed ? CblasTrans : CblasNoTrans,
                 p.b_transposed ? CblasTrans : CblasNoTrans, p.rows, p.columns, p.depth, 1, p.a,
                 p.a_transposed ? p.rows : p.depth, p.b, p.b_transposed ? p.depth : p.columns, 0,
@@ -113,6 +121,7 @@ class CpuDevice final : public Device {
   const void* InputBytes(std::span<const std::byte> host) override { return host.data(); }
 
   const std::string core_ = PrepareOpenBlas();
+  SparseMultiplier sparse_{core_};
   std::vector<Buffer> scratch_;  // In the order in which a pass asks for them.
   size_t scratch_used_ = 0;
 };

@@ -71,10 +71,11 @@ Result<Score> Mlp::Evaluate(Weights weights, const Batch& batch) {
   return FinishPass();
 }
 
-Result<Score> Mlp::Differentiate(Weights weights, const Batch& batch, Gradients gradients) {
+Result<Score> Mlp::Differentiate(Weights weights, const Batch& batch, Gradients gradients,
+                                 const OnGradient& ready) {
   CHECK_EQ(gradients.size(), weights.size());
   for (size_t i = 0; i < weights.size(); ++i) CHECK_EQ(gradients[i].size(), weights[i].size());
-  Backward(std::ssize(batch.labels), Forward(weights, batch), gradients);
+  Backward(std::ssize(batch.labels), Forward(weights, batch), gradients, ready);
   return FinishPass();
 }
 
@@ -110,23 +111,29 @@ float* Mlp::Forward(Weights weights, const Batch& batch) {
     }
     input = output;
   }
+  device_.Deliver(losses, nullptr);
+  device_.Deliver(hits, nullptr);
   return output;
 }
 
 // `delta` (rows, out) is the gradient with respect to the current layer's output.
-void Mlp::Backward(int64_t rows, float* delta, Gradients gradients) {
+void Mlp::Backward(int64_t rows, float* delta, Gradients gradients, const OnGradient& ready) {
   for (size_t k = layers(); k-- > 0;) {
     const int64_t in = widths_[k];
     const int64_t out = widths_[k + 1];
     const float* relu_output = k + 1 < layers() ? layers_[k + 1].input : nullptr;
-    device_.BiasReluBackward(rows, out, relu_output, delta, device_.Output(gradients[2 * k + 1]));
+    float* bias_gradient = device_.Output(gradients[2 * k + 1]);
+    device_.BiasReluBackward(rows, out, relu_output, delta, bias_gradient);
+    device_.Deliver(bias_gradient, [&ready, k] { ready(2 * k + 1); });
+    float* weight_gradient = device_.Output(gradients[2 * k]);
     device_.Multiply({.rows = out,
                       .columns = in,
                       .depth = rows,
                       .a = delta,
                       .a_transposed = true,
                       .b = layers_[k].input,
-                      .out = device_.Output(gradients[2 * k])});
+                      .out = weight_gradient});
+    device_.Deliver(weight_gradient, [&ready, k] { ready(2 * k); });
     if (k == 0) break;  // The features need no gradient.
     float* below = device_.Scratch(rows * in);
     device_.Multiply({.rows = rows,

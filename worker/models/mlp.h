@@ -2,6 +2,7 @@
 #define PAWL_WORKER_MODELS_MLP_H_
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,6 +37,8 @@ class Mlp {
   // One span for each tensor, in the order of Initialize.
   using Weights = std::span<const std::span<const float>>;
   using Gradients = std::span<const std::span<float>>;
+  // Gets the index of a tensor whose gradient is final and in host memory.
+  using OnGradient = std::function<void(size_t)>;
 
   // `device` outlives the model. There are at least two widths.
   Mlp(Device& device, std::vector<int64_t> widths);
@@ -48,8 +51,11 @@ class Mlp {
 
   // `batch` is not empty. Only the device can fail.
   Result<Score> Evaluate(Weights weights, const Batch& batch);
-  // Also writes every element of the mean loss's gradient.
-  Result<Score> Differentiate(Weights weights, const Batch& batch, Gradients gradients);
+  // Also writes every element of the mean loss's gradient. `ready` hears of each tensor once, from
+  // the last layer down, while the layers below are still to be differentiated.
+  Result<Score> Differentiate(
+      Weights weights, const Batch& batch, Gradients gradients,
+      const OnGradient& ready = [](size_t) {});
 
  private:
   // Device addresses, valid during one pass.
@@ -61,7 +67,7 @@ class Mlp {
   size_t layers() const { return widths_.size() - 1; }
   // Returns the gradient with respect to the logits.
   float* Forward(Weights weights, const Batch& batch);
-  void Backward(int64_t rows, float* delta, Gradients gradients);
+  void Backward(int64_t rows, float* delta, Gradients gradients, const OnGradient& ready);
   Result<Score> FinishPass();
 
   Device& device_;

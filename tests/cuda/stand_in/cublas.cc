@@ -103,8 +103,9 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t transa,
       }
     }
   };
-  return valid && gpu::Enqueue(handle->stream, multiply) ? CUBLAS_STATUS_SUCCESS
-                                                         : CUBLAS_STATUS_INVALID_VALUE;
+  return valid && gpu::Enqueue(handle->stream, gpu::kCompute, multiply)
+             ? CUBLAS_STATUS_SUCCESS
+             : CUBLAS_STATUS_INVALID_VALUE;
 }
 
 // In place of cuda/cublas.cc.

@@ -5,15 +5,8 @@
 #include <cstring>
 #include <map>
 #include <utility>
-#include <vector>
 
 #include "tests/cuda/stand_in/stand_in.h"
-
-struct CUstream_st {
-  bool open = false;
-  bool polled = false;
-  std::vector<std::function<void()>> queue;
-};
 
 namespace pawl::stand_in {
 namespace {
@@ -23,7 +16,6 @@ using Allocations = std::map<char*, size_t, std::less<>>;
 
 Allocations gpu_memory;
 Allocations pinned_memory;
-CUstream_st the_stream;
 
 bool Holds(const Allocations& memory, const void* address, size_t bytes) {
   const auto* start = static_cast<const char*>(address);
@@ -55,16 +47,6 @@ cudaError_t FreeIn(Allocations& memory, void* address) {
   return cudaSuccess;
 }
 
-bool RequireStream(cudaStream_t stream) {
-  return Require(stream == &the_stream && stream->open, "use the stream that was created");
-}
-
-void RunQueue() {
-  for (const auto& block : gpu_memory) ASAN_UNPOISON_MEMORY_REGION(block.first, block.second);
-  for (const auto& work : std::exchange(the_stream.queue, {})) work();
-  for (const auto& block : gpu_memory) ASAN_POISON_MEMORY_REGION(block.first, block.second);
-}
-
 bool WithinLaunchLimits(dim3 grid, dim3 block) {
   const uint64_t threads = uint64_t{block.x} * block.y * block.z;
   return threads >= 1 && threads <= 1024 && block.z <= 64 && grid.x >= 1 && grid.x < 1u << 31 &&
@@ -77,29 +59,27 @@ void Reset() {
   for (Allocations* memory : {&gpu_memory, &pinned_memory}) {
     for (const auto& block : std::exchange(*memory, {})) std::free(block.first);
   }
-  the_stream = {};
+  ResetStreams();
+  ResetRegistrations();
   behaviour = {};
   counters = {};
 }
 
-bool CallFails() { return counters.calls++ == behaviour.failing_call; }
+bool CallFails() {
+  return counters.calls++ >= behaviour.failing_call && behaviour.failing_call >= 0;
+}
 
 bool Require(bool condition, std::string_view rule) {
   if (!condition) ADD_FAILURE() << "the CUDA device must " << rule;
   return condition;
 }
 
-bool RequireIdle() {
-  return Require(the_stream.queue.empty(), "wait for queued work before a call that may block");
-}
-
 bool IsGpuMemory(const void* address, size_t bytes) { return Holds(gpu_memory, address, bytes); }
 
-bool Enqueue(cudaStream_t stream, std::function<void()> work) {
-  if (!RequireStream(stream)) return false;
-  stream->queue.push_back(std::move(work));
-  stream->polled = false;
-  return true;
+void RunOnGpu(const std::function<void()>& work) {
+  for (const auto& block : gpu_memory) ASAN_UNPOISON_MEMORY_REGION(block.first, block.second);
+  work();
+  for (const auto& block : gpu_memory) ASAN_POISON_MEMORY_REGION(block.first, block.second);
 }
 
 cudaError_t LoadKernel() { return CallFails() ? cudaErrorUnknown : behaviour.kernel_load_error; }
@@ -112,7 +92,7 @@ cudaError_t Launch(const cudaLaunchConfig_t& config, std::initializer_list<const
     valid &= Require(pointer == nullptr || IsGpuMemory(pointer, 1), "give kernels GPU memory");
   }
   const auto run = [=] { RunGrid(config.gridDim, config.blockDim, thread); };
-  return valid && Enqueue(config.stream, run) ? cudaSuccess : cudaErrorInvalidValue;
+  return valid && Enqueue(config.stream, kCompute, run) ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 }  // namespace pawl::stand_in
@@ -124,6 +104,8 @@ const char* cudaGetErrorName(cudaError_t error) {
 }
 
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "an error of the stand-in"; }
+
+cudaError_t cudaGetLastError() { return std::exchange(gpu::counters.last_error, cudaSuccess); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
   if (gpu::CallFails()) return cudaErrorUnknown;
@@ -142,31 +124,11 @@ cudaError_t cudaSetDevice(int ordinal) {
   return ordinal == 0 ? cudaSuccess : cudaErrorInvalidValue;
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ordinal) {
   if (gpu::CallFails()) return cudaErrorUnknown;
-  if (!gpu::Require(!gpu::the_stream.open, "use one stream")) return cudaErrorInvalidValue;
-  gpu::the_stream.open = true;
-  *stream = &gpu::the_stream;
-  ++gpu::counters.live;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-  if (gpu::CallFails()) return cudaErrorUnknown;
-  if (!gpu::RequireStream(stream) || !gpu::RequireIdle()) return cudaErrorInvalidValue;
-  stream->open = false;
-  --gpu::counters.live;
-  return cudaSuccess;
-}
-
-// The first poll after any work finds it unfinished.
-cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  if (gpu::CallFails()) return cudaErrorUnknown;
-  if (!gpu::RequireStream(stream)) return cudaErrorInvalidValue;
-  if (stream->queue.empty()) return cudaSuccess;
-  if (gpu::behaviour.hung || !std::exchange(stream->polled, true)) return cudaErrorNotReady;
-  gpu::RunQueue();
-  return cudaSuccess;
+  const bool read_only = attribute == cudaDevAttrHostRegisterReadOnlySupported;
+  *value = (read_only ? gpu::behaviour.registers_read_only : gpu::behaviour.registers) ? 1 : 0;
+  return ordinal == 0 ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaMalloc(void** address, size_t bytes) {
@@ -185,9 +147,18 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
                             cudaStream_t stream) {
   if (gpu::CallFails()) return cudaErrorUnknown;
   const bool upload = kind == cudaMemcpyHostToDevice;
-  const bool valid = gpu::Require(gpu::IsGpuMemory(upload ? to : from, bytes) &&
-                                      gpu::Holds(gpu::pinned_memory, upload ? from : to, bytes),
-                                  "copy between GPU memory and pinned memory");
+  const void* host = upload ? from : to;
+  void* registered = gpu::RegisteredPages(host, bytes, /*write=*/!upload);
+  const bool valid =
+      gpu::Require(gpu::IsGpuMemory(upload ? to : from, bytes) &&
+                       (registered != nullptr || gpu::Holds(gpu::pinned_memory, host, bytes)),
+                   "copy between GPU memory and one block of pinned or registered memory");
+  if (registered != nullptr) {
+    ++gpu::counters.direct_copies;
+    from = upload ? registered : from;
+    to = upload ? to : registered;
+  }
   const auto copy = [=] { std::memcpy(to, from, bytes); };
-  return valid && gpu::Enqueue(stream, copy) ? cudaSuccess : cudaErrorInvalidValue;
+  const bool queued = valid && gpu::Enqueue(stream, upload ? gpu::kUpload : gpu::kDownload, copy);
+  return queued ? cudaSuccess : cudaErrorInvalidValue;
 }

@@ -27,8 +27,9 @@ struct MlpProblem {
     TensorValues gradients;
   };
 
-  MlpProblem(std::vector<int64_t> layer_widths, int64_t rows) : widths(std::move(layer_widths)) {
-    Random random(rows);
+  MlpProblem(std::vector<int64_t> layer_widths, int64_t rows, uint64_t seed = 0)
+      : widths(std::move(layer_widths)) {
+    Random random(rows + (seed << 32));
     const auto values = [&](int64_t count, double bound) {
       std::vector<float> result(count);
       for (float& value : result) value = (2 * random.Uniform() - 1) * bound;

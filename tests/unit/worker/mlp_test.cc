@@ -70,6 +70,25 @@ TEST_F(MlpTest, GradientsAgreeWithFiniteDifferences) {
   }
 }
 
+TEST_F(MlpTest, ReportsEachGradientOnceItIsFinalAndBeforeTheLayersBelow) {
+  const MlpProblem problem({6, 9, 8, 4}, 5);
+  const TensorValues expected = problem.Solve(*device_)->gradients;
+  TensorValues gradients;
+  for (const auto& tensor : expected) gradients.emplace_back(tensor.size(), NAN);
+  const std::vector<std::span<float>> spans(gradients.begin(), gradients.end());
+  std::vector<size_t> order;
+  const auto ready = [&](size_t t) {
+    order.push_back(t);
+    EXPECT_EQ(gradients[t], expected[t]) << t;
+    EXPECT_TRUE(t == 0 || std::isnan(gradients[t - 1][0])) << t;
+    // The client may change a gradient that it has been given.
+    std::ranges::fill(gradients[t], NAN);
+  };
+  Mlp model(*device_, problem.widths);
+  ASSERT_TRUE(model.Differentiate(problem.WeightSpans(), problem.batch, spans, ready).ok());
+  EXPECT_EQ(order, (std::vector<size_t>{5, 4, 3, 2, 1, 0}));
+}
+
 TEST_F(MlpTest, EvaluationScoresAsTrainingDoes) {
   const MlpProblem problem({6, 9, 4}, 50);
   const Score score = *Mlp(*device_, problem.widths).Evaluate(problem.WeightSpans(), problem.batch);
