@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Packs the built programs and tests, with the shared libraries that they need, for a host where
-# nothing can be installed. The archive runs wherever it is unpacked.
+# Packs the built programs and tests, the shared libraries that they need and the GPU benchmark, for
+# a host where nothing can be installed. The archive runs wherever it is unpacked.
 set -euo pipefail
 
 readonly usage="Usage: tools/bundle.sh [BUILD_DIR [ARCHIVE]]
@@ -33,7 +33,8 @@ mapfile -t programs < <(find "$build/bin" -maxdepth 1 -type f -executable | sort
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 tree=$stage/pawl
-mkdir -p "$tree"/{bin,lib}
+mkdir -p "$tree"/{bin,lib,tools/gpu_bench}
+cp "$root"/tools/gpu_bench/*.py "$tree/tools/gpu_bench/"
 cp -r "$root/examples" "$tree/"
 find "$tree/examples" -name runs -prune -exec rm -rf {} +
 
