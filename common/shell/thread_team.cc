@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "common/shell/lane.h"
 
@@ -38,6 +39,7 @@ void ThreadTeam::ForEach(size_t count, const std::function<void(size_t)>& body) 
   begun_.notify_all();
   RunItems(lock);
   ended_.wait(lock, [&] { return running_ == 0; });
+  if (thrown_) std::rethrow_exception(std::exchange(thrown_, nullptr));
 }
 
 void ThreadTeam::Help() {
@@ -54,8 +56,14 @@ void ThreadTeam::RunItems(std::unique_lock<std::mutex>& lock) {
     const size_t item = next_++;
     ++running_;
     lock.unlock();
-    (*body_)(item);
-    lock.lock();
+    try {
+      (*body_)(item);
+      lock.lock();
+    } catch (...) {
+      lock.lock();
+      thrown_ = std::current_exception();
+      next_ = count_;
+    }
     --running_;
   }
 }

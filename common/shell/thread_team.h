@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -23,7 +24,8 @@ class ThreadTeam {
 
   size_t size() const { return size_; }
 
-  // Calls body(0) to body(count - 1), in any order, and returns when all have.
+  // Calls body(0) to body(count - 1), in any order, and returns when all have. If one throws,
+  // so does this, once the calls that had begun have ended.
   void ForEach(size_t count, const std::function<void(size_t)>& body);
 
  private:
@@ -38,6 +40,7 @@ class ThreadTeam {
   size_t count_ = 0;
   size_t next_ = 0;
   size_t running_ = 0;
+  std::exception_ptr thrown_;
   bool closing_ = false;
   std::vector<std::thread> helpers_;
 };

@@ -114,7 +114,7 @@ std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t t
   }
 
   std::deque<Duration>& times = recent_times_[kind];
-  times.push_back((now - answered->handed) / (int64_t{1} << answered->task.level()));
+  times.push_back((now - answered->handed) / (int64_t{answered->slices_computed} + 1));
   if (times.size() > kRecentTimes) times.pop_front();
 
   const uint32_t index = answered->task.slice();

@@ -45,6 +45,7 @@ void Shard::OnIncoming(Incoming incoming) {
     if (const proto::Order* order = link_.Accept(now(), incoming)) OnOrder(*order);
   } else if (incoming.kind == Incoming::Kind::kGone) {
     early_pulls_.erase(incoming.peer);
+    early_pushes_.erase(incoming.peer);
     segments_.Forget(incoming.peer);
   } else if (header.has_push()) {
     OnPush(incoming.peer, header.push(), std::move(incoming.message.payload));
@@ -100,6 +101,7 @@ void Shard::DropGeneration() {
   parameters_.reset();
   revoked_tasks_.clear();
   early_pulls_.clear();
+  early_pushes_.clear();
   segments_.Clear();
 }
 
@@ -161,6 +163,10 @@ void Shard::Obey(const proto::ShardOrder& order) {
   }
   revoked_tasks_.assign(order.revoked_tasks().begin(), order.revoked_tasks().end());
   changed_ = changed_ || (began && parameters_->ready());
+  if (!began) return;
+  for (auto& [worker, pushes] : std::exchange(early_pushes_, {})) {
+    for (Message& held : pushes) OnPush(worker, held.header.push(), std::move(held.payload));
+  }
 }
 
 void Shard::OnPull(Peer worker, const proto::Pull& pull) {
@@ -213,7 +219,8 @@ void Shard::OnPush(Peer worker, const proto::Push& push, Buffer payload) {
     changed_ = changed_ || !parameters_->awaiting_weights();
   } else {
     const uint64_t step = parameters_->step();
-    if (parameters_->awaiting_weights() || push.step() > step) return;
+    if (parameters_->awaiting_weights()) return;
+    if (push.step() > step) return HoldPush(worker, push, std::move(payload));
     if (push.step() < step || push.attempt() < parameters_->attempt() ||
         std::ranges::find(revoked_tasks_, push.task()) != revoked_tasks_.end()) {
       SendStale(worker).set_task(push.task());
@@ -235,6 +242,14 @@ void Shard::OnPush(Peer worker, const proto::Push& push, Buffer payload) {
     changed_ = changed_ || (!was_ready && parameters_->ready());
   }
   SendAck(worker, push);
+}
+
+void Shard::HoldPush(Peer worker, const proto::Push& push, Buffer payload) {
+  if (push.step() - parameters_->step() > 1 || early_pushes_.size() >= 2 * kMaxWorkers) return;
+  std::vector<Message>& held = early_pushes_[worker];
+  if (!held.empty() && held.front().header.push().task() != push.task()) held.clear();
+  if (held.size() > plan_->layout.ParcelsOf(index_).size()) return;
+  *held.emplace_back(Message{{}, std::move(payload)}).header.mutable_push() = push;
 }
 
 proto::PushAck& Shard::SendAck(Peer worker, const proto::Push& push) {

@@ -48,6 +48,7 @@ class Shard final : public Machine {
   void Obey(const proto::ShardOrder& order);
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnPush(Peer worker, const proto::Push& push, Buffer payload);
+  void HoldPush(Peer worker, const proto::Push& push, Buffer payload);
   // Returns false if the weights must go over TCP.
   bool ShareWeights(Peer worker, const proto::Pull& pull);
   proto::PushAck& SendAck(Peer worker, const proto::Push& push);
@@ -74,6 +75,8 @@ class Shard final : public Machine {
   std::optional<Parameters> parameters_;
   std::vector<uint64_t> revoked_tasks_;
   std::map<Peer, proto::Pull> early_pulls_;
+  // Of each worker's latest task. One that pulls nothing from this shard can overtake the commit.
+  std::map<Peer, std::vector<Message>> early_pushes_;
   WorkerSegments segments_;
 
   bool changed_ = false;  // Since the last report.

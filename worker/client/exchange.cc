@@ -174,7 +174,7 @@ bool Exchange::Holds(uint32_t parcel, uint64_t step) const {
 void Exchange::Hold(Time now, uint32_t parcel, uint64_t step) {
   held_steps_[parcel] = std::max(held_steps_[parcel], std::optional(step));
   newest_step_ = std::max(newest_step_, step);
-  if (!push_ && step == wait_step_) Settle(now, parcel);
+  if (!push_ && Holds(parcel, wait_step_)) Settle(now, parcel);
 }
 
 void Exchange::OnAck(Time now, uint32_t shard, const proto::PushAck& ack) {

@@ -1,6 +1,7 @@
 #include "worker/client/session.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <numeric>
 
@@ -9,6 +10,19 @@
 
 namespace pawl {
 namespace {
+
+// The shards' arithmetic, whatever the program has set: PyTorch can flush subnormals, for one.
+class ScopedDefaultArithmetic {
+ public:
+  ScopedDefaultArithmetic() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~ScopedDefaultArithmetic() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
+};
 
 void AddSlice(double loss, const Metrics& metrics, proto::TaskResult& task) {
   proto::TaskResult::Slice& result = *task.add_slices();
@@ -74,6 +88,7 @@ std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) cons
 std::span<float> Session::Output(size_t tensor) { return contribution_->Output(tensor); }
 
 void Session::Close(size_t tensor) {
+  const ScopedDefaultArithmetic arithmetic;
   complete_parcels_.clear();
   contribution_->Close(tensor, complete_parcels_);
   if (!complete_parcels_.empty()) exchange_->Send(contribution_->outgoing(), complete_parcels_);
@@ -82,6 +97,7 @@ void Session::Close(size_t tensor) {
 void Session::Push(Time monotonic, double loss, const Metrics& metrics) {
   Tick(monotonic);  // The wait for the shards starts now, however long the computing took.
   if (!computing()) return;
+  const ScopedDefaultArithmetic arithmetic;
   complete_parcels_.clear();
   const bool last = !std::isfinite(loss) || contribution_->EndSlice(complete_parcels_);
   if (const std::optional<size_t> unfit = contribution_->unfit(); unfit || !std::isfinite(loss)) {
@@ -110,6 +126,7 @@ void Session::SayGoodbye(std::optional<std::string_view> error) {
 
 void Session::OnIncoming(Incoming incoming) {
   if (ending_) return;
+  const ScopedDefaultArithmetic arithmetic;  // A push may be packed again.
   if (const proto::Order* order = link_.Accept(now(), incoming)) {
     OnOrder(*order);
   } else if (exchange_) {
@@ -119,6 +136,7 @@ void Session::OnIncoming(Incoming incoming) {
 
 void Session::OnTick() {
   if (ending_) return;
+  const ScopedDefaultArithmetic arithmetic;
   if (exchange_) exchange_->Tick(now());
   if (const Status status = link_.Check(now()); !status.ok()) return End(FailedEnding(status));
   const bool alone = coordinator_ == 0 || link_.silence(now()) > timing().grace;

@@ -66,7 +66,8 @@ class Mirror:
     def backward(self, loss: Tensor) -> None:
         """loss.backward() and write_gradients(), with gradients sent as they become final."""
         sent = backward_sending(loss, self._entries, self._send_ahead)
-        self.write_gradients(sent)
+        # A frozen parameter is looked at again, in case it has got a gradient since.
+        self.write_gradients({i for i in sent if self._entries[i].role == Role.TRAINED})
 
     @torch.no_grad()
     def write_gradients(self, sent: Container[int] = ()) -> None:

@@ -103,13 +103,15 @@ class Client {
   std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) const;
 
   // The task's weights until it is answered, or the final ones. `tensor` indexes the declaration.
-  // All tensors lie end to end, at an address that does not change.
+  // All tensors lie end to end, at an address that does not change, in pages that are read-only or
+  // have been written.
   std::span<const float> Weights(size_t tensor) const;
 
   // Where to write the gradient of the slice's mean loss, every element of it. Ask again for each
-  // task: a tensor that is not asked for has no gradient, and the address may change. The
-  // memory lasts as long as the client. Throws std::logic_error without a training task, or for a
-  // buffer.
+  // task: a tensor that is not asked for has no gradient, and the address may change. A task's
+  // gradients lie end to end, as the weights do. The memory lasts as long as the client, but shards
+  // may read it even after Push has returned, so it must not be written from then on.
+  // Throws std::logic_error without a training task, or for a buffer.
   std::span<float> Gradient(size_t tensor);
 
   // The same for a buffer's values at the end of a training task. One that is not asked for has not
@@ -120,7 +122,7 @@ class Client {
   // is computed. It must not be written or asked for again in this task.
   void SendAhead(size_t tensor);
 
-  // Changes, within Next, whenever other pages are put behind the weights or a gradient. Memory
+  // Changes between tasks whenever other pages are put behind the weights or a gradient. Memory
   // that was registered with a GPU must then be registered again.
   uint64_t memory_version() const;
 

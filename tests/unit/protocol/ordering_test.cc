@@ -1,0 +1,70 @@
+// Orders of events that the simulator's small models seldom reach.
+
+#include <gtest/gtest.h>
+
+#include <cfenv>
+
+#include "common/job/job.h"
+#include "tests/unit/protocol/bench.h"
+
+namespace pawl {
+namespace {
+
+TEST(Ordering, AFrozenParcelThatComesForAnEarlierStepEndsTheWaitForIt) {
+  proto::ModelSpec model;
+  model.set_samples(1);
+  model.add_tensors()->set_name("w");
+  model.mutable_tensors(0)->set_frozen(true);
+  const proto::Job job = ParseJob("train.slices = 1", {"/job.toml"})->settings;
+  Outbox outbox;
+  const Timing timing(job.faults());
+  WorkerMemory memory(1, "");
+  Exchange exchange(outbox, timing, {}, *Plan::Make(job, model), {{}}, memory);
+  exchange.Pull({}, 4);
+  exchange.Pull({}, 5);
+
+  Incoming late = {.peer = Peer::Dialled(0), .message = {{}, Buffer::Zeros(1)}};
+  late.message.header.mutable_weights()->set_step(4);
+  exchange.Receive({}, late);
+  EXPECT_EQ(exchange.wait(), Exchange::Wait::kDone);
+}
+
+TEST(Ordering, APushThatOvertakesTheCommitIsHeldForIt) {
+  Bench bench(10, {"optimizer.group=[{match='w', frozen=true}]"});
+  bench.Work();
+  bool slow = true;
+  int pushes = 0;
+  bench.tamper = [&](Incarnation /*from*/, Message& message) {
+    pushes += message.header.has_push() ? 1 : 0;
+    return !slow || !message.header.order().has_shard();
+  };
+  bench.Work();
+  bench.Work();
+  ASSERT_TRUE(bench.worker->pushing());
+  slow = false;
+  bench.Beat();
+  EXPECT_EQ(bench.shard->parameters()->step(), 3);
+  EXPECT_EQ(pushes, 2);
+}
+
+TEST(Ordering, AWorkersSumDoesNotDependOnItsProgramsRoundingMode) {
+  const auto weight_after_a_step = [](int mode) {
+    Bench bench(1, {"train.slices=3", "cluster.workers=1", "optimizer.lr=1"});
+    for (const float gradient : {0.1F, 0.7F, 1.3F}) {
+      EXPECT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
+      bench.worker->TakeTask();
+      bench.worker->Output(0)[0] = gradient;
+      std::fesetround(mode);
+      bench.worker->Push(bench.now(), 1, {});
+      EXPECT_EQ(std::fegetround(), mode);
+      std::fesetround(FE_TONEAREST);
+    }
+    bench.RunUntil([&] { return bench.worker->task_ready(); });
+    return bench.memory.weights()[0];
+  };
+  EXPECT_NEAR(weight_after_a_step(FE_UPWARD), -0.7, 0.01);
+  EXPECT_EQ(weight_after_a_step(FE_UPWARD), weight_after_a_step(FE_DOWNWARD));
+}
+
+}  // namespace
+}  // namespace pawl
