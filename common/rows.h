@@ -1,0 +1,52 @@
+#ifndef PAWL_COMMON_ROWS_H_
+#define PAWL_COMMON_ROWS_H_
+
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "common/random.h"
+
+// Sparse rows travel and rest in arrays of floats, where an integer takes the room of one or two.
+namespace pawl {
+
+template <typename Integer>
+inline constexpr size_t kFloatsOf = sizeof(Integer) / sizeof(float);
+
+template <typename Integer>
+Integer LoadInteger(const float* place) {
+  Integer value;
+  std::memcpy(&value, place, sizeof value);
+  return value;
+}
+
+template <typename Integer>
+void StoreInteger(Integer value, float* place) {
+  std::memcpy(place, &value, sizeof value);
+}
+
+// Part of the checkpoint format: a shard loads only its own predecessor's rows.
+inline uint32_t ShardOfRow(int64_t id, uint32_t shards) {
+  return static_cast<uint32_t>(Scramble(static_cast<uint64_t>(id)) % shards);
+}
+
+// For hash maps. It is independent of the shard, which all the ids in one map have in common.
+struct RowHash {
+  size_t operator()(int64_t id) const { return Scramble(static_cast<uint64_t>(id) + kGoldenGamma); }
+};
+
+// A row as it is kept: its id, the step whose commit last changed it, and its values.
+inline constexpr size_t kRecordHeader = 4;
+inline int64_t RecordId(const float* record) { return LoadInteger<int64_t>(record); }
+inline uint64_t RecordStep(const float* record) { return LoadInteger<uint64_t>(record + 2); }
+inline void SetRecordHeader(float* record, int64_t id, uint64_t step) {
+  StoreInteger(id, record);
+  StoreInteger(step, record + 2);
+}
+
+// A row as it is pushed: its id, how often it was used, and its gradient.
+inline constexpr size_t kPushedRowHeader = 3;
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_ROWS_H_

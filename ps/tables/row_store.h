@@ -1,0 +1,96 @@
+#ifndef PAWL_PS_TABLES_ROW_STORE_H_
+#define PAWL_PS_TABLES_ROW_STORE_H_
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "common/buffer.h"
+#include "common/hash.h"
+#include "common/rows.h"
+#include "ps/checkpoint/row_layers.h"
+
+namespace pawl {
+
+// Saves alternate between this many chains of layers, so that one damaged file cannot take every
+// kept checkpoint with it.
+inline constexpr size_t kChains = 2;
+
+// Records of one width by id, as common/rows.h lays them out. One thread uses it, while others
+// may read its snapshots.
+class RowStore : public std::enable_shared_from_this<RowStore> {
+ public:
+  // A record goes once `expire_after` commits have not changed it; with 0, never.
+  RowStore(size_t width, uint64_t expire_after);
+
+  uint64_t size() const { return size_; }
+
+  // Replaces `records` with each id's record, or null.
+  void Find(std::span<const int64_t> ids, std::vector<const float*>& records) const;
+
+  // Calls `change` with each id's position and values, which are zeros if it had no record.
+  // The ids are distinct. `step` is the one being committed.
+  using Change = std::function<void(size_t position, float* values, bool is_new)>;
+  void Update(std::span<const int64_t> ids, uint64_t step, const Change& change);
+  // After the updates of that commit.
+  void Expire(uint64_t step);
+
+  // For loading. A record that is `saved` is in the layers of chain 0.
+  void Restore(std::span<const float> record, bool saved);
+  void SetOldestStep(uint64_t step) { oldest_step_ = step; }
+
+  // At most how many records have changed since the chain's last snapshot.
+  uint64_t Changed(size_t chain) const { return changed_counts_[chain]; }
+  // Those records, or all. Nothing is copied, except a record that changes before it is read.
+  std::shared_ptr<RecordSource> Snapshot(size_t chain, bool all, proto::SavedStore& totals);
+
+ private:
+  class Frozen;
+  using Slot = uint32_t;
+  using Index = absl::flat_hash_map<int64_t, Slot, RowHash>;
+  static constexpr Slot kNoSlot = UINT32_MAX;
+  static constexpr size_t kPageRecords = 4096;
+
+  float* At(Slot slot) const {
+    return const_cast<float*>(pages_[slot / kPageRecords].values().data()) +
+           slot % kPageRecords * width_;
+  }
+  static size_t PartOf(int64_t id) { return RowHash()(id) >> 56; }
+  void FindSlots(std::span<const int64_t> ids, std::vector<Slot>& slots) const;
+  Slot Insert(int64_t id, uint64_t step);
+  void Preserve(Slot slot);
+  void MarkChanged(Slot slot, size_t first_chain);
+  HashSum HashOf(Slot slot) const;
+
+  const size_t width_;
+  const uint64_t expire_after_;
+  std::vector<Buffer> pages_;
+  // In parts, so that growing never needs a second copy of all of it.
+  std::array<Index, 256> index_;
+  Slot slots_ = 0;
+  std::vector<Slot> free_;
+  uint64_t size_ = 0;
+  HashSum hashes_;
+
+  // Records from before it have expired. That also marks the free slots, and spares tombstones.
+  uint64_t oldest_step_ = 0;
+  // Each live slot once, under a step no later than its own.
+  std::map<uint64_t, std::vector<Slot>> by_age_;
+
+  std::array<std::vector<bool>, kChains> changed_;  // By slot.
+  std::array<uint64_t, kChains> changed_counts_ = {};
+
+  std::mutex mutex_;  // Held to change records or pages, and by a snapshot to read them.
+  std::vector<Frozen*> snapshots_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_TABLES_ROW_STORE_H_

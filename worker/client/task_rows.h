@@ -1,0 +1,61 @@
+#ifndef PAWL_WORKER_CLIENT_TASK_ROWS_H_
+#define PAWL_WORKER_CLIENT_TASK_ROWS_H_
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/plan.h"
+#include "common/protocol/message.h"
+#include "common/rows.h"
+
+namespace pawl {
+
+// The sparse rows of the task in hand. Each id is pulled once and pushed once, however often the
+// task uses it. It keeps its memory from task to task.
+class TaskRows {
+ public:
+  // `model` outlives it.
+  explicit TaskRows(const proto::ModelSpec& model) : model_(model), tables_(model.tables_size()) {}
+
+  void Clear();
+
+  // Notes the ids of a lookup. Returns, by shard, a payload with those that are not here yet.
+  std::vector<Buffer> BeginLookup(size_t table, std::span<const int64_t> ids, uint32_t shards);
+  // `replies` answers those payloads. Fills `rows`, which has one for each id.
+  void EndLookup(size_t table, std::span<const Buffer> replies, std::span<float> rows);
+
+  void AddGradients(size_t table, std::span<const int64_t> ids, std::span<const float> gradients);
+
+  // By shard: what it is to get, weighted by `share`. Each header has only its counts of rows.
+  // kBadInput if that is more than one message can hold.
+  Result<std::vector<Message>> MakePushes(const Plan& plan, float share) const;
+  // A table whose gradient is not finite.
+  std::optional<size_t> FindUnfit(const Plan& plan) const;
+
+ private:
+  struct Table {
+    absl::flat_hash_map<int64_t, uint32_t, RowHash> places;
+    // By place.
+    std::vector<int64_t> ids;
+    std::vector<bool> pulled;
+    std::vector<float> weights;
+    std::vector<uint32_t> uses;
+    std::vector<float> gradients;
+  };
+
+  size_t Dim(size_t table) const { return model_.tables(static_cast<int>(table)).dim(); }
+  void Place(size_t table, std::span<const int64_t> ids);
+
+  const proto::ModelSpec& model_;
+  std::vector<Table> tables_;
+  std::vector<uint32_t> places_;              // Of the latest ids.
+  std::vector<std::vector<uint32_t>> asked_;  // By shard.
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_WORKER_CLIENT_TASK_ROWS_H_
