@@ -28,6 +28,11 @@ void Hasher::Add(std::string_view bytes) {
 
 std::string Hasher::Finish() const { return CanonicalHash(XXH3_128bits_digest(state_.get())); }
 
+HashSum HashSum::Of(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return {hash.low64, hash.high64};
+}
+
 std::string ToHex(std::string_view bytes) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string hex;

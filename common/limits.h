@@ -8,6 +8,8 @@ namespace pawl {
 
 inline constexpr uint64_t kMaxTensors = 1 << 18;
 inline constexpr uint64_t kMaxTensorRank = 16;
+inline constexpr uint64_t kMaxTables = 4096;
+inline constexpr uint64_t kMaxTableDim = 1 << 16;
 inline constexpr uint64_t kMaxModelElements = uint64_t{1} << 36;
 inline constexpr uint64_t kMaxSamples = uint64_t{1} << 56;
 inline constexpr uint64_t kMaxNameBytes = 512;

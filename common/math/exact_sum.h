@@ -1,6 +1,7 @@
 #ifndef PAWL_COMMON_MATH_EXACT_SUM_H_
 #define PAWL_COMMON_MATH_EXACT_SUM_H_
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>

@@ -34,11 +34,21 @@ struct Tensor {
   std::vector<std::string> aliases;  // More names, under which it is exported too.
 };
 
-// Every worker of a run declares the same tensors, in the same order, and the same counts.
+// Rows on the shards, indexed by any 64-bit id. A row is made when training first uses its id.
+struct Table {
+  std::string name;
+  uint32_t dim = 0;
+  double init_scale = 0;  // A new row is uniform within this of zero, given run.seed and its id.
+  bool frozen = false;
+};
+
+// Every worker of a run declares the same tensors and tables, in the same order, and the same
+// counts.
 struct ModelDeclaration {
   std::vector<Tensor> tensors;
   uint64_t samples = 0;
   uint64_t eval_samples = 0;  // 0: no evaluation.
+  std::vector<Table> tables;
 };
 
 struct ClientOptions {
@@ -60,7 +70,7 @@ using Metrics = std::map<std::string, double>;
 // One slice of one step. It is valid until the client's next call to Next.
 struct Task {
   bool evaluation = false;  // Answer with Client::Report instead of Client::Push.
-  uint64_t step = 0;        // The number of steps committed before it.
+  uint64_t step = 0;        // The number of steps committed before it was handed out.
   uint64_t epoch = 0;
   uint32_t slice = 0;
   uint64_t seed = 0;  // The same whichever worker gets the task.
@@ -122,6 +132,17 @@ class Client {
   // is computed. It must not be written or asked for again in this task.
   void SendAhead(size_t tensor);
 
+  // While a task is in hand: fills `rows` (ids, dim) from the shards. `table` indexes the
+  // declaration. An id may repeat, and travels once in a task. One that has no row gives zeros; or,
+  // in training, the row that it will get if one more use reaches model.min_count. If the run no
+  // longer needs the task, all are zeros, and its answer will be dropped.
+  Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows);
+
+  // Adds `gradients` (ids, dim) to those of the slice's mean loss. Each id counts as one use.
+  // Throws std::logic_error without a training task, or if the sizes do not fit.
+  void AddRowGradients(size_t table, std::span<const int64_t> ids,
+                       std::span<const float> gradients);
+
   // Changes between tasks whenever other pages are put behind the weights or a gradient. Memory
   // that was registered with a GPU must then be registered again.
   uint64_t memory_version() const;
@@ -129,8 +150,10 @@ class Client {
   // Ends a training task, and waits until the shards hold the gradient or no longer need it.
   Status Push(double loss, const Metrics& metrics = {});
 
-  // Ends an evaluation task.
-  Status Report(const Metrics& metrics);
+  // Ends an evaluation task. With two classes, give each sample's logit and its label, 0 or 1, and
+  // the `eval` event gets the `auc` of the whole evaluation.
+  Status Report(const Metrics& metrics, std::span<const float> logits = {},
+                std::span<const int32_t> labels = {});
 
   // Suspends this worker's deadlines until Resume, for at most `limit`.
   void Pause(std::string_view reason, std::chrono::milliseconds limit);
