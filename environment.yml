@@ -18,6 +18,7 @@ dependencies:
   - glog
   - libhwy
   - libiconv
+  - libabseil
   - libprotobuf
   - libsodium
   - nlohmann_json

@@ -42,6 +42,7 @@ if(NOT TARGET protobuf::protoc)
   list(APPEND missing protoc)
 endif()
 pawl_need_package(fmt)
+pawl_need_package(absl CONFIG)
 pawl_need_package(Iconv)  # Part of glibc, unless conda's header hides that one.
 pawl_need_package(nlohmann_json)
 pawl_need_package(ZLIB)

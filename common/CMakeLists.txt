@@ -1,6 +1,7 @@
 pawl_library(pawl_common
   FOLDERS . job math protocol shell transport
-  PUBLIC pawl_proto fmt::fmt ${PAWL_GLOG} Threads::Threads nlohmann_json::nlohmann_json
+  PUBLIC pawl_proto absl::flat_hash_map fmt::fmt ${PAWL_GLOG} Threads::Threads
+         nlohmann_json::nlohmann_json
   PRIVATE Iconv::Iconv PkgConfig::hwy PkgConfig::sodium ${PAWL_TOML} PkgConfig::xxhash
           PkgConfig::zmq)
 target_include_directories(pawl_common PUBLIC ${PROJECT_SOURCE_DIR} include)

@@ -39,7 +39,9 @@ uint64_t Permute(uint64_t position, uint64_t count, uint64_t key) {
 Batching::Batching(const proto::Job& job, uint64_t samples)
     : samples_(samples),
       batch_size_(job.train().batch_size()),
-      slices_(std::max(1U, job.train().slices())),
+      slices_(job.train().mode() == proto::TrainSettings::ASYNC
+                  ? 1
+                  : std::max(1U, job.train().slices())),
       seed_(job.run().seed()),
       shuffle_(job.data().shuffle()),
       steps_per_epoch_(job.data().drop_last() ? samples / batch_size_

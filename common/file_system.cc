@@ -64,6 +64,16 @@ class PosixFileSystem final : public FileSystem {
     return PathError(fmt::format("rename {} to", from.string()), to, error_number);
   }
 
+  Status Link(const Path& from, const Path& to) override {
+    if (link(from.c_str(), to.c_str()) == 0) return {};
+    std::error_code error;
+    if (!std::filesystem::copy_file(from, to, error)) {
+      return PathError(fmt::format("link or copy {} to", from.string()), to, error.value());
+    }
+    const Descriptor copy(open(to.c_str(), O_RDONLY | O_CLOEXEC));
+    return copy.valid() && fsync(copy.get()) == 0 ? Status() : PathError("sync", to, errno);
+  }
+
   Status Remove(const Path& path) override {
     std::error_code error;
     std::filesystem::remove_all(path, error);

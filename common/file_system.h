@@ -27,6 +27,8 @@ class FileSystem {
   virtual Status SyncFolder(const Path& path) = 0;
   // Atomic. It replaces a file, but not a folder that holds something.
   virtual Status Rename(const Path& from, const Path& to) = 0;
+  // Gives a file that never changes a second name: a hard link, or else a synced copy.
+  virtual Status Link(const Path& from, const Path& to) = 0;
   // A file or a whole tree, and not atomic. A missing path is no failure.
   virtual Status Remove(const Path& path) = 0;
   // The names in a folder, sorted.

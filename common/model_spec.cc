@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -72,7 +73,7 @@ Status CheckModel(const proto::ModelSpec& model) {
   if (std::max(model.samples(), model.eval_samples()) > kMaxSamples) {
     return Status::BadInput(fmt::format("there are more than {} samples", kMaxSamples));
   }
-  std::unordered_set<std::string_view> names;
+  std::unordered_set<std::string> names;
   const auto add_name = [&](const std::string& name) {
     if (name.empty() || name.size() > kMaxNameBytes || name.find('\0') != std::string::npos) {
       return Status::BadInput(fmt::format("tensor name '{}' must have 1 to {} bytes and no NUL",
@@ -104,7 +105,26 @@ Status CheckModel(const proto::ModelSpec& model) {
                                           name, FormatShape(tensor), kMaxModelElements));
     }
   }
-  if (elements == 0) return Status::BadInput("the model has no values to train");
+  if (static_cast<uint64_t>(model.tables_size()) > kMaxTables) {
+    return Status::BadInput(fmt::format("the model has {} tables, and the limit is {}",
+                                        model.tables_size(), kMaxTables));
+  }
+  for (const proto::TableSpec& table : model.tables()) {
+    for (const std::string& name : {table.name(), KeysName(table), ValuesName(table)}) {
+      PAWL_RETURN_IF_ERROR(add_name(name));
+    }
+    if (table.dim() == 0 || table.dim() > kMaxTableDim) {
+      return Status::BadInput(fmt::format("table '{}' has rows of {}; they have 1 to {} values",
+                                          table.name(), table.dim(), kMaxTableDim));
+    }
+    if (!(table.init_scale() >= 0 && table.init_scale() <= FLT_MAX)) {
+      return Status::BadInput(
+          fmt::format("the init_scale of table '{}' is negative or not finite", table.name()));
+    }
+  }
+  if (elements == 0 && model.tables().empty()) {
+    return Status::BadInput("the model has no values to train");
+  }
   return {};
 }
 
@@ -146,6 +166,21 @@ Status CheckSameModel(const proto::ModelSpec& run, const proto::ModelSpec& worke
     return Status::BadInput(
         fmt::format("the number of samples is {} in the run and {} in the worker", run.samples(),
                     worker.samples()));
+  }
+  return CheckSameTables(run, worker);
+}
+
+Status CheckSameTables(const proto::ModelSpec& run, const proto::ModelSpec& worker) {
+  const auto describe = [](const proto::ModelSpec& model, int i) -> std::string {
+    if (i >= model.tables_size()) return "missing";
+    const proto::TableSpec& table = model.tables(i);
+    return fmt::format("'{}' with rows of {} and init_scale {}", table.name(), table.dim(),
+                       table.init_scale());
+  };
+  for (int i = 0; i < std::max(run.tables_size(), worker.tables_size()); ++i) {
+    if (describe(run, i) == describe(worker, i)) continue;
+    return Status::BadInput(fmt::format("table {} is {} in the run and {} in the worker", i,
+                                        describe(run, i), describe(worker, i)));
   }
   return {};
 }

@@ -19,6 +19,8 @@ std::vector<std::string> SlotNames(Optimizer::Kind kind, bool momentum) {
       return {"exp_avg", "exp_avg_sq"};
     case Optimizer::ADAGRAD:
       return {"sum"};
+    case Optimizer::FTRL:
+      return {"accumulator", "linear"};
     case Optimizer::RMSPROP:
       slots.emplace_back("square_avg");
       break;
@@ -37,10 +39,12 @@ void ApplyGroup(const Optimizer::Group& group, TensorRule& rule) {
   if (group.has_frozen()) rule.frozen = group.frozen();
 }
 
+// For the tensors, and then the tables.
 Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
                                              const proto::ModelSpec& model) {
   std::vector<TensorRule> rules(
-      model.tensors_size(), {.kind = optimizer.kind(), .weight_decay = optimizer.weight_decay()});
+      model.tensors_size() + model.tables_size(),
+      {.kind = optimizer.kind(), .weight_decay = optimizer.weight_decay()});
   for (const Optimizer::Group& group : optimizer.group()) {
     for (const std::string& pattern : group.match()) {
       bool matched = false;
@@ -49,11 +53,16 @@ Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
         matched = true;
         ApplyGroup(group, rules[i]);
       }
+      for (int i = 0; i < model.tables_size(); ++i) {
+        if (!MatchesTable(pattern, model.tables(i))) continue;
+        matched = true;
+        ApplyGroup(group, rules[model.tensors_size() + i]);
+      }
       if (!matched) {
-        return Status::BadInput(
-            fmt::format("optimizer.group.match: '{}' matches no tensor that can be trained; "
-                        "the model's first is '{}'",
-                        pattern, model.tensors(0).name()));
+        return Status::BadInput(fmt::format(
+            "optimizer.group.match: '{}' matches no tensor that can be trained; "
+            "the model's first is '{}'",
+            pattern, model.tensors().empty() ? model.tables(0).name() : model.tensors(0).name()));
       }
     }
   }
@@ -65,6 +74,11 @@ Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
       rule.update =
           tensor.has_dtype() ? TensorRule::Update::kReplace : TensorRule::Update::kSubtract;
     }
+  }
+  for (int i = 0; i < model.tables_size(); ++i) {
+    if (model.tables(i).frozen()) rules[model.tensors_size() + i].frozen = true;
+  }
+  for (TensorRule& rule : rules) {
     if (rule.trained()) rule.slots = SlotNames(rule.kind, optimizer.momentum() > 0);
   }
   return rules;
@@ -82,9 +96,11 @@ Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const prot
                     job.train().batch_size(), model.samples()));
   }
   PAWL_ASSIGN_OR_RETURN(std::vector<TensorRule> rules, ResolveRules(job.optimizer(), model));
-  return std::make_shared<const Plan>(Plan{job, model,
-                                           Layout(model, job.cluster().shards(), parcel_elements),
-                                           Batching(job, model.samples()), std::move(rules)});
+  std::vector<TensorRule> table_rules(rules.begin() + model.tensors_size(), rules.end());
+  rules.resize(model.tensors_size());
+  return std::make_shared<const Plan>(
+      Plan{job, model, Layout(model, job.cluster().shards(), parcel_elements),
+           Batching(job, model.samples()), std::move(rules), std::move(table_rules)});
 }
 
 size_t Plan::SlotsOf(const Parcel& parcel) const {
@@ -102,16 +118,27 @@ bool Plan::IsConstant(const Parcel& parcel) const {
 
 std::pair<uint32_t, uint32_t> Plan::SlicesOf(const proto::Task& task) const {
   const bool evaluation = task.kind() == proto::Task::EVALUATE;
-  if (task.level() > (evaluation || NarrowsGradients() ? 0 : 31)) return {};
+  if (task.level() > (evaluation || !MayPresum() ? 0 : 31)) return {};
   const uint64_t slices =
-      evaluation ? batching.EvalSlices(model.eval_samples()) : batching.Slices(task.step());
+      evaluation ? batching.EvalSlices(model.eval_samples()) : batching.Slices(BatchOf(task));
   return {std::min(slices, uint64_t{task.slice()} << task.level()),
           std::min(slices, (uint64_t{task.slice()} + 1) << task.level())};
 }
 
-std::string Plan::DescribeOutput(size_t tensor) const {
-  return fmt::format("the {} '{}'", rules[tensor].buffer() ? "buffer" : "gradient of",
-                     model.tensors(static_cast<int>(tensor)).name());
+float Plan::Share(uint64_t batch, uint32_t slice) const {
+  return static_cast<float>(static_cast<double>(batching.SliceSize(batch, slice)) /
+                            static_cast<double>(batching.BatchSize(batch)));
+}
+
+const std::string& Plan::OutputName(size_t output) const {
+  const auto index = static_cast<int>(output);
+  return output < rules.size() ? model.tensors(index).name()
+                               : model.tables(index - model.tensors_size()).name();
+}
+
+std::string Plan::DescribeOutput(size_t output) const {
+  const bool buffer = output < rules.size() && rules[output].buffer();
+  return fmt::format("the {} '{}'", buffer ? "buffer" : "gradient of", OutputName(output));
 }
 
 bool MatchesPattern(const std::string& pattern, const std::string& name) {
@@ -121,6 +148,11 @@ bool MatchesPattern(const std::string& pattern, const std::string& name) {
 bool MatchesAnyName(const std::string& pattern, const proto::TensorSpec& tensor) {
   const auto matches = [&](const std::string& name) { return MatchesPattern(pattern, name); };
   return matches(tensor.name()) || std::ranges::any_of(tensor.aliases(), matches);
+}
+
+bool MatchesTable(const std::string& pattern, const proto::TableSpec& table) {
+  return MatchesPattern(pattern, table.name()) || MatchesPattern(pattern, KeysName(table)) ||
+         MatchesPattern(pattern, ValuesName(table));
 }
 
 }  // namespace pawl

@@ -19,7 +19,7 @@ namespace pawl {
 
 inline constexpr size_t kMaxSlots = 2;
 
-// How one tensor is trained, once the optimizer's groups are applied.
+// How one tensor or table is trained, once the optimizer's groups are applied.
 struct TensorRule {
   // What a step does with the sum of the pushes.
   enum class Update {
@@ -56,6 +56,11 @@ struct Plan {
   // Whether all of the parcel is frozen.
   bool IsConstant(const Parcel& parcel) const;
 
+  bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
+  bool has_tables() const { return !table_rules.empty(); }
+  // Whether a worker may push the sum of several slices.
+  bool MayPresum() const { return !NarrowsGradients() && !has_tables(); }
+
   bool NarrowsGradients() const {
     return job.train().gradient_dtype() == proto::TrainSettings::BF16;
   }
@@ -67,19 +72,33 @@ struct Plan {
 
   // The first of a task's slices, and the one after its last. None, if it has no such slices.
   std::pair<uint32_t, uint32_t> SlicesOf(const proto::Task& task) const;
+  // What a slice's gradient is weighted by.
+  float Share(uint64_t batch, uint32_t slice) const;
+
+  // Outputs are numbered through the tensors, and then the tables.
+  size_t outputs() const { return rules.size() + table_rules.size(); }
+  const std::string& OutputName(size_t output) const;
   // "the gradient of 'w'"
-  std::string DescribeOutput(size_t tensor) const;
+  std::string DescribeOutput(size_t output) const;
 
   proto::Job job;
   proto::ModelSpec model;
   Layout layout;
   Batching batching;
-  std::vector<TensorRule> rules;  // By tensor.
+  std::vector<TensorRule> rules;        // By tensor.
+  std::vector<TensorRule> table_rules;  // By table.
 };
+
+// The step of a sync run whose samples the task has.
+inline uint64_t BatchOf(const proto::Task& task) {
+  return task.has_batch() ? task.batch() : task.step();
+}
 
 // Whether a tensor's name matches a shell-style pattern.
 bool MatchesPattern(const std::string& pattern, const std::string& name);
 bool MatchesAnyName(const std::string& pattern, const proto::TensorSpec& tensor);
+// By its own name, or one that it is exported under.
+bool MatchesTable(const std::string& pattern, const proto::TableSpec& table);
 
 }  // namespace pawl
 

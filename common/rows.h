@@ -1,6 +1,7 @@
 #ifndef PAWL_COMMON_ROWS_H_
 #define PAWL_COMMON_ROWS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -43,6 +44,9 @@ inline void SetRecordHeader(float* record, int64_t id, uint64_t step) {
   StoreInteger(id, record);
   StoreInteger(step, record + 2);
 }
+
+// Keeps a lookup and its answer to 16 MiB each.
+inline size_t MostIdsInLookup(size_t dim) { return (size_t{1} << 22) / std::max<size_t>(dim, 2); }
 
 // A row as it is pushed: its id, how often it was used, and its gradient.
 inline constexpr size_t kPushedRowHeader = 3;

@@ -130,7 +130,11 @@ Extent Segment::MapOver(std::span<float> pages, Extent extent) const {
 
 int Segment::protection() const { return writable_ ? PROT_READ | PROT_WRITE : PROT_READ; }
 
-Buffer MapPages(uint64_t elements) { return AdoptMapping(MapZeros(nullptr, elements), elements); }
+Buffer MapPages(uint64_t elements) {
+  // A model may be all tables.
+  if (elements == 0) return Buffer::Allocate(1).Part(0, 0);
+  return AdoptMapping(MapZeros(nullptr, elements), elements);
+}
 
 void ResetPages(std::span<float> pages) { MapZeros(pages.data(), pages.size()); }
 

@@ -1,7 +1,7 @@
 add_subdirectory(checkpoint)
 
 pawl_library(pawl_ps
-  FOLDERS coordinator shard
+  FOLDERS coordinator shard tables
   PUBLIC pawl_checkpoint
   PRIVATE PkgConfig::hwy)
 # Highway includes it again for each instruction set.

@@ -12,10 +12,10 @@ readonly without_root="Without root, conda-forge has all that building needs (se
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 packages=(
-  build-essential ccache cmake cppzmq-dev dataset-fashion-mnist libfmt-dev libgflags-dev
+  build-essential ccache cmake cppzmq-dev dataset-fashion-mnist libabsl-dev libfmt-dev
   libgoogle-glog-dev libhwy-dev libprotobuf-dev librocksdb-dev libsodium-dev libtomlplusplus-dev
   libxxhash-dev libzmq3-dev ninja-build nlohmann-json3-dev pkg-config protobuf-compiler zlib1g-dev
-  pybind11-dev python3-dev python3-venv
+  libgflags-dev pybind11-dev python3-dev python3-venv
 )
 python_packages=()
 wheels=()

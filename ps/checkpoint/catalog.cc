@@ -25,19 +25,33 @@ bool HasName(const std::vector<std::string>& sorted_names, const std::string& na
   return std::ranges::binary_search(sorted_names, name);
 }
 
+uint64_t FileBytes(const proto::Manifest& manifest, bool with_inherited) {
+  uint64_t bytes = 0;
+  for (int shard = 0; shard < manifest.shards_size(); ++shard) {
+    for (const SavedDatabase& database : DatabasesOf(manifest, shard)) {
+      if (database.inherited && !with_inherited) continue;
+      for (const proto::SavedFile& file : database.saved->files()) bytes += file.bytes();
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Result<proto::Manifest> MakeManifest(const Plan& plan, uint64_t step,
-                                     std::vector<proto::SavedShard> shards) {
+                                     std::vector<proto::SavedShard> shards,
+                                     const proto::BatchPosition& position) {
   proto::Manifest manifest;
   manifest.set_step(step);
   *manifest.mutable_job() = plan.job;
   *manifest.mutable_model() = plan.model;
-  for (const TensorRule& rule : plan.rules) {
-    proto::SavedTensor& tensor = *manifest.add_tensors();
-    tensor.set_optimizer(rule.kind);
-    for (const std::string& slot : rule.slots) tensor.add_slots(slot);
-  }
+  if (plan.async()) *manifest.mutable_position() = position;
+  const auto describe = [](const TensorRule& rule, proto::SavedTensor& saved) {
+    saved.set_optimizer(rule.kind);
+    for (const std::string& slot : rule.slots) saved.add_slots(slot);
+  };
+  for (const TensorRule& rule : plan.rules) describe(rule, *manifest.add_tensors());
+  for (const TensorRule& rule : plan.table_rules) describe(rule, *manifest.add_tables());
   for (proto::SavedShard& shard : shards) *manifest.add_shards() = std::move(shard);
   const Result<ChunkPlaces> places = PlaceChunks(manifest);
   if (!places.ok()) {
@@ -47,13 +61,9 @@ Result<proto::Manifest> MakeManifest(const Plan& plan, uint64_t step,
   return manifest;
 }
 
-uint64_t StoredBytes(const proto::Manifest& manifest) {
-  uint64_t bytes = 0;
-  for (const proto::SavedShard& shard : manifest.shards()) {
-    for (const proto::SavedFile& file : shard.files()) bytes += file.bytes();
-  }
-  return bytes;
-}
+uint64_t StoredBytes(const proto::Manifest& manifest) { return FileBytes(manifest, true); }
+
+uint64_t WrittenBytes(const proto::Manifest& manifest) { return FileBytes(manifest, false); }
 
 Catalog::Catalog(FileSystem& files, Path run_dir)
     : files_(files), run_dir_(std::move(run_dir)), folder_(run_dir_ / kCheckpointsName) {}

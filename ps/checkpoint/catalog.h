@@ -22,10 +22,13 @@ struct Checkpoint {
 // The manifest, with its digest, of a save that every shard has finished. It fails unless `shards`
 // holds each chunk of the plan exactly once.
 Result<proto::Manifest> MakeManifest(const Plan& plan, uint64_t step,
-                                     std::vector<proto::SavedShard> shards);
+                                     std::vector<proto::SavedShard> shards,
+                                     const proto::BatchPosition& position = {});
 
 // The size of the checkpoint's databases.
 uint64_t StoredBytes(const proto::Manifest& manifest);
+// Without the files that it shares with earlier checkpoints.
+uint64_t WrittenBytes(const proto::Manifest& manifest);
 
 // The checkpoints of one run, as changed by the holder of the coordinator's lock. Every call
 // blocks, and leaves the folder usable if the process or the host dies at any point in it.

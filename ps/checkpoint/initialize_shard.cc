@@ -16,6 +16,8 @@ class WeightSource {
  public:
   virtual ~WeightSource() = default;
 
+  // A file has none: it holds a table as two tensors.
+  virtual std::vector<proto::TableSpec> Tables() const { return {}; }
   virtual int tensors() const = 0;
   virtual const proto::TensorSpec& Spec(int tensor) const = 0;
   // The safetensors type of a tensor that can be read as bytes, and only of one.
@@ -27,6 +29,9 @@ class CheckpointWeights final : public WeightSource {
  public:
   explicit CheckpointWeights(CheckpointReader reader) : reader_(std::move(reader)) {}
 
+  std::vector<proto::TableSpec> Tables() const override {
+    return {reader_.manifest().model().tables().begin(), reader_.manifest().model().tables().end()};
+  }
   int tensors() const override { return reader_.tensors(); }
   const proto::TensorSpec& Spec(int tensor) const override { return reader_.Spec(tensor); }
   std::string Dtype(int tensor) const override { return Spec(tensor).dtype(); }
@@ -89,6 +94,20 @@ Result<std::vector<std::optional<int>>> MatchSource(const WeightSource& source, 
       if (!excluded(name)) unmatched[name] = tensor;
     }
   }
+  // Tables::Load reads the model's tables.
+  std::map<std::string, bool> extra_tables;
+  const auto is_excluded = [&](const proto::TableSpec& table) {
+    return std::ranges::count_if(std::array{table.name(), KeysName(table), ValuesName(table)},
+                                 excluded) > 0;
+  };
+  for (const proto::TableSpec& table : source.Tables())
+    extra_tables[table.name()] = !is_excluded(table);
+  for (const proto::TableSpec& table : plan.model.tables()) {
+    is_excluded(table);  // Its pattern has a use.
+    extra_tables.erase(table.name());
+    unmatched.erase(KeysName(table));
+    unmatched.erase(ValuesName(table));
+  }
   std::vector<bool> wanted;
   for (const proto::TensorSpec& tensor : plan.model.tensors()) {
     wanted.push_back(std::ranges::count_if(NamesOf(tensor), excluded) == 0);
@@ -126,6 +145,9 @@ Result<std::vector<std::optional<int>>> MatchSource(const WeightSource& source, 
       return differ(tensor.name(), dtype.empty() ? "of floats" : dtype.substr(0, 20),
                     tensor.dtype());
     }
+  }
+  for (const auto& [name, extra] : extra_tables) {
+    if (extra) return differ(name, "a table", "missing");
   }
   if (!unmatched.empty()) {
     const auto& [name, extra] = *unmatched.begin();

@@ -10,6 +10,7 @@
 #include "common/model_spec.h"
 #include "common/plan.h"
 #include "ps/checkpoint/names.h"
+#include "ps/checkpoint/row_layers.h"
 
 namespace pawl {
 namespace {
@@ -25,6 +26,13 @@ bool IsPlainName(std::string_view name) {
 
 bool IsHash(const std::string& bytes) { return bytes.size() == kHashBytes; }
 
+bool HasPlainSlots(const proto::SavedTensor& saved) {
+  std::set<std::string_view> arrays = {kWeightsName};
+  return std::ranges::all_of(saved.slots(), [&](const std::string& slot) {
+    return arrays.size() <= kMaxSlots && IsPlainName(slot) && arrays.insert(slot).second;
+  });
+}
+
 Status CheckSavedTensors(const proto::Manifest& manifest) {
   if (const Status model = CheckModel(manifest.model()); !model.ok()) {
     return Status::Damaged(model.message());
@@ -34,26 +42,41 @@ Status CheckSavedTensors(const proto::Manifest& manifest) {
                                        manifest.tensors_size(), manifest.model().tensors_size()));
   }
   for (int i = 0; i < manifest.tensors_size(); ++i) {
-    std::set<std::string_view> arrays = {kWeightsName};
-    for (const std::string& slot : manifest.tensors(i).slots()) {
-      if (arrays.size() > kMaxSlots || !IsPlainName(slot) || !arrays.insert(slot).second) {
-        return Status::Damaged(fmt::format("the slots of tensor '{}' are malformed",
-                                           manifest.model().tensors(i).name()));
-      }
-    }
+    if (HasPlainSlots(manifest.tensors(i))) continue;
+    return Status::Damaged(
+        fmt::format("the slots of tensor '{}' are malformed", manifest.model().tensors(i).name()));
   }
-  return {};
+  if (manifest.tables_size() != manifest.model().tables_size() ||
+      !std::ranges::all_of(manifest.tables(), HasPlainSlots)) {
+    return Status::Damaged("the list of tables is malformed");
+  }
+  return CheckSavedRows(manifest);
+}
+
+// Each step has finished one batch.
+Status CheckPosition(const proto::Manifest& manifest) {
+  if (manifest.job().train().mode() != proto::TrainSettings::ASYNC) return {};
+  const auto& unfinished = manifest.position().unfinished();
+  const uint64_t next = manifest.position().next();
+  if (std::ranges::adjacent_find(unfinished, std::greater_equal()) == unfinished.end() &&
+      (unfinished.empty() || *unfinished.rbegin() < next) &&
+      next - unfinished.size() == manifest.step()) {
+    return {};
+  }
+  return Status::Damaged("its unfinished batches do not fit its step");
 }
 
 Status CheckSavedFiles(const proto::Manifest& manifest) {
   uint64_t bytes = 0;
   for (int shard = 0; shard < manifest.shards_size(); ++shard) {
-    std::set<std::string_view> names;
-    for (const proto::SavedFile& file : manifest.shards(shard).files()) {
-      if (!IsPlainName(file.name()) || !names.insert(file.name()).second || !IsHash(file.hash()) ||
-          (file.has_tail_hash() && !IsHash(file.tail_hash())) ||
-          __builtin_add_overflow(bytes, file.bytes(), &bytes)) {
-        return Status::Damaged(fmt::format("the list of shard {}'s files is malformed", shard));
+    for (const SavedDatabase& database : DatabasesOf(manifest, shard)) {
+      std::set<std::string_view> names;
+      for (const proto::SavedFile& file : database.saved->files()) {
+        if (!IsPlainName(file.name()) || !names.insert(file.name()).second ||
+            !IsHash(file.hash()) || (file.has_tail_hash() && !IsHash(file.tail_hash())) ||
+            __builtin_add_overflow(bytes, file.bytes(), &bytes)) {
+          return Status::Damaged(fmt::format("the list of shard {}'s files is malformed", shard));
+        }
       }
     }
   }
@@ -62,6 +85,15 @@ Status CheckSavedFiles(const proto::Manifest& manifest) {
 
 }  // namespace
 
+std::vector<SavedDatabase> DatabasesOf(const proto::Manifest& manifest, int shard) {
+  std::vector<SavedDatabase> databases = {{ShardName(shard), &manifest.shards(shard)}};
+  for (const proto::SavedLayer& layer : manifest.shards(shard).rows().layers()) {
+    databases.push_back(
+        {LayerName(shard, layer.step()), &layer.database(), layer.step() != manifest.step()});
+  }
+  return databases;
+}
+
 uint64_t ChunkCount(const proto::TensorSpec& tensor) {
   return (ElementCount(tensor) + kChunkElements - 1) / kChunkElements;
 }
@@ -69,6 +101,7 @@ uint64_t ChunkCount(const proto::TensorSpec& tensor) {
 Result<ChunkPlaces> PlaceChunks(const proto::Manifest& manifest) {
   PAWL_RETURN_IF_ERROR(CheckSavedTensors(manifest));
   PAWL_RETURN_IF_ERROR(CheckSavedFiles(manifest));
+  PAWL_RETURN_IF_ERROR(CheckPosition(manifest));
   // A job that does not set it takes this value over unchecked.
   const proto::TrainSettings& train = manifest.job().train();
   if (train.has_slices() && (train.slices() == 0 || train.slices() > kMaxWorkers)) {
@@ -130,6 +163,17 @@ std::string ComputeDigest(const proto::Manifest& manifest, const ChunkPlaces& pl
       const proto::SavedChunk& chunk = manifest.shards(place.shard).chunks(place.position);
       number(chunk.updates());
       for (const std::string& hash : chunk.hashes()) bytes += hash;
+    }
+  }
+  for (int i = 0; i < manifest.tables_size(); ++i) {
+    text(manifest.model().tables(i).name());
+    number(manifest.model().tables(i).dim());
+    number(manifest.tables(i).slots_size());
+    for (const std::string& slot : manifest.tables(i).slots()) text(slot);
+    for (const int store : {RowsStore(i), CountsStore(i)}) {
+      const StoreTotals totals = TotalsOf(manifest, store);
+      for (const uint64_t part : {totals.records, totals.hashes.low, totals.hashes.high})
+        number(part);
     }
   }
   return ToHex(Hash(bytes));

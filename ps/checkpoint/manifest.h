@@ -24,6 +24,16 @@ struct ChunkPlace {
 // By tensor, then by chunk.
 using ChunkPlaces = std::vector<std::vector<ChunkPlace>>;
 
+// One of a checkpoint's databases. It points into the manifest.
+struct SavedDatabase {
+  std::string name;  // Of its folder.
+  const proto::SavedShard* saved = nullptr;
+  bool inherited = false;  // From an earlier checkpoint.
+};
+
+// The shard's chunks, and then its layers of rows.
+std::vector<SavedDatabase> DatabasesOf(const proto::Manifest& manifest, int shard);
+
 uint64_t ChunkCount(const proto::TensorSpec& tensor);
 
 // kDamaged unless all but the digest is well formed, and each chunk is there exactly once.

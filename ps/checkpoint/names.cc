@@ -29,6 +29,10 @@ std::vector<uint64_t> StepsAmong(const std::vector<std::string>& names) {
 
 std::string ShardName(uint32_t shard) { return fmt::format("shard-{}", shard); }
 
+std::string LayerName(uint32_t shard, uint64_t step) {
+  return fmt::format("shard-{}-rows-{}", shard, step);
+}
+
 std::string ChunkKey(std::string_view tensor, std::string_view array, uint64_t index) {
   return fmt::format("{}{}{}{}{:08}", tensor, '\0', array, '\0', index);
 }

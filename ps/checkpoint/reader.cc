@@ -71,7 +71,7 @@ Status CheckpointReader::ReadChunk(ArrayId id, uint64_t index, std::span<float> 
   const int shard = ShardOf(id.tensor, index);
   PAWL_RETURN_IF_ERROR(OpenShard(shard));
   const std::string& name = Spec(id.tensor).name();
-  Status status = shards_[shard]->Read(ChunkKey(name, ArrayName(id), index), values);
+  Status status = shards_[shard].front()->Read(ChunkKey(name, ArrayName(id), index), values);
   if (status.ok() && Hash(BytesOf(values)) != Saved(id.tensor, index).hashes(id.array)) {
     status = Status::Damaged((folder_ / ShardName(shard)).string() +
                              " is damaged: a checksum does not match");
@@ -90,10 +90,36 @@ Status CheckpointReader::ReadArray(ArrayId id, std::span<float> values) {
   return {};
 }
 
+std::optional<int> CheckpointReader::FindTable(std::string_view name) const {
+  for (int table = 0; table < manifest_.tables_size(); ++table) {
+    if (manifest_.model().tables(table).name() == name) return table;
+  }
+  return std::nullopt;
+}
+
+Result<RecordCursor> CheckpointReader::Records(int store, std::optional<int> only) {
+  std::vector<RecordCursor::Layer> layers;
+  for (int shard = only.value_or(0); shard < (only ? *only + 1 : manifest_.shards_size());
+       ++shard) {
+    PAWL_RETURN_IF_ERROR(OpenShard(shard));
+    const proto::SavedRows& rows = manifest_.shards(shard).rows();
+    for (int i = 0; i < rows.layers_size(); ++i) {
+      layers.push_back({shards_[shard][1 + i].get(), &rows.layers(i).stores(store),
+                        folder_ / LayerName(shard, rows.layers(i).step()),
+                        rows.stores(store).oldest_step()});
+    }
+  }
+  return RecordCursor(store, RecordWidth(manifest_, store), std::move(layers));
+}
+
 Status CheckpointReader::OpenShard(int shard) {
-  if (shards_[shard]) return {};
-  PAWL_ASSIGN_OR_RETURN(shards_[shard],
-                        databases_->Open(folder_ / ShardName(shard), manifest_.shards(shard)));
+  if (!shards_[shard].empty()) return {};
+  std::vector<std::unique_ptr<DatabaseReader>> opened;
+  for (const SavedDatabase& database : DatabasesOf(manifest_, shard)) {
+    PAWL_ASSIGN_OR_RETURN(opened.emplace_back(),
+                          databases_->Open(folder_ / database.name, *database.saved));
+  }
+  shards_[shard] = std::move(opened);
   return {};
 }
 

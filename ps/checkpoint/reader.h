@@ -14,6 +14,7 @@
 #include "proto/checkpoint.pb.h"
 #include "ps/checkpoint/database.h"
 #include "ps/checkpoint/manifest.h"
+#include "ps/checkpoint/row_layers.h"
 
 namespace pawl {
 
@@ -23,8 +24,8 @@ struct ArrayId {
   int array = 0;   // 0 is the weights, and 1 + i is slot i.
 };
 
-// Reads a checkpoint's tensors, however they were sharded, and checks the hash of all it reads.
-// It writes nothing. Threads may read at once from shards that are open.
+// Reads a checkpoint's tensors and tables, however they were sharded, and checks the hash of all it
+// reads. It writes nothing. Threads may read at once from shards that are open.
 class CheckpointReader {
  public:
   // `path` is a checkpoint's folder, or a run folder for its newest. It opens every shard, so that
@@ -54,9 +55,13 @@ class CheckpointReader {
   // `values` has as many floats as the tensor.
   Status ReadArray(ArrayId id, std::span<float> values);
 
+  std::optional<int> FindTable(std::string_view name) const;
+  // One shard's records of a store, or all shards'. Those shards stay open while it is in use.
+  Result<RecordCursor> Records(int store, std::optional<int> shard = std::nullopt);
+
   // Checks the shard's files and keeps them open, unless they already are.
   Status OpenShard(int shard);
-  void CloseShard(int shard) { shards_[shard].reset(); }
+  void CloseShard(int shard) { shards_[shard].clear(); }
 
  private:
   CheckpointReader(Databases& databases, Path folder, proto::Manifest manifest, ChunkPlaces places);
@@ -68,7 +73,7 @@ class CheckpointReader {
   proto::Manifest manifest_;
   ChunkPlaces places_;
   std::map<std::string, int, std::less<>> tensors_by_name_;
-  std::vector<std::unique_ptr<DatabaseReader>> shards_;
+  std::vector<std::vector<std::unique_ptr<DatabaseReader>>> shards_;  // As in DatabasesOf.
 };
 
 }  // namespace pawl

@@ -63,7 +63,8 @@ Status CheckSavedRows(const proto::Manifest& manifest) {
     bool fits = rows.stores_size() == stores;
     for (int i = 0; fits && i < rows.layers_size(); ++i) {
       const proto::SavedLayer& layer = rows.layers(i);
-      fits = layer.stores_size() == stores && (i == 0 || rows.layers(i - 1).step() < layer.step());
+      fits = layer.stores_size() == stores && layer.step() <= manifest.step() &&
+             (i == 0 || rows.layers(i - 1).step() < layer.step());
       for (int store = 0; fits && store < stores; ++store) {
         const uint64_t full = RecordsInBlock(RecordWidth(manifest, store));
         const uint64_t records = layer.stores(store).records();

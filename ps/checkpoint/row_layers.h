@@ -27,6 +27,8 @@ size_t RecordWidth(const proto::Manifest& manifest, int store);
 
 // Of all shards' records.
 struct StoreTotals {
+  bool operator==(const StoreTotals&) const = default;
+
   uint64_t records = 0;
   HashSum hashes;
 };

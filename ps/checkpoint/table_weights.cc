@@ -36,8 +36,9 @@ Status ReadExportedTable(Storage storage, const Path& source, const proto::Table
   for (uint64_t first = 0; first < keys->spec.shape(0); first += ids.size()) {
     ids.resize(std::min(rows_at_once, keys->spec.shape(0) - first));
     rows.resize(ids.size() * table.dim());
-    PAWL_RETURN_IF_ERROR(file->Read(keys->offset + first * sizeof(int64_t),
-                                    {reinterpret_cast<char*>(ids.data()), ids.size() * sizeof(int64_t)}));
+    PAWL_RETURN_IF_ERROR(
+        file->Read(keys->offset + first * sizeof(int64_t),
+                   {reinterpret_cast<char*>(ids.data()), ids.size() * sizeof(int64_t)}));
     PAWL_RETURN_IF_ERROR(ReadSafeTensor(*file, *values, first * table.dim(), rows));
     for (size_t i = 0; i < ids.size(); ++i) {
       PAWL_RETURN_IF_ERROR(visit(ids[i], std::span(rows).subspan(i * table.dim(), table.dim())));

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "common/bytes.h"
 #include "ps/checkpoint/names.h"
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/resolve.h"
@@ -26,15 +27,17 @@ Status VerifyFiles(Storage storage, const Path& checkpoint, const proto::Manifes
   };
   std::vector<OpenFile> files;
   for (int shard = 0; shard < manifest.shards_size(); ++shard) {
-    const Path folder = checkpoint / ShardName(shard);
-    if (storage.files.List(folder).status().code() == Status::Code::kNotFound) {
-      PAWL_RETURN_IF_ERROR(note_damage(Status::Damaged(folder.string() + " is missing")));
-      continue;
-    }
-    for (const proto::SavedFile& saved : manifest.shards(shard).files()) {
-      Result<std::unique_ptr<FileReader>> file = OpenStoredFile(storage.databases, folder, saved);
-      PAWL_RETURN_IF_ERROR(note_damage(file.status()));
-      if (file.ok()) files.push_back({folder, &saved, *std::move(file)});
+    for (const SavedDatabase& database : DatabasesOf(manifest, shard)) {
+      const Path folder = checkpoint / database.name;
+      if (storage.files.List(folder).status().code() == Status::Code::kNotFound) {
+        PAWL_RETURN_IF_ERROR(note_damage(Status::Damaged(folder.string() + " is missing")));
+        continue;
+      }
+      for (const proto::SavedFile& saved : database.saved->files()) {
+        Result<std::unique_ptr<FileReader>> file = OpenStoredFile(storage.databases, folder, saved);
+        PAWL_RETURN_IF_ERROR(note_damage(file.status()));
+        if (file.ok()) files.push_back({folder, &saved, *std::move(file)});
+      }
     }
   }
   for (const OpenFile& file : files) {
@@ -57,6 +60,26 @@ Status VerifyChunks(CheckpointReader& reader) {
   return {};
 }
 
+// The digest rests on these sums.
+Status VerifyRecords(CheckpointReader& reader) {
+  const proto::Manifest& manifest = reader.manifest();
+  for (int store = 0; store < 2 * manifest.tables_size(); ++store) {
+    PAWL_ASSIGN_OR_RETURN(RecordCursor cursor, reader.Records(store));
+    StoreTotals found;
+    while (true) {
+      PAWL_ASSIGN_OR_RETURN(const std::span<const float> record, cursor.Next());
+      if (record.empty()) break;
+      ++found.records;
+      found.hashes += HashSum::Of(BytesOf(record));
+    }
+    if (found == TotalsOf(manifest, store)) continue;
+    return Status::Damaged(fmt::format("{} is damaged: table '{}' does not match its checksum",
+                                       reader.folder().string(),
+                                       manifest.model().tables(store / 2).name()));
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Checkpoint> VerifyCheckpoint(Storage storage, const Path& path) {
@@ -75,7 +98,9 @@ Result<Checkpoint> VerifyCheckpoint(Storage storage, const Path& path) {
     }
     // This names every damaged file, where opening stops at the first.
     PAWL_RETURN_IF_ERROR(VerifyFiles(storage, folder, verified.manifest));
-    return opened.ok() ? VerifyChunks(reader) : opened;
+    PAWL_RETURN_IF_ERROR(opened);
+    PAWL_RETURN_IF_ERROR(VerifyChunks(reader));
+    return VerifyRecords(reader);
   };
   PAWL_RETURN_IF_ERROR(WithCheckpoint(storage.files, path, verify));
   return verified;

@@ -17,6 +17,17 @@ Status Differs(std::string_view what, const Value& in_run, const Value& in_newco
       fmt::format("{} is {} in the run and {} in the newcomer", what, in_run, in_newcomer));
 }
 
+template <typename Specs>
+Status CheckSameFrozen(std::string_view what, const Specs& in_run, const Specs& in_newcomer) {
+  for (int i = 0; i < in_run.size(); ++i) {
+    const bool frozen = in_run[i].frozen();
+    if (frozen == in_newcomer[i].frozen()) continue;
+    return Differs<std::string>(fmt::format("{} '{}'", what, in_run[i].name()),
+                                frozen ? "frozen" : "trained", frozen ? "trained" : "frozen");
+  }
+  return {};
+}
+
 }  // namespace
 
 Admission::Admission(proto::Job job, std::string run_id, uint64_t parcel_elements)
@@ -82,13 +93,8 @@ Status Admission::CheckWorker(const proto::ModelSpec& model) const {
     return Differs("the number of evaluation samples", plan_->model.eval_samples(),
                    model.eval_samples());
   }
-  for (int i = 0; i < model.tensors_size(); ++i) {
-    const bool frozen = plan_->model.tensors(i).frozen();
-    if (frozen == model.tensors(i).frozen()) continue;
-    return Differs<std::string>(fmt::format("tensor '{}'", model.tensors(i).name()),
-                                frozen ? "frozen" : "trained", frozen ? "trained" : "frozen");
-  }
-  return {};
+  PAWL_RETURN_IF_ERROR(CheckSameFrozen("tensor", plan_->model.tensors(), model.tensors()));
+  return CheckSameFrozen("table", plan_->model.tables(), model.tables());
 }
 
 }  // namespace pawl

@@ -87,7 +87,8 @@ void Coordinator::OnStartFound(RunStore::Start start) {
   }
   if (!start.status.ok()) return End(FailedEnding(start.status));
   if (start.manifest) {
-    saver_.SetSaved(Saved{start.manifest->step(), start.manifest->digest(), start.bytes});
+    saver_.SetSaved(
+        Saved{start.manifest->step(), start.manifest->digest(), 0, start.manifest->position()});
   }
   if (!admission_.open()) {
     const Result<std::vector<std::string>> changes = admission_.Open(start.manifest);
@@ -136,7 +137,9 @@ void Coordinator::AdvanceLoading() {
     return DealTasks();
   }
   if (saver_.saved()) outbox().Emit(Event::RESUMED).set_step(step());
-  stepper_.emplace(outbox(), board_, admission_.plan(), step(), troubled_step_);
+  stepper_.emplace(outbox(), timing(), board_, admission_.plan(), step(),
+                   saver_.saved().value_or(Saved()).position, troubled_step_);
+  saver_.SetPosition(stepper_->position());
   saver_.BeginGeneration(now(), admission_.plan());
   phase_ = Phase::kRunning;
   step_began_ = now();
@@ -149,9 +152,11 @@ void Coordinator::AdvanceRunning() {
                               job().faults().on_worker_loss() == proto::FaultSettings::ROLLBACK;
   if (saver_.saved() && !stepper_->done() && !rollback_looms) {
     saver_.SaveIfDue(now(), step());
-    if (stepper_->at_barrier() && !saver_.Holds(now(), step()) && stepper_->TryCommit(roster_)) {
-      victims_.erase(victims_.lower_bound({step() - 1, 0, 0}),
-                     victims_.lower_bound({step(), 0, 0}));
+    const bool may_commit = stepper_->at_barrier() && !saver_.Holds(now(), step());
+    if (const auto batch = may_commit ? stepper_->TryCommit(now(), roster_) : std::nullopt) {
+      victims_.erase(victims_.lower_bound({*batch, 0, 0}),
+                     victims_.lower_bound({*batch + 1, 0, 0}));
+      saver_.SetPosition(stepper_->position());
       progress_.OnCommit(now(), step());
       step_began_ = now();
     }
@@ -166,6 +171,7 @@ void Coordinator::AdvanceRunning() {
   }
   if (!enough_workers()) saver_.Hurry();
   if (!rollback_looms) saver_.SaveIfDue(now(), step());
+  stepper_->TakeTurns(now());
   DealTasks();
 }
 

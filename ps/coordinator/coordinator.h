@@ -129,7 +129,7 @@ class Coordinator final : public Machine {
   std::optional<Time> barrier_since_;
   bool rolled_back_ = false;  // For a worker, since the last checkpoint.
 
-  // How many workers were lost to each step, kind of task and slice.
+  // How many workers were lost to each batch, kind of task and slice.
   std::map<std::tuple<uint64_t, int, uint32_t>, int> victims_;
   std::optional<uint64_t> troubled_step_;  // Its slices are dealt one by one.
   std::string last_fault_;

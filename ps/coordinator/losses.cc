@@ -29,7 +29,7 @@ void Coordinator::CheckTasks() {
   std::vector<Verdict> stalled;
   for (const auto& [id, worker] : roster_.members()) {
     Assignment* assignment = board_.TaskOf(id);
-    if (assignment == nullptr) continue;
+    if (assignment == nullptr || assignment->awaits_turn()) continue;
     const Duration age = now() - assignment->slice_began;
     if (age <= std::min(timing().stall_warning, timing().stall_timeout)) continue;
     if (!assignment->warned && worker.heartbeat.activity() != proto::PAUSED &&
@@ -172,11 +172,13 @@ void Coordinator::BlameSlice(const Member& worker, const Assignment& assignment,
   const bool own_doing = verdict.reason == Event::DISCONNECTED || verdict.reason == Event::ERROR ||
                          verdict.reason == Event::STALLED;
   const proto::Task& task = assignment.task;
-  if (!own_doing || assignment.beaten || task.kind() == proto::Task::INITIALIZE) return;
+  if (!own_doing || assignment.beaten || assignment.computed ||
+      task.kind() == proto::Task::INITIALIZE)
+    return;
   int victims = 0;
   const auto [first, end] = admission_.plan()->SlicesOf(task);
   for (uint32_t slice = first; slice < end; ++slice) {
-    victims = std::max(victims, ++victims_[{task.step(), task.kind(), slice}]);
+    victims = std::max(victims, ++victims_[{BatchOf(task), task.kind(), slice}]);
   }
   // The last victim must have had one slice, so that the report can name it.
   if (victims == kVictimsOfOneSlice - 1 && end - first > 1) {

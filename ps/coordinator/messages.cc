@@ -139,6 +139,11 @@ void Coordinator::OnWorkerReport(Member& worker, const proto::WorkerReport& repo
     assignment->slices_computed = report.slices_computed();
     assignment->slice_began = assignment->clock_start = now();
   }
+  if (assignment != nullptr && report.computed_task() == assignment->task.id()) {
+    // Time spent in the queue is not the worker's doing.
+    if (!assignment->task.has_turn()) assignment->slice_began = now();
+    if (stepper_) stepper_->OnComputed(worker.id);
+  }
   const proto::TaskResult& result = report.result();
   if (result.outcome() == proto::TaskResult::OUTCOME_UNKNOWN) return;
   const std::optional<Assignment> answered =
@@ -196,7 +201,8 @@ void Coordinator::SendOrder(const Member& member) {
   if (phase_ >= Phase::kClosing) *order.mutable_ending() = ending_;
   if (const Assignment* assignment = board_.TaskOf(member.id)) {
     *order.mutable_task() = assignment->task;
-    if (assignment->expired) order.mutable_task()->clear_kind();
+    const bool withdrawn = assignment->task.has_batch() && !assignment->current;
+    if (assignment->expired || withdrawn) order.mutable_task()->clear_kind();
   }
   if (!in_generation()) return;
   *order.mutable_generation() = generation_;
@@ -226,6 +232,7 @@ void Coordinator::FlushOrders() {
       unordered_.erase(shard->id);
     }
   }
+  for (const Incarnation id : board_.TakeNews()) unordered_.insert(id);
   for (const Incarnation id : unordered_) {
     if (const Member* member = roster_.Find(id)) SendOrder(*member);
   }

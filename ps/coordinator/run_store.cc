@@ -38,7 +38,6 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
   had_checkpoint_ = had_checkpoint_ || record_.had_checkpoint() || newest.any_set_aside ||
                     newest.checkpoint.has_value();
   if (newest.checkpoint) {
-    start.bytes = StoredBytes(newest.checkpoint->manifest);
     start.manifest = std::move(newest.checkpoint->manifest);
     start.manifest->clear_shards();
   } else if (had_checkpoint_) {
@@ -70,12 +69,13 @@ Status RunStore::NoteEnded(std::optional<proto::RunRecord::Finished> finished) {
 }
 
 Result<Saved> RunStore::Publish(const Path& folder, const Plan& plan, uint64_t step,
-                                std::vector<proto::SavedShard> shards) {
+                                std::vector<proto::SavedShard> shards,
+                                const proto::BatchPosition& position) {
   PAWL_ASSIGN_OR_RETURN(const proto::Manifest manifest,
-                        MakeManifest(plan, step, std::move(shards)));
+                        MakeManifest(plan, step, std::move(shards), position));
   PAWL_RETURN_IF_ERROR(catalog_.Publish(folder, manifest).status());
   had_checkpoint_ = true;
-  return Saved{step, manifest.digest(), StoredBytes(manifest)};
+  return Saved{step, manifest.digest(), WrittenBytes(manifest), position};
 }
 
 Status RunStore::Store(const proto::RunRecord& record) {

@@ -16,7 +16,8 @@ namespace pawl {
 struct Saved {
   uint64_t step = 0;
   std::string digest;
-  uint64_t bytes = 0;
+  uint64_t bytes_written = 0;
+  proto::BatchPosition position;
 };
 
 // The coordinator's blocking work on the run folder. It is used on kLane alone.
@@ -27,7 +28,6 @@ class RunStore {
   // Where a generation can start from.
   struct Start {
     std::optional<proto::Manifest> manifest;  // Without its lists of chunks. None in a new run.
-    uint64_t bytes = 0;
     proto::RunRecord record;
     std::vector<std::string> notes;
     Status status;
@@ -48,7 +48,8 @@ class RunStore {
   Result<Path> BeginSave(const std::string& tag) { return catalog_.BeginSave(tag); }
   void ClearUnfinished() { catalog_.ClearUnfinished(); }
   Result<Saved> Publish(const Path& folder, const Plan& plan, uint64_t step,
-                        std::vector<proto::SavedShard> shards);
+                        std::vector<proto::SavedShard> shards,
+                        const proto::BatchPosition& position);
   Status Prune(uint32_t keep) { return catalog_.Prune(keep); }
 
  private:

@@ -94,6 +94,7 @@ void Saver::Describe(proto::ShardOrder& order) const {
   proto::ShardOrder::Save& save = *order.mutable_save();
   save.set_id(save_->id);
   save.set_step(save_->step);
+  save.set_published_id(published_id_);
   if (save_->folder) save.set_folder_name(save_->folder->filename().string());
 }
 
@@ -108,7 +109,8 @@ bool Saver::IsScheduled(uint64_t step) const {
 
 void Saver::Start(Time now, uint64_t step) {
   const uint32_t shards = plan_->layout.shards();
-  save_ = {++last_id_, step, now - std::exchange(held_since_, std::nullopt).value_or(now)};
+  save_ = {++last_id_, step, now - std::exchange(held_since_, std::nullopt).value_or(now),
+           position_};
   save_->bytes.resize(shards);
   save_->written.resize(shards);
   tries_ = tried_step_ == step ? tries_ + 1 : 1;
@@ -141,17 +143,19 @@ void Saver::Publish() {
   outbox_.OnDisk(
       RunStore::kLane,
       [store = store_, plan = plan_, folder = *save.folder, step = save.step,
-       shards = std::move(shards)] { return store->Publish(folder, *plan, step, shards); },
-      [this, step = save.step, stall = save.stall](Result<Saved> saved) {
+       shards = std::move(shards),
+       position = save.position] { return store->Publish(folder, *plan, step, shards, position); },
+      [this, id = save.id, step = save.step, stall = save.stall](Result<Saved> saved) {
         --disk_jobs_;
         if (!saved.ok()) return Fail(step, saved.status());
         saved_ = *std::move(saved);
+        published_id_ = id;
         gained_ = true;
         proto::Event& event = outbox_.Emit(proto::Event::CHECKPOINT);
         event.set_step(step);
         event.set_digest(saved_->digest);
         event.set_stall_ms(ToSeconds(stall) * 1e3);
-        event.set_bytes_written(saved_->bytes);
+        event.set_bytes_written(saved_->bytes_written);
         if (recent_losses_ > 0) --recent_losses_;
         NoteRunning();
         outbox_.OnDisk(

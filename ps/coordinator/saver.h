@@ -24,6 +24,8 @@ class Saver {
   void SetSaved(std::optional<Saved> saved) { saved_ = std::move(saved); }
 
   void BeginGeneration(Time now, std::shared_ptr<const Plan> plan);
+  // Of the latest step, for a save of it.
+  void SetPosition(proto::BatchPosition position) { position_ = std::move(position); }
   // A save that the shards are still writing can then never become a checkpoint.
   void Abandon();
 
@@ -56,6 +58,7 @@ class Saver {
     uint64_t id = 0;
     uint64_t step = 0;
     Duration stall{};
+    proto::BatchPosition position;
     std::optional<Path> folder;
     std::vector<uint64_t> bytes;  // By shard.
     std::vector<std::optional<proto::SavedShard>> written;
@@ -77,7 +80,9 @@ class Saver {
 
   std::optional<Saved> saved_;
   std::optional<Save> save_;  // Until it is handed over to be published.
+  proto::BatchPosition position_;
   uint64_t last_id_ = 0;
+  uint64_t published_id_ = 0;
   int disk_jobs_ = 0;
   Time advanced_;
   Time failed_;  // For want of progress.

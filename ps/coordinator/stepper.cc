@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/math/exact_sum.h"
 #include "ps/coordinator/schedule.h"
 
 namespace pawl {
@@ -17,13 +18,15 @@ double ClipFactor(double limit, double squared_norm) {
 
 }  // namespace
 
-Stepper::Stepper(Outbox& outbox, TaskBoard& board, std::shared_ptr<const Plan> plan, uint64_t step,
-                 std::optional<uint64_t> troubled_step)
+Stepper::Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board,
+                 std::shared_ptr<const Plan> plan, uint64_t step,
+                 const proto::BatchPosition& position, std::optional<uint64_t> troubled_step)
     : outbox_(outbox),
       board_(board),
       plan_(std::move(plan)),
       step_(step),
       troubled_step_(troubled_step) {
+  if (plan_->async()) turns_.emplace(board_, *plan_, timing, position);
   BeginStep();
 }
 
@@ -32,24 +35,43 @@ std::optional<Verdict> Stepper::OnResult(const Member& worker, const proto::Task
   const auto [first, end] = plan_->SlicesOf(task);
   const auto listed = static_cast<uint32_t>(result.slices_size());
   if (result.outcome() == proto::TaskResult::NONFINITE && !evaluating_) {
-    OnNonfiniteSlice(first + std::min(listed, end - first - 1), {worker.id, result.detail()},
-                     worker.name);
+    proto::Task single = task;
+    single.set_level(0);
+    single.set_slice(first + std::min(listed, end - first - 1));
+    OnNonfiniteSlice(single, {worker.id, result.detail()}, worker.name);
   }
   if (result.outcome() != proto::TaskResult::DONE) return std::nullopt;
+  if (task.has_batch() && !turns_->OnDone(task)) return std::nullopt;
 
   for (uint32_t i = 0; first + i < end; ++i) {
     results_[first + i] =
         i < listed ? result.slices(static_cast<int>(i)) : proto::TaskResult::Slice();
+    if (evaluating_) ranking_.Add(results_[first + i].ranking());
+    // Unlike clear_ranking, this frees its memory.
+    results_[first + i].set_allocated_ranking(nullptr);
+  }
+  if (evaluating_) {
+    if (board_.complete()) EndEvaluation();
+    return std::nullopt;
   }
   // There are suspects only after the first attempt, when a task has one slice.
-  const auto suspect = suspects_.find(first);
-  if (evaluating_ && board_.complete()) EndEvaluation();
+  const auto suspect = suspects_.find(task.has_batch() ? task.batch() : first);
   if (suspect == suspects_.end()) return std::nullopt;
   const Suspect culprit = suspects_.extract(suspect).mapped();
   if (culprit.worker == worker.id) return std::nullopt;
   return Verdict{culprit.worker, proto::Event::BAD_GRADIENT,
                  fmt::format("it got NaN or infinity in {} for {}, which was finite on {}",
                              culprit.what, DescribeSlice(*plan_, task), worker.name)};
+}
+
+void Stepper::OnComputed(Incarnation worker) {
+  if (turns_) turns_->OnComputed(worker);
+}
+
+void Stepper::TakeTurns(Time now) {
+  if (!turns_ || evaluating_ || done() || !failure_.ok()) return;
+  if (turns_->IsBroken(now)) VoidAttempt();
+  if (turns_->Grant(now, step_, attempt_)) SkipStep();
 }
 
 bool Stepper::IsReady(const Member& shard) const {
@@ -62,27 +84,28 @@ bool Stepper::IsReady(const Member& shard) const {
   for (const uint32_t parcel : plan_->layout.ParcelsOf(*shard.shard)) {
     chunks += plan_->layout.parcels()[parcel].chunks;
   }
-  return skipping_ || static_cast<uint64_t>(report.ready().squared_norms_size()) == chunks;
+  return skipping_ || (static_cast<uint64_t>(report.ready().squared_norms_size()) == chunks &&
+                       report.ready().table_norms_size() == plan_->model.tables_size());
 }
 
-bool Stepper::TryCommit(const Roster& roster) {
-  if (!at_barrier() || !failure_.ok()) return false;
+std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
+  if (!at_barrier() || !failure_.ok()) return std::nullopt;
   for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
-    if (!IsReady(*roster.shard(shard))) return false;
+    if (!IsReady(*roster.shard(shard))) return std::nullopt;
   }
-  if (FollowCulprit(roster)) return false;
-  const std::vector<double> squared_norms = SquaredNormsByTensor(roster);
+  if (FollowCulprit(roster)) return std::nullopt;
+  const std::vector<double> squared_norms = SquaredNormsByOutput(roster);
   double total = 0;
-  for (size_t tensor = 0; tensor < squared_norms.size(); ++tensor) {
-    total += squared_norms[tensor];
+  for (size_t output = 0; output < squared_norms.size(); ++output) {
+    total += squared_norms[output];
     if (std::isfinite(total)) continue;
-    if (std::exchange(sum_overflowed_, true)) {
-      OnNonfinite(fmt::format("the slices' gradients of '{}' overflow when added at step {}",
-                              plan_->model.tensors(static_cast<int>(tensor)).name(), step_));
-    } else {
+    if (!std::exchange(sum_overflowed_, true)) {
       VoidAttempt();
+    } else if (MaySkip(fmt::format("the slices' gradients of '{}' overflow when added at step {}",
+                                   plan_->OutputName(output), step_))) {
+      SkipStep();
     }
-    return false;
+    return std::nullopt;
   }
 
   const proto::TrainSettings& train = plan_->job.train();
@@ -97,10 +120,10 @@ bool Stepper::TryCommit(const Roster& roster) {
   }
 
   if (!skipping_) {
-    const auto batch = static_cast<double>(plan_->batching.BatchSize(step_));
+    const auto samples = static_cast<double>(plan_->batching.BatchSize(batch()));
     loss_ = 0;
     for (uint32_t slice = 0; slice < results_.size(); ++slice) {
-      *loss_ += results_[slice].loss() * (static_cast<double>(SliceSize(slice)) / batch);
+      *loss_ += results_[slice].loss() * (static_cast<double>(SliceSize(slice)) / samples);
     }
     if ((step_ + 1) % plan_->job.run().log_every_steps() == 0) {
       proto::Event& event = outbox_.Emit(proto::Event::STEP);
@@ -111,13 +134,21 @@ bool Stepper::TryCommit(const Roster& roster) {
       AddMeanMetrics(event);
     }
   }
+  const uint64_t committed = batch();
+  if (turns_) {
+    suspects_.erase(committed);
+    turns_->OnCommit(now);
+  } else {
+    suspects_.clear();
+  }
   ++step_;
   BeginStep();
-  return true;
+  return committed;
 }
 
 void Stepper::VoidAttempt() {
   if (evaluating_ || skipping_ || done()) return;
+  if (turns_) turns_->Cancel();
   ++attempt_;
   revoked_tasks_.clear();
   news_ = true;
@@ -142,7 +173,6 @@ void Stepper::Describe(proto::ShardOrder& order) const {
 void Stepper::BeginStep() {
   attempt_ = 0;
   skipping_ = sum_overflowed_ = false;
-  suspects_.clear();
   revoked_tasks_.clear();
   news_ = true;
   const uint64_t every = plan_->job.train().eval_every_steps();
@@ -153,6 +183,17 @@ void Stepper::BeginStep() {
 
 void Stepper::OpenRound() {
   if (done()) return board_.Close();
+  if (turns_ && !evaluating_) {
+    results_.resize(1);
+    turns_->Open(step_);
+  } else {
+    OpenSlices();
+  }
+  if (evaluating_) return;
+  for (const auto& [slice, suspect] : suspects_) board_.Avoid(slice, suspect.worker);
+}
+
+void Stepper::OpenSlices() {
   proto::Task round;
   round.set_kind(evaluating_ ? proto::Task::EVALUATE : proto::Task::TRAIN);
   round.set_step(step_);
@@ -162,13 +203,12 @@ void Stepper::OpenRound() {
   results_.resize(slices);
   if (!evaluating_) round.set_level(PresumLevel(slices));
   board_.Open(round, ((slices - 1) >> round.level()) + 1);
-  for (const auto& [slice, suspect] : suspects_) board_.Avoid(slice, suspect.worker);
 }
 
 // The largest subtrees that leave the busiest worker no busier than single slices would. Workers
 // that are missing count, so that one that returns finds work.
 uint32_t Stepper::PresumLevel(uint32_t slices) const {
-  if (attempt_ > 0 || step_ == troubled_step_ || plan_->NarrowsGradients()) return 0;
+  if (attempt_ > 0 || step_ == troubled_step_ || !plan_->MayPresum()) return 0;
   const auto workers = std::max<uint64_t>({board_.workers(), plan_->job.cluster().workers(), 1});
   const auto busiest = [&](uint32_t level) {
     const uint64_t tasks = ((slices - 1) >> level) + 1;
@@ -179,46 +219,56 @@ uint32_t Stepper::PresumLevel(uint32_t slices) const {
   return level;
 }
 
-void Stepper::OnNonfiniteSlice(uint32_t slice, Suspect suspect, const std::string& name) {
-  proto::Task task;
-  task.set_kind(proto::Task::TRAIN);
-  task.set_step(step_);
-  task.set_slice(slice);
+void Stepper::OnNonfiniteSlice(const proto::Task& task, Suspect suspect, const std::string& name) {
+  const uint64_t slice = turns_ ? task.batch() : task.slice();
   if (suspects_.contains(slice)) {
-    return OnNonfinite(fmt::format("{} is NaN or infinite for {}, for the second time, now on {}",
-                                   suspect.what, DescribeSlice(*plan_, task), name));
+    if (!MaySkip(fmt::format("{} is NaN or infinite for {}, for the second time, now on {}",
+                             suspect.what, DescribeSlice(*plan_, task), name))) {
+      return;
+    }
+    return turns_ ? turns_->Skip(slice) : SkipStep();
   }
   outbox_.Note(fmt::format("warning: {} got NaN or infinity in {} for {}; trying again", name,
                            suspect.what, DescribeSlice(*plan_, task)));
+  board_.Avoid(slice, suspect.worker);
   suspects_[slice] = std::move(suspect);
-  VoidAttempt();
+  if (!turns_) VoidAttempt();
 }
 
 bool Stepper::FollowCulprit(const Roster& roster) {
-  // From the second attempt on, workers have checked what they push.
-  for (uint32_t shard = 0; attempt_ == 0 && shard < roster.shards(); ++shard) {
+  // From the second attempt on, and in async mode, workers have checked what they push.
+  for (uint32_t shard = 0; attempt_ == 0 && !turns_ && shard < roster.shards(); ++shard) {
     const proto::Culprit& culprit = roster.shard(shard)->report.ready().culprit();
     if (!culprit.has_worker() || culprit.slice() >= results_.size() ||
         culprit.tensor() >= plan_->rules.size()) {
       continue;
     }
     const auto worker = roster.members().find(culprit.worker());
+    proto::Task task;
+    task.set_kind(proto::Task::TRAIN);
+    task.set_step(step_);
+    task.set_slice(culprit.slice());
     OnNonfiniteSlice(
-        culprit.slice(), {culprit.worker(), plan_->DescribeOutput(culprit.tensor())},
+        task, {culprit.worker(), plan_->DescribeOutput(culprit.tensor())},
         worker == roster.members().end() ? "a worker that has gone" : worker->second.name);
     return true;
   }
   return false;
 }
 
-void Stepper::OnNonfinite(const std::string& cause) {
-  board_.Close();
+bool Stepper::MaySkip(const std::string& cause) {
   if (plan_->job.faults().on_nonfinite() == proto::FaultSettings::FAIL) {
+    board_.Close();
     failure_ =
         Status::Failed(cause + "; lower the learning rate, or set faults.on_nonfinite = \"skip\"");
-    return;
+    return false;
   }
   outbox_.Note(fmt::format("warning: skipping a step: {}", cause));
+  return true;
+}
+
+void Stepper::SkipStep() {
+  if (!turns_) board_.Close();
   ++attempt_;
   skipping_ = news_ = true;
 }
@@ -227,13 +277,18 @@ void Stepper::EndEvaluation() {
   proto::Event& event = outbox_.Emit(proto::Event::EVAL);
   event.set_step(step_);
   AddMeanMetrics(event);
+  if (const std::optional<double> auc = std::exchange(ranking_, {}).Auc()) {
+    proto::Metric& metric = *event.add_metrics();
+    metric.set_name("auc");
+    metric.set_value(*auc);
+  }
   evaluating_ = false;
   OpenRound();
 }
 
 // Chunks are added in the model's order, so the sums do not depend on the number of shards.
-std::vector<double> Stepper::SquaredNormsByTensor(const Roster& roster) const {
-  std::vector<double> sums(plan_->rules.size());
+std::vector<double> Stepper::SquaredNormsByOutput(const Roster& roster) const {
+  std::vector<double> sums(plan_->outputs());
   if (skipping_) return sums;
   std::vector<int> next(roster.shards());
   for (const Parcel& parcel : plan_->layout.parcels()) {
@@ -245,6 +300,14 @@ std::vector<double> Stepper::SquaredNormsByTensor(const Roster& roster) const {
         sums[chunk.tensor] += norm * (rule.gradient_multiplier * rule.gradient_multiplier);
       }
     }
+  }
+  for (int table = 0; table < plan_->model.tables_size(); ++table) {
+    ExactSum sum;
+    for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
+      sum.Add(roster.shard(shard)->report.ready().table_norms(table));
+    }
+    const double multiplier = plan_->table_rules[table].gradient_multiplier;
+    sums[plan_->rules.size() + table] = sum.value() * (multiplier * multiplier);
   }
   return sums;
 }
@@ -272,7 +335,7 @@ void Stepper::AddMeanMetrics(proto::Event& event) const {
 
 uint64_t Stepper::SliceSize(uint32_t slice) const {
   return evaluating_ ? plan_->batching.EvalSliceSize(plan_->model.eval_samples(), slice)
-                     : plan_->batching.SliceSize(step_, slice);
+                     : plan_->batching.SliceSize(batch(), slice);
 }
 
 std::string DescribeSlice(const Plan& plan, const proto::Task& task) {
@@ -288,11 +351,14 @@ std::string DescribeSlice(const Plan& plan, const proto::Task& task) {
     size = plan.batching.EvalSliceSize(plan.model.eval_samples(), slice);
     plan.batching.FillEvalSlice(plan.model.eval_samples(), slice, samples, kShown);
   } else {
-    size = plan.batching.SliceSize(task.step(), slice);
-    plan.batching.FillSlice(task.step(), slice, samples, kShown);
+    size = plan.batching.SliceSize(BatchOf(task), slice);
+    plan.batching.FillSlice(BatchOf(task), slice, samples, kShown);
   }
-  return fmt::format("slice {} of {}step {} (samples {}{})", slice,
-                     evaluation ? "the evaluation at " : "", task.step(), fmt::join(samples, ", "),
+  const std::string what = task.has_batch()
+                               ? fmt::format("batch {}", task.batch())
+                               : fmt::format("slice {} of {}step {}", slice,
+                                             evaluation ? "the evaluation at " : "", task.step());
+  return fmt::format("{} (samples {}{})", what, fmt::join(samples, ", "),
                      size > kShown ? fmt::format(" and {} more", size - kShown) : "");
 }
 

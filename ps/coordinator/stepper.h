@@ -10,8 +10,10 @@
 
 #include "common/plan.h"
 #include "common/protocol/machine.h"
+#include "common/ranking.h"
 #include "ps/coordinator/roster.h"
 #include "ps/coordinator/task_board.h"
+#include "ps/coordinator/turns.h"
 
 namespace pawl {
 
@@ -20,11 +22,16 @@ namespace pawl {
 class Stepper {
  public:
   // Workers do not pre-sum at `troubled_step`.
-  Stepper(Outbox& outbox, TaskBoard& board, std::shared_ptr<const Plan> plan, uint64_t step,
+  Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, std::shared_ptr<const Plan> plan,
+          uint64_t step, const proto::BatchPosition& position,
           std::optional<uint64_t> troubled_step);
 
   // The number of committed steps.
   uint64_t step() const { return step_; }
+  // Empty in sync mode.
+  proto::BatchPosition position() const {
+    return turns_ ? turns_->position() : proto::BatchPosition();
+  }
   bool evaluating() const { return evaluating_; }
   // Whether the last step and its evaluation are behind it.
   bool done() const { return step_ >= plan_->batching.total_steps() && !evaluating_; }
@@ -36,11 +43,19 @@ class Stepper {
   std::optional<Verdict> OnResult(const Member& worker, const proto::Task& task,
                                   const proto::TaskResult& result);
 
+  // In async mode: the worker's gradient waits for a turn.
+  void OnComputed(Incarnation worker);
+  // In async mode: ends a turn that has broken down, and begins the next.
+  void TakeTurns(Time now);
+
   // Whether every slice of the attempt is in, so that only the shards are awaited.
-  bool at_barrier() const { return !evaluating_ && (skipping_ || board_.complete()); }
+  bool at_barrier() const {
+    return !evaluating_ && (skipping_ || (turns_ ? turns_->delivered() : board_.complete()));
+  }
   bool IsReady(const Member& shard) const;
-  // Commits the step if the shards are ready and the sum is finite, and returns whether it did.
-  bool TryCommit(const Roster& roster);
+  // Commits the step if the shards are ready and the sum is finite, and returns its batch if it
+  // did.
+  std::optional<uint64_t> TryCommit(Time now, const Roster& roster);
 
   // Has the shards forget all that was pushed for this step.
   void VoidAttempt();
@@ -59,14 +74,20 @@ class Stepper {
 
   void BeginStep();
   void OpenRound();
+  void OpenSlices();
   uint32_t PresumLevel(uint32_t slices) const;
-  void OnNonfiniteSlice(uint32_t slice, Suspect suspect, const std::string& name);
+  // `task` has that one slice.
+  void OnNonfiniteSlice(const proto::Task& task, Suspect suspect, const std::string& name);
   // Returns whether a shard has named a slice.
   bool FollowCulprit(const Roster& roster);
-  void OnNonfinite(const std::string& cause);
+  // Fails the run; or returns true, if the job says to skip.
+  bool MaySkip(const std::string& cause);
+  void SkipStep();
   void EndEvaluation();
-  std::vector<double> SquaredNormsByTensor(const Roster& roster) const;
+  std::vector<double> SquaredNormsByOutput(const Roster& roster) const;
   void AddMeanMetrics(proto::Event& event) const;
+  // While the step is at the barrier.
+  uint64_t batch() const { return turns_ ? turns_->batch() : step_; }
   uint64_t SliceSize(uint32_t slice) const;
 
   Outbox& outbox_;
@@ -74,11 +95,14 @@ class Stepper {
   const std::shared_ptr<const Plan> plan_;
   uint64_t step_;
   const std::optional<uint64_t> troubled_step_;
+  std::optional<Turns> turns_;  // In async mode.
   uint32_t attempt_ = 0;
   bool evaluating_ = false;
   bool skipping_ = false;
   std::vector<proto::TaskResult::Slice> results_;  // By slice.
-  std::map<uint32_t, Suspect> suspects_;           // By the slice that was not finite.
+  Ranking ranking_;                                // Of an evaluation.
+  std::map<uint64_t, Suspect>
+      suspects_;  // By the slice that was not finite; in async mode, the batch.
   bool sum_overflowed_ = false;
   std::vector<uint64_t> revoked_tasks_;
   std::optional<proto::Commit> commit_;

@@ -8,6 +8,10 @@ namespace {
 constexpr size_t kRecentTimes = 31;
 constexpr size_t kMostHolders = 3;
 
+uint64_t SliceOf(const Assignment& assignment) {
+  return assignment.task.has_batch() ? assignment.task.batch() : assignment.task.slice();
+}
+
 }  // namespace
 
 TaskBoard::TaskBoard(const Timing& timing, bool backup_tasks)
@@ -32,28 +36,31 @@ void TaskBoard::SetPresent(Incarnation id, bool present) {
   idle_.erase(id);
   // Only once: when many die together, the slice must not tour them and get the blame.
   if (worker.assignment && worker.assignment->current && round_.kind() != proto::Task::INITIALIZE) {
-    const uint32_t slice = worker.assignment->task.slice();
-    if (slices_[slice].holders.size() == 1) pending_.insert(slice);
+    const uint64_t slice = SliceOf(*worker.assignment);
+    if (slices_.at(slice).holders.size() == 1) pending_.insert(slice);
   }
 }
 
 void TaskBoard::Open(const proto::Task& round, uint32_t slices) {
   Close();
   round_ = round;
-  slices_.resize(slices);
-  unfinished_ = slices;
-  for (uint32_t slice = 0; slice < slices; ++slice) pending_.insert(pending_.end(), slice);
+  open_ = true;
+  for (uint32_t slice = 0; slice < slices; ++slice) {
+    slices_.emplace_hint(slices_.end(), slice, Slice());
+    pending_.insert(pending_.end(), slice);
+  }
 }
 
 void TaskBoard::Close() {
   if (!open()) return;
   for (auto& [id, worker] : workers_) {
-    if (worker.assignment) worker.assignment->current = false;
+    if (worker.assignment) Supersede(id, *worker.assignment);
     if (round_.kind() == proto::Task::TRAIN) {
       worker.favourites.swap(worker.finished);
       worker.finished.clear();
     }
   }
+  open_ = in_batches_ = false;
   slices_.clear();
   pending_.clear();
 }
@@ -66,7 +73,52 @@ void TaskBoard::EndGeneration() {
   }
 }
 
-void TaskBoard::Avoid(uint32_t slice, Incarnation worker) { slices_[slice].avoided = worker; }
+void TaskBoard::Avoid(uint64_t slice, Incarnation worker) {
+  if (const auto found = slices_.find(slice); found != slices_.end())
+    found->second.avoided = worker;
+}
+
+void TaskBoard::OpenBatches(uint64_t step, uint64_t oldest_step) {
+  if (!in_batches_) {
+    Open({}, 0);
+    in_batches_ = true;
+    round_.set_kind(proto::Task::TRAIN);
+  }
+  round_.set_step(step);
+  for (auto& [id, worker] : workers_) {
+    if (!worker.assignment || worker.assignment->task.step() >= oldest_step) continue;
+    Release(id, *worker.assignment);
+    Supersede(id, *worker.assignment);
+  }
+}
+
+void TaskBoard::Offer(uint64_t batch) {
+  if (in_batches_ && slices_.try_emplace(batch).second) pending_.insert(batch);
+}
+
+void TaskBoard::Withdraw(uint64_t batch) {
+  const auto withdrawn = slices_.extract(batch);
+  if (withdrawn.empty()) return;
+  pending_.erase(batch);
+  for (const Incarnation holder : withdrawn.mapped().holders) {
+    if (Assignment* assignment = TaskOf(holder)) Supersede(holder, *assignment);
+  }
+}
+
+bool TaskBoard::NoteComputed(Incarnation worker) {
+  Assignment& assignment = *TaskOf(worker);
+  if (!assignment.task.has_batch() || std::exchange(assignment.computed, true)) return false;
+  if (!assignment.current) news_.push_back(worker);
+  return assignment.current;
+}
+
+void TaskBoard::GiveTurn(Incarnation worker, uint64_t step, uint32_t attempt) {
+  proto::Task::Turn& turn = *TaskOf(worker)->task.mutable_turn();
+  turn.set_step(step);
+  turn.set_attempt(attempt);
+  NoteStep(worker, step);
+  news_.push_back(worker);
+}
 
 std::vector<Incarnation> TaskBoard::Deal(Time now) {
   std::vector<Incarnation> dealt;
@@ -75,7 +127,7 @@ std::vector<Incarnation> TaskBoard::Deal(Time now) {
       const Incarnation id = *next++;
       const auto& candidates = candidates_of(id);
       const auto slice =
-          std::ranges::find_if(candidates, [&](uint32_t slice) { return MayTake(id, slice); });
+          std::ranges::find_if(candidates, [&](uint64_t slice) { return MayTake(id, slice); });
       if (slice == candidates.end()) continue;
       Hand(now, id, *slice);
       dealt.push_back(id);
@@ -94,9 +146,9 @@ void TaskBoard::OfferBackups(Time now) {
   if (!median) return;
   const Duration overdue = std::max((int64_t{3} << round_.level()) * *median, timing_.beat);
   for (const auto& [id, worker] : workers_) {
-    if (!worker.assignment || !worker.assignment->current) continue;
-    const uint32_t index = worker.assignment->task.slice();
-    const Slice& slice = slices_[index];
+    if (!worker.assignment || !worker.assignment->current || worker.assignment->computed) continue;
+    const uint64_t index = SliceOf(*worker.assignment);
+    const Slice& slice = slices_.at(index);
     if (slice.holders.size() < kMostHolders && now - slice.handed > overdue) pending_.insert(index);
   }
 }
@@ -117,16 +169,12 @@ std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t t
   times.push_back((now - answered->handed) / (int64_t{answered->slices_computed} + 1));
   if (times.size() > kRecentTimes) times.pop_front();
 
-  const uint32_t index = answered->task.slice();
-  if (kind == proto::Task::TRAIN) worker.finished.push_back(index);
-  --unfinished_;
-  pending_.erase(index);
-  for (const Incarnation holder : std::exchange(slices_[index].holders, {})) {
-    if (Assignment* other = TaskOf(holder)) {
-      other->current = false;
-      other->beaten = true;
-    }
+  const uint64_t index = SliceOf(*answered);
+  if (kind == proto::Task::TRAIN && !in_batches_) worker.finished.push_back(index);
+  for (const Incarnation holder : slices_.at(index).holders) {
+    if (Assignment* other = TaskOf(holder)) other->beaten = true;
   }
+  Withdraw(index);
   return answered;
 }
 
@@ -156,17 +204,19 @@ Duration TaskBoard::WarningAge(const Assignment& assignment) const {
   return std::max(timing_.stall_warning, 2 * Median(assignment.task.kind()).value_or(Duration()));
 }
 
-bool TaskBoard::MayTake(Incarnation worker, uint32_t slice) const {
-  return pending_.contains(slice) && (slices_[slice].avoided != worker || workers_.size() == 1);
+bool TaskBoard::MayTake(Incarnation worker, uint64_t slice) const {
+  return pending_.contains(slice) && (slices_.at(slice).avoided != worker || workers_.size() == 1);
 }
 
-void TaskBoard::Hand(Time now, Incarnation id, uint32_t slice) {
+void TaskBoard::Hand(Time now, Incarnation id, uint64_t slice) {
   Worker& worker = workers_.at(id);
   worker.assignment = {round_, now, now, 0, now, !worker.has_answered[round_.kind()]};
   worker.assignment->task.set_id(++last_task_id_);
-  worker.assignment->task.set_slice(slice);
-  if (round_.kind() == proto::Task::TRAIN && worker.steps[0] != round_.step()) {
-    worker.steps = {round_.step(), worker.steps[0]};
+  if (in_batches_) {
+    worker.assignment->task.set_batch(slice);
+  } else {
+    worker.assignment->task.set_slice(static_cast<uint32_t>(slice));
+    if (round_.kind() == proto::Task::TRAIN) NoteStep(id, round_.step());
   }
   idle_.erase(id);
   pending_.erase(slice);
@@ -174,11 +224,20 @@ void TaskBoard::Hand(Time now, Incarnation id, uint32_t slice) {
   slices_[slice].handed = now;
 }
 
+void TaskBoard::Supersede(Incarnation id, Assignment& assignment) {
+  if (std::exchange(assignment.current, false) && assignment.computed) news_.push_back(id);
+}
+
+void TaskBoard::NoteStep(Incarnation id, uint64_t step) {
+  Worker& worker = workers_.at(id);
+  if (worker.steps[0] != step) worker.steps = {step, worker.steps[0]};
+}
+
 void TaskBoard::Release(Incarnation id, const Assignment& assignment) {
   if (!assignment.current) return;
-  std::vector<Incarnation>& holders = slices_[assignment.task.slice()].holders;
+  std::vector<Incarnation>& holders = slices_.at(SliceOf(assignment)).holders;
   std::erase(holders, id);
-  if (holders.empty()) pending_.insert(assignment.task.slice());
+  if (holders.empty()) pending_.insert(SliceOf(assignment));
 }
 
 std::optional<Duration> TaskBoard::Median(proto::Task::Kind kind) const {

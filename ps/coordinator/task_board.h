@@ -15,6 +15,8 @@ namespace pawl {
 
 // A task in a worker's hands.
 struct Assignment {
+  bool awaits_turn() const { return computed && current && !task.has_turn(); }
+
   proto::Task task;
   Time handed;
   Time slice_began;
@@ -25,11 +27,13 @@ struct Assignment {
   bool beaten = false;  // Another worker finished its slice.
   bool expired = false;  // Its generation has ended.
   bool warned = false;
+  bool computed = false;  // In async mode: its gradient needs only a turn.
 };
 
 // Deals the slices of a round to workers, one task to a worker at a time, and knows when a task is
 // late. A round is one attempt at a step, one evaluation, or the push of the initial weights. In a
-// round with a level, each "slice" here is a subtree of 2^level of the batch's.
+// round with a level, each "slice" here is a subtree of 2^level of the batch's. In async mode,
+// training is one long round in which each "slice" is a batch.
 class TaskBoard {
  public:
   TaskBoard(const Timing& timing, bool backup_tasks);
@@ -46,7 +50,20 @@ class TaskBoard {
   // Closes the round, and has every worker abandon its task.
   void EndGeneration();
   // Keeps a slice of this round from a worker, unless there is no other.
-  void Avoid(uint32_t slice, Incarnation worker);
+  void Avoid(uint64_t slice, Incarnation worker);
+
+  // Opens the round of batches, or moves it on to `step`. Batches that were handed out before
+  // `oldest_step` are dealt again.
+  void OpenBatches(uint64_t step, uint64_t oldest_step);
+  // Adds a batch to that round, unless it is there.
+  void Offer(uint64_t batch);
+  // Takes it out, and supersedes its tasks.
+  void Withdraw(uint64_t batch);
+  // Returns whether the worker's task has only now come to need a turn.
+  bool NoteComputed(Incarnation worker);
+  void GiveTurn(Incarnation worker, uint64_t step, uint32_t attempt);
+  // The workers that were waiting for a turn, and have got one or are to give up.
+  std::vector<Incarnation> TakeNews() { return std::exchange(news_, {}); }
 
   // Hands out what it can, and returns the workers that got a task.
   std::vector<Incarnation> Deal(Time now);
@@ -58,8 +75,8 @@ class TaskBoard {
   std::optional<Assignment> Answer(Time now, Incarnation worker, uint64_t task, bool done);
 
   size_t workers() const { return workers_.size(); }
-  bool open() const { return !slices_.empty(); }
-  bool complete() const { return open() && unfinished_ == 0; }
+  bool open() const { return open_; }
+  bool complete() const { return open_ && !in_batches_ && slices_.empty(); }
   Assignment* TaskOf(Incarnation worker);
   const Assignment* TaskOf(Incarnation worker) const;
   // Whether the worker was given a slice of a step in [from, to) in this generation.
@@ -74,8 +91,8 @@ class TaskBoard {
     std::optional<Assignment> assignment;
     bool present = true;
     std::array<bool, proto::Task::Kind_ARRAYSIZE> has_answered = {};
-    std::vector<uint32_t> favourites;  // The slices that it finished in the round before,
-    std::vector<uint32_t> finished;    // and in this one.
+    std::vector<uint64_t> favourites;  // The slices that it finished in the round before,
+    std::vector<uint64_t> finished;    // and in this one.
     std::array<std::optional<uint64_t>, 2> steps;  // The latest two that it worked on.
   };
   struct Slice {
@@ -84,8 +101,10 @@ class TaskBoard {
     Incarnation avoided = 0;
   };
 
-  bool MayTake(Incarnation worker, uint32_t slice) const;
-  void Hand(Time now, Incarnation id, uint32_t slice);
+  bool MayTake(Incarnation worker, uint64_t slice) const;
+  void Hand(Time now, Incarnation id, uint64_t slice);
+  void Supersede(Incarnation id, Assignment& assignment);
+  void NoteStep(Incarnation id, uint64_t step);
   void Release(Incarnation id, const Assignment& assignment);
   std::optional<Duration> Median(proto::Task::Kind kind) const;
 
@@ -97,9 +116,11 @@ class TaskBoard {
   std::array<std::deque<Duration>, proto::Task::Kind_ARRAYSIZE> recent_times_;  // Of one slice.
 
   proto::Task round_;
-  std::vector<Slice> slices_;
-  std::set<uint32_t> pending_;
-  size_t unfinished_ = 0;
+  bool open_ = false;
+  bool in_batches_ = false;
+  std::map<uint64_t, Slice> slices_;  // Those that are unfinished.
+  std::set<uint64_t> pending_;
+  std::vector<Incarnation> news_;
 };
 
 }  // namespace pawl

@@ -23,7 +23,8 @@ void Turns::Open(uint64_t step) {
   const uint64_t total = plan_.batching.total_steps();
   const uint64_t staleness = plan_.job.train().max_staleness();
   // With more out at once, some would be sure to come too late.
-  const uint64_t most = std::min(staleness, board_.workers() + uint64_t{plan_.job.cluster().workers()}) + 1;
+  const uint64_t most =
+      std::min(staleness, board_.workers() + uint64_t{plan_.job.cluster().workers()}) + 1;
   while (unfinished_.size() < most && next_batch_ < total) unfinished_.insert(next_batch_++);
   board_.OpenBatches(step, step - std::min(step, staleness));
   for (const uint64_t batch : unfinished_) {
@@ -32,8 +33,7 @@ void Turns::Open(uint64_t step) {
 }
 
 void Turns::OnComputed(Incarnation worker) {
-  Assignment& assignment = *board_.TaskOf(worker);
-  if (!std::exchange(assignment.computed, true)) waiting_.push_back({worker, assignment.task.id()});
+  if (board_.NoteComputed(worker)) waiting_.push_back({worker, board_.TaskOf(worker)->task.id()});
 }
 
 void Turns::Skip(uint64_t batch) {
@@ -51,13 +51,10 @@ bool Turns::Grant(Time now, uint64_t step, uint32_t attempt) {
   while (!waiting_.empty() && !turn_) {
     const Claim claim = waiting_.front();
     waiting_.pop_front();
-    news_.push_back(claim.worker);
-    Assignment* assignment = Current(claim);
+    const Assignment* assignment = Current(claim);
     if (assignment == nullptr) continue;
     turn_ = {claim, assignment->task.batch(), now};
-    assignment->task.mutable_turn()->set_step(step);
-    assignment->task.mutable_turn()->set_attempt(attempt);
-    board_.NoteContribution(claim.worker, step);
+    board_.GiveTurn(claim.worker, step, attempt);
   }
   return false;
 }
@@ -78,20 +75,20 @@ void Turns::Cancel() {
   if (!turn_) return;
   // Pushes may have become slower, and must not be cancelled for ever.
   if (patience_) patience_ = std::min(2 * *patience_, timing_.give_up_after);
-  news_.push_back(turn_->claim.worker);
   board_.Withdraw(turn_->batch);
   board_.Offer(turn_->batch);
   turn_.reset();
 }
 
 void Turns::OnCommit(Time now) {
-  if (to_skip_.erase(turn_->batch) == 0) patience_ = std::max(3 * (now - turn_->began), timing_.beat);
+  if (to_skip_.erase(turn_->batch) == 0)
+    patience_ = std::max(3 * (now - turn_->began), timing_.beat);
   unfinished_.erase(turn_->batch);
   turn_.reset();
 }
 
-Assignment* Turns::Current(Claim claim) const {
-  Assignment* assignment = board_.TaskOf(claim.worker);
+const Assignment* Turns::Current(Claim claim) const {
+  const Assignment* assignment = board_.TaskOf(claim.worker);
   const bool same = assignment != nullptr && assignment->task.id() == claim.task;
   return same && assignment->current ? assignment : nullptr;
 }

@@ -5,7 +5,6 @@
 #include <deque>
 #include <optional>
 #include <set>
-#include <vector>
 
 #include "common/plan.h"
 #include "proto/checkpoint.pb.h"
@@ -44,8 +43,6 @@ class Turns {
 
   bool delivered() const { return turn_ && turn_->delivered; }
   uint64_t batch() const { return turn_->batch; }
-  // Workers whose orders have changed since the last call.
-  std::vector<Incarnation> TakeNews() { return std::exchange(news_, {}); }
 
  private:
   struct Claim {
@@ -59,7 +56,7 @@ class Turns {
     bool delivered = false;
   };
 
-  Assignment* Current(Claim claim) const;
+  const Assignment* Current(Claim claim) const;
 
   TaskBoard& board_;
   const Plan& plan_;
@@ -70,7 +67,6 @@ class Turns {
   std::deque<Claim> waiting_;
   std::optional<Turn> turn_;
   std::optional<Duration> patience_;  // For a turn.
-  std::vector<Incarnation> news_;
 };
 
 }  // namespace pawl

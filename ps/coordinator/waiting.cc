@@ -96,7 +96,8 @@ std::string Coordinator::WaitingFor() const {
   std::vector<std::string> current;
   std::vector<std::string> superseded;
   for (const auto& [id, worker] : roster_.members()) {
-    if (const Assignment* assignment = board_.TaskOf(id)) {
+    if (const Assignment* assignment = board_.TaskOf(id);
+        assignment != nullptr && !assignment->awaits_turn()) {
       (assignment->current ? current : superseded)
           .push_back(fmt::format("{} ({})", worker.name, ActivityName(worker.heartbeat)));
     }
@@ -118,7 +119,8 @@ std::string Coordinator::DescribeTask(const Member& worker, const Assignment& as
     text += fmt::format("; shard {} does not answer it", *worker.silent_shard);
   if (assignment.beaten)
     return text + "; another worker has done that slice, so no tensor is missing";
-  if (!assignment.current || assignment.task.kind() != proto::Task::TRAIN) return text;
+  if (!assignment.current || assignment.task.kind() != proto::Task::TRAIN || plan.async())
+    return text;
   const std::vector<std::string> missing = MissingTensors(roster_, plan, assignment.task);
   return missing.empty() ? text : text + "; still missing: " + ListFew(missing);
 }

@@ -7,38 +7,23 @@
 #include <cmath>
 
 #include "common/math/portable.h"
-#include "ps/shard/optimizer_kernels.h"
 
 namespace pawl {
 
-void UpdateChunk(const proto::OptimizerSettings& settings, const TensorRule& rule,
-                 const UpdateScalars& scalars, const Terms& gradient,
-                 const ChunkArrays<const float>& from, const ChunkArrays<float>& to) {
+Updater::Updater(const proto::OptimizerSettings& settings, const TensorRule& rule,
+                 const UpdateScalars& scalars)
+    : slots_(rule.slots.size()), idle_(rule.frozen) {
   using Settings = proto::OptimizerSettings;
   using Direction = UpdatePass::Direction;
-  if (rule.frozen) {
-    if (to.weights != from.weights)
-      std::copy_n(from.weights, gradient.first.values.size(), to.weights);
+  if (rule.update != TensorRule::Update::kOptimize) {
+    const bool replace = rule.update == TensorRule::Update::kReplace;
+    pass_ = {.weight_scale = replace ? 0.0F : 1.0F, .step_size = replace ? -1.0F : 1.0F};
     return;
   }
 
-  if (rule.update != TensorRule::Update::kOptimize) {
-    const bool replace = rule.update == TensorRule::Update::kReplace;
-    return RunUpdatePass({.gradient = gradient,
-                          .weights = {from.weights, to.weights},
-                          .weight_scale = replace ? 0.0F : 1.0F,
-                          .step_size = replace ? -1.0F : 1.0F});
-  }
-
-  const auto slot = [&](size_t index) {
-    CHECK_LT(index, rule.slots.size());
-    return UpdatePass::Array{from.slots[index], to.slots[index]};
-  };
   // Constants are worked out in f64 and rounded once.
   const double lr = scalars.lr * rule.lr_multiplier;
-  UpdatePass pass = {
-      .gradient = gradient,
-      .weights = {from.weights, to.weights},
+  pass_ = {
       .gradient_scale = static_cast<float>(rule.gradient_multiplier * scalars.clip),
       .coupled_decay = static_cast<float>(rule.weight_decay),
       .step_size = static_cast<float>(lr),
@@ -49,46 +34,67 @@ void UpdateChunk(const proto::OptimizerSettings& settings, const TensorRule& rul
   switch (rule.kind) {
     case Settings::SGD:
       if (settings.momentum() > 0) {
-        pass.direction = settings.nesterov() ? Direction::kNesterov : Direction::kMomentum;
-        pass.first = slot(0);
+        pass_.direction = settings.nesterov() ? Direction::kNesterov : Direction::kMomentum;
       }
       break;
     case Settings::ADAMW:
-      pass.coupled_decay = 0;
-      pass.weight_scale = static_cast<float>(1 - lr * rule.weight_decay);
+      pass_.coupled_decay = 0;
+      pass_.weight_scale = static_cast<float>(1 - lr * rule.weight_decay);
       [[fallthrough]];
     case Settings::ADAM: {
       CHECK_EQ(settings.betas_size(), 2);
       const double beta1 = settings.betas(0);
       const double beta2 = settings.betas(1);
       const uint64_t count = scalars.updates + 1;
-      pass.direction = Direction::kAdam;
-      pass.first = slot(0);
-      pass.first_keep = static_cast<float>(beta1);
-      pass.first_take = static_cast<float>(1 - beta1);
-      pass.second = slot(1);
-      pass.second_keep = static_cast<float>(beta2);
-      pass.second_take = static_cast<float>(1 - beta2);
-      pass.step_size = static_cast<float>(lr / (1 - IntegerPower(beta1, count)));
-      pass.root_scale = static_cast<float>(1 / std::sqrt(1 - IntegerPower(beta2, count)));
+      const double root = std::sqrt(1 - IntegerPower(beta2, count));
+      pass_.direction = Direction::kAdam;
+      pass_.first_keep = static_cast<float>(beta1);
+      pass_.first_take = static_cast<float>(1 - beta1);
+      second_slot_ = 1;
+      pass_.second_keep = static_cast<float>(beta2);
+      pass_.second_take = static_cast<float>(1 - beta2);
+      // The two differ in whether eps is added before the correction or after it.
+      const double step_size = lr / (1 - IntegerPower(beta1, count));
+      pass_.step_size = static_cast<float>(scalars.rows ? step_size * root : step_size);
+      pass_.root_scale = static_cast<float>(scalars.rows ? 1 : 1 / root);
       break;
     }
     case Settings::ADAGRAD:
-      pass.direction = Direction::kNormalized;
-      pass.second = slot(0);
+      pass_.direction = Direction::kNormalized;
       break;
     case Settings::RMSPROP:
-      pass.direction = Direction::kNormalized;
-      pass.second = slot(0);
-      pass.second_keep = static_cast<float>(settings.alpha());
-      pass.second_take = static_cast<float>(1 - settings.alpha());
-      if (settings.momentum() > 0) {
-        pass.direction = Direction::kNormalizedMomentum;
-        pass.first = slot(1);
-      }
+      pass_.direction =
+          settings.momentum() > 0 ? Direction::kNormalizedMomentum : Direction::kNormalized;
+      first_slot_ = 1;
+      pass_.second_keep = static_cast<float>(settings.alpha());
+      pass_.second_take = static_cast<float>(1 - settings.alpha());
+      break;
+    case Settings::FTRL:
+      pass_.direction = Direction::kFtrl;
+      first_slot_ = 1;
+      pass_.l1 = static_cast<float>(settings.l1());
+      pass_.l2 = static_cast<float>(settings.l2());
+      // It divides by the rate, which a schedule may bring to zero.
+      idle_ = idle_ || pass_.step_size < FLT_MIN;
       break;
   }
-  RunUpdatePass(pass);
+}
+
+void Updater::Run(const Terms& gradient, const ChunkArrays<const float>& from,
+                  const ChunkArrays<float>& to) {
+  if (idle_) {
+    const auto copy = [size = gradient.first.values.size()](const float* source, float* target) {
+      if (target != source) std::copy_n(source, size, target);
+    };
+    copy(from.weights, to.weights);
+    for (size_t slot = 0; slot < slots_; ++slot) copy(from.slots[slot], to.slots[slot]);
+    return;
+  }
+  pass_.gradient = gradient;
+  pass_.weights = {from.weights, to.weights};
+  pass_.first = {from.slots[first_slot_], to.slots[first_slot_]};
+  pass_.second = {from.slots[second_slot_], to.slots[second_slot_]};
+  RunUpdatePass(pass_);
 }
 
 }  // namespace pawl

@@ -8,6 +8,7 @@
 #include "common/math/vector_ops.h"
 #include "common/plan.h"
 #include "proto/job.pb.h"
+#include "ps/shard/optimizer_kernels.h"
 
 namespace pawl {
 
@@ -22,13 +23,27 @@ struct UpdateScalars {
   double lr = 0;         // From the schedule, before the rule's multiplier.
   double clip = 1;       // Multiplies the gradient, together with the rule's multiplier.
   uint64_t updates = 0;  // How often this chunk was updated before.
+  bool rows = false;     // Of a table, for which Adam is torch.optim.SparseAdam.
 };
 
-// One step of torch.optim's algorithm on a chunk, with the same bits on every CPU. Each array of
-// `to` is either the one in `from` or does not overlap it, and is written whole.
-void UpdateChunk(const proto::OptimizerSettings& settings, const TensorRule& rule,
-                 const UpdateScalars& scalars, const Terms& gradient,
-                 const ChunkArrays<const float>& from, const ChunkArrays<float>& to);
+// One step of torch.optim's algorithm, or of TensorFlow's FTRL, with the same bits on every CPU.
+class Updater {
+ public:
+  Updater(const proto::OptimizerSettings& settings, const TensorRule& rule,
+          const UpdateScalars& scalars);
+
+  // On a chunk or a row. Each array of `to` is either the one in `from` or does not overlap it, and
+  // is written whole.
+  void Run(const Terms& gradient, const ChunkArrays<const float>& from,
+           const ChunkArrays<float>& to);
+
+ private:
+  UpdatePass pass_;
+  size_t slots_;
+  size_t first_slot_ = 0;
+  size_t second_slot_ = 0;
+  bool idle_;  // It changes nothing.
+};
 
 }  // namespace pawl
 

@@ -57,6 +57,22 @@ HWY_INLINE hn::Vec<D> DirectionAt(D d, const UpdatePass& pass, size_t i, hn::Vec
   }
 }
 
+// Returns the new weights. `second` leaves out the accumulator's initial value, so that all state
+// starts at zero.
+template <typename D>
+HWY_INLINE hn::Vec<D> FtrlAt(D d, const UpdatePass& pass, size_t i, hn::Vec<D> g, hn::Vec<D> w) {
+  const auto initial = hn::Set(d, 0.1F);
+  const auto rate = hn::Set(d, pass.step_size);
+  const auto old_root = hn::Sqrt(hn::Add(hn::LoadU(d, pass.second.from + i), initial));
+  const auto root = hn::Sqrt(hn::Add(Accumulate(d, pass.second, i, 1, hn::Mul(g, g)), initial));
+  const auto linear = Accumulate(d, pass.first, i, 1,
+                                 hn::Sub(g, hn::Mul(hn::Div(hn::Sub(root, old_root), rate), w)));
+  const auto l1 = hn::Set(d, pass.l1);
+  const auto shrunk = hn::Div(hn::Sub(hn::CopySign(l1, linear), linear),
+                              hn::Add(hn::Div(root, rate), hn::Set(d, 2 * pass.l2)));
+  return hn::IfThenZeroElse(hn::Le(hn::Abs(linear), l1), shrunk);
+}
+
 // Updates whole vectors from `i` on, and returns where it stopped.
 template <Direction kDirection, typename D>
 HWY_INLINE size_t UpdateFrom(D d, const UpdatePass& pass, size_t i) {
@@ -68,8 +84,12 @@ HWY_INLINE size_t UpdateFrom(D d, const UpdatePass& pass, size_t i) {
     }
     const auto w = hn::LoadU(d, pass.weights.from + i);
     const auto g = hn::Add(Times(d, pass.gradient_scale, sum), Times(d, pass.coupled_decay, w));
-    const auto step = Times(d, pass.step_size, DirectionAt<kDirection>(d, pass, i, g));
-    hn::StoreU(hn::Sub(Times(d, pass.weight_scale, w), step), d, pass.weights.to + i);
+    if constexpr (kDirection == Direction::kFtrl) {
+      hn::StoreU(FtrlAt(d, pass, i, g, w), d, pass.weights.to + i);
+    } else {
+      const auto step = Times(d, pass.step_size, DirectionAt<kDirection>(d, pass, i, g));
+      hn::StoreU(hn::Sub(Times(d, pass.weight_scale, w), step), d, pass.weights.to + i);
+    }
   }
   return i;
 }
@@ -96,6 +116,8 @@ void UpdateKernel(const UpdatePass& pass) {
       return UpdateAll<Direction::kNormalized>(pass);
     case Direction::kNormalizedMomentum:
       return UpdateAll<Direction::kNormalizedMomentum>(pass);
+    case Direction::kFtrl:
+      return UpdateAll<Direction::kFtrl>(pass);
   }
 }
 

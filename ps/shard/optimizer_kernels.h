@@ -17,6 +17,7 @@ struct UpdatePass {
     kAdam,                // first = first_keep * first + first_take * g, divided by root
     kNormalized,          // g / root
     kNormalizedMomentum,  // first = first_keep * first + g / root
+    kFtrl,                // None: w follows from the state, as in docs/job.md.
   };
   // Above, root = sqrt(second) * root_scale + eps, after
   // second = second_keep * second + second_take * g * g.
@@ -42,6 +43,8 @@ struct UpdatePass {
   float second_take = 1;
   float root_scale = 1;
   float eps = 0;
+  float l1 = 0;
+  float l2 = 0;
 };
 
 // One pass over memory, with the same bits on every CPU. A subnormal `first` or `second` becomes 0.

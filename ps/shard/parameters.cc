@@ -24,10 +24,11 @@ std::span<const uint32_t> AbsentChunks(const proto::Push& push, const Parcel& pa
 }  // namespace
 
 Parameters::Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, InitialState start,
-                       BufferPool spares, ThreadTeam& team)
+                       std::shared_ptr<Tables> tables, BufferPool spares, ThreadTeam& team)
     : plan_(std::move(plan)),
       shard_(shard),
       state_(std::move(start.state)),
+      tables_(std::move(tables)),
       spares_(std::move(spares)),
       team_(team),
       given_(std::move(start.given)),
@@ -56,6 +57,7 @@ const Parcel* Parameters::Find(uint32_t parcel) const {
 }
 
 bool Parameters::Fits(const proto::Push& push, const Buffer& payload) const {
+  if (!push.table_rows().empty()) return RowSum::Fits(*plan_, shard_, push, payload);
   if (push.level() > 31 ||
       (uint64_t{push.index()} << push.level()) >= plan_->batching.Slices(push.step()) ||
       !(push.share() > 0 && push.share() <= 1) || push.parcels().empty() ||
@@ -89,6 +91,7 @@ void Parameters::TakeInitialWeights(const proto::Push& push, const Buffer& paylo
 }
 
 void Parameters::TakeGradient(Incarnation worker, const proto::Push& push, Buffer payload) {
+  if (row_sum_ && !push.table_rows().empty()) return row_sum_->Add(push, payload);
   if (sums_.empty()) return;
   std::atomic<size_t> completed = 0;
   ForEach(push.parcels_size(), [&](size_t i) {
@@ -136,14 +139,17 @@ void Parameters::BeginAttempt(uint32_t attempt, bool skip) {
   const uint32_t slices = plan_->batching.Slices(state_.step);
   for (size_t i = 0; !skip && i < owned().size(); ++i) sums_.emplace_back(*plan_, At(i), slices);
   incomplete_ = sums_.size();
+  row_sum_.reset();
+  if (!skip && plan_->has_tables()) row_sum_.emplace(*plan_, slices);
 }
 
 bool Parameters::Commit(const proto::Commit& commit) {
   if (commit.step() != state_.step || commit.attempt() != attempt_ || !ready() ||
-      (commit.clip_size() != 1 && commit.clip_size() != plan_->model.tensors_size())) {
+      (commit.clip_size() != 1 && static_cast<size_t>(commit.clip_size()) != plan_->outputs())) {
     return false;
   }
   ApplyAll();
+  if (row_sum_) tables_->Apply(*row_sum_, commit);
   commit_ = commit;
   committed_.swap(sums_);
   ++state_.step;
@@ -222,8 +228,8 @@ void Parameters::Apply(size_t position) {
     if (!gradient.first.values.empty() && !rule.frozen) {
       const double clip =
           commit_.clip(commit_.clip_size() == 1 ? 0 : static_cast<int>(chunk.tensor));
-      UpdateChunk(plan_->job.optimizer(), rule, {commit_.lr(), clip, state.updates[i]++}, gradient,
-                  from, to);
+      Updater(plan_->job.optimizer(), rule, {commit_.lr(), clip, state.updates[i]++})
+          .Run(gradient, from, to);
       continue;
     }
     if (from.weights != to.weights) std::copy_n(from.weights, chunk.size, to.weights);
@@ -243,6 +249,7 @@ void Parameters::ForEach(size_t parcels, const std::function<void(size_t)>& body
 
 void Parameters::DescribeReady(proto::ShardReport::Ready& ready) const {
   ready.set_attempt(attempt_);
+  if (row_sum_) row_sum_->DescribeNorms(ready);
   for (const GradientSum& sum : sums_) {
     ready.mutable_squared_norms()->Add(sum.squared_norms().begin(), sum.squared_norms().end());
     if (sum.culprit() && !ready.has_culprit()) *ready.mutable_culprit() = *sum.culprit();

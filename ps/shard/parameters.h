@@ -14,6 +14,7 @@
 #include "ps/checkpoint/shard_state.h"
 #include "ps/shard/gradient_sum.h"
 #include "ps/shard/published_weights.h"
+#include "ps/tables/tables.h"
 
 namespace pawl {
 
@@ -26,7 +27,7 @@ class Parameters {
   // With `start.given` empty, the state is complete. Otherwise it awaits a worker's weights.
   // `spares` comes from MakeSpares, and `team` outlives this.
   Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, InitialState start,
-             BufferPool spares, ThreadTeam& team);
+             std::shared_ptr<Tables> tables, BufferPool spares, ThreadTeam& team);
 
   // The memory that an update writes into while a snapshot is being saved. It is touched here, so
   // that no step waits for its page faults.
@@ -36,11 +37,13 @@ class Parameters {
   uint32_t attempt() const { return attempt_; }
   bool awaiting_weights() const { return awaited_count_ > 0; }
   // Whether the attempt has all that it needs.
-  bool ready() const { return incomplete_ == 0; }
+  bool ready() const { return incomplete_ == 0 && (!row_sum_ || row_sum_->complete()); }
+  // They are always at this step.
+  Tables& tables() const { return *tables_; }
 
   // Null unless this shard has that parcel.
   const Parcel* Find(uint32_t parcel) const;
-  // Whether the push names parcels of this shard and a node of its step, and fits them.
+  // Whether the push names parcels or rows of this shard and a node of its step, and fits them.
   bool Fits(const proto::Push& push, const Buffer& payload) const;
 
   // These take pushes that fit. For a push that names a segment, `payload` is all of that.
@@ -82,6 +85,7 @@ class Parameters {
   std::shared_ptr<const Plan> plan_;
   uint32_t shard_;
   ShardState state_;
+  std::shared_ptr<Tables> tables_;
   BufferPool spares_;
   BufferPool pool_;
   ThreadTeam& team_;
@@ -94,6 +98,7 @@ class Parameters {
   uint32_t attempt_ = 0;
   std::vector<GradientSum> sums_;  // By parcel; none if the attempt is skipped.
   size_t incomplete_ = 0;
+  std::optional<RowSum> row_sum_;  // If the model has tables, and the attempt is not skipped.
 
   proto::Commit commit_;
   std::vector<GradientSum> committed_;  // Each is cleared as it is applied.

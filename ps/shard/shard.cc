@@ -4,6 +4,7 @@
 
 #include "common/limits.h"
 #include "common/protocol/endings.h"
+#include "common/rows.h"
 #include "ps/checkpoint/names.h"
 
 namespace pawl {
@@ -13,6 +14,7 @@ constexpr int kLoadLane = 0;
 
 struct Loaded {
   InitialState start;
+  std::shared_ptr<Tables> tables;
   BufferPool spares;
 };
 
@@ -45,12 +47,15 @@ void Shard::OnIncoming(Incoming incoming) {
     if (const proto::Order* order = link_.Accept(now(), incoming)) OnOrder(*order);
   } else if (incoming.kind == Incoming::Kind::kGone) {
     early_pulls_.erase(incoming.peer);
+    early_lookups_.erase(incoming.peer);
     early_pushes_.erase(incoming.peer);
     segments_.Forget(incoming.peer);
   } else if (header.has_push()) {
     OnPush(incoming.peer, header.push(), std::move(incoming.message.payload));
   } else if (header.has_pull()) {
     OnPull(incoming.peer, header.pull());
+  } else if (header.has_lookup()) {
+    OnLookup(incoming.peer, std::move(incoming.message));
   } else if (header.has_probe()) {
     outbox().SendTo(incoming.peer).mutable_probe()->set_shard_incarnation(incarnation_);
   } else {
@@ -101,6 +106,7 @@ void Shard::DropGeneration() {
   parameters_.reset();
   revoked_tasks_.clear();
   early_pulls_.clear();
+  early_lookups_.clear();
   early_pushes_.clear();
   segments_.Clear();
 }
@@ -115,8 +121,9 @@ void Shard::Load(const proto::Setup& setup) {
   plan_ = *std::move(plan);
   if (!std::exchange(told_memory_, true)) {
     outbox().Note(
-        fmt::format("shard {} needs at most {:.1f} MiB for its part of the model", index_,
-                    static_cast<double>(Parameters::WorstCaseBytes(*plan_, index_)) / 0x1p20));
+        fmt::format("shard {} needs at most {:.1f} MiB for its part of the model{}", index_,
+                    static_cast<double>(Parameters::WorstCaseBytes(*plan_, index_)) / 0x1p20,
+                    plan_->has_tables() ? ", besides the rows of its tables" : ""));
   }
   std::optional<Path> checkpoint;
   if (setup.has_checkpoint_name())
@@ -134,6 +141,8 @@ void Shard::Load(const proto::Setup& setup) {
         } else {
           PAWL_ASSIGN_OR_RETURN(loaded.start, InitializeShard(storage, *plan, index, *progress));
         }
+        PAWL_ASSIGN_OR_RETURN(loaded.tables,
+                              Tables::Load(storage, checkpoint, plan, index, *progress));
         loaded.spares = Parameters::MakeSpares(*plan, index, *progress);
         return loaded;
       },
@@ -142,7 +151,8 @@ void Shard::Load(const proto::Setup& setup) {
         loading_.reset();
         load_failure_ = loaded.status();
         if (loaded.ok()) {
-          parameters_.emplace(plan_, index_, std::move(loaded->start), loaded->spares, team_);
+          parameters_.emplace(plan_, index_, std::move(loaded->start), std::move(loaded->tables),
+                              loaded->spares, team_);
         }
         changed_ = true;
       });
@@ -154,6 +164,8 @@ void Shard::Obey(const proto::ShardOrder& order) {
   bool began = order.has_commit() && parameters_->Commit(order.commit());
   if (began) {
     for (const auto& [worker, pull] : std::exchange(early_pulls_, {})) OnPull(worker, pull);
+    for (auto& [worker, lookup] : std::exchange(early_lookups_, {}))
+      OnLookup(worker, std::move(lookup));
     saver_.Obey(order, plan_, *parameters_);
   }
   if (order.step() != parameters_->step()) return;
@@ -173,12 +185,11 @@ void Shard::OnPull(Peer worker, const proto::Pull& pull) {
   if (!SameGeneration(pull.generation(), generation_) || State() != proto::ShardReport::SERVING) {
     return;
   }
-  const uint64_t step = parameters_->step();
-  if (pull.step() < step) {
+  if (IsPast(pull.step())) {
     SendStale(worker);
     return;
   }
-  if (pull.step() > step) {
+  if (pull.step() > parameters_->step()) {
     if (early_pulls_.size() < 2 * kMaxWorkers) early_pulls_[worker] = pull;
     return;
   }
@@ -192,9 +203,46 @@ void Shard::OnPull(Peer worker, const proto::Pull& pull) {
     proto::Weights& weights =
         *outbox().SendTo(worker, parameters_->Weights(*parcel)).mutable_weights();
     *weights.mutable_generation() = generation_;
-    weights.set_step(step);
+    weights.set_step(pull.step());
     weights.set_parcel(index);
   }
+}
+
+void Shard::OnLookup(Peer worker, Message message) {
+  const proto::Lookup& lookup = message.header.lookup();
+  if (!SameGeneration(lookup.generation(), generation_) || State() != proto::ShardReport::SERVING) {
+    return;
+  }
+  if (IsPast(lookup.step())) {
+    SendStale(worker);
+    return;
+  }
+  if (lookup.step() > parameters_->step()) {
+    if (early_lookups_.size() >= 2 * kMaxWorkers) return;
+    Message& held = early_lookups_[worker];
+    if (held.header.lookup().number() <= lookup.number()) held = std::move(message);
+    return;
+  }
+  std::vector<int64_t> ids(message.payload.size() / kFloatsOf<int64_t>);
+  if (lookup.table() >= plan_->table_rules.size() ||
+      ids.size() > MostIdsInLookup(plan_->model.tables(static_cast<int>(lookup.table())).dim())) {
+    return Reject("a lookup that does not fit the model");
+  }
+  for (size_t i = 0; i < ids.size(); ++i) {
+    ids[i] = LoadInteger<int64_t>(&message.payload.values()[i * kFloatsOf<int64_t>]);
+  }
+  proto::Rows& rows =
+      *outbox()
+           .SendTo(worker, parameters_->tables().Lookup(lookup.table(), ids, lookup.training()))
+           .mutable_rows();
+  *rows.mutable_generation() = generation_;
+  rows.set_number(lookup.number());
+}
+
+// In async mode a later step's will do, until the last.
+bool Shard::IsPast(uint64_t step) const {
+  return step < parameters_->step() &&
+         (!plan_->async() || parameters_->step() >= plan_->batching.total_steps());
 }
 
 bool Shard::ShareWeights(Peer worker, const proto::Pull& pull) {
@@ -248,7 +296,7 @@ void Shard::HoldPush(Peer worker, const proto::Push& push, Buffer payload) {
   if (push.step() - parameters_->step() > 1 || early_pushes_.size() >= 2 * kMaxWorkers) return;
   std::vector<Message>& held = early_pushes_[worker];
   if (!held.empty() && held.front().header.push().task() != push.task()) held.clear();
-  if (held.size() > plan_->layout.ParcelsOf(index_).size()) return;
+  if (held.size() > plan_->layout.ParcelsOf(index_).size() + 1) return;
   *held.emplace_back(Message{{}, std::move(payload)}).header.mutable_push() = push;
 }
 
@@ -257,6 +305,7 @@ proto::PushAck& Shard::SendAck(Peer worker, const proto::Push& push) {
   *ack.mutable_generation() = generation_;
   ack.set_task(push.task());
   *ack.mutable_parcels() = push.parcels();
+  if (!push.table_rows().empty()) ack.set_rows(true);
   return ack;
 }
 

@@ -16,7 +16,8 @@
 
 namespace pawl {
 
-// The protocol half of a shard: it obeys the coordinator, and serves the workers' pulls and pushes.
+// The protocol half of a shard: it obeys the coordinator, and serves the workers' pulls, lookups
+// and pushes.
 class Shard final : public Machine {
  public:
   // `hello` has the shard's index and endpoint. It shares memory with the workers of
@@ -47,6 +48,9 @@ class Shard final : public Machine {
   void Load(const proto::Setup& setup);
   void Obey(const proto::ShardOrder& order);
   void OnPull(Peer worker, const proto::Pull& pull);
+  void OnLookup(Peer worker, Message message);
+  // Whether the weights or rows of that step are no longer to be had.
+  bool IsPast(uint64_t step) const;
   void OnPush(Peer worker, const proto::Push& push, Buffer payload);
   void HoldPush(Peer worker, const proto::Push& push, Buffer payload);
   // Returns false if the weights must go over TCP.
@@ -75,6 +79,7 @@ class Shard final : public Machine {
   std::optional<Parameters> parameters_;
   std::vector<uint64_t> revoked_tasks_;
   std::map<Peer, proto::Pull> early_pulls_;
+  std::map<Peer, Message> early_lookups_;
   // Of each worker's latest task. One that pulls nothing from this shard can overtake the commit.
   std::map<Peer, std::vector<Message>> early_pushes_;
   WorkerSegments segments_;

@@ -17,7 +17,10 @@ void ShardSaver::Obey(const proto::ShardOrder& order, const std::shared_ptr<cons
   if (!order.has_save()) return;
   if (!save_) {
     if (order.save().step() != parameters.step()) return;
-    save_ = Save{.plan = plan, .snapshot = parameters.Snapshot()};
+    save_ = Save{.plan = plan,
+                 .snapshot = parameters.Snapshot(),
+                 .rows = parameters.tables().Snapshot(order.save()),
+                 .tables = &parameters.tables()};
     save_->report.set_id(order.save().id());
   }
   if (order.save().has_folder_name() && !save_->folder) {
@@ -42,13 +45,20 @@ void ShardSaver::WriteIfPossible() {
   writing_ = true;
   outbox_.OnDisk(
       kSaveLane,
-      [storage = storage_, shard = shard_, save = *save_] {
-        return SaveShard(storage, *save.folder, *save.plan, shard, *save.snapshot, *save.progress);
+      [storage = storage_, shard = shard_, save = *save_]() -> Result<proto::SavedShard> {
+        PAWL_ASSIGN_OR_RETURN(
+            proto::SavedShard saved,
+            SaveShard(storage, *save.folder, *save.plan, shard, *save.snapshot, *save.progress));
+        if (!save.plan->has_tables()) return saved;
+        PAWL_ASSIGN_OR_RETURN(*saved.mutable_rows(), SaveRows(storage, *save.folder, *save.plan,
+                                                              shard, save.rows, *save.progress));
+        return saved;
       },
       [this, progress = save_->progress](Result<proto::SavedShard> saved) {
         writing_ = false;
         if (progress->cancelled) return WriteIfPossible();
         if (saved.ok()) {
+          save_->tables->OnWritten(saved->rows());
           *save_->report.mutable_saved() = *std::move(saved);
         } else {
           *save_->report.mutable_failure() = ToFailure(saved.status());
@@ -56,6 +66,7 @@ void ShardSaver::WriteIfPossible() {
         news_ = true;
       });
   save_->snapshot.reset();
+  save_->rows = {};
 }
 
 }  // namespace pawl

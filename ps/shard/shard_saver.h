@@ -32,6 +32,8 @@ class ShardSaver {
     proto::ShardReport::Save report;
     std::shared_ptr<const Plan> plan;
     std::optional<ShardState> snapshot;  // Until it is handed to the disk.
+    RowSnapshot rows;
+    Tables* tables = nullptr;  // A save is abandoned before they go.
     std::optional<Path> folder;
     std::shared_ptr<TransferProgress> progress = std::make_shared<TransferProgress>();
   };

@@ -50,13 +50,14 @@ class Tables::Loader {
       if (IsExcludedTable(plan_.job.model(), spec)) continue;
       record_.assign(kRecordHeader + spec.dim() * (1 + plan_.table_rules[table].slots.size()), 0);
       PAWL_RETURN_IF_ERROR(ReadTableWeights(
-          storage, plan_.job.model().init_from(), spec, [&](int64_t id, std::span<const float> row) {
+          storage, plan_.job.model().init_from(), spec,
+          [&](int64_t id, std::span<const float> row) {
             if (ShardOfRow(id, plan_.layout.shards()) != shard_) return Count(row);
             RowStore& store = *tables_.stores_[RowsStore(table)];
             store.Find({&id, 1}, found_);
             if (found_[0] != nullptr || !AllFinite(row)) {
-              return Status::BadInput(
-                  fmt::format("id {} of table '{}' comes twice, or is not finite", id, spec.name()));
+              return Status::BadInput(fmt::format(
+                  "id {} of table '{}' comes twice, or is not finite", id, spec.name()));
             }
             SetRecordHeader(record_.data(), id, 0);
             std::ranges::copy(row, &record_[kRecordHeader]);
@@ -78,7 +79,8 @@ class Tables::Loader {
       PAWL_RETURN_IF_ERROR(Count(record));
       if (ShardOfRow(RecordId(record.data()), plan_.layout.shards()) != shard_) continue;
       const bool as_it_is = same_records || store == CountsStore(store / 2);
-      target.Restore(as_it_is ? record : Convert(reader.manifest(), store / 2, record), same_records);
+      target.Restore(as_it_is ? record : Convert(reader.manifest(), store / 2, record),
+                     same_records);
     }
   }
 

@@ -42,7 +42,8 @@ class RowStore::Frozen final : public RecordSource {
     records.clear();
     const std::lock_guard lock(store_->mutex_);
     for (const size_t end = std::min(order_.size(), next_ + most); next_ < end; ++next_) {
-      if (next_ + kLookAhead < end) PrefetchRecord(store_->At(order_[next_ + kLookAhead].slot), width());
+      if (next_ + kLookAhead < end)
+        PrefetchRecord(store_->At(order_[next_ + kLookAhead].slot), width());
       const Slot slot = order_[next_].slot;
       const float* record = Record(slot);
       records.insert(records.end(), record, record + width());
@@ -172,7 +173,8 @@ std::shared_ptr<RecordSource> RowStore::Snapshot(size_t chain, bool all,
 void RowStore::FindSlots(std::span<const int64_t> ids, std::vector<Slot>& slots) const {
   slots.reserve(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (i + kLookAhead < ids.size()) index_[PartOf(ids[i + kLookAhead])].prefetch(ids[i + kLookAhead]);
+    if (i + kLookAhead < ids.size())
+      index_[PartOf(ids[i + kLookAhead])].prefetch(ids[i + kLookAhead]);
     const Index& part = index_[PartOf(ids[i])];
     const auto found = part.find(ids[i]);
     slots.push_back(found == part.end() ? kNoSlot : found->second);

@@ -40,10 +40,11 @@ Buffer MergeRows(const Buffer& left, const Buffer& right, size_t width) {
 
 }  // namespace
 
-bool RowSum::Fits(const Plan& plan, uint32_t shard, const proto::Push& push, const Buffer& payload) {
+bool RowSum::Fits(const Plan& plan, uint32_t shard, const proto::Push& push,
+                  const Buffer& payload) {
   if (push.table_rows_size() != plan.model.tables_size() || push.level() != 0 ||
       push.index() >= plan.batching.Slices(push.step()) || push.initial_weights() ||
-      push.has_segment()) {
+      push.has_segment() || !push.parcels().empty()) {
     return false;
   }
   std::span<const float> rest = payload.values();

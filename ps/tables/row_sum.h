@@ -19,7 +19,8 @@ class RowSum {
   RowSum(const Plan& plan, uint32_t slices) : plan_(&plan), pushes_(slices), missing_(slices) {}
 
   // Whether the payload has each table's rows of this shard, by ascending id.
-  static bool Fits(const Plan& plan, uint32_t shard, const proto::Push& push, const Buffer& payload);
+  static bool Fits(const Plan& plan, uint32_t shard, const proto::Push& push,
+                   const Buffer& payload);
   // Takes a push that fits, unless it already has that slice.
   void Add(const proto::Push& push, const Buffer& payload);
 

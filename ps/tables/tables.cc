@@ -84,16 +84,21 @@ void Tables::Apply(const RowSum& sum, const proto::Commit& commit) {
     const proto::TableSpec& spec = plan_->model.tables(table);
     const size_t dim = spec.dim();
     const uint64_t seed = TableSeed(plan_->job.run().seed(), spec);
-    const double clip = commit.clip(commit.clip_size() == 1 ? 0 : plan_->model.tensors_size() + table);
-    const Updater updater(plan_->job.optimizer(), rule, {commit.lr(), clip, commit.step(), true});
+    const double clip =
+        commit.clip(commit.clip_size() == 1 ? 0 : plan_->model.tensors_size() + table);
+    Updater updater(plan_->job.optimizer(), rule, {commit.lr(), clip, commit.step(), true});
     const std::vector<const float*> rows = Admit(table, sum.Total(table), commit.step());
     const std::vector<int64_t> ids = IdsOf(rows);
-    stores_[RowsStore(table)]->Update(ids, commit.step(), [&](size_t i, float* values, bool is_new) {
-      if (is_new) FillRow(seed, spec.init_scale(), ids[i], {values, dim});
-      ChunkArrays<float> to = {values};
-      for (size_t slot = 0; slot < rule.slots.size(); ++slot) to.slots[slot] = values + (1 + slot) * dim;
-      updater.Run({{{rows[i] + kPushedRowHeader, dim}}}, {to.weights, {to.slots[0], to.slots[1]}}, to);
-    });
+    stores_[RowsStore(table)]->Update(ids, commit.step(),
+                                      [&](size_t i, float* values, bool is_new) {
+                                        if (is_new)
+                                          FillRow(seed, spec.init_scale(), ids[i], {values, dim});
+                                        ChunkArrays<float> to = {values};
+                                        for (size_t slot = 0; slot < rule.slots.size(); ++slot)
+                                          to.slots[slot] = values + (1 + slot) * dim;
+                                        updater.Run({{{rows[i] + kPushedRowHeader, dim}}},
+                                                    {to.weights, {to.slots[0], to.slots[1]}}, to);
+                                      });
   }
   for (const auto& store : stores_) store->Expire(commit.step());
 }

@@ -25,7 +25,8 @@ class Tables {
   explicit Tables(std::shared_ptr<const Plan> plan);
 
   // The rows in a checkpoint of this run, or else those of model.init_from. It blocks.
-  static Result<std::shared_ptr<Tables>> Load(Storage storage, const std::optional<Path>& checkpoint,
+  static Result<std::shared_ptr<Tables>> Load(Storage storage,
+                                              const std::optional<Path>& checkpoint,
                                               std::shared_ptr<const Plan> plan, uint32_t shard,
                                               TransferProgress& progress);
 

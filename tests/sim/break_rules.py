@@ -90,6 +90,30 @@ RULES = [
         "push.lent() ?",
         "true ?",
     ),
+    (
+        "a snapshot keeps a row that changes before it is written",
+        "ps/tables/row_store.cc",
+        "for (Frozen* snapshot : snapshots_) snapshot->Preserve(slot);",
+        "",
+    ),
+    (
+        "a save does not build on one that was abandoned",
+        "ps/tables/chains.cc",
+        "chains_[latest->chain].usable = false;",
+        "",
+    ),
+    (
+        "a checkpoint holds an async run's unfinished batches",
+        "ps/coordinator/turns.cc",
+        "unfinished_(position.unfinished().begin(), position.unfinished().end()) {}",
+        "unfinished_() { next_batch_ -= position.unfinished_size(); }",
+    ),
+    (
+        "a batch is computed again once it is too stale",
+        "ps/coordinator/turns.cc",
+        "step - std::min(step, staleness)",
+        "0",
+    ),
 ]
 
 

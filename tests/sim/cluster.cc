@@ -16,6 +16,7 @@ Cluster::Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, R
       referee_(referee),
       job_(scenario.job),
       tensors_(scenario.model, 1),
+      batching_(scenario.job, scenario.model.samples()),
       fixed_addresses_(scheduler.Chance(0.5)),
       hosts_(scheduler.random().Below(3)),
       workers_(job_.cluster().workers()) {
@@ -166,12 +167,16 @@ void Cluster::AfterWorkerInput(WorkerProcess& worker) {
     worker.node->busy = true;
     return Exit(*worker.process);
   }
-  if (!session.task_ready()) return;
-  const Task& task = session.TakeTask();
-  // Shared weights move on once others have done a task's slices.
-  if (!referee_.IsPast(session.generation(), task.step)) {
-    referee_.CheckWeights(task.step, worker.memory->weights());
+  if (session.task_ready()) {
+    worker.task = &session.TakeTask();
+    worker.rows.clear();
+    // Shared weights move on once others have done a task's slices.
+    if (!referee_.IsPast(session.generation(), worker.task->step)) {
+      referee_.CheckWeights(worker.task->step, worker.memory->weights());
+    }
   }
+  if (worker.task == nullptr || !LookUpRows(worker)) return;
+  const Task& task = *std::exchange(worker.task, nullptr);
   worker.node->busy = true;
   Duration time = scheduler_.Seconds(0.002, scenario_.slowest_task_seconds);
   if (worker.flaw == Flaw::kSlow) time = scheduler_.Seconds(0.3, 1);
@@ -183,6 +188,18 @@ void Cluster::AfterWorkerInput(WorkerProcess& worker) {
     std::ranges::move(waiting, std::back_inserter(worker.node->backlog));
     world_.SetBusy(*worker.node, false);
   });
+}
+
+bool Cluster::LookUpRows(WorkerProcess& worker) {
+  while (!worker.session->looking_up()) {
+    const int table = std::ssize(worker.rows);
+    if (table > 0) worker.session->EndLookup(table - 1, worker.rows.back());
+    if (table == scenario_.model.tables_size()) return true;
+    const std::vector<int64_t> ids = IdsOfSlice(table, worker.task->seed);
+    worker.rows.emplace_back(ids.size() * scenario_.model.tables(table).dim());
+    worker.session->BeginLookup(scheduler_.now(), table, ids);
+  }
+  return false;
 }
 
 void Cluster::Compute(WorkerProcess& worker, const Task& task) {
@@ -199,19 +216,25 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   }
   // The last tensor is never empty or frozen.
   const size_t last = tensors_.tensors().size() - 1;
-  const bool nan = flaw == Flaw::kNaN || (task.step == scenario_.nan_step && task.slice == 0);
+  const bool nan = flaw == Flaw::kNaN ||
+                   (scenario_.nan_step && task.seed == batching_.SliceSeed(*scenario_.nan_step, 0));
   std::vector<float> gradient;
   for (size_t tensor = 0; tensor < tensors_.tensors().size(); ++tensor) {
     const Extent& extent = tensors_.tensors()[tensor];
     gradient.resize(extent.size);
-    if (ComputeGradient(scenario_.model, tensor, extent.In({}, worker.memory->weights()),
-                        task.indices, task.seed, gradient)) {
+    if (ComputeGradient(scenario_.async(), scenario_.model, tensor,
+                        extent.In({}, worker.memory->weights()), task.indices, task.seed,
+                        gradient)) {
       std::ranges::copy(gradient, session.Output(tensor).begin());
     }
     if (nan && tensor == last) std::ranges::fill(session.Output(tensor), NAN);
     if (scheduler_.Chance(0.3)) session.Close(tensor);
   }
-  session.Push(scheduler_.now(), 1, {});
+  for (size_t table = 0; table < worker.rows.size(); ++table) {
+    ComputeRowGradients(scenario_.async(), table, task.seed, worker.rows[table]);
+    session.AddRowGradients(table, IdsOfSlice(table, task.seed), worker.rows[table]);
+  }
+  session.Push(scheduler_.now(), 1, {{"pulled_at", static_cast<double>(task.step)}});
 }
 
 // Once its last messages are out.

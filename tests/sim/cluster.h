@@ -34,6 +34,8 @@ class Cluster {
     Session* session = nullptr;
     std::unique_ptr<WorkerMemory> memory;
     Flaw flaw = Flaw::kNone;
+    const Task* task = nullptr;            // Until its rows are here.
+    std::vector<std::vector<float>> rows;  // By table. The last may be on their way.
   };
 
   Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, Referee& referee);
@@ -56,6 +58,8 @@ class Cluster {
   void AddHeartbeats(Process& process, Incarnation incarnation, std::shared_ptr<Pulse> pulse);
   void RestartLater(Process& process, std::function<void()> start);
   void AfterWorkerInput(WorkerProcess& worker);
+  // Returns whether all the rows are here.
+  bool LookUpRows(WorkerProcess& worker);
   void Compute(WorkerProcess& worker, const Task& task);
   void Exit(Process& process);
   void KillDismissed(const Outbox& outbox);
@@ -69,6 +73,7 @@ class Cluster {
   Referee& referee_;
   proto::Job job_;
   const Layout tensors_;
+  const Batching batching_;
   // Replacements listen where their predecessors did, or each somewhere new.
   const bool fixed_addresses_;
   // With none, everything goes over TCP.

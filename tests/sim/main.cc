@@ -40,10 +40,15 @@ constexpr const char* kMustHappen[] = {
     "borrowed push",
     "death within a disk job",
     "final weights",
+    "incremental save",
     "lent push",
+    "lookup",
     "pre-summed push",
     "push of another generation",
     "set aside",
+    "turn",
+    "turn after a broken one",
+    "withdrawn batch",
 };
 
 std::string replay_line;
@@ -70,7 +75,7 @@ std::string Simulate(uint64_t seed, Tally& tally) {
     referee.Expect(scheduler.now() < faults.healed() + kTimeToFinish,
                    "the run, or one of its processes, did not end");
   }
-  referee.CheckFinalDigest(cluster.FinishedDigest().value_or("none"));
+  referee.CheckResult(cluster.FinishedDigest().value_or("none"), world.disk().storage());
   return referee.violation();
 }
 
@@ -96,7 +101,7 @@ int Main(const char* program, const std::vector<std::string>& arguments) {
         return ExitStatus(Status::Failed(fmt::format("no seed had: {}", what)));
     }
   }
-  fmt::print("{} seeds ended with the fault-free digest\n", FLAGS_seeds);
+  fmt::print("{} seeds ended with the fault-free result\n", FLAGS_seeds);
   return 0;
 }
 

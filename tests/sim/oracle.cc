@@ -11,6 +11,7 @@
 #include "common/random.h"
 #include "ps/checkpoint/catalog.h"
 #include "ps/checkpoint/shard_io.h"
+#include "ps/checkpoint/table_weights.h"
 #include "ps/coordinator/schedule.h"
 #include "ps/shard/optimizer.h"
 #include "tests/support/fake_disk.h"
@@ -27,24 +28,27 @@ float NearestBf16(float value) {
 }  // namespace
 
 std::vector<float> InitialWeights(const Scenario& scenario, int variant) {
-  Random random(DeriveSeed(scenario.job.run().seed(), variant));
+  Random random(DeriveSeed(scenario.job.run().seed(), scenario.async() ? 0 : variant));
   std::vector<float> weights;
   for (const proto::TensorSpec& tensor : scenario.model.tensors()) {
     std::generate_n(std::back_inserter(weights), ElementCount(tensor), [&] {
-      return static_cast<float>(tensor.has_dtype() ? random.Below(256) : random.Uniform() - 0.5);
+      return static_cast<float>(tensor.has_dtype() || scenario.async() ? random.Below(256)
+                                                                       : random.Uniform() - 0.5);
     });
   }
   return weights;
 }
 
-bool ComputeGradient(const proto::ModelSpec& model, size_t tensor, std::span<const float> weights,
-                     std::span<const int64_t> samples, uint64_t seed, std::span<float> gradient) {
+bool ComputeGradient(bool async, const proto::ModelSpec& model, size_t tensor,
+                     std::span<const float> weights, std::span<const int64_t> samples,
+                     uint64_t seed, std::span<float> gradient) {
   for (const int64_t sample : samples) seed = DeriveSeed(seed, sample);
   Random random(DeriveSeed(seed, tensor));
   if (random.Below(6) == 0) return false;
   for (size_t i = 0; i < weights.size(); ++i) {
     gradient[i] =
-        model.tensors(static_cast<int>(tensor)).has_dtype()
+        async ? static_cast<float>(1 + random.Below(8))
+        : model.tensors(static_cast<int>(tensor)).has_dtype()
             ? static_cast<float>((static_cast<int>(weights[i]) + 1 + random.Below(255)) % 256)
             : weights[i] + static_cast<float>(random.Uniform() - 0.5);
   }
@@ -59,8 +63,10 @@ Oracle::Oracle(const Scenario& scenario, int variant) : first_step_(scenario.fir
   states_.push_back({InitialWeights(scenario, variant),
                      {zeros, zeros},
                      std::vector<uint64_t>(plan_->rules.size())});
+  for (int table = 0; table < plan_->model.tables_size(); ++table)
+    states_[0].tables.emplace_back(*plan_, table);
   for (uint64_t step = first_step_; step < plan_->batching.total_steps(); ++step) {
-    states_.push_back(step == scenario.nan_step ? states_.back() : Next(step));
+    states_.push_back(Next(step, step == scenario.nan_step));
   }
 }
 
@@ -87,6 +93,25 @@ std::string Oracle::DigestAt(uint64_t step) const {
   return WeightsAt(step) == nullptr ? "" : Save(scratch.storage(), step);
 }
 
+bool Oracle::HasFinalWeights(Storage storage) const {
+  Result<CheckpointReader> reader = CheckpointReader::Open(storage, plan_->job.run().dir());
+  if (!reader.ok() || reader->manifest().step() != plan_->batching.total_steps()) return false;
+  std::vector<float> weights(plan_->layout.elements());
+  for (int tensor = 0; tensor < reader->tensors(); ++tensor) {
+    const std::span<float> values = plan_->layout.tensors()[tensor].In({}, std::span(weights));
+    if (!reader->ReadArray({tensor, 0}, values).ok()) return false;
+  }
+  for (int table = 0; table < plan_->model.tables_size(); ++table) {
+    std::map<int64_t, std::vector<float>> rows;
+    const Status read = VisitRows(*reader, table, [&](int64_t id, std::span<const float> row) {
+      rows[id].assign(row.begin(), row.end());
+      return Status();
+    });
+    if (!read.ok() || rows != states_.back().tables[table].Weights()) return false;
+  }
+  return weights == states_.back().weights;
+}
+
 std::string Oracle::Save(Storage storage, uint64_t step) const {
   const State& state = states_[step - first_step_];
   const Parcel& all = plan_->layout.parcels().front();
@@ -100,8 +125,11 @@ std::string Oracle::Save(Storage storage, uint64_t step) const {
   Catalog catalog(storage.files, plan_->job.run().dir());
   const Path folder = *catalog.BeginSave("oracle");
   TransferProgress progress;
-  const proto::Manifest manifest = *MakeManifest(
-      *plan_, step, {*SaveShard(storage, folder, *plan_, 0, {step, {parcel}}, progress)});
+  proto::SavedShard saved = *SaveShard(storage, folder, *plan_, 0, {step, {parcel}}, progress);
+  for (const TableOracle& table : state.tables) table.Describe(*saved.mutable_rows());
+  proto::BatchPosition position;
+  position.set_next(step);
+  const proto::Manifest manifest = *MakeManifest(*plan_, step, {saved}, position);
   CHECK(catalog.Publish(folder, manifest).ok());
   return manifest.digest();
 }
@@ -122,8 +150,8 @@ std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uin
   std::vector<float> gradient(extent.size);
   const std::vector<float> pulled = PulledAt(step);
   const auto start = extent.In({}, std::span(pulled));
-  if (!ComputeGradient(plan_->model, tensor, start, samples, batching.SliceSeed(step, first),
-                       gradient)) {
+  if (!ComputeGradient(plan_->async(), plan_->model, tensor, start, samples,
+                       batching.SliceSeed(step, first), gradient)) {
     return {};
   }
   const proto::TensorSpec& spec = plan_->model.tensors(static_cast<int>(tensor));
@@ -137,30 +165,39 @@ std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uin
   return gradient;
 }
 
-Oracle::State Oracle::Next(uint64_t step) const {
+Oracle::State Oracle::Next(uint64_t step, bool skip) const {
   const proto::Job& job = plan_->job;
   std::vector<std::vector<float>> gradients(plan_->rules.size());
   double total = 0;
   for (size_t tensor = 0; tensor < gradients.size(); ++tensor) {
-    if (plan_->rules[tensor].frozen) continue;
+    if (skip || plan_->rules[tensor].frozen) continue;
     gradients[tensor] = Sum(step, tensor, 0, std::bit_ceil(job.train().slices()));
     if (plan_->rules[tensor].trained()) total += SquaredNorm(gradients[tensor]);
   }
 
   State next = states_.back();
+  std::vector<TableOracle::Gradients> rows(next.tables.size());
+  for (size_t table = 0; !skip && table < rows.size(); ++table) {
+    rows[table] = next.tables[table].Sum(step, 0, std::bit_ceil(job.train().slices()));
+    total += TableOracle::SquaredNorm(rows[table]);
+  }
+  const auto clip = [&](double own) {
+    const bool global = job.train().clip_scope() == proto::TrainSettings::GLOBAL;
+    const double limit = job.train().clip_norm();
+    return limit > 0 ? std::min(1.0, limit / (std::sqrt(global ? total : own) + 1e-6)) : 1.0;
+  };
   const double lr = LearningRate(job.optimizer(), step, plan_->batching.total_steps());
   for (size_t tensor = 0; tensor < gradients.size(); ++tensor) {
     if (gradients[tensor].empty()) continue;
-    const bool global = job.train().clip_scope() == proto::TrainSettings::GLOBAL;
-    const double norm = std::sqrt(global ? total : SquaredNorm(gradients[tensor]));
-    const double limit = job.train().clip_norm();
     const uint64_t offset = plan_->layout.tensors()[tensor].offset;
     const ChunkArrays<float> to = {&next.weights[offset],
                                    {&next.slots[0][offset], &next.slots[1][offset]}};
-    UpdateChunk(
-        job.optimizer(), plan_->rules[tensor],
-        {lr, limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1.0, next.updates[tensor]++},
-        {{gradients[tensor]}}, {to.weights, {to.slots[0], to.slots[1]}}, to);
+    Updater(job.optimizer(), plan_->rules[tensor],
+            {lr, clip(SquaredNorm(gradients[tensor])), next.updates[tensor]++})
+        .Run({{gradients[tensor]}}, {to.weights, {to.slots[0], to.slots[1]}}, to);
+  }
+  for (size_t table = 0; table < rows.size(); ++table) {
+    next.tables[table].Commit(step, rows[table], lr, clip(TableOracle::SquaredNorm(rows[table])));
   }
   return next;
 }

@@ -11,6 +11,7 @@
 #include "ps/checkpoint/database.h"
 #include "ps/checkpoint/shard_state.h"
 #include "tests/sim/scenario.h"
+#include "tests/sim/table_oracle.h"
 
 namespace pawl::sim {
 
@@ -18,9 +19,11 @@ namespace pawl::sim {
 std::vector<float> InitialWeights(const Scenario& scenario, int variant);
 
 // The simulated model. Its gradient depends on the weights, the samples and the task's seed, so any
-// lost, repeated or misplaced update changes all that follows. Returns false for no gradient.
-bool ComputeGradient(const proto::ModelSpec& model, size_t tensor, std::span<const float> weights,
-                     std::span<const int64_t> samples, uint64_t seed, std::span<float> gradient);
+// lost, repeated or misplaced update changes all that follows. Returns false for no gradient. In
+// async mode it is a whole number, whatever the weights.
+bool ComputeGradient(bool async, const proto::ModelSpec& model, size_t tensor,
+                     std::span<const float> weights, std::span<const int64_t> samples,
+                     uint64_t seed, std::span<float> gradient);
 
 // The run without faults, or a network: one plain loop over steps and slices.
 class Oracle {
@@ -32,8 +35,11 @@ class Oracle {
   // As a worker sees them. Empty for such a step.
   std::vector<float> PulledAt(uint64_t step) const;
   std::string DigestAt(uint64_t step) const;
+  // Whether the run's newest checkpoint has the final weights and rows.
+  bool HasFinalWeights(Storage storage) const;
 
-  // Leaves a step on the disk as a checkpoint, and returns its digest.
+  // Leaves a step on the disk as a checkpoint, and returns its digest. It has none of the tables'
+  // rows.
   std::string Save(Storage storage, uint64_t step) const;
 
  private:
@@ -41,11 +47,12 @@ class Oracle {
     std::vector<float> weights;
     std::array<std::vector<float>, kMaxSlots> slots;
     std::vector<uint64_t> updates;  // By tensor.
+    std::vector<TableOracle> tables;
   };
 
   // Empty if no slice under the node has a gradient.
   std::vector<float> Sum(uint64_t step, size_t tensor, uint32_t first, uint32_t count) const;
-  State Next(uint64_t step) const;
+  State Next(uint64_t step, bool skip) const;
 
   std::shared_ptr<const Plan> plan_;
   uint64_t first_step_;

@@ -47,6 +47,18 @@ void Referee::OnLog(std::string_view who, const Outbox::LogEntry& entry) {
          note);
 }
 
+void Referee::OnMessage(const proto::Envelope& header) {
+  const proto::Push& push = header.push();
+  if (push.has_segment()) Count(push.lent() ? "lent push" : "borrowed push");
+  if (push.level() > 0) Count("pre-summed push");
+  if (header.push_ack().declined()) Count("declined push");
+  if (header.has_lookup()) Count("lookup");
+  if (header.report().shard().save().saved().rows().layers_size() > 1) Count("incremental save");
+  const proto::Task& task = header.order().task();
+  if (task.has_turn()) Count(task.turn().attempt() > 0 ? "turn after a broken one" : "turn");
+  if (task.has_batch() && !task.has_kind()) Count("withdrawn batch");
+}
+
 void Referee::OnEvent(const proto::Event& event) {
   using proto::Event;
   std::string name = Event::Kind_Name(event.event());
@@ -68,7 +80,16 @@ void Referee::OnEvent(const proto::Event& event) {
       next_step_event_ = event.step() + 1;
       break;
     case Event::STEP:
-      if (next_step_event_ && *next_step_event_ - 1 == scenario_.nan_step) ++*next_step_event_;
+      // A skipped step has no event. In async mode it may be any.
+      if (next_step_event_ && scenario_.nan_step &&
+          (scenario_.async() ? event.step() > *next_step_event_
+                             : *next_step_event_ - 1 == *scenario_.nan_step)) {
+        ++*next_step_event_;
+      }
+      Expect(
+          !scenario_.async() || static_cast<double>(event.step() - 1) - event.metrics(0).value() <=
+                                    scenario_.job.train().max_staleness(),
+          "a gradient was too stale");
       Expect(event.step() == next_step_event_, "a step was left out or committed twice");
       next_step_event_ = event.step() + 1;
       break;
@@ -81,7 +102,7 @@ void Referee::OnEvent(const proto::Event& event) {
       break;
     case Event::CHECKPOINT:
       saved_step_ = event.step();
-      Expect(!oracle_ || event.digest() == oracle_->DigestAt(event.step()),
+      Expect(!oracle_ || scenario_.async() || event.digest() == oracle_->DigestAt(event.step()),
              "a checkpoint differs from the fault-free run's");
       break;
     default:
@@ -94,6 +115,7 @@ void Referee::OnCoordinatorStarted(Incarnation coordinator) {
 }
 
 void Referee::CheckWeights(uint64_t step, std::span<const float> weights) {
+  if (scenario_.async() && step != scenario_.job.train().steps()) return;
   if (!oracle_)
     oracle_.emplace(scenario_, SameBits(weights, Oracle(scenario_, 0).PulledAt(step)) ? 0 : 1);
   Expect(SameBits(weights, oracle_->PulledAt(step)),
@@ -129,7 +151,7 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
     view.step = parameters->step();
     view.unchecked = layout.ParcelsOf(index);
   }
-  if (!oracle_ || parameters->awaiting_weights()) return;
+  if (!oracle_ || scenario_.async() || parameters->awaiting_weights()) return;
   const std::vector<float>* expected = oracle_->WeightsAt(parameters->step());
   std::erase_if(view.unchecked, [&](uint32_t parcel_index) {
     const Parcel& parcel = layout.parcels()[parcel_index];
@@ -141,7 +163,11 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
   });
 }
 
-void Referee::CheckFinalDigest(const std::string& digest) {
+void Referee::CheckResult(const std::string& digest, Storage storage) {
+  if (scenario_.async()) {
+    return Expect(Oracle(scenario_, 0).HasFinalWeights(storage),
+                  "a batch did not count exactly once");
+  }
   Expect(oracle_ && digest == oracle_->DigestAt(scenario_.job.train().steps()),
          "the run ended with another digest than the fault-free run");
 }

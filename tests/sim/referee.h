@@ -30,6 +30,7 @@ class Referee {
   void Trace(std::string_view who, std::string_view line) const;
 
   void OnLog(std::string_view who, const Outbox::LogEntry& entry);
+  void OnMessage(const proto::Envelope& header);
   void OnCoordinatorStarted(Incarnation coordinator);
   // The whole model, as a worker is about to use it.
   void CheckWeights(uint64_t step, std::span<const float> weights);
@@ -38,7 +39,7 @@ class Referee {
   // After each input to a shard. `pushed` is the generation of the input, if that was a push.
   void CheckShard(Incarnation id, Shard& shard, const Layout& layout, uint32_t index,
                   const proto::Generation* pushed);
-  void CheckFinalDigest(const std::string& digest);
+  void CheckResult(const std::string& digest, Storage storage);
 
   // From now on a checkpoint may be found damaged, and the run may resume from the one before.
   void AllowDamage() { damage_allowed_ = true; }

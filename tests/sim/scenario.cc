@@ -59,8 +59,8 @@ void ChooseCluster(Dice& dice, Scenario& scenario) {
 void ChooseTraining(Dice& dice, Scenario& scenario) {
   using Optimizer = proto::OptimizerSettings;
   Optimizer& optimizer = *scenario.job.mutable_optimizer();
-  optimizer.set_kind(dice.Pick(
-      {Optimizer::SGD, Optimizer::ADAM, Optimizer::ADAMW, Optimizer::ADAGRAD, Optimizer::RMSPROP}));
+  optimizer.set_kind(dice.Pick({Optimizer::SGD, Optimizer::ADAM, Optimizer::ADAMW,
+                                Optimizer::ADAGRAD, Optimizer::RMSPROP, Optimizer::FTRL}));
   optimizer.add_betas(0.9);
   optimizer.add_betas(0.999);
   optimizer.set_momentum(dice.Pick({0.0, 0.9}));
@@ -104,6 +104,35 @@ void ChooseResilience(Dice& dice, Scenario& scenario) {
                                       : Scenario::Weather::kEverything;
 }
 
+void ChooseTables(Dice& dice, Scenario& scenario) {
+  for (uint32_t i = dice.Between(1, 2); i > 0; --i) {
+    proto::TableSpec& table = *scenario.model.add_tables();
+    table.set_name(fmt::format("e{}", i));
+    table.set_dim(dice.Between(1, 3));
+    table.set_init_scale(0.1);
+    table.set_frozen(i > 1 && dice.OneIn(10));
+  }
+  scenario.job.mutable_model()->set_min_count(dice.Pick({1, 1, 2, 4}));
+  scenario.job.mutable_model()->set_expire_after_steps(dice.Pick({0, 0, 1, 3}));
+}
+
+// Whole numbers are added up, so the final weights do not depend on the order of the batches, and
+// still show one that is lost or counted twice.
+void ChooseAsync(Dice& dice, Scenario& scenario) {
+  proto::TrainSettings& train = *scenario.job.mutable_train();
+  train.set_mode(proto::TrainSettings::ASYNC);
+  train.set_max_staleness(dice.Pick({0, 1, 3, 8}));
+  train.clear_clip_norm();
+  scenario.job.clear_optimizer();
+  scenario.job.mutable_optimizer()->set_lr(1);
+  scenario.job.clear_model();
+  for (proto::TensorSpec& tensor : *scenario.model.mutable_tensors()) {
+    tensor.clear_buffer();
+    tensor.clear_dtype();
+  }
+  for (proto::TableSpec& table : *scenario.model.mutable_tables()) table.clear_init_scale();
+}
+
 }  // namespace
 
 Scenario Scenario::FromSeed(uint64_t seed) {
@@ -115,6 +144,8 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   ChooseCluster(dice, scenario);
   ChooseTraining(dice, scenario);
   ChooseResilience(dice, scenario);
+  if (dice.OneIn(3)) ChooseTables(dice, scenario);
+  if (dice.OneIn(4)) ChooseAsync(dice, scenario);
   return scenario;
 }
 

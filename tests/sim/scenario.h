@@ -19,12 +19,14 @@ struct Scenario {
 
   static Scenario FromSeed(uint64_t seed);
 
+  bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
+
   proto::Job job;
   proto::ModelSpec model;
   uint64_t parcel_elements = 0;
   // If not 0, the run resumes from a checkpoint at this step.
   uint64_t first_step = 0;
-  // A step whose gradient is NaN on every worker, and which the job skips.
+  // A batch whose gradient is NaN on every worker, and which the job skips.
   std::optional<uint64_t> nan_step;
   // Whether evicted processes are killed, or left to find out.
   bool supervised = false;

@@ -152,13 +152,8 @@ void World::Deliver(Node& to, Incoming incoming) {
   if (!to.process->alive) return;
   auto receive = [this, &to, incoming = std::move(incoming)]() mutable {
     std::optional<proto::Generation> pushed;
-    if (incoming.message.header.has_push()) {
-      const proto::Push& push = incoming.message.header.push();
-      pushed = push.generation();
-      if (push.has_segment()) referee_.Count(push.lent() ? "lent push" : "borrowed push");
-      if (push.level() > 0) referee_.Count("pre-summed push");
-    }
-    if (incoming.message.header.push_ack().declined()) referee_.Count("declined push");
+    if (incoming.message.header.has_push()) pushed = incoming.message.header.push().generation();
+    referee_.OnMessage(incoming.message.header);
     to.machine->Receive(scheduler_.now(), std::move(incoming));
     Flush(to, pushed ? &*pushed : nullptr);
   };

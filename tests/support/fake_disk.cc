@@ -300,6 +300,18 @@ Status FakeDisk::Rename(const Path& from, const Path& to) {
   return {};
 }
 
+Status FakeDisk::Link(const Path& from, const Path& to) {
+  const std::lock_guard lock(mutex_);
+  PAWL_RETURN_IF_ERROR(OperateWithSpace(to));
+  PAWL_ASSIGN_OR_RETURN(const auto node, FindExisting(from, /*folder=*/false));
+  const Entry target = Find(to);
+  if (!target.parent || target.node) {
+    return SystemError("cannot link " + to.string(), target.node ? EEXIST : ENOENT);
+  }
+  target.parent->Make({.added = target.name, .node = node});
+  return {};
+}
+
 Status FakeDisk::Remove(const Path& path) {
   const std::lock_guard lock(mutex_);
   const Entry entry = Find(path);

@@ -53,6 +53,7 @@ class FakeDisk final : public FileSystem, public Databases {
   Status MakeFolder(const Path& path) override;
   Status SyncFolder(const Path& path) override;
   Status Rename(const Path& from, const Path& to) override;
+  Status Link(const Path& from, const Path& to) override;
   Status Remove(const Path& path) override;
   Result<std::vector<std::string>> List(const Path& folder) override;
 

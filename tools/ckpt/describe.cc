@@ -10,6 +10,7 @@
 #include "ps/checkpoint/catalog.h"
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/resolve.h"
+#include "ps/checkpoint/table_weights.h"
 #include "tools/ckpt/subcommands.h"
 
 namespace pawl::ckpt {
@@ -73,6 +74,35 @@ Result<double> WeightNorm(CheckpointReader& reader, int tensor) {
     squared += SquaredNorm(values);
   }
   return std::sqrt(squared);
+}
+
+// Returns a table of them as text, unless there are none.
+Result<std::string> DescribeTables(CheckpointReader& reader, Json& tables) {
+  const proto::Manifest& manifest = reader.manifest();
+  std::vector<std::vector<std::string>> lines = {
+      {"table", "rows", "dim", "norm", "optimizer", "counted ids", "slots"}};
+  for (int table = 0; table < manifest.tables_size(); ++table) {
+    double squared = 0;
+    PAWL_RETURN_IF_ERROR(VisitRows(reader, table, [&](int64_t /*id*/, std::span<const float> row) {
+      squared += SquaredNorm(row);
+      return Status();
+    }));
+    const proto::TableSpec& spec = manifest.model().tables(table);
+    const proto::SavedTensor& saved = manifest.tables(table);
+    const uint64_t rows = TotalsOf(manifest, RowsStore(table)).records;
+    const uint64_t counted = TotalsOf(manifest, CountsStore(table)).records;
+    tables.push_back({{"name", spec.name()},
+                      {"rows", rows},
+                      {"dim", spec.dim()},
+                      {"norm", std::sqrt(squared)},
+                      {"optimizer", KindName(saved.optimizer())},
+                      {"counted_ids", counted},
+                      {"slots", std::vector(saved.slots().begin(), saved.slots().end())}});
+    lines.push_back({Printable(spec.name()), std::to_string(rows), std::to_string(spec.dim()),
+                     fmt::format("{:.6g}", std::sqrt(squared)), KindName(saved.optimizer()),
+                     std::to_string(counted), fmt::format("{}", fmt::join(saved.slots(), " "))});
+  }
+  return tables.empty() ? "" : FormatTable(lines) + '\n';
 }
 
 std::string FormatJob(const Json& job) {
@@ -143,6 +173,8 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
                     std::to_string(updates), slots});
   }
 
+  Json tables = Json::array();
+  PAWL_ASSIGN_OR_RETURN(const std::string tables_text, DescribeTables(reader, tables));
   const std::string optimizer = KindName(manifest.job().optimizer().kind());
   if (json) {
     Json shown = Summarize(reader.folder(), manifest);
@@ -151,6 +183,7 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
     shown["samples"] = manifest.model().samples();
     shown["optimizer"] = optimizer;
     shown["tensors"] = std::move(tensors);
+    shown["tables"] = std::move(tables);
     shown["job"] = JobToJson(manifest.job());
     output += DumpJson(shown, 2) + '\n';
     return {};
@@ -163,7 +196,7 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
                          {"parameters", std::to_string(parameters)},
                          {"samples", std::to_string(manifest.model().samples())},
                          {"optimizer", optimizer}});
-  output += '\n' + FormatTable(rows) + '\n' + FormatJob(JobToJson(manifest.job()));
+  output += '\n' + FormatTable(rows) + '\n' + tables_text + FormatJob(JobToJson(manifest.job()));
   return {};
 }
 

@@ -85,6 +85,7 @@ Result<bool> Diff(Storage storage, const Path& first, const Path& second, std::s
     const std::string& name = b.Spec(tensor).name();
     if (!a.FindTensor(name)) lines += Printable(name) + ": only in the second\n";
   }
+  PAWL_RETURN_IF_ERROR(DiffTables(a, b, lines));
 
   if (a.manifest().digest() == b.manifest().digest()) {
     output +=

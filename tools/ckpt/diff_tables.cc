@@ -48,22 +48,25 @@ Status DiffTables(CheckpointReader& first, CheckpointReader& second, std::string
     const std::optional<int> b = second.FindTable(tables[a].name());
     if (!b) {
       output += name + ": only in the first\n";
-    } else if (const uint32_t dim = second.manifest().model().tables(*b).dim(); dim != tables[a].dim()) {
+    } else if (const uint32_t dim = second.manifest().model().tables(*b).dim();
+               dim != tables[a].dim()) {
       output += fmt::format("{}: rows of {} and of {}\n", name, tables[a].dim(), dim);
     } else {
       for (const auto store_of : {RowsStore, CountsStore}) {
         const bool rows = store_of(0) == RowsStore(0);
         PAWL_ASSIGN_OR_RETURN(RecordCursor in_first, first.Records(store_of(a)));
         PAWL_ASSIGN_OR_RETURN(RecordCursor in_second, second.Records(store_of(*b)));
-        PAWL_ASSIGN_OR_RETURN(const std::string difference,
-                              DiffStores(std::move(in_first), std::move(in_second), rows ? dim : 0));
+        PAWL_ASSIGN_OR_RETURN(
+            const std::string difference,
+            DiffStores(std::move(in_first), std::move(in_second), rows ? dim : 0));
         if (difference.empty()) continue;
         output += fmt::format("{}: {}: {}\n", name, rows ? "rows" : "counts", difference);
       }
     }
   }
   for (const proto::TableSpec& table : second.manifest().model().tables()) {
-    if (!first.FindTable(table.name())) output += Printable(table.name()) + ": only in the second\n";
+    if (!first.FindTable(table.name()))
+      output += Printable(table.name()) + ": only in the second\n";
   }
   return {};
 }

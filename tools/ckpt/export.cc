@@ -5,9 +5,12 @@
 
 #include "common/bytes.h"
 #include "common/descriptor.h"
+#include "common/limits.h"
+#include "common/model_spec.h"
 #include "common/program/program.h"
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/safetensors.h"
+#include "ps/checkpoint/table_weights.h"
 #include "tools/ckpt/subcommands.h"
 
 namespace pawl::ckpt {
@@ -32,15 +35,61 @@ Status WriteTensor(CheckpointReader& reader, int tensor, const Descriptor& draft
   return {};
 }
 
+Status WriteTable(CheckpointReader& reader, int table, bool keys, const Descriptor& draft,
+                  const std::string& what) {
+  constexpr size_t kBytesAtOnce = 1 << 20;
+  std::string bytes;
+  const auto flush = [&] {
+    if (StopSignal() != 0) return Status::Cancelled("the export was stopped");
+    if (!draft.WriteAll(bytes)) return SystemError(what, errno);
+    bytes.clear();
+    return Status();
+  };
+  PAWL_RETURN_IF_ERROR(VisitRows(reader, table, [&](int64_t id, std::span<const float> row) {
+    if (keys) {
+      AppendNumber(static_cast<uint64_t>(id), bytes);
+    } else {
+      bytes += BytesOf(row);
+    }
+    return bytes.size() < kBytesAtOnce ? Status() : flush();
+  }));
+  return flush();
+}
+
+// The model's tensors, and then the keys and the values of each table.
+Result<proto::ModelSpec> ExportedModel(const proto::Manifest& manifest) {
+  proto::ModelSpec model = manifest.model();
+  for (int table = 0; table < model.tables_size(); ++table) {
+    const uint64_t rows = TotalsOf(manifest, RowsStore(table)).records;
+    proto::TensorSpec& keys = *model.add_tensors();
+    keys.set_name(KeysName(model.tables(table)));
+    keys.set_dtype("I64");
+    keys.add_shape(rows);
+    proto::TensorSpec& values = *model.add_tensors();
+    values.set_name(ValuesName(model.tables(table)));
+    values.add_shape(rows);
+    values.add_shape(model.tables(table).dim());
+    if (std::max(ElementCount(keys), ElementCount(values)) > kMaxModelElements) {
+      return Status::Failed(fmt::format("table '{}' is too large for one safetensors file",
+                                        model.tables(table).name()));
+    }
+  }
+  return model;
+}
+
 Status WriteWeights(CheckpointReader& reader, const Descriptor& draft, const std::string& what) {
   const proto::Manifest& manifest = reader.manifest();
-  PAWL_ASSIGN_OR_RETURN(
-      const std::string header,
-      MakeSafetensorsHeader(manifest.model(), {{"format", "pt"},
-                                               {"step", std::to_string(manifest.step())},
-                                               {"digest", manifest.digest()}}));
+  PAWL_ASSIGN_OR_RETURN(const proto::ModelSpec model, ExportedModel(manifest));
+  PAWL_ASSIGN_OR_RETURN(const std::string header,
+                        MakeSafetensorsHeader(model, {{"format", "pt"},
+                                                      {"step", std::to_string(manifest.step())},
+                                                      {"digest", manifest.digest()}}));
   if (!draft.WriteAll(header)) return SystemError(what, errno);
-  for (const int tensor : SafetensorsOrder(manifest.model())) {
+  for (const int tensor : SafetensorsOrder(model)) {
+    if (const int part = tensor - reader.tensors(); part >= 0) {
+      PAWL_RETURN_IF_ERROR(WriteTable(reader, part / 2, part % 2 == 0, draft, what));
+      continue;
+    }
     for (int copy = 0; copy <= reader.Spec(tensor).aliases_size(); ++copy) {
       PAWL_RETURN_IF_ERROR(WriteTensor(reader, tensor, draft, what));
     }

@@ -6,10 +6,10 @@
 #include <string_view>
 
 #include "common/status.h"
-#include "ps/checkpoint/database.h"
+#include "ps/checkpoint/reader.h"
 
 // What `pawl ckpt` does. Each appends to `output` what belongs on standard output, and holds no
-// more than a chunk of each checkpoint in memory.
+// more than a chunk of each checkpoint in memory, or a block of each layer of rows.
 namespace pawl::ckpt {
 
 // A checkpoint whose manifest cannot be read is a failure, but the others are still listed.
@@ -19,6 +19,8 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output);
 
 // Returns whether the two have the same step, weights and optimizer state.
 Result<bool> Diff(Storage storage, const Path& first, const Path& second, std::string& output);
+
+Status DiffTables(CheckpointReader& first, CheckpointReader& second, std::string& output);
 
 // Leaves `file` as it was unless it succeeds. kCancelled once a stop signal was caught.
 Status Export(Storage storage, const Path& path, const Path& file, std::string& output);

@@ -7,6 +7,7 @@
 #include "common/fork_count.h"
 #include "common/limits.h"
 #include "common/protocol/endings.h"
+#include "common/rows.h"
 #include "common/run_folder.h"
 #include "worker/client/connection.h"
 #include "worker/client/declaration.h"
@@ -20,8 +21,7 @@ class Client::Impl {
       : options_(std::move(options)),
         identity_(std::move(identity)),
         model_(std::move(model)),
-        memory_(model_.tensors.back().offset + model_.tensors.back().size,
-                SharingGroup(identity_.job.cluster())) {
+        memory_(model_.elements, SharingGroup(identity_.job.cluster())) {
     float* next = memory_.weights().data();
     for (const Tensor& tensor : tensors) next = std::ranges::copy(tensor.initial, next).out;
     *identity_.hello.mutable_model() = model_.spec;
@@ -82,14 +82,39 @@ class Client::Impl {
     connection_->Flush();
   }
 
-  Status Answer(bool evaluation, double loss, const Metrics& metrics) {
+  Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows) {
+    PAWL_RETURN_IF_ERROR(CheckTask());
+    PAWL_ASSIGN_OR_RETURN(const size_t dim, RowWidth(table, ids.size(), rows.size()));
+    for (size_t done = 0, count = 0; done < ids.size(); done += count) {
+      count = std::min(ids.size() - done, MostIdsInLookup(dim));
+      session().BeginLookup(Now(), table, ids.subspan(done, count));
+      connection_->Flush();
+      while (session().looking_up()) {
+        PAWL_RETURN_IF_ERROR(Turn(true));
+        if (!connection_) return failure_;
+      }
+      session().EndLookup(table, rows.subspan(done * dim, count * dim));
+    }
+    SetActivity(proto::COMPUTING);
+    return {};
+  }
+
+  void AddRowGradients(size_t table, std::span<const int64_t> ids,
+                       std::span<const float> gradients) {
+    RequireTraining();
+    const Result<size_t> dim = RowWidth(table, ids.size(), gradients.size());
+    if (!dim.ok()) throw std::logic_error(dim.status().message());
+    session().AddRowGradients(table, ids, gradients);
+  }
+
+  Status Answer(bool evaluation, double loss, const Metrics& metrics, const Ranking& ranking = {}) {
     PAWL_RETURN_IF_ERROR(CheckTask());
     if (evaluation != task_->evaluation) {
       return Status::BadInput("an evaluation is answered with Report, and training with Push");
     }
     PAWL_RETURN_IF_ERROR(CheckMetrics(metrics, evaluation));
     if (evaluation) {
-      session().Report(metrics);
+      session().Report(metrics, ranking);
     } else {
       session().Push(Now(), loss, metrics);
     }
@@ -142,8 +167,22 @@ class Client::Impl {
 
   void RequireTraining(size_t tensor) {
     if (tensor >= model_.tensors.size()) throw std::out_of_range("no such tensor");
+    RequireTraining();
+  }
+
+  void RequireTraining() {
     if (const Status held = CheckTask(); !held.ok()) throw std::logic_error(held.message());
     if (task_->evaluation) throw std::logic_error("an evaluation has no gradients");
+  }
+
+  Result<size_t> RowWidth(size_t table, size_t ids, size_t values) const {
+    if (table >= static_cast<size_t>(model_.spec.tables_size()))
+      return Status::BadInput("no such table");
+    const proto::TableSpec& spec = model_.spec.tables(static_cast<int>(table));
+    if (values == ids * spec.dim()) return size_t{spec.dim()};
+    return Status::BadInput(
+        fmt::format("table '{}' has rows of {}, so {} ids need {} values, not {}", spec.name(),
+                    spec.dim(), ids, ids * spec.dim(), values));
   }
 
   Status Turn(bool wait) {
@@ -277,13 +316,34 @@ std::span<float> Client::NewValues(size_t tensor) { return impl_->Output(tensor,
 
 void Client::SendAhead(size_t tensor) { impl_->SendAhead(tensor); }
 
+Status Client::Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows) {
+  return impl_->Lookup(table, ids, rows);
+}
+
+void Client::AddRowGradients(size_t table, std::span<const int64_t> ids,
+                             std::span<const float> gradients) {
+  impl_->AddRowGradients(table, ids, gradients);
+}
+
 uint64_t Client::memory_version() const { return impl_->memory_version(); }
 
 Status Client::Push(double loss, const Metrics& metrics) {
   return impl_->Answer(false, loss, metrics);
 }
 
-Status Client::Report(const Metrics& metrics) { return impl_->Answer(true, 0, metrics); }
+Status Client::Report(const Metrics& metrics, std::span<const float> logits,
+                      std::span<const int32_t> labels) {
+  if (logits.size() != labels.size() ||
+      !std::ranges::all_of(labels, [](int32_t label) { return label == 0 || label == 1; })) {
+    return Status::BadInput("each logit needs a label, which is 0 or 1");
+  }
+  if (!logits.empty() && metrics.contains("auc")) {
+    return Status::BadInput("a metric cannot be named 'auc', which comes from the logits");
+  }
+  Ranking ranking;
+  for (size_t i = 0; i < logits.size(); ++i) ranking.Add(logits[i], labels[i] == 1);
+  return impl_->Answer(true, 0, metrics, ranking);
+}
 
 void Client::Pause(std::string_view reason, std::chrono::milliseconds limit) {
   impl_->SetPause(Now() + FromSeconds(std::chrono::duration<double>(limit).count()), reason);

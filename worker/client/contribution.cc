@@ -15,11 +15,11 @@ Contribution::Contribution(const Plan& plan, WorkerMemory& memory, const proto::
       memory_(memory),
       task_(task),
       slot_(first),
-      lent_(!memory.IsLending(first)),
+      lent_(!plan.async() && !memory.IsLending(first)),
       slice_(plan.SlicesOf(task).first),
       end_(plan.SlicesOf(task).second),
       alone_(end_ - slice_ == 1),
-      careful_(task.attempt() > 0) {
+      careful_(task.attempt() > 0 || plan.async()) {
   // Until the shards have said that they are done with it.
   if (slot_.segment) slot_.exposed = {task.step(), task.attempt()};
   for (const Parcel& parcel : plan.layout.parcels()) open_chunks_.push_back(parcel.chunks);
@@ -131,12 +131,6 @@ void Contribution::MergeTop() {
 
 std::span<float> Contribution::Values(Partial& partial, size_t tensor) const {
   return plan_.layout.tensors()[tensor].In({}, partial.values.mutable_values());
-}
-
-float Contribution::Share() const {
-  const Batching& batching = plan_.batching;
-  return static_cast<float>(static_cast<double>(batching.SliceSize(task_.step(), slice_)) /
-                            static_cast<double>(batching.BatchSize(task_.step())));
 }
 
 }  // namespace pawl

@@ -17,7 +17,8 @@ namespace pawl {
 // added in the order that a shard would have.
 //
 // A first attempt leaves a lone slice as the program wrote it, and the shards scale and check it in
-// the pass that adds it. A later attempt checks here, so that its outcome names the slice at once.
+// the pass that adds it. A later attempt checks here, so that its outcome names the slice at once,
+// and so does a task in async mode, which must not waste a turn.
 class Contribution {
  public:
   // `plan` and `memory` outlive it. `first` is the slot for the task's first slice.
@@ -36,9 +37,11 @@ class Contribution {
   // slice. Otherwise it turns to the next.
   bool EndSlice(std::vector<uint32_t>& complete);
 
+  // What the slice in hand is weighted by.
+  float Share() const { return plan_.Share(BatchOf(task_), slice_); }
   // A tensor of the slice in hand that is unfit to push.
   std::optional<size_t> unfit() const { return unfit_; }
-  // Valid for the parcels that are complete.
+  // Valid for the parcels that are complete. In async mode it lacks the turn's step and attempt.
   Outgoing outgoing() const;
   // The shards have acknowledged all of it.
   void OnDelivered();
@@ -55,7 +58,6 @@ class Contribution {
   bool Prepare(size_t tensor);
   void MergeTop();
   std::span<float> Values(Partial& partial, size_t tensor) const;
-  float Share() const;
 
   const Plan& plan_;
   WorkerMemory& memory_;

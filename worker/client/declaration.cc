@@ -53,10 +53,18 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
     if (exact) spec.set_dtype(tensor.dtype);
     for (const std::string& alias : tensor.aliases) spec.add_aliases(alias);
   }
+  for (const Table& table : model.tables) {
+    proto::TableSpec& spec = *declared.spec.add_tables();
+    spec.set_name(table.name);
+    spec.set_dim(table.dim);
+    spec.set_init_scale(table.init_scale);
+    spec.set_frozen(table.frozen);
+  }
   PAWL_RETURN_IF_ERROR(CheckModel(declared.spec));
 
   const Layout layout(declared.spec, 1);
   declared.tensors = layout.tensors();
+  declared.elements = layout.elements();
   for (size_t i = 0; i < model.tensors.size(); ++i) {
     const Tensor& tensor = model.tensors[i];
     if (tensor.initial.size() != declared.tensors[i].size) {

@@ -23,6 +23,7 @@ Result<WorkerIdentity> Identify(const ClientOptions& options);
 struct DeclaredModel {
   proto::ModelSpec spec;
   std::vector<Extent> tensors;
+  uint64_t elements = 0;
 };
 
 Result<DeclaredModel> Declare(const ModelDeclaration& model);

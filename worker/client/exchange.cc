@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/narrowing.h"
+#include "common/rows.h"
 
 namespace pawl {
 namespace {
@@ -36,7 +37,7 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
     shards_.push_back({.endpoint = std::move(endpoint),
                        .patience = timing.redial_after,
                        .wants_window = may_share});
-    if (!plan_->layout.ParcelsOf(shard).empty()) Dial(shard);
+    if (!plan_->layout.ParcelsOf(shard).empty() || plan_->has_tables()) Dial(shard);
   }
 }
 
@@ -48,9 +49,26 @@ void Exchange::Prefetch(uint64_t step) {
 
 void Exchange::Pull(Time now, uint64_t step) {
   BeginWait(now, step);
+  AwaitParcels();
   Prefetch(step);
   for (uint32_t parcel = 0; parcel < held_steps_.size(); ++parcel) {
     if (Holds(parcel, step)) Settle(now, parcel);
+  }
+}
+
+void Exchange::Lookup(Time now, uint64_t step, uint32_t table, bool training,
+                      std::vector<Buffer> ids) {
+  BeginWait(now, step);
+  rows_.assign(shards_.size(), {});
+  proto::Envelope header;
+  proto::Lookup& lookup = *header.mutable_lookup();
+  *lookup.mutable_generation() = generation_;
+  lookup.set_number(++lookups_);
+  lookup.set_step(step);
+  lookup.set_table(table);
+  lookup.set_training(training);
+  for (uint32_t shard = 0; shard < ids.size(); ++shard) {
+    if (!ids[shard].empty()) Request(shard, {header, std::move(ids[shard])});
   }
 }
 
@@ -87,14 +105,25 @@ void Exchange::Send(const Outgoing& outgoing, std::span<const uint32_t> parcels)
 
 void Exchange::Push(Time now, Outgoing outgoing, std::span<const uint32_t> parcels) {
   BeginWait(now, outgoing.header.step());
+  AwaitParcels();
   push_ = std::move(outgoing);
+  for (uint32_t shard = 0; shard < push_->rows.size(); ++shard) {
+    proto::Push& push = *push_->rows[shard].header.mutable_push();
+    push.MergeFrom(push_->header);
+    push.clear_segment();
+    *push.mutable_generation() = generation_;
+    Request(shard, std::move(push_->rows[shard]));
+  }
   Send(*push_, parcels);
 }
 
 void Exchange::StopWaiting() {
   awaited_.assign(awaited_.size(), false);
   awaited_count_ = 0;
-  for (ShardLink& link : shards_) link.awaited = 0;
+  for (ShardLink& link : shards_) {
+    link.awaited = 0;
+    link.request.reset();
+  }
   push_.reset();
 }
 
@@ -110,6 +139,8 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
   if (header.has_weights() && SameGeneration(header.weights().generation(), generation_)) {
     if (header.weights().has_segment()) return OnSegment(now, shard, header.weights());
     OnWeights(now, header.weights(), incoming.message.payload);
+  } else if (header.has_rows()) {
+    OnRows(now, shard, incoming.message);
   } else if (header.has_probe()) {
     // The new connection works, so the old one may only have been slow.
     ShardLink& link = shards_[shard];
@@ -148,9 +179,11 @@ void Exchange::OnSegment(Time now, uint32_t shard, const proto::Weights& weights
   if (!link.wants_window || weights.step() < link.window_step) return;
   const Layout& layout = plan_->layout;
   if (!link.window) {
+    // In async mode, mapped weights would change under a task.
+    const bool map =
+        !plan_->async() && (layout.shards() == 1 || held_steps_.size() <= kMostMappedParcels);
     Result<WorkerMemory::Window> window =
-        memory_.OpenWindow(weights.segment(), layout.ExtentsOf(shard),
-                           layout.shards() == 1 || held_steps_.size() <= kMostMappedParcels);
+        memory_.OpenWindow(weights.segment(), layout.ExtentsOf(shard), map);
     if (!window.ok()) {
       NoteFallback(window.status());
       link.wants_window = false;
@@ -167,14 +200,27 @@ void Exchange::OnSegment(Time now, uint32_t shard, const proto::Weights& weights
 
 bool Exchange::Holds(uint32_t parcel, uint64_t step) const {
   const std::optional<uint64_t> held = held_steps_[parcel];
-  return held == step ||
+  return held == step || (plan_->async() && held > step) ||
          (held && constant_[parcel] && plan_->NarrowsWeights(*held) == plan_->NarrowsWeights(step));
 }
 
 void Exchange::Hold(Time now, uint32_t parcel, uint64_t step) {
   held_steps_[parcel] = std::max(held_steps_[parcel], std::optional(step));
-  newest_step_ = std::max(newest_step_, step);
+  if (!plan_->async()) newest_step_ = std::max(newest_step_, step);
   if (!push_ && Holds(parcel, wait_step_)) Settle(now, parcel);
+}
+
+void Exchange::OnRows(Time now, uint32_t shard, const Message& message) {
+  const std::optional<Message>& request = shards_[shard].request;
+  const proto::Rows& rows = message.header.rows();
+  if (!request || !request->header.has_lookup() || rows.number() != lookups_ ||
+      !SameGeneration(rows.generation(), generation_)) {
+    return;
+  }
+  const size_t dim = plan_->model.tables(static_cast<int>(request->header.lookup().table())).dim();
+  if (message.payload.size() != request->payload.size() / kFloatsOf<int64_t> * dim) return;
+  rows_[shard] = message.payload;
+  SettleRequest(now, shard);
 }
 
 void Exchange::OnAck(Time now, uint32_t shard, const proto::PushAck& ack) {
@@ -186,6 +232,7 @@ void Exchange::OnAck(Time now, uint32_t shard, const proto::PushAck& ack) {
     if (std::exchange(shards_[shard].reads_segments, false)) SendAwaited(shard);
     return;
   }
+  if (ack.rows()) SettleRequest(now, shard);
   for (const uint32_t parcel : ack.parcels()) {
     if (parcel < awaited_.size()) Settle(now, parcel);
   }
@@ -199,9 +246,10 @@ void Exchange::Tick(Time now) {
     outbox_.SendTo(Peer::Dialled(shard)).mutable_probe();
     link.heard = now;
     link.silent = true;
+    if (link.request) SendRequest(shard);
     if (push_) {
       SendAwaited(shard);
-    } else {
+    } else if (!link.request) {
       SendPull(shard, wait_step_);
     }
   }
@@ -218,20 +266,43 @@ void Exchange::BeginWait(Time now, uint64_t step) {
   StopWaiting();
   wait_step_ = step;
   refused_ = false;
+  for (ShardLink& link : shards_) {
+    link.heard = now;
+    link.silent = false;
+  }
+}
+
+void Exchange::AwaitParcels() {
   awaited_.assign(awaited_.size(), true);
   awaited_count_ = awaited_.size();
   for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
     shards_[shard].awaited = plan_->layout.ParcelsOf(shard).size();
-    shards_[shard].heard = now;
-    shards_[shard].silent = false;
   }
 }
 
 void Exchange::Settle(Time now, uint32_t parcel) {
   if (!awaited_[parcel]) return;
   awaited_[parcel] = false;
+  NoteAnswer(now, shards_[plan_->layout.parcels()[parcel].shard]);
+}
+
+void Exchange::Request(uint32_t shard, Message message) {
+  shards_[shard].request = std::move(message);
+  ++shards_[shard].awaited;
+  ++awaited_count_;
+  SendRequest(shard);
+}
+
+void Exchange::SendRequest(uint32_t shard) {
+  outbox_.network.emplace_back(Outbox::Send{Peer::Dialled(shard), *shards_[shard].request});
+}
+
+void Exchange::SettleRequest(Time now, uint32_t shard) {
+  if (std::exchange(shards_[shard].request, std::nullopt)) NoteAnswer(now, shards_[shard]);
+}
+
+void Exchange::NoteAnswer(Time now, ShardLink& link) {
   --awaited_count_;
-  ShardLink& link = shards_[plan_->layout.parcels()[parcel].shard];
   --link.awaited;
   if (link.heard < now && now - link.heard < link.patience / 8) {
     link.patience = std::max(link.patience / 2, timing_.redial_after);

@@ -19,6 +19,7 @@ struct Outgoing {
   proto::Push header;         // With no generation, parcels or absent chunks.
   Buffer values;              // The whole model's. They are the header's segment, if it has one.
   std::vector<bool> present;  // By tensor.
+  std::vector<Message> rows;  // From TaskRows::MakePushes.
 };
 
 // A worker's traffic with the shards of one generation. It asks again, over a new connection, for
@@ -37,6 +38,10 @@ class Exchange {
   void Prefetch(uint64_t step);
   // The same, and waits for them.
   void Pull(Time now, uint64_t step);
+  // Asks each shard for the rows of the ids in its payload, if it has any, and waits for them.
+  void Lookup(Time now, uint64_t step, uint32_t table, bool training, std::vector<Buffer> ids);
+  // By shard, once that is done.
+  std::span<const Buffer> rows() const { return rows_; }
   // Memory for a task's gradient, shared if any shard could read it there.
   WorkerMemory::Slot& TakeSlot(const proto::Task& task);
   // Sends some parcels while the rest are still being computed.
@@ -46,7 +51,7 @@ class Exchange {
   void StopWaiting();
 
   enum class Wait { kPending, kDone, kStale };
-  // Of the latest Pull or Push.
+  // Of the latest Pull, Lookup or Push.
   Wait wait() const;
 
   void Receive(Time now, const Incoming& incoming);
@@ -60,8 +65,9 @@ class Exchange {
   struct ShardLink {
     proto::Endpoint endpoint;
     std::optional<uint64_t> asked_for_step;
-    size_t next_to_ask = 0;  // Among its parcels.
-    size_t awaited = 0;      // Parcels or acknowledgements.
+    size_t next_to_ask = 0;          // Among its parcels.
+    size_t awaited = 0;              // Parcels, acknowledgements or answers.
+    std::optional<Message> request;  // A lookup or a push of rows, until it is answered.
     Time heard;
     // How long a parcel may take before the connection is thrown away.
     Duration patience;
@@ -73,7 +79,13 @@ class Exchange {
   };
 
   void BeginWait(Time now, uint64_t step);
+  void AwaitParcels();
   void Settle(Time now, uint32_t parcel);
+  void Request(uint32_t shard, Message message);
+  void SendRequest(uint32_t shard);
+  void SettleRequest(Time now, uint32_t shard);
+  void NoteAnswer(Time now, ShardLink& link);
+  void OnRows(Time now, uint32_t shard, const Message& message);
   void SendPull(uint32_t shard, uint64_t step);
   void AskForMore(uint32_t shard, size_t parcels);
   void OnWeights(Time now, const proto::Weights& weights, const Buffer& payload);
@@ -105,6 +117,8 @@ class Exchange {
   size_t awaited_count_ = 0;
   bool refused_ = false;
   std::optional<Outgoing> push_;
+  uint64_t lookups_ = 0;
+  std::vector<Buffer> rows_;
 };
 
 }  // namespace pawl

@@ -40,18 +40,21 @@ Session::Session(const proto::Job& job, const proto::Hello& hello, WorkerMemory&
     : Machine(job.faults()),
       model_(hello.model()),
       memory_(memory),
-      link_(outbox(), timing(), hello) {}
+      link_(outbox(), timing(), hello),
+      rows_(model_) {}
 
 proto::Activity Session::activity() const {
   switch (stage_) {
     case Stage::kIdle:
       return proto::IDLE;
     case Stage::kPulling:
+    case Stage::kLookingUp:
     case Stage::kPullingFinal:
       return proto::PULLING;
     case Stage::kReady:
     case Stage::kComputing:
       return proto::COMPUTING;
+    case Stage::kAwaitingTurn:
     case Stage::kPushing:
       return proto::PUSHING;
   }
@@ -61,7 +64,8 @@ proto::Activity Session::activity() const {
 const Task& Session::TakeTask() {
   stage_ = Stage::kComputing;
   const Batching& batching = exchange_->plan().batching;
-  const uint64_t step = assigned_.step();
+  const uint64_t batch = BatchOf(assigned_);
+  rows_.Clear();
   const bool evaluation = assigned_.kind() == proto::Task::EVALUATE;
   if (!evaluation && !contribution_) {
     contribution_.emplace(exchange_->plan(), memory_, assigned_, exchange_->TakeSlot(assigned_));
@@ -70,37 +74,58 @@ const Task& Session::TakeTask() {
   if (evaluation) {
     batching.FillEvalSlice(model_.eval_samples(), slice, indices_);
   } else {
-    batching.FillSlice(step, slice, indices_);
+    batching.FillSlice(batch, slice, indices_);
   }
-  task_ = {evaluation, step, batching.Epoch(step), slice, batching.SliceSeed(step, slice),
-           indices_};
+  task_ = {
+      evaluation, assigned_.step(), batching.Epoch(batch), slice, batching.SliceSeed(batch, slice),
+      indices_};
   return task_;
 }
 
 std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) const {
   const Batching& batching = exchange_->plan().batching;
-  if (step >= batching.total_steps() || slice >= batching.Slices(step)) return std::nullopt;
+  if (exchange_->plan().async() || step >= batching.total_steps() || slice >= batching.Slices(step))
+    return std::nullopt;
   SlicePreview preview = {batching.SliceSeed(step, slice)};
   batching.FillSlice(step, slice, preview.indices);
   return preview;
+}
+
+void Session::BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids) {
+  Tick(monotonic);
+  if (void_) return;
+  exchange_->Lookup(now(), assigned_.step(), static_cast<uint32_t>(table), !task_.evaluation,
+                    rows_.BeginLookup(table, ids, exchange_->plan().layout.shards()));
+  stage_ = Stage::kLookingUp;
+  Advance();
+}
+
+void Session::EndLookup(size_t table, std::span<float> rows) {
+  if (void_) {
+    std::ranges::fill(rows, 0.0F);
+  } else {
+    rows_.EndLookup(table, exchange_->rows(), rows);
+  }
 }
 
 std::span<float> Session::Output(size_t tensor) { return contribution_->Output(tensor); }
 
 void Session::Close(size_t tensor) {
   const ScopedDefaultArithmetic arithmetic;
-  complete_parcels_.clear();
   contribution_->Close(tensor, complete_parcels_);
-  if (!complete_parcels_.empty()) exchange_->Send(contribution_->outgoing(), complete_parcels_);
+  if (complete_parcels_.empty() || exchange_->plan().async() || void_) return;
+  exchange_->Send(contribution_->outgoing(), complete_parcels_);
+  complete_parcels_.clear();
 }
 
 void Session::Push(Time monotonic, double loss, const Metrics& metrics) {
   Tick(monotonic);  // The wait for the shards starts now, however long the computing took.
-  if (!computing()) return;
+  if (DropIfVoid()) return;
   const ScopedDefaultArithmetic arithmetic;
-  complete_parcels_.clear();
   const bool last = !std::isfinite(loss) || contribution_->EndSlice(complete_parcels_);
-  if (const std::optional<size_t> unfit = contribution_->unfit(); unfit || !std::isfinite(loss)) {
+  std::optional<size_t> unfit = contribution_->unfit();
+  if (!unfit) unfit = rows_.FindUnfit(exchange_->plan());
+  if (unfit || !std::isfinite(loss)) {
     result_.set_detail(unfit ? exchange_->plan().DescribeOutput(*unfit) : "the loss");
     return Answer(proto::TaskResult::NONFINITE);
   }
@@ -109,13 +134,30 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics) {
     stage_ = Stage::kReady;
     return SendReport();
   }
-  stage_ = Stage::kPushing;
-  exchange_->Push(now(), contribution_->outgoing(), complete_parcels_);
-  exchange_->Prefetch(assigned_.step() + 1);
+  if (!exchange_->plan().async()) return SendGradient();
+  stage_ = Stage::kAwaitingTurn;
+  SendReport();
 }
 
-void Session::Report(const Metrics& metrics) {
+void Session::SendGradient() {
+  Outgoing outgoing = contribution_->outgoing();
+  Result<std::vector<Message>> rows = rows_.MakePushes(exchange_->plan(), contribution_->Share());
+  if (!rows.ok()) return Fail(rows.status());
+  outgoing.rows = *std::move(rows);
+  if (assigned_.has_turn()) {
+    outgoing.header.set_step(assigned_.turn().step());
+    outgoing.header.set_attempt(assigned_.turn().attempt());
+  }
+  const uint64_t next_step = outgoing.header.step() + 1;
+  stage_ = Stage::kPushing;
+  exchange_->Push(now(), std::move(outgoing), complete_parcels_);
+  exchange_->Prefetch(next_step);
+}
+
+void Session::Report(const Metrics& metrics, const Ranking& ranking) {
+  if (DropIfVoid()) return;
   AddSlice(0, metrics, result_);
+  ranking.Describe(*result_.mutable_slices(0)->mutable_ranking());
   Answer(proto::TaskResult::DONE);
 }
 
@@ -155,7 +197,10 @@ void Session::Advance() {
     has_final_weights_ = wait == Exchange::Wait::kDone;
     return End(FinishedEnding());
   }
-  if (wait == Exchange::Wait::kStale) {
+  if (looking_up()) {
+    if (wait == Exchange::Wait::kStale) Void();
+    if (wait == Exchange::Wait::kDone) stage_ = Stage::kComputing;
+  } else if (wait == Exchange::Wait::kStale) {
     Answer(proto::TaskResult::ABANDONED);
   } else if (wait == Exchange::Wait::kDone && stage_ == Stage::kPushing) {
     if (contribution_) contribution_->OnDelivered();
@@ -167,6 +212,11 @@ void Session::Advance() {
 }
 
 void Session::OnOrder(const proto::Order& order) {
+  if (computing()) {
+    if (!put_off_ && !EndsTask(order)) return;
+    put_off_ = order;
+    return Void();
+  }
   if (order.coordinator() != coordinator_ || !link_.admitted()) {
     coordinator_ = order.coordinator();
     stage_ = Stage::kIdle;
@@ -176,13 +226,44 @@ void Session::OnOrder(const proto::Order& order) {
     exchange_.reset();
   }
   if (const Status entered = EnterGeneration(order); !entered.ok()) {
-    SayGoodbye(entered.message());
-    ending_ = FailedEnding(entered);
+    Fail(entered);
   } else if (order.has_ending()) {
     OnEnding(order.ending());
   } else if (order.task().id() > assigned_.id()) {
     Begin(order.task());
+  } else if (order.task().id() == assigned_.id() && stage_ != Stage::kIdle) {
+    OnTaskChanged(order.task());
   }
+}
+
+bool Session::EndsTask(const proto::Order& order) const {
+  return order.coordinator() != coordinator_ || !link_.admitted() || order.has_ending() ||
+         !SameGeneration(order.generation(), exchange_->generation()) ||
+         order.task().id() != assigned_.id() || !order.task().has_kind();
+}
+
+void Session::Void() {
+  void_ = true;
+  stage_ = Stage::kComputing;
+  exchange_->StopWaiting();
+}
+
+bool Session::DropIfVoid() {
+  if (!std::exchange(void_, false)) return false;
+  stage_ = Stage::kIdle;
+  contribution_.reset();
+  result_.set_outcome(proto::TaskResult::ABANDONED);
+  // First, since a new coordinator must not hear of an old one's task.
+  if (const auto order = std::exchange(put_off_, std::nullopt); order && !ending_) OnOrder(*order);
+  if (!ending_) SendReport();
+  return true;
+}
+
+void Session::OnTaskChanged(const proto::Task& task) {
+  if (!task.has_kind()) return Answer(proto::TaskResult::ABANDONED);
+  if (stage_ != Stage::kAwaitingTurn || !task.has_turn()) return;
+  *assigned_.mutable_turn() = task.turn();
+  SendGradient();
 }
 
 Status Session::EnterGeneration(const proto::Order& order) {
@@ -210,7 +291,9 @@ void Session::OnEnding(const proto::Ending& ending) {
 
 void Session::Begin(const proto::Task& task) {
   assigned_ = task;
+  assigned_.clear_turn();
   contribution_.reset();
+  complete_parcels_.clear();
   result_.Clear();
   result_.set_task(task.id());
   if (!exchange_) return Answer(proto::TaskResult::ABANDONED);
@@ -247,8 +330,18 @@ void Session::Answer(proto::TaskResult::Outcome outcome) {
 
 void Session::End(proto::Ending ending) {
   if (link_.admitted()) SayGoodbye(std::nullopt);
-  stage_ = Stage::kIdle;
+  if (computing()) {
+    Void();
+  } else {
+    stage_ = Stage::kIdle;
+  }
   ending_ = std::move(ending);
+}
+
+void Session::Fail(const Status& cause) {
+  SayGoodbye(cause.message());
+  stage_ = Stage::kIdle;
+  ending_ = FailedEnding(cause);
 }
 
 void Session::SendReport() {
@@ -257,11 +350,13 @@ void Session::SendReport() {
   if (result_.has_outcome()) *report.mutable_result() = result_;
   if (!exchange_) return;
   *envelope.mutable_generation() = exchange_->generation();
-  if (contribution_ && result_.slices_size() > 0) {
+  if (stage_ == Stage::kAwaitingTurn) {
+    report.set_computed_task(assigned_.id());
+  } else if (contribution_ && result_.slices_size() > 0 && !assigned_.has_batch()) {
     report.set_advancing_task(assigned_.id());
     report.set_slices_computed(result_.slices_size());
   }
-  if (activity() != proto::PULLING && stage_ != Stage::kPushing) return;
+  if (activity() != proto::PULLING && !pushing()) return;
   report.set_waiting_task(assigned_.id());
   if (const auto shard = exchange_->silent_shard()) report.set_silent_shard(*shard);
 }

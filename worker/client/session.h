@@ -10,15 +10,17 @@
 
 #include "common/protocol/control_link.h"
 #include "common/protocol/machine.h"
+#include "common/ranking.h"
 #include "pawl/client.h"
 #include "worker/client/contribution.h"
 #include "worker/client/exchange.h"
+#include "worker/client/task_rows.h"
 
 namespace pawl {
 
 // The protocol half of the client, for one incarnation of a worker. A task goes through pulling,
 // computing and pushing. While it is being computed the session gets no input, which keeps the
-// weights still.
+// weights still; except during a lookup, when an order that would end the task is put off.
 class Session final : public Machine {
  public:
   // `hello` has the model. `memory` holds its initial values, and outlives the session.
@@ -33,21 +35,30 @@ class Session final : public Machine {
   const proto::Generation& generation() const { return exchange_->generation(); }
   proto::Activity activity() const;
   bool task_ready() const { return stage_ == Stage::kReady; }
-  bool computing() const { return stage_ == Stage::kComputing; }
-  bool pushing() const { return stage_ == Stage::kPushing; }
+  bool computing() const { return stage_ == Stage::kComputing || looking_up(); }
+  bool looking_up() const { return stage_ == Stage::kLookingUp; }
+  bool pushing() const { return stage_ == Stage::kAwaitingTurn || stage_ == Stage::kPushing; }
 
   // When task_ready(). It is valid until the next call. A task of the protocol may hold several
   // slices, and each is a task here.
   const Task& TakeTask();
   // While computing.
   std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) const;
+  // While computing. There are at most MostIdsInLookup. Once it is no longer looking_up(),
+  // EndLookup fills a row for each id.
+  void BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids);
+  void EndLookup(size_t table, std::span<float> rows);
+  void AddRowGradients(size_t table, std::span<const int64_t> ids,
+                       std::span<const float> gradients) {
+    rows_.AddGradients(table, ids, gradients);
+  }
   // While training. For the tensor's gradient, or a buffer's new values.
   std::span<float> Output(size_t tensor);
   bool IsClosed(size_t tensor) const { return contribution_->IsClosed(tensor); }
   // The tensor's output is final, and may go ahead.
   void Close(size_t tensor);
   void Push(Time monotonic, double loss, const Metrics& metrics);
-  void Report(const Metrics& metrics);
+  void Report(const Metrics& metrics, const Ranking& ranking = {});
 
   // Tells the coordinator that this worker is going, with an error or in good health.
   void SayGoodbye(std::optional<std::string_view> error);
@@ -57,7 +68,16 @@ class Session final : public Machine {
   bool has_final_weights() const { return has_final_weights_; }
 
  private:
-  enum class Stage { kIdle, kPulling, kReady, kComputing, kPushing, kPullingFinal };
+  enum class Stage {
+    kIdle,
+    kPulling,
+    kReady,
+    kComputing,
+    kLookingUp,
+    kAwaitingTurn,
+    kPushing,
+    kPullingFinal
+  };
 
   void OnIncoming(Incoming incoming) override;
   void OnTick() override;
@@ -66,10 +86,18 @@ class Session final : public Machine {
   void OnOrder(const proto::Order& order);
   Status EnterGeneration(const proto::Order& order);
   void OnEnding(const proto::Ending& ending);
+  bool EndsTask(const proto::Order& order) const;
+  // The task in hand is of no use, but the program goes on until it answers.
+  void Void();
+  // Takes that answer. Returns false if the task is not void.
+  bool DropIfVoid();
+  void OnTaskChanged(const proto::Task& task);
   void Begin(const proto::Task& task);
+  void SendGradient();
   void PushInitialWeights();
   void Answer(proto::TaskResult::Outcome outcome);
   void End(proto::Ending ending);
+  void Fail(const Status& cause);
   void SendReport();
 
   const proto::ModelSpec model_;
@@ -85,6 +113,9 @@ class Session final : public Machine {
   std::vector<int64_t> indices_;
   std::optional<Contribution> contribution_;  // Of a training task, once it is taken.
   std::vector<uint32_t> complete_parcels_;
+  TaskRows rows_;
+  bool void_ = false;
+  std::optional<proto::Order> put_off_;
 
   std::optional<proto::Ending> ending_;
   bool has_final_weights_ = false;

@@ -114,7 +114,8 @@ Result<std::vector<Message>> TaskRows::MakePushes(const Plan& plan, float share)
 
 std::optional<size_t> TaskRows::FindUnfit(const Plan& plan) const {
   for (size_t index = 0; index < tables_.size(); ++index) {
-    if (!plan.table_rules[index].frozen && !AllFinite(tables_[index].gradients)) return index;
+    if (!plan.table_rules[index].frozen && !AllFinite(tables_[index].gradients))
+      return plan.rules.size() + index;
   }
   return std::nullopt;
 }
@@ -123,7 +124,8 @@ void TaskRows::Place(size_t index, std::span<const int64_t> ids) {
   Table& table = tables_[index];
   places_.clear();
   for (const int64_t id : ids) {
-    const auto [entry, is_new] = table.places.try_emplace(id, static_cast<uint32_t>(table.ids.size()));
+    const auto [entry, is_new] =
+        table.places.try_emplace(id, static_cast<uint32_t>(table.ids.size()));
     if (is_new) table.ids.push_back(id);
     places_.push_back(entry->second);
   }

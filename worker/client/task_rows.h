@@ -33,7 +33,7 @@ class TaskRows {
   // By shard: what it is to get, weighted by `share`. Each header has only its counts of rows.
   // kBadInput if that is more than one message can hold.
   Result<std::vector<Message>> MakePushes(const Plan& plan, float share) const;
-  // A table whose gradient is not finite.
+  // A table whose gradient is not finite, by its number among the plan's outputs.
   std::optional<size_t> FindUnfit(const Plan& plan) const;
 
  private:

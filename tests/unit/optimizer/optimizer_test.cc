@@ -23,11 +23,13 @@ constexpr const char* kOptimizerCases[] = {
     "kind = 'adagrad', eps = 0.1, weight_decay = 0.1",
     "kind = 'rmsprop'",
     "kind = 'rmsprop', alpha = 0.9, eps = 0.1, momentum = 0.7, weight_decay = 0.1",
+    "kind = 'ftrl'",
+    "kind = 'ftrl', l1 = 0.5, l2 = 2",
     "group = [{match = 'w', kind = 'adamw', lr_multiplier = 0.5, weight_decay = 0.2}]",
     "momentum = 0.5, weight_decay = 0.1, group = [{match = 'w', gradient_multiplier = -3}]",
 };
 
-// One element in f64, by the algorithms in torch.optim's documentation.
+// One element in f64, by the algorithms in torch.optim's documentation, and in TensorFlow's.
 struct ReferenceElement {
   void Step(const Settings& settings, const TensorRule& rule, double lr, double g) {
     ++t;
@@ -47,6 +49,12 @@ struct ReferenceElement {
     } else if (rule.kind == Settings::ADAGRAD) {
       state["sum"] += g * g;
       w -= lr * g / (std::sqrt(state["sum"]) + settings.eps());
+    } else if (rule.kind == Settings::FTRL) {
+      const double old_root = std::sqrt(0.1 + state["accumulator"]);
+      const double root = std::sqrt(0.1 + (state["accumulator"] += g * g));
+      const double z = state["linear"] += g - (root - old_root) / lr * w;
+      const double l1 = settings.l1();
+      w = std::abs(z) > l1 ? (std::copysign(l1, z) - z) / (root / lr + 2 * settings.l2()) : 0;
     } else if (rule.kind == Settings::RMSPROP) {
       double& v = state["square_avg"];
       v = settings.alpha() * v + (1 - settings.alpha()) * g * g;
@@ -98,7 +106,7 @@ class TestChunk {
       from.slots[i] = Start(memory_, 1 + i);
       to.slots[i] = Start(out, 1 + i);
     }
-    UpdateChunk(settings(), rule(), scalars, {{gradient}}, from, to);
+    Updater(settings(), rule(), scalars).Run({{gradient}}, from, to);
     if (!in_place) {
       EXPECT_TRUE(SameBits(memory_, before));
       memory_ = spare;

@@ -109,7 +109,7 @@ class Client {
   Result<const Task*> Next();
 
   // For loading data ahead: a worker usually keeps its slices from step to step. Nothing unless a
-  // task is in hand and the run has that slice.
+  // task is in hand and the run has that slice, nor in async mode.
   std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) const;
 
   // The task's weights until it is answered, or the final ones. `tensor` indexes the declaration.
