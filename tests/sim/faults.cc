@@ -26,7 +26,8 @@ Faults::Faults(const Scenario& scenario, Scheduler& scheduler, World& world, Clu
   nobody_.alive = false;
   if (scenario.weather == Scenario::Weather::kCalm) return;
   // About as long as the run would take undisturbed, or longer, to hit its recoveries too.
-  const auto steps = static_cast<double>(scenario.job.train().steps() - scenario.first_step);
+  const auto steps = static_cast<double>(scenario.job.train().steps() - scenario.first_step) /
+                     (scenario.async() ? 2 : 1);
   const double span =
       (0.6 + steps * scenario.slowest_task_seconds * 0.7) * (scheduler.Chance(0.5) ? 1 : 2);
   const bool harmless = scenario.weather == Scenario::Weather::kHarmless;

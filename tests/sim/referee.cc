@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "common/event_log.h"
+#include "ps/checkpoint/verify.h"
 
 namespace pawl::sim {
 namespace {
@@ -165,6 +166,10 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
 
 void Referee::CheckResult(const std::string& digest, Storage storage) {
   if (scenario_.async()) {
+    // The damage may have come after the end.
+    if (damage_allowed_ && digest != "none" &&
+        !VerifyCheckpoint(storage, scenario_.job.run().dir()).ok())
+      return;
     return Expect(Oracle(scenario_, 0).HasFinalWeights(storage),
                   "a batch did not count exactly once");
   }

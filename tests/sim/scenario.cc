@@ -122,9 +122,13 @@ void ChooseAsync(Dice& dice, Scenario& scenario) {
   proto::TrainSettings& train = *scenario.job.mutable_train();
   train.set_mode(proto::TrainSettings::ASYNC);
   train.set_max_staleness(dice.Pick({0, 1, 3, 8}));
+  // Workers take steps side by side, and the run must last long enough to meet its faults.
+  train.set_steps(train.steps() + 20);
   train.clear_clip_norm();
-  scenario.job.clear_optimizer();
-  scenario.job.mutable_optimizer()->set_lr(1);
+  proto::OptimizerSettings plain;
+  plain.set_lr(1);
+  *plain.mutable_betas() = scenario.job.optimizer().betas();
+  *scenario.job.mutable_optimizer() = plain;
   scenario.job.clear_model();
   for (proto::TensorSpec& tensor : *scenario.model.mutable_tensors()) {
     tensor.clear_buffer();

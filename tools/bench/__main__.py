@@ -8,8 +8,12 @@ sections, with the parts that --only can pick:
   checkpoint  the pause, the write and the load, against torch.save and a plain file
   growth      larger models, more tensors and more workers
               bytes, tensors, memory, workers, coordinator
+  tables      sparse tables: memory, saves and time at scale, and a step against PyTorch DDP
+              rows, skewed
+  modes       async mode against sync mode
+              straggler, accuracy
 
-The default sizes need about 12 GB of memory and 5 GB of disk.
+The default sizes need about 12 GB of memory and 8 GB of disk.
 
 Exit status: 1 if a contender fails, hangs or ends with wrong weights. A missed target is only
 reported.
@@ -29,13 +33,20 @@ from typing import Any
 
 from watched_run import ROOT, Failure, count, list_of, positive
 
-from bench import checkpoint, growth, jobs, step
+from bench import checkpoint, growth, jobs, modes, step, tables
 from bench.context import Context
 from bench.pawl_run import TRANSPORTS
 from bench.results import Results
 from bench.sizes import size, sizes
 
-SECTIONS = {"step": step, "jobs": jobs, "checkpoint": checkpoint, "growth": growth}
+SECTIONS = {
+    "step": step,
+    "jobs": jobs,
+    "checkpoint": checkpoint,
+    "growth": growth,
+    "tables": tables,
+    "modes": modes,
+}
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -60,7 +71,7 @@ def parse_options() -> argparse.Namespace:
         ("rounds", count, "N", None, f"default: {rounds}"),
         ("steps", count, "N", None, "timed steps in a run; the default depends on the size"),
         ("sizes", sizes, "A,B", "100MB,1MB,4kB", "step: the models"),
-        ("mlp_epochs", count, "N", None, "jobs: the default is the example's"),
+        ("mlp_epochs", count, "N", None, "jobs, modes: the default is the example's"),
         ("cnn_epochs", count, "N", "1", "jobs"),
         ("checkpoint_size", size, "SIZE", "1GiB", "checkpoint: the model"),
         ("byte_sizes", sizes, "A,B", "100MB,1GB", "growth: the models for time per byte"),
@@ -69,6 +80,7 @@ def parse_options() -> argparse.Namespace:
         ("memory_size", size, "SIZE", "250MB", "growth: the model for peak memory"),
         ("workers", worker_counts, "A,B", "2,4,8,16,32", "growth: real workers"),
         ("simulated_workers", counts, "A,B", "64,256,1024", "growth: for the coordinator"),
+        ("rows", counts, "A,B", "5000000,50000000", "tables: the first is also for DDP"),
         ("hang_after", positive, "SECONDS", "600", "the longest that one run may take"),
         ("build", Path, "FOLDER", None, "the build to measure; default: build"),
         ("scratch", Path, "FOLDER", None, "on the disk to measure; default: the build"),

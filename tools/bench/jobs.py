@@ -1,7 +1,6 @@
 """The examples from start to exit, against the same jobs under DDP with 2 ranks."""
 
 import itertools
-import os
 import re
 import sys
 import time
@@ -12,7 +11,7 @@ from watched_run import ROOT, Failure
 
 from bench import ranks
 from bench.context import Context
-from bench.pawl_run import Events
+from bench.pawl_run import Events, python_environment
 from bench.processes import Group
 
 JOBS = {"mlp": ROOT / "examples/fashion_mnist.toml", "cnn": ROOT / "examples/cnn/job.toml"}
@@ -24,15 +23,12 @@ LEAD_OVER_DDP = {"mlp": 2, "cnn": 1}
 LEAST_ACCURACY = 0.75
 
 
-def train_pawl(context: Context, group: Group, folder: Path, job: str, epochs: int) -> float:
-    environment = {
-        "OMP_NUM_THREADS": 1,
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
-        "PYTHONPATH": context.options.build / "python",
-    }
-    overrides = [f"run.dir={folder / 'run'}", f"train.epochs={epochs}"]
+def train_pawl(
+    context: Context, group: Group, folder: Path, job: str, epochs: int, *overrides: str
+) -> float:
+    overrides += (f"run.dir={folder / 'run'}", f"train.epochs={epochs}")
     command = [context.program("pawl"), "run", JOBS[job], *overrides]
-    group.start("pawl", *command, environment=environment)
+    group.start("pawl", *command, environment=python_environment(context))
     group.wait()
     events = Events(folder / "run")
     if events.every("worker_evicted") or events.every("shard_lost"):

@@ -11,6 +11,8 @@ namespace pawl::bench {
 namespace {
 
 constexpr char kUsage[] = R"(Usage: pawl_bench worker JOB ELEMENTS TENSORS
+       pawl_bench table JOB ROWS FILL_STEPS USES
+       pawl_bench sleeper JOB MICROSECONDS
        pawl_bench bare-zmq|bare-shm ELEMENTS STEPS
        pawl_bench coordinator RUN_DIR WORKERS STEPS
 The programs that tools/bench.sh times.)";
@@ -29,6 +31,13 @@ Status Main(const std::vector<std::string>& arguments) {
   if (words.size() == 4 && words[0] == "worker") {
     const uint64_t elements = ParseCount(words[2], kMaxModelElements);
     return RunWorker(words[1], elements, ParseCount(words[3], elements));
+  }
+  if (words.size() == 5 && words[0] == "table") {
+    return RunTableWorker(words[1], ParseCount(words[2], kMaxModelElements),
+                          ParseCount(words[3], kMostSteps), ParseCount(words[4], 1 << 20));
+  }
+  if (words.size() == 3 && words[0] == "sleeper") {
+    return RunSleeper(words[1], ParseCount(words[2], 1 << 20));
   }
   if (words.size() == 3 && (words[0] == "bare-zmq" || words[0] == "bare-shm")) {
     const auto run = words[0] == "bare-zmq" ? RunBareZmq : RunBareSharedMemory;

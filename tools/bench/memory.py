@@ -1,5 +1,6 @@
 """Follows the resident memory of a shard."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,12 @@ class PeakMemory:
         self.total_bytes = max(self.total_bytes, sum_bytes(HIGH_WATER, status))
         self._sampled_own_bytes = max(self._sampled_own_bytes, sum_bytes(MAPPING, maps) - borrowed)
         self._borrowed_bytes = max(self._borrowed_bytes, borrowed)
+
+    def sample_high_water(self, pid: int) -> None:
+        """Cheap enough not to disturb a process with many pages."""
+        with contextlib.suppress(OSError):
+            status = Path(f"/proc/{pid}/status").read_text()
+            self.total_bytes = max(self.total_bytes, sum_bytes(HIGH_WATER, status))
 
     @property
     def own_bytes(self) -> int:

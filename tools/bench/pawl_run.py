@@ -1,8 +1,10 @@
-"""A run of one real shard and of workers that compute nothing."""
+"""A run of one real shard and its workers."""
 
 import json
+import os
 import statistics
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from watched_run import Failure
 
 from bench.context import Context
+from bench.processes import Child
 from bench.sizes import Length, Size
 
 Settings = Mapping[str, object]
@@ -39,6 +42,63 @@ class Outcome:
     events: Events
 
 
+def python_environment(context: Context) -> dict[str, object]:
+    return {
+        "OMP_NUM_THREADS": 1,
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        "PYTHONPATH": context.options.build / "python",
+    }
+
+
+def job_file(folder: Path) -> Path:
+    return folder / "job.toml"
+
+
+def run_cluster(
+    context: Context,
+    folder: Path,
+    steps: int,
+    settings: Settings,
+    commands: Sequence[Sequence[object]],
+    watch_shard: Callable[[int], None] | None = None,
+) -> tuple[Child, list[Child], Events]:
+    """Trains in `folder`/run, or resumes there, with one shard and a worker for each command.
+
+    Unless `settings` say otherwise, only the first and the last step are saved.
+    """
+    values = {
+        "run.dir": "run",
+        "cluster.workers": len(commands),
+        "cluster.min_workers": len(commands),
+        "train.steps": steps,
+        "train.batch_size": len(commands),
+        "optimizer.lr": 0.5,
+        "checkpoint.interval": 10**6,
+        "checkpoint.keep": 10,
+        # Each worker must have one slice of each step, for its times to be those of steps.
+        "faults.backup_tasks": False,
+        **settings,
+    }
+    job = job_file(folder)
+    job.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
+    with context.group(folder) as group:
+        shard = group.start("shard", context.program("ps_server"), "--job", job, "--shard", 0)
+        workers = [
+            group.start(f"worker-{index}", *command, environment=python_environment(context))
+            for index, command in enumerate(commands)
+        ]
+
+        def watch() -> None:
+            # Until it is waited for, the pid is the shard's.
+            if watch_shard and shard.process.returncode is None:
+                watch_shard(shard.process.pid)
+
+        group.wait(watch if watch_shard else None)
+    events = Events(folder / "run")
+    events.last("run_finished", steps)
+    return shard, workers, events
+
+
 def train(
     context: Context,
     folder: Path,
@@ -50,43 +110,16 @@ def train(
     tensors: int = 1,
     watch_shard: Callable[[int], None] | None = None,
 ) -> Outcome:
-    """Trains in `folder`/run, or resumes there, and checks the weights that each worker ends with.
-
-    Unless `settings` say otherwise, only the first and the last step are saved.
-    """
-    values = {
-        "run.dir": "run",
-        "cluster.workers": workers,
-        "cluster.min_workers": workers,
-        "train.steps": steps,
-        "train.batch_size": workers,
-        "optimizer.lr": 0.5,
-        "checkpoint.interval": 10**6,
-        "checkpoint.keep": 10,
-        # Each worker must have one slice of each step, for its times to be those of steps.
-        "faults.backup_tasks": False,
-        **settings,
-    }
-    job = folder / "job.toml"
-    job.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
-    with context.group(folder) as group:
-        shard = group.start("shard", context.program("ps_server"), "--job", job, "--shard", 0)
-        command = [context.program("pawl_bench"), "worker", job, model.elements, tensors]
-        children = [group.start(f"worker-{index}", *command) for index in range(workers)]
-
-        def watch() -> None:
-            # Until it is waited for, the pid is the shard's.
-            if watch_shard and shard.process.returncode is None:
-                watch_shard(shard.process.pid)
-
-        group.wait(watch if watch_shard else None)
+    """A run of workers that compute nothing. It checks the weights that each ends with."""
+    command = [context.program("pawl_bench"), "worker", job_file(folder), model.elements, tensors]
+    shard, children, events = run_cluster(
+        context, folder, steps, settings, [command] * workers, watch_shard
+    )
     reports = [child.reports()[0] for child in children]
     for report in reports:
         context.results.check_weights(f"Pawl at {model}", report, model.elements)
         if report["shared_memory"] != (settings.get("cluster.transport") != "tcp"):
             raise Failure(f"Pawl did not use the transport that was asked for{shard.last_words()}")
-    events = Events(folder / "run")
-    events.last("run_finished", steps)
     return Outcome(reports[0]["began"], reports[0]["seconds"], events)
 
 

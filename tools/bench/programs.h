@@ -12,6 +12,13 @@ namespace pawl::bench {
 // A worker that computes nothing. The job must have as many slices as workers.
 Status RunWorker(const std::string& job, uint64_t elements, uint64_t tensors);
 
+// One of two workers of a table with rows of 16. They make `rows` rows in the first `fill_steps`,
+// and then each uses `uses` of them at random in every step.
+Status RunTableWorker(const std::string& job, uint64_t rows, uint64_t fill_steps, uint64_t uses);
+
+// A worker of a 1 MB model that sleeps where another would compute. It prints nothing.
+Status RunSleeper(const std::string& job, uint64_t microseconds_per_sample);
+
 // A server and two workers with no protocol: no headers, no checks, no commit and no recovery.
 Status RunBareZmq(uint64_t elements, uint64_t steps);
 Status RunBareSharedMemory(uint64_t elements, uint64_t steps);

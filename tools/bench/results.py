@@ -8,7 +8,7 @@ from watched_run import Failure
 
 
 def show(value: float) -> str:
-    return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+    return f"{value:.4g}" if abs(value) < 100 else f"{value:.0f}"
 
 
 def show_range(values: list[float]) -> str:
