@@ -150,6 +150,7 @@ bool Parameters::Commit(const proto::Commit& commit) {
   }
   ApplyAll();
   if (row_sum_) tables_->Apply(*row_sum_, commit);
+  tables_->Expire(commit.step());
   commit_ = commit;
   committed_.swap(sums_);
   ++state_.step;

@@ -100,7 +100,10 @@ void Tables::Apply(const RowSum& sum, const proto::Commit& commit) {
                                                     {to.weights, {to.slots[0], to.slots[1]}}, to);
                                       });
   }
-  for (const auto& store : stores_) store->Expire(commit.step());
+}
+
+void Tables::Expire(uint64_t step) {
+  for (const auto& store : stores_) store->Expire(step);
 }
 
 // An admitted id keeps its count, which is older than its row and so never outlives it.

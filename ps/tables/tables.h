@@ -34,6 +34,8 @@ class Tables {
   Buffer Lookup(size_t table, std::span<const int64_t> ids, bool training) const;
 
   void Apply(const RowSum& sum, const proto::Commit& commit);
+  // At every commit, after Apply, and also if the step is skipped.
+  void Expire(uint64_t step);
 
   RowSnapshot Snapshot(const proto::ShardOrder::Save& save) { return chains_.Begin(save, stores_); }
   void OnWritten(const proto::SavedRows& rows) { chains_.OnWritten(rows); }

@@ -19,7 +19,7 @@ enum ManifestForm : char {
   kManifestForms
 };
 
-// Two shards, and a tensor of two chunks.
+// Two shards, a tensor of two chunks, and a table.
 constexpr char kGoodManifest[] = R"(
   step: 7
   job { train { slices: 2 } optimizer { kind: ADAGRAD betas: [0.9, 0.99] group { match: "b" } } }
@@ -27,16 +27,23 @@ constexpr char kGoodManifest[] = R"(
     samples: 10
     tensors { name: "w" shape: [300, 300] }
     tensors { name: "b" shape: 3 frozen: true }
+    tables { name: "e" dim: 2 }
   }
+  tables { optimizer: ADAGRAD slots: "sum" }
   tensors { optimizer: ADAGRAD slots: "sum" }
   tensors {}
   shards {
     chunks { tensor: 0 index: 0 updates: 7 hashes: ["0123456789abcdef", "0123456789abcdef"] }
     files { name: "1.sst" bytes: 9 hash: "0123456789abcdef" tail_hash: "0123456789abcdef" }
+    rows {
+      stores { records: 3 hash_low: 1 } stores {}
+      layers { step: 5 stores { records: 3 block_hashes: "0123456789abcdef" } stores {} }
+    }
   }
   shards {
     chunks { tensor: 0 index: 1 hashes: ["0123456789abcdef", "0123456789abcdef"] }
     chunks { tensor: 1 index: 0 hashes: "0123456789abcdef" }
+    rows { stores {} stores {} }
   })";
 
 const proto::Manifest& GoodManifest() {

@@ -106,7 +106,7 @@ void Relay::Tick() {
 void Relay::AfterInput(size_t index) {
   ++inputs_;
   Node& node = nodes_[index];
-  if (node.session != nullptr && node.session->task_ready() && !node.ended()) Compute(node);
+  if (node.session != nullptr && !node.ended()) Work(node);
   Outbox outbox = std::exchange(node.machine->outbox(), {});
   for (auto& action : outbox.network) {
     if (const auto* dial = std::get_if<Outbox::Dial>(&action)) {
@@ -124,10 +124,24 @@ void Relay::AfterInput(size_t index) {
   }
 }
 
-void Relay::Compute(Node& worker) {
+void Relay::Work(Node& worker) {
+  constexpr std::array<int64_t, 3> kIds = {-5, 7, 7};
   Session& session = *worker.session;
-  if (worker.flaw == Flaw::kStuck) return;
-  const Task& task = session.TakeTask();
+  if (session.task_ready() && worker.flaw != Flaw::kStuck) {
+    worker.task = &session.TakeTask();
+    if (!model_.tables().empty()) session.BeginLookup(now_, 0, kIds);
+  }
+  if (!session.computing() || session.looking_up()) return;
+  if (!model_.tables().empty()) {
+    std::vector<float> rows(kIds.size() * model_.tables(0).dim());
+    session.EndLookup(0, rows);
+    session.AddRowGradients(0, kIds, rows);
+  }
+  Compute(worker, *worker.task);
+}
+
+void Relay::Compute(Node& worker, const Task& task) {
+  Session& session = *worker.session;
   for (const uint64_t sample : task.indices) {
     CHECK_LT(sample, task.evaluation ? model_.eval_samples() : model_.samples());
   }

@@ -61,6 +61,7 @@ class Relay {
     Coordinator* coordinator = nullptr;
     Shard* shard = nullptr;
     Session* session = nullptr;
+    const Task* task = nullptr;
     std::map<Link, std::string> dialled;
     Flaw flaw = Flaw::kNone;
     bool left = false;
@@ -70,7 +71,8 @@ class Relay {
 
   void Start(size_t index);
   void AfterInput(size_t index);
-  void Compute(Node& worker);
+  void Work(Node& worker);
+  void Compute(Node& worker, const Task& task);
   void Route(const Node& from, Outbox::Send send);
 
   const proto::Job job_;

@@ -18,7 +18,10 @@ namespace {
 
 using proto::Envelope;
 
-// The first byte of a script is a set of these.
+// The first byte of a script is a set of these,
+enum Mode : uint8_t { kTables = 1, kAsync = 2 };
+
+// and the second of these.
 enum Variant : uint8_t {
   kTwoShards = 1,
   kThreeSlices = 2,
@@ -66,7 +69,9 @@ Proto FromText(const std::string& text) {
   return message;
 }
 
-Relay MakeRelay(uint8_t variant) {
+Relay MakeRelay(Choices& choices) {
+  const uint8_t mode = choices.Byte();
+  const uint8_t variant = choices.Byte();
   static const auto base_job = FromText<proto::Job>(R"(
     run { dir: "/run" log_every_steps: 1 }
     cluster { workers: 2 }
@@ -83,6 +88,11 @@ Relay MakeRelay(uint8_t variant) {
     tensors { name: "c" shape: 5 })");
   proto::Job job = base_job;
   proto::ModelSpec model = base_model;
+  if (mode & kTables) {
+    *model.add_tables() = FromText<proto::TableSpec>(R"(name: "e" dim: 2 init_scale: 1)");
+    *job.mutable_model() = FromText<proto::ModelSettings>("min_count: 2 expire_after_steps: 2");
+  }
+  if (mode & kAsync) job.mutable_train()->set_mode(proto::TrainSettings::ASYNC);
   if (variant & kTwoShards) job.mutable_cluster()->set_shards(2);
   if (variant & kThreeSlices) job.mutable_train()->set_slices(3);
   if (variant & kContinue) job.mutable_faults()->set_on_worker_loss(proto::FaultSettings::CONTINUE);
@@ -104,7 +114,7 @@ bool IsLarge(const proto::ModelSpec& model) {
 
 class Script {
  public:
-  explicit Script(std::string_view bytes) : choices_(bytes), relay_(MakeRelay(choices_.Byte())) {}
+  explicit Script(std::string_view bytes) : choices_(bytes), relay_(MakeRelay(choices_)) {}
 
   // Returns whether the run finished.
   bool Play() {
@@ -184,7 +194,7 @@ class Script {
 
   void Seek() {
     constexpr uint64_t kPatience = 300;
-    const int body = 1 + choices_.Below(Envelope::kStale);
+    const int body = 1 + choices_.Below(Envelope::kRows);
     size_t skip = choices_.Below(32);
     for (const uint64_t end = relay_.inputs() + kPatience; relay_.inputs() < end && !spent();
          relay_.Step()) {
@@ -312,7 +322,16 @@ std::vector<Seed> WireSeeds() {
                        Words({variant, kRun, calm, kStorm, 0, 0, 5, 200}), std::nullopt});
     }
   }
-  return seeds;
+  std::vector<Seed> in_each_mode;
+  for (const int mode : {0, int{kTables}, kTables | kAsync}) {
+    for (Seed seed : seeds) {
+      if (mode != 0 && seed.name != "plain") seed.accepted.reset();
+      seed.name += fmt::format("_{}", mode);
+      seed.bytes.insert(0, Words({mode}));
+      in_each_mode.push_back(std::move(seed));
+    }
+  }
+  return in_each_mode;
 }
 
 }  // namespace

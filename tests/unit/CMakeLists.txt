@@ -4,6 +4,7 @@ target_compile_definitions(job_test PRIVATE PAWL_JOB_PAGE="${PROJECT_SOURCE_DIR}
 pawl_unit_test(optimizer pawl_ps PkgConfig::hwy)
 pawl_unit_test(checkpoint pawl_test_support pawl_ckpt_command)
 pawl_unit_test(run pawl_run_command)
+pawl_unit_test(tables pawl_ps pawl_test_support)
 pawl_unit_test(worker pawl_worker PkgConfig::hwy PkgConfig::openblas ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # allocation_test.cc counts the calls of operator new.
 target_link_options(worker_test PRIVATE LINKER:--wrap=_Znwm)
