@@ -26,10 +26,16 @@ TEST(RankingTest, SlicesAddUpToTheShareOfPairsInOrder) {
     whole.Add(message);
   }
   double ordered = 0;
+  double close = 0;  // Enough to share a bin.
   for (const float negative : scores[0]) {
-    for (const float positive : scores[1]) ordered += positive > negative ? 1 : 0;
+    for (const float positive : scores[1]) {
+ ordered += positive > negative ? 1 : 0;
+ close += std::abs(positive - negative) < std::abs(positive) / 2048 ? 1 : 0;
+}
   }
-  EXPECT_NEAR(whole.Auc().value(), ordered / scores[0].size() / scores[1].size(), 2e-5);
+  const auto pairs = static_cast<double>(scores[0].size() * scores[1].size());
+  ASSERT_LT(close / pairs, 1e-3);
+  EXPECT_NEAR(whole.Auc().value() * pairs, ordered, close / 2);
 }
 
 TEST(RankingTest, ATieCountsHalfAndOneClassHasNoArea) {
