@@ -75,8 +75,9 @@ class PythonClient {
                                    [this] { return HandleSignals(); }};
     Wait([&] {
       Result<std::unique_ptr<Client>> joined = Client::Join(options, model);
-      if (joined.ok()) client_ = *std::move(joined);
-      return joined.status();
+      if (!joined.ok()) return joined.status();
+      client_ = *std::move(joined);
+      return Status();
     });
   }
 
