@@ -67,7 +67,8 @@ HWY_INLINE hn::Vec<D> FtrlAt(D d, const UpdatePass& pass, size_t i, hn::Vec<D> g
   const auto root = hn::Sqrt(hn::Add(Accumulate(d, pass.second, i, 1, hn::Mul(g, g)), initial));
   // root - old_root, without the cancellation.
   const auto growth = hn::Div(hn::Mul(g, g), hn::Add(root, old_root));
-  const auto linear = Accumulate(d, pass.first, i, 1, hn::Sub(g, hn::Mul(hn::Div(growth, rate), w)));
+  const auto linear =
+      Accumulate(d, pass.first, i, 1, hn::Sub(g, hn::Mul(hn::Div(growth, rate), w)));
   const auto l1 = hn::Set(d, pass.l1);
   const auto shrunk = hn::Div(hn::Sub(hn::CopySign(l1, linear), linear),
                               hn::Add(hn::Div(root, rate), hn::Set(d, 2 * pass.l2)));

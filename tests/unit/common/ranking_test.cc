@@ -29,9 +29,9 @@ TEST(RankingTest, SlicesAddUpToTheShareOfPairsInOrder) {
   double close = 0;  // Enough to share a bin.
   for (const float negative : scores[0]) {
     for (const float positive : scores[1]) {
- ordered += positive > negative ? 1 : 0;
- close += std::abs(positive - negative) < std::abs(positive) / 2048 ? 1 : 0;
-}
+      ordered += positive > negative ? 1 : 0;
+      close += std::abs(positive - negative) < std::abs(positive) / 2048 ? 1 : 0;
+    }
   }
   const auto pairs = static_cast<double>(scores[0].size() * scores[1].size());
   ASSERT_LT(close / pairs, 1e-3);

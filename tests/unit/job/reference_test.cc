@@ -109,7 +109,9 @@ TEST_F(JobReferenceTest, ThePagesExampleLoadsAndIsSpelledBackAsWritten) {
                                          {"/j.toml", {"cluster.encrypt=false", "train.steps=5"}});
   ASSERT_TRUE(job.ok()) << job.status().message();
   const nlohmann::ordered_json json = JobToJson(job->settings);
-  EXPECT_EQ(json["model"].dump(), R"({"kind":"mlp","hidden":[256,128],"embedding_dim":8,"min_count":1,)" R"("expire_after_steps":0})");
+  EXPECT_EQ(json["model"].dump(),
+            R"({"kind":"mlp","hidden":[256,128],"embedding_dim":8,"min_count":1,)"
+            R"("expire_after_steps":0})");
   EXPECT_EQ(json["optimizer"]["group"].dump(), R"([{"match":["*.bias"],"lr_multiplier":2.0}])");
   EXPECT_EQ(json["cluster"]["encrypt"].dump(), "false");
   EXPECT_EQ(json["cluster"]["transport"].dump(), R"("auto")");
