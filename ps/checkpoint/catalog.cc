@@ -48,6 +48,7 @@ Result<proto::Manifest> MakeManifest(const Plan& plan, uint64_t step,
   if (plan.async()) *manifest.mutable_position() = position;
   const auto describe = [](const TensorRule& rule, proto::SavedTensor& saved) {
     saved.set_optimizer(rule.kind);
+    if (rule.frozen) saved.set_frozen(true);
     for (const std::string& slot : rule.slots) saved.add_slots(slot);
   };
   for (const TensorRule& rule : plan.rules) describe(rule, *manifest.add_tensors());

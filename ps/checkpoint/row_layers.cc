@@ -98,7 +98,7 @@ Result<proto::SavedRows> SaveRows(Storage storage, const Path& save_folder, cons
     proto::SavedLayer::Store& saved = *layer.add_stores();
     const size_t width = source.width();
     while (source.Next(RecordsInBlock(width), block, progress), !block.empty()) {
-      if (progress.cancelled) return Status::Cancelled("the save was abandoned");
+      if (progress.cancelled) break;
       PAWL_RETURN_IF_ERROR(CheckFinite(plan, store, width, block));
       if (!writer) {
         PAWL_ASSIGN_OR_RETURN(
@@ -110,6 +110,7 @@ Result<proto::SavedRows> SaveRows(Storage storage, const Path& save_folder, cons
       progress.bytes += block.size() * sizeof(float);
     }
   }
+  if (progress.cancelled) return Status::Cancelled("the save was abandoned");
   if (!writer) return rows;
   PAWL_ASSIGN_OR_RETURN(const std::vector<proto::SavedFile> files, writer->Finish());
   layer.mutable_database()->mutable_files()->Add(files.begin(), files.end());

@@ -1,9 +1,12 @@
 // Tables::Load.
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "common/math/vector_ops.h"
 #include "common/model_spec.h"
+#include "ps/checkpoint/catalog.h"
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/table_weights.h"
 #include "ps/tables/tables.h"
@@ -20,6 +23,8 @@ class Tables::Loader {
                           CheckpointReader::OpenManifest(storage, checkpoint));
     const proto::Manifest& manifest = reader.manifest();
     PAWL_RETURN_IF_ERROR(CheckSameTables(manifest.model(), plan_.model));
+    // After a rollback, the old index lies free in another thread's arena.
+    if (StoredBytes(manifest) > (64 << 20)) malloc_trim(0);
     const bool same_shards = static_cast<uint32_t>(manifest.shards_size()) == plan_.layout.shards();
     bool same_records = same_shards;
     for (int table = 0; table < plan_.model.tables_size(); ++table) {
@@ -29,7 +34,7 @@ class Tables::Loader {
         return Status::BadInput(fmt::format("table '{}' was trained by another optimizer in {}",
                                             plan_.model.tables(table).name(), checkpoint.string()));
       }
-      same_records = same_records && std::ranges::equal(saved.slots(), rule.slots);
+      same_records = same_records && std::ranges::equal(saved.slots(), rule.slots) && saved.frozen() == rule.frozen;
     }
     for (int source = 0; source < manifest.shards_size(); ++source) {
       if (same_shards && static_cast<uint32_t>(source) != shard_) continue;
@@ -84,12 +89,15 @@ class Tables::Loader {
     }
   }
 
-  // A slot that was not saved starts at zero.
+  // A slot that was not saved starts at zero. A row does not age while its table is frozen.
   std::span<const float> Convert(const proto::Manifest& manifest, int table,
                                  std::span<const float> record) {
     const size_t dim = plan_.model.tables(table).dim();
     const auto& saved = manifest.tables(table).slots();
     record_.assign(record.data(), record.data() + kRecordHeader + dim);
+    if (manifest.tables(table).frozen() && !plan_.table_rules[table].frozen) {
+      SetRecordHeader(record_.data(), RecordId(record.data()), manifest.step());
+    }
     for (const std::string& slot : plan_.table_rules[table].slots) {
       const auto found = std::ranges::find(saved, slot);
       record_.resize(record_.size() + dim);

@@ -3,8 +3,10 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "common/bytes.h"
+#include "common/shared_memory.h"
 
 namespace pawl {
 namespace {
@@ -75,6 +77,8 @@ class RowStore::Frozen final : public RecordSource {
     std::unique_lock lock(store_->mutex_, std::defer_lock);
     order_.reserve(std::count(unread_.begin(), unread_.end(), true));
     for (size_t begin = 0; begin < unread_.size() && !progress.cancelled; begin += kSlotsAtOnce) {
+      // A mutex is not fair, and commits would wait for the whole scan.
+      while (store_->update_waits_) std::this_thread::yield();
       lock.lock();
       for (size_t slot = begin; slot < std::min(unread_.size(), begin + kSlotsAtOnce); ++slot) {
         if (!unread_[slot]) continue;
@@ -85,11 +89,20 @@ class RowStore::Frozen final : public RecordSource {
       lock.unlock();
       ++progress.bytes;
     }
-    uint32_t comparisons = 0;
-    std::sort(order_.begin(), order_.end(), [&](const Entry& a, const Entry& b) {
-      if (++comparisons % (1 << 24) == 0) ++progress.bytes;
-      return a.id < b.id;
-    });
+    Sort(order_, progress);
+  }
+
+  // In pieces, so that an abandoned save soon lets go of its store.
+  static void Sort(std::span<Entry> entries, TransferProgress& progress) {
+    constexpr size_t kSortedAtOnce = 1 << 16;
+    const auto by_id = [](const Entry& a, const Entry& b) { return a.id < b.id; };
+    if (progress.cancelled) return;
+    ++progress.bytes;
+    if (entries.size() <= kSortedAtOnce) return std::sort(entries.begin(), entries.end(), by_id);
+    const size_t half = entries.size() / 2;
+    std::nth_element(entries.begin(), entries.begin() + static_cast<ptrdiff_t>(half), entries.end(), by_id);
+    Sort(entries.first(half), progress);
+    Sort(entries.subspan(half), progress);
   }
 
   const std::shared_ptr<RowStore> store_;
@@ -114,7 +127,9 @@ void RowStore::Find(std::span<const int64_t> ids, std::vector<const float*>& rec
 void RowStore::Update(std::span<const int64_t> ids, uint64_t step, const Change& change) {
   std::vector<Slot> slots;
   FindSlots(ids, slots);
+  update_waits_ = true;
   const std::lock_guard lock(mutex_);
+  update_waits_ = false;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (i + kLookAhead < ids.size() && slots[i + kLookAhead] != kNoSlot) {
       PrefetchRecord(At(slots[i + kLookAhead]), width_);
@@ -185,7 +200,8 @@ RowStore::Slot RowStore::Insert(int64_t id, uint64_t step) {
   Slot slot = slots_;
   if (free_.empty()) {
     CHECK_LT(++slots_, kNoSlot) << "a table has too many rows for one shard; raise cluster.shards";
-    if (slot % kPageRecords == 0) pages_.push_back(Buffer::Allocate(kPageRecords * width_));
+    // Memory from malloc would stay with this thread once the store had gone.
+    if (slot % kPageRecords == 0) pages_.push_back(MapPages(kPageRecords * width_));
     for (std::vector<bool>& changed : changed_) changed.push_back(false);
   } else {
     slot = free_.back();

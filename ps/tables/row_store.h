@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -88,6 +89,7 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
   std::array<uint64_t, kChains> changed_counts_ = {};
 
   std::mutex mutex_;  // Held to change records or pages, and by a snapshot to read them.
+  std::atomic<bool> update_waits_ = false;
   std::vector<Frozen*> snapshots_;
 };
 

@@ -89,10 +89,11 @@ class Client::Impl {
       count = std::min(ids.size() - done, MostIdsInLookup(dim));
       session().BeginLookup(Now(), table, ids.subspan(done, count));
       connection_->Flush();
-      while (session().looking_up()) {
-        PAWL_RETURN_IF_ERROR(Turn(true));
+      // Even with nothing to wait for, or the coordinator would seem silent.
+      do {
+        PAWL_RETURN_IF_ERROR(Turn(session().looking_up()));
         if (!connection_) return failure_;
-      }
+      } while (session().looking_up());
       session().EndLookup(table, rows.subspan(done * dim, count * dim));
     }
     SetActivity(proto::COMPUTING);

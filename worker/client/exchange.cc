@@ -59,6 +59,7 @@ void Exchange::Pull(Time now, uint64_t step) {
 void Exchange::Lookup(Time now, uint64_t step, uint32_t table, bool training,
                       std::vector<Buffer> ids) {
   BeginWait(now, step);
+  computing_ = true;
   rows_.assign(shards_.size(), {});
   proto::Envelope header;
   proto::Lookup& lookup = *header.mutable_lookup();
@@ -137,6 +138,8 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
   if (incoming.peer.id >= shards_.size()) return;
   const auto shard = static_cast<uint32_t>(incoming.peer.id);
   if (header.has_weights() && SameGeneration(header.weights().generation(), generation_)) {
+    // In sync mode, later weights mean that the task is of no use anyway.
+    if (computing_ && plan_->async()) return shards_[shard].asked_for_step.reset();
     if (header.weights().has_segment()) return OnSegment(now, shard, header.weights());
     OnWeights(now, header.weights(), incoming.message.payload);
   } else if (header.has_rows()) {
@@ -265,7 +268,7 @@ std::optional<uint32_t> Exchange::silent_shard() const {
 void Exchange::BeginWait(Time now, uint64_t step) {
   StopWaiting();
   wait_step_ = step;
-  refused_ = false;
+  refused_ = computing_ = false;
   for (ShardLink& link : shards_) {
     link.heard = now;
     link.silent = false;

@@ -116,6 +116,7 @@ class Exchange {
   std::vector<bool> awaited_;  // By parcel.
   size_t awaited_count_ = 0;
   bool refused_ = false;
+  bool computing_ = false;  // The latest wait was a lookup's, so the weights are in use.
   std::optional<Outgoing> push_;
   uint64_t lookups_ = 0;
   std::vector<Buffer> rows_;

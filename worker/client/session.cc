@@ -97,6 +97,7 @@ void Session::BeginLookup(Time monotonic, size_t table, std::span<const int64_t>
   exchange_->Lookup(now(), assigned_.step(), static_cast<uint32_t>(table), !task_.evaluation,
                     rows_.BeginLookup(table, ids, exchange_->plan().layout.shards()));
   stage_ = Stage::kLookingUp;
+  lookup_began_ = now();
   Advance();
 }
 
@@ -357,6 +358,8 @@ void Session::SendReport() {
     report.set_slices_computed(result_.slices_size());
   }
   if (activity() != proto::PULLING && !pushing()) return;
+  // That restarts the task's deadline, which endless quick lookups must not do.
+  if (looking_up() && now() - lookup_began_ < timing().beat) return;
   report.set_waiting_task(assigned_.id());
   if (const auto shard = exchange_->silent_shard()) report.set_silent_shard(*shard);
 }

@@ -114,6 +114,7 @@ class Session final : public Machine {
   std::optional<Contribution> contribution_;  // Of a training task, once it is taken.
   std::vector<uint32_t> complete_parcels_;
   TaskRows rows_;
+  Time lookup_began_;
   bool void_ = false;
   std::optional<proto::Order> put_off_;
 

@@ -140,7 +140,9 @@ TEST(OptimizerTest, FollowsTheFloat64Reference) {
       std::vector<ReferenceElement> reference;
       for (const float w : chunk.Array(0)) reference.push_back({w, 1.0 * first_update});
       for (uint64_t step = 0; step < 200; ++step) {
-        const UpdateScalars scalars = {0.02 * random.Uniform(), 1 - random.Uniform() / 2,
+        // FTRL's weights scale with the rate, and would leave the range that the limits are for.
+        const double least_lr = rule.kind == Settings::FTRL ? 0.5 : 0;
+        const UpdateScalars scalars = {least_lr + 0.02 * random.Uniform(), 1 - random.Uniform() / 2,
                                        first_update + step};
         const std::vector<float> gradient = RandomFloats(random, kSize);
         chunk.Update(scalars, gradient, step % 3 != 0);

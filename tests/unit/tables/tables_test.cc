@@ -10,6 +10,7 @@
 #include "common/job/job.h"
 #include "ps/checkpoint/catalog.h"
 #include "ps/checkpoint/manifest.h"
+#include "ps/checkpoint/table_weights.h"
 #include "ps/checkpoint/verify.h"
 #include "tests/support/fake_disk.h"
 
@@ -219,6 +220,31 @@ TEST(TablesTest, DamageToALowerLayerIsNamedByVerifyAndByLoading) {
     EXPECT_EQ(status.code(), Status::Code::kDamaged);
     EXPECT_THAT(status.message(), HasSubstr("shard-0-rows-1"));
   }
+}
+
+TEST(TablesTest, RowsDoNotAgeWhileTheirTableIsFrozen) {
+  const std::string job = "model.expire_after_steps = 2\n";
+  TableRun run(job);
+  run.Step({1});
+  ASSERT_TRUE(run.Start(job + "optimizer.group = [{match = 'e', frozen = true}]", run.Save()).ok());
+  for (int step = 0; step < 5; ++step) run.Step({1});
+  ASSERT_TRUE(run.Start(job, run.Save()).ok());
+  run.Step({2});
+  EXPECT_THAT(run.Row(1), Each(-1));
+}
+
+TEST(TablesTest, ManyRowsAreSavedInOrder) {
+  TableRun run("", 1);
+  for (const int64_t first : {40'000, -40'000, 0}) run.Step(Range(first, 25'000));
+  const Checkpoint saved = run.Save();
+  CheckpointReader reader = *CheckpointReader::Open(run.disk.storage(), saved.path);
+  std::vector<int64_t> ids;
+  ASSERT_TRUE(VisitRows(reader, 0, [&](int64_t id, std::span<const float> /*row*/) {
+    ids.push_back(id);
+    return Status();
+  }).ok());
+  EXPECT_EQ(ids.size(), 75'000);
+  EXPECT_TRUE(std::ranges::is_sorted(ids));
 }
 
 TEST(TablesTest, StateThatWasNotSavedStartsAtZeroAndAnotherOptimizerIsRefused) {
