@@ -7,7 +7,7 @@
 namespace pawl {
 
 Bench::Bench(uint64_t elements, std::vector<std::string> overrides,
-             const std::string& sharing_group)
+             const std::string& sharing_group, bool with_table)
     : memory(elements, sharing_group) {
   const proto::Job job = ParseJob(R"(
       train = {steps = 1000, slices = 1}
@@ -27,6 +27,10 @@ Bench::Bench(uint64_t elements, std::vector<std::string> overrides,
   proto::TensorSpec& tensor = *hello.mutable_model()->add_tensors();
   tensor.set_name("w");
   tensor.add_shape(elements);
+  if (with_table) {
+    hello.mutable_model()->add_tables()->set_name("e");
+    hello.mutable_model()->mutable_tables(0)->set_dim(1);
+  }
   worker = std::make_unique<Session>(job, hello, memory);
 
   shard->OnLocation({proto::Endpoint(), "run"});

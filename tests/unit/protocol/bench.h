@@ -23,7 +23,7 @@ class Bench {
 
   // `overrides` go on top of a job with one slice and short timeouts.
   Bench(uint64_t elements, std::vector<std::string> overrides,
-        const std::string& sharing_group = {});
+        const std::string& sharing_group = {}, bool with_table = false);
 
   // Lets one beat pass, and delivers all that follows, until the worker has a task in hand.
   void Beat();

@@ -29,6 +29,41 @@ TEST(Ordering, AFrozenParcelThatComesForAnEarlierStepEndsTheWaitForIt) {
   EXPECT_EQ(exchange.wait(), Exchange::Wait::kDone);
 }
 
+TEST(Ordering, WeightsThatComeDuringAnAsyncTasksLookupAreLeftForTheNextTask) {
+  proto::ModelSpec model;
+  model.set_samples(1);
+  model.add_tensors()->set_name("w");
+  const proto::Job job = ParseJob("train = {mode = 'async', steps = 9}", {"/job.toml"})->settings;
+  Outbox outbox;
+  const Timing timing(job.faults());
+  WorkerMemory memory(1, "");
+  Exchange exchange(outbox, timing, {}, *Plan::Make(job, model), {{}}, memory);
+  exchange.Prefetch(5);
+  exchange.Lookup({}, 4, 0, true, {});
+
+  Incoming next = {.peer = Peer::Dialled(0), .message = {{}, Buffer::CopyOf(std::vector{7.0F})}};
+  next.message.header.mutable_weights()->set_step(5);
+  exchange.Receive({}, next);
+  EXPECT_EQ(memory.weights()[0], 0);
+  outbox.network.clear();
+  exchange.Pull({}, 5);
+  EXPECT_EQ(outbox.network.size(), 1);
+  exchange.Receive({}, next);
+  EXPECT_EQ(memory.weights()[0], 7);
+}
+
+TEST(Ordering, EndlessLookupsDoNotPutOffATasksDeadline) {
+  Bench bench(10, {}, "", true);
+  ASSERT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
+  bench.worker->TakeTask();
+  int64_t id = 0;
+  ASSERT_TRUE(bench.RunUntil([&] {
+    bench.worker->BeginLookup(bench.now() + bench.worker->timing().beat, 0, {&++id, 1});
+    return bench.Find(proto::Event::WORKER_EVICTED) != nullptr;
+  }));
+  EXPECT_EQ(bench.Find(proto::Event::WORKER_EVICTED)->reason(), proto::Event::STALLED);
+}
+
 TEST(Ordering, APushThatOvertakesTheCommitIsHeldForIt) {
   Bench bench(10, {"optimizer.group=[{match='w', frozen=true}]"});
   bench.Work();
