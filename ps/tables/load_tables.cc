@@ -34,7 +34,8 @@ class Tables::Loader {
         return Status::BadInput(fmt::format("table '{}' was trained by another optimizer in {}",
                                             plan_.model.tables(table).name(), checkpoint.string()));
       }
-      same_records = same_records && std::ranges::equal(saved.slots(), rule.slots) && saved.frozen() == rule.frozen;
+      same_records = same_records && std::ranges::equal(saved.slots(), rule.slots) &&
+                     saved.frozen() == rule.frozen;
     }
     for (int source = 0; source < manifest.shards_size(); ++source) {
       if (same_shards && static_cast<uint32_t>(source) != shard_) continue;

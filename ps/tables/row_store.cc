@@ -100,7 +100,8 @@ class RowStore::Frozen final : public RecordSource {
     ++progress.bytes;
     if (entries.size() <= kSortedAtOnce) return std::sort(entries.begin(), entries.end(), by_id);
     const size_t half = entries.size() / 2;
-    std::nth_element(entries.begin(), entries.begin() + static_cast<ptrdiff_t>(half), entries.end(), by_id);
+    std::nth_element(entries.begin(), entries.begin() + static_cast<ptrdiff_t>(half), entries.end(),
+                     by_id);
     Sort(entries.first(half), progress);
     Sort(entries.subspan(half), progress);
   }

@@ -90,10 +90,11 @@ Result<std::vector<Message>> TaskRows::MakePushes(const Plan& plan, float share)
       size += rows[shard][index].size() * (kPushedRowHeader + Dim(index));
     }
     if (size * sizeof(float) > kMaxFrameBytes) {
-      return Status::BadInput(fmt::format(
-          "one slice has {} MiB of rows for shard {}, and the limit is {}; raise cluster.shards, or "
-          "lower train.batch_size",
-          size * sizeof(float) >> 20, shard, kMaxFrameBytes >> 20));
+      return Status::BadInput(
+          fmt::format("one slice has {} MiB of rows for shard {}, and the limit is {}; raise "
+                      "cluster.shards, or "
+                      "lower train.batch_size",
+                      size * sizeof(float) >> 20, shard, kMaxFrameBytes >> 20));
     }
     if (size > 0) pushes[shard].payload = Buffer::Allocate(size);
     float* next = pushes[shard].payload.mutable_values().data();

@@ -240,9 +240,9 @@ TEST(TablesTest, ManyRowsAreSavedInOrder) {
   CheckpointReader reader = *CheckpointReader::Open(run.disk.storage(), saved.path);
   std::vector<int64_t> ids;
   ASSERT_TRUE(VisitRows(reader, 0, [&](int64_t id, std::span<const float> /*row*/) {
-    ids.push_back(id);
-    return Status();
-  }).ok());
+                ids.push_back(id);
+                return Status();
+              }).ok());
   EXPECT_EQ(ids.size(), 75'000);
   EXPECT_TRUE(std::ranges::is_sorted(ids));
 }
