@@ -7,15 +7,19 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "common/fork_count.h"
 #include "common/job/duration.h"
 #include "common/model_spec.h"
+#include "common/rows.h"
 #include "pawl/client.h"
 #include "ps/checkpoint/reader.h"
+#include "ps/checkpoint/resolve.h"
 #include "ps/checkpoint/rocks.h"
+#include "ps/checkpoint/table_weights.h"
 
 namespace pawl::python {
 namespace {
@@ -41,6 +45,22 @@ struct Floats {
   std::shared_ptr<void> owner;
 };
 
+template <typename Value>
+std::span<Value> Elements(const py::buffer_info& info) {
+  using Plain = std::remove_const_t<Value>;
+  if (!py::detail::compare_buffer_info<Plain>::compare(info) || info.ndim != 1 ||
+      (info.size > 1 && info.strides[0] != sizeof(Value))) {
+    throw py::type_error("an array is not flat and contiguous, or is of the wrong type");
+  }
+  return {static_cast<Value*>(info.ptr), static_cast<size_t>(info.size)};
+}
+
+template <typename Call>
+auto WithoutGil(Call call) {
+  const py::gil_scoped_release release;
+  return call();
+}
+
 struct DeclaredTensor {
   Tensor tensor;
   std::shared_ptr<py::buffer_info> initial;
@@ -49,11 +69,7 @@ struct DeclaredTensor {
 DeclaredTensor Declare(std::string name, std::vector<uint64_t> shape, const py::buffer& initial,
                        Tensor::Role role, std::string dtype, std::vector<std::string> aliases) {
   auto info = std::make_shared<py::buffer_info>(initial.request());
-  if (info->format != "f" || info->ndim != 1 ||
-      (info->size > 1 && info->strides[0] != sizeof(float))) {
-    throw py::type_error("initial values must be flat, contiguous float32");
-  }
-  const std::span<const float> values(static_cast<const float*>(info->ptr), info->size);
+  const std::span<const float> values = Elements<const float>(*info);
   return {{std::move(name), std::move(shape), values, role, std::move(dtype), std::move(aliases)},
           std::move(info)};
 }
@@ -67,9 +83,10 @@ struct OwnedTask : Task {
 class PythonClient {
  public:
   PythonClient(std::string job, std::vector<std::string> overrides, std::string name,
-               const std::vector<DeclaredTensor>& tensors, uint64_t samples,
-               uint64_t eval_samples) {
-    ModelDeclaration model = {.samples = samples, .eval_samples = eval_samples};
+               const std::vector<DeclaredTensor>& tensors, std::vector<Table> tables,
+               uint64_t samples, uint64_t eval_samples) {
+    ModelDeclaration model = {
+        .samples = samples, .eval_samples = eval_samples, .tables = std::move(tables)};
     for (const DeclaredTensor& declared : tensors) model.tensors.push_back(declared.tensor);
     const ClientOptions options = {std::move(job), std::move(overrides), std::move(name),
                                    [this] { return HandleSignals(); }};
@@ -114,12 +131,29 @@ class PythonClient {
     }
   }
 
+  void Lookup(size_t table, const py::buffer& ids, const py::buffer& rows) {
+    const py::buffer_info in = ids.request();
+    const py::buffer_info out = rows.request(true);
+    Wait([&client = client(), table, ids = Elements<const int64_t>(in),
+          rows = Elements<float>(out)] { return client.Lookup(table, ids, rows); });
+  }
+
+  void AddRowGradients(size_t table, const py::buffer& ids, const py::buffer& gradients) const {
+    try {
+      client().AddRowGradients(table, Elements<const int64_t>(ids.request()),
+                               Elements<const float>(gradients.request()));
+    } catch (const std::logic_error& error) {
+      Raise(Status::BadInput(error.what()));
+    }
+  }
+
   void Push(double loss, const Metrics& metrics) {
     Wait([&, &client = client()] { return client.Push(loss, metrics); });
   }
 
-  void Report(const Metrics& metrics) {
-    Wait([&, &client = client()] { return client.Report(metrics); });
+  void Report(const Metrics& metrics, const std::vector<float>& logits,
+              const std::vector<int32_t>& labels) {
+    Wait([&, &client = client()] { return client.Report(metrics, logits, labels); });
   }
 
   // A forked child may unwind through its parent's `with` block, and must not end the membership.
@@ -160,20 +194,32 @@ class PythonClient {
   std::optional<py::error_already_set> raised_;
 };
 
-py::list ReadCheckpoint(const std::string& path) {
-  Result<CheckpointReader> reader = [&] {
-    const py::gil_scoped_release release;
-    return CheckpointReader::Open(RealStorage(), path);
-  }();
+py::bytes Resolve(const std::string& path) {
+  const Result<Path> folder =
+      WithoutGil([&] { return ResolveCheckpoint(RealStorage().files, path); });
+  if (!folder.ok()) Raise(folder.status());
+  return folder->string();
+}
+
+// pybind11 would try to copy a bare reader.
+struct Checkpoint {
+  std::unique_ptr<CheckpointReader> reader;
+};
+
+Checkpoint OpenCheckpoint(const std::string& path) {
+  Result<CheckpointReader> reader =
+      WithoutGil([&] { return CheckpointReader::Open(RealStorage(), path); });
   if (!reader.ok()) Raise(reader.status());
+  return {std::make_unique<CheckpointReader>(*std::move(reader))};
+}
+
+py::list ReadTensors(const Checkpoint& checkpoint) {
+  CheckpointReader& reader = *checkpoint.reader;
   py::list tensors;
-  for (int tensor = 0; tensor < reader->tensors(); ++tensor) {
-    const proto::TensorSpec& spec = reader->Spec(tensor);
+  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
+    const proto::TensorSpec& spec = reader.Spec(tensor);
     const auto values = std::make_shared<std::vector<float>>(ElementCount(spec));
-    const Status read = [&] {
-      const py::gil_scoped_release release;
-      return reader->ReadArray({tensor, 0}, *values);
-    }();
+    const Status read = WithoutGil([&] { return reader.ReadArray({tensor, 0}, *values); });
     if (!read.ok()) Raise(read);
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     py::list names;
@@ -184,11 +230,44 @@ py::list ReadCheckpoint(const std::string& path) {
   return tensors;
 }
 
+py::list ListTables(const Checkpoint& checkpoint) {
+  py::list tables;
+  for (const proto::TableSpec& table : checkpoint.reader->manifest().model().tables()) {
+    tables.append(py::make_tuple(Text(table.name()), table.dim()));
+  }
+  return tables;
+}
+
+// The ids, each in the room of two floats, and their rows.
+std::pair<Floats, Floats> ReadRows(const Checkpoint& checkpoint, int table) {
+  constexpr size_t kRowsBetweenSignals = 1 << 16;
+  CheckpointReader& reader = *checkpoint.reader;
+  if (table < 0 || table >= reader.manifest().tables_size()) throw py::index_error();
+  const uint64_t count = TotalsOf(reader.manifest(), RowsStore(table)).records;
+  const auto ids = std::make_shared<std::vector<float>>();
+  const auto rows = std::make_shared<std::vector<float>>();
+  ids->reserve(count * kFloatsOf<int64_t>);
+  rows->reserve(count * reader.manifest().model().tables(table).dim());
+  const Status read = WithoutGil([&] {
+    return VisitRows(reader, table, [&](int64_t id, std::span<const float> row) {
+      ids->resize(ids->size() + kFloatsOf<int64_t>);
+      StoreInteger(id, &ids->back() + 1 - kFloatsOf<int64_t>);
+      rows->insert(rows->end(), row.begin(), row.end());
+      if (ids->size() % (kRowsBetweenSignals * kFloatsOf<int64_t>) != 0) return Status();
+      const py::gil_scoped_acquire acquire;
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      return Status();
+    });
+  });
+  if (!read.ok()) Raise(read);
+  return {{*ids, ids}, {*rows, rows}};
+}
+
 void DefineClient(py::module_& module) {
   using Self = const PythonClient&;
   py::class_<PythonClient>(module, "Client")
       .def(py::init<std::string, std::vector<std::string>, std::string,
-                    const std::vector<DeclaredTensor>&, uint64_t, uint64_t>())
+                    const std::vector<DeclaredTensor>&, std::vector<Table>, uint64_t, uint64_t>())
       .def("next", &PythonClient::Next)
       .def("preview",
            [](Self self, uint64_t step, uint32_t slice) -> py::object {
@@ -200,6 +279,8 @@ void DefineClient(py::module_& module) {
       .def("gradient", &PythonClient::Output<&Client::Gradient>)
       .def("new_values", &PythonClient::Output<&Client::NewValues>)
       .def("send_ahead", [](Self self, size_t tensor) { self.client().SendAhead(tensor); })
+      .def("lookup", &PythonClient::Lookup)
+      .def("add_row_gradients", &PythonClient::AddRowGradients)
       .def("push", &PythonClient::Push)
       .def("report", &PythonClient::Report)
       .def("pause",
@@ -234,6 +315,10 @@ void Define(py::module_& module) {
   py::class_<DeclaredTensor>(module, "Tensor")
       .def(py::init(&Declare), py::arg("name"), py::arg("shape"), py::arg("initial"),
            py::arg("role"), py::arg("dtype") = "", py::arg("aliases") = std::vector<std::string>());
+  py::class_<Table>(module, "Table")
+      .def(py::init([](std::string name, uint32_t dim, double init_scale, bool frozen) {
+        return Table{std::move(name), dim, init_scale, frozen};
+      }));
   py::class_<OwnedTask>(module, "Task")
       .def_readonly("evaluation", &OwnedTask::evaluation)
       .def_readonly("step", &OwnedTask::step)
@@ -243,7 +328,12 @@ void Define(py::module_& module) {
       .def_readonly("indices", &OwnedTask::samples);
   DefineClient(module);
   module.def("parse_seconds", &ParseSeconds);
-  module.def("read_checkpoint", &ReadCheckpoint);
+  module.def("resolve_checkpoint", &Resolve);
+  py::class_<Checkpoint>(module, "Checkpoint")
+      .def(py::init(&OpenCheckpoint))
+      .def("tensors", &ReadTensors)
+      .def("tables", &ListTables)
+      .def("rows", &ReadRows);
 }
 
 }  // namespace

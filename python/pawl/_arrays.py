@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pawl import _errors, _native
-from pawl._checkpoint import Floats, StrPath, as_array, load
+from pawl._checkpoint import Checkpoint, Floats, StrPath, as_array
 from pawl._errors import InputError
-from pawl._membership import BaseTask, Membership, Metrics, Overrides
+from pawl._membership import BaseTask, Evaluation, Membership, Metrics, Overrides
+from pawl._tables import RunRows, Table, as_ids
 
 Indices = NDArray[np.int64]
 # A tensor's index and shape, by name.
@@ -75,6 +76,18 @@ class Task(BaseTask):
         self.indices: Indices = np.frombuffer(task.indices, np.int64)
         self.weights = run.weights
         self.gradients = Gradients(self, run._places)
+        self._run = run
+
+    def lookup(self, table: str, ids: ArrayLike) -> Floats:
+        """The step's rows for `ids`, as a new array shaped (*ids.shape, dim)."""
+        self._check_open()
+        return self._run.lookup(table, ids)
+
+    def add_row_gradients(self, table: str, ids: ArrayLike, gradients: ArrayLike) -> None:
+        """Adds to the gradient of the slice's mean loss. `gradients` is shaped as a lookup's rows
+        are. An id may repeat, and each time counts as a use."""
+        self._check_open()
+        self._run._table(table).add_gradients(as_ids(ids), gradients)
 
     def push(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
         """Sends the gradients. `loss` and `metrics` are means over the slice."""
@@ -92,8 +105,9 @@ class Run(Membership):
     def __init__(
         self,
         arrays: Mapping[str, Floats],
+        tables: Mapping[str, Table],
         samples: int,
-        evaluate: Callable[[Indices], Metrics] | None,
+        evaluate: Callable[[Indices], Evaluation] | None,
         eval_samples: int,
         job: StrPath | None,
         name: str | None,
@@ -103,7 +117,9 @@ class Run(Membership):
             _native.Tensor(key, array.shape, array.ravel(), _native.Role.TRAINED)
             for key, array in arrays.items()
         ]
-        super().__init__(tensors, samples, evaluate is not None, eval_samples, job, name, overrides)
+        super().__init__(
+            tensors, tables, samples, evaluate is not None, eval_samples, job, name, overrides
+        )
         self._evaluation = evaluate
         self._places: Places = {key: (i, arrays[key].shape) for i, key in enumerate(arrays)}
         self._weights = {
@@ -115,14 +131,24 @@ class Run(Membership):
     def __iter__(self) -> Iterator[Task]:
         return (Task(self, task) for task in self._training_tasks())
 
-    def _evaluate(self, task: _native.Task) -> Metrics:
+    def lookup(self, table: str, ids: ArrayLike) -> Floats:
+        """The rows of the task or evaluation in hand, or the final ones, as a new array shaped
+        (*ids.shape, dim). The first lookup after the run reads the table from its checkpoint."""
+        return self._table(table).lookup(as_ids(ids))
+
+    def _table(self, name: str) -> RunRows:
+        if name not in self._rows:
+            raise InputError(f"there is no table {name!r}; join() got {list(self._rows)}")
+        return self._rows[name]
+
+    def _evaluate(self, task: _native.Task) -> Evaluation:
         assert self._evaluation is not None
         return self._evaluation(np.frombuffer(task.indices, np.int64))
 
     def _take_final_weights(self, checkpoint: Path | None) -> None:
         if checkpoint is None:
             return
-        saved = load(checkpoint)
+        saved = Checkpoint(checkpoint).arrays()
         for key, (_, shape) in self._places.items():
             if key not in saved or saved[key].shape != shape:
                 raise InputError(f"{checkpoint} has no tensor '{key}' of shape {shape}")
@@ -140,7 +166,8 @@ def join(
     weights: Mapping[str, ArrayLike],
     *,
     samples: int,
-    evaluate: Callable[[Indices], Metrics] | None = None,
+    tables: Mapping[str, Table] = MappingProxyType({}),
+    evaluate: Callable[[Indices], Evaluation] | None = None,
     eval_samples: int = 0,
     job: StrPath | None = None,
     name: str | None = None,
@@ -151,7 +178,9 @@ def join(
     Args:
         weights: Initial values by name, kept as float32. A new run takes its first worker's.
         samples: The size of the training data.
+        tables: Sparse tables by name.
         evaluate: Gets indices below `eval_samples`, reads `run.weights`, and returns means by name.
+            With `"auc": (logits, labels)` among them, the event has the whole evaluation's AUC.
         job: The job file, for a worker that `pawl run` did not start.
         name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
         overrides: Settings as "section.key=value".
@@ -159,5 +188,11 @@ def join(
     with _errors.fatal_if_uncaught():
         if not isinstance(weights, Mapping):
             raise InputError("weights must be a dict of arrays; a module goes to pawl.torch.join")
+        if not isinstance(tables, Mapping) or not all(
+            isinstance(key, str) and isinstance(table, Table) for key, table in tables.items()
+        ):
+            raise InputError(
+                f'tables must be a dict such as {{"items": pawl.Table(8)}}: {tables!r}'
+            )
         arrays = {key: _as_floats(key, values) for key, values in weights.items()}
-        return Run(arrays, samples, evaluate, eval_samples, job, name, overrides)
+        return Run(arrays, tables, samples, evaluate, eval_samples, job, name, overrides)

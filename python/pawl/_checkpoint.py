@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from pawl._errors import InputError
 
 StrPath = str | os.PathLike[str]
 Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
 
 _NUMPY_TYPES = {"BOOL": "?", "C64": "c8"} | {
     f"{kind.upper()}{8 * size}": f"{kind}{size}"
@@ -32,25 +34,62 @@ def as_array(memory: Any) -> Floats:
     return np.frombuffer(memory, np.float32)
 
 
-def read(checkpoint: StrPath) -> Iterator[SavedTensor]:
-    if os.path.isfile(checkpoint):
-        raise InputError(
-            f"{checkpoint} is a file, and a checkpoint is a folder; "
-            "read an export with the safetensors package"
-        )
-    for names, shape, dtype, memory in _native.read_checkpoint(os.fsencode(checkpoint)):
-        yield SavedTensor(names, shape, dtype, as_array(memory))
+def resolve(checkpoint: StrPath) -> Path:
+    """A checkpoint's folder as it is, or a run folder's newest."""
+    return Path(os.fsdecode(_native.resolve_checkpoint(os.fsencode(checkpoint))))
+
+
+class Checkpoint:
+    """It stays readable if a live run prunes it.
+
+    Attributes:
+        tables: The width of each one's rows, by name.
+    """
+
+    def __init__(self, path: StrPath) -> None:
+        if os.path.isfile(path):
+            raise InputError(
+                f"{path} is a file, and a checkpoint is a folder; "
+                "read an export with the safetensors package"
+            )
+        self.path = path
+        self._reader = _native.Checkpoint(os.fsencode(path))
+        self.tables = dict(self._reader.tables())
+
+    def tensors(self) -> Iterator[SavedTensor]:
+        for names, shape, dtype, memory in self._reader.tensors():
+            yield SavedTensor(names, shape, dtype, as_array(memory))
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """The tensors by name, each in its own shape and type."""
+        arrays: dict[str, NDArray[Any]] = {}
+        for names, shape, dtype, values in self.tensors():
+            array: NDArray[Any] = values.astype(np.uint8) if dtype else values.reshape(shape)
+            if dtype in _NUMPY_TYPES:
+                array = array.view(_NUMPY_TYPES[dtype]).reshape(shape)
+            arrays.update(dict.fromkeys(names, array))
+        return arrays
+
+    def require_table(self, name: str, dim: int | None) -> None:
+        """With no `dim`, requires that there is none of that name."""
+        if self.tables.get(name) != dim:
+            there, here = (f"{n} wide" if n else "missing" for n in (self.tables.get(name), dim))
+            raise InputError(f"table '{name}' is {there} in {self.path} and {here} in the model")
+
+    def rows(self, table: str) -> tuple[Ids, Floats]:
+        """By ascending id."""
+        keys, values = self._reader.rows(list(self.tables).index(table))
+        return as_array(keys).view(np.int64), as_array(values).reshape(-1, self.tables[table])
 
 
 def load(checkpoint: StrPath) -> dict[str, NDArray[Any]]:
     """The weights of a checkpoint, or of a run folder's newest, by name.
 
-    A buffer of a type that NumPy lacks comes as flat bytes.
+    A table is NAME.keys, ascending, and NAME.values. A buffer of a type that NumPy lacks comes as
+    flat bytes.
     """
-    arrays: dict[str, NDArray[Any]] = {}
-    for names, shape, dtype, values in read(checkpoint):
-        array: NDArray[Any] = values.astype(np.uint8) if dtype else values.reshape(shape)
-        if dtype in _NUMPY_TYPES:
-            array = array.view(_NUMPY_TYPES[dtype]).reshape(shape)
-        arrays.update(dict.fromkeys(names, array))
+    saved = Checkpoint(checkpoint)
+    arrays = saved.arrays()
+    for name in saved.tables:
+        arrays[f"{name}.keys"], arrays[f"{name}.values"] = saved.rows(name)
     return arrays

@@ -14,11 +14,17 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Self, SupportsFloat
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pawl import _errors, _native
 from pawl._checkpoint import StrPath
 from pawl._errors import Error, InputError
+from pawl._tables import RunRows, Table
 
 Metrics = Mapping[str, SupportsFloat]
+# Its "auc" may be a pair: logits and labels.
+Evaluation = Mapping[str, SupportsFloat | tuple[Any, Any]]
 Overrides = Sequence[str]
 
 
@@ -56,10 +62,32 @@ def _number(what: str, value: Any) -> float:
         raise InputError(f"{what} must be one number, a mean over the samples: {error}") from None
 
 
-def _numbers(metrics: Metrics) -> dict[str, float]:
+def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
     if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
         raise InputError(f"metrics must be a dict of numbers by name, not {metrics!r}")
     return {name: _number(f"metric '{name}'", value) for name, value in metrics.items()}
+
+
+def _vector(values: Any) -> NDArray[np.float32]:
+    if hasattr(values, "detach"):  # A torch tensor, on any device and of any type.
+        values = values.detach().float().cpu().numpy()
+    return np.asarray(values, np.float32).reshape(-1)
+
+
+def _report(evaluation: Evaluation) -> tuple[dict[str, float], list[float], list[int]]:
+    pair = evaluation.get("auc") if isinstance(evaluation, Mapping) else None
+    if not isinstance(pair, tuple):
+        return _numbers(evaluation), [], []
+    try:
+        logits, labels = map(_vector, pair)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"'auc' must be a pair of arrays, (logits, labels): {error}") from None
+    if logits.size != labels.size:
+        raise InputError(f"'auc' has {logits.size} logits and {labels.size} labels; give one each")
+    if (others := labels[(labels != 0) & (labels != 1)]).size > 0:
+        raise InputError(f"'auc' is (logits, labels), and a label is 0 or 1, not {others[0]}")
+    means = {name: value for name, value in evaluation.items() if name != "auc"}
+    return _numbers(means), logits.tolist(), labels.astype(int).tolist()
 
 
 def _seconds(limit: str | float | datetime.timedelta) -> float:
@@ -118,6 +146,7 @@ class Membership(abc.ABC):
     def __init__(
         self,
         tensors: Sequence[_native.Tensor],
+        tables: Mapping[str, Table],
         samples: int,
         evaluates: bool,
         eval_samples: int,
@@ -138,6 +167,10 @@ class Membership(abc.ABC):
                 [os.fsencode(override) for override in overrides],
                 name or "",
                 tensors,
+                [
+                    _native.Table(key, table.dim, table.init_scale, bool(table.frozen))
+                    for key, table in tables.items()
+                ],
                 _count("samples", samples),
                 _count("eval_samples", eval_samples),
             )
@@ -147,6 +180,10 @@ class Membership(abc.ABC):
         self.name = self._client.name
         self.dir = Path(os.fsdecode(self._client.run_dir))
         self.finished = False
+        self._rows = {
+            key: RunRows(self._client, index, key, table.dim)
+            for index, (key, table) in enumerate(tables.items())
+        }
         self._pauses: list[tuple[str, float]] = []
 
     def __enter__(self) -> Self:
@@ -184,7 +221,7 @@ class Membership(abc.ABC):
         """Answers evaluations on the way, and takes the final weights at the end."""
         while (task := self._client.next()) is not None:
             if task.evaluation:
-                self._client.report(_numbers(self._evaluate(task)))
+                self._client.report(*_report(self._evaluate(task)))
             else:
                 yield task
         _release_sigterm()
@@ -192,6 +229,8 @@ class Membership(abc.ABC):
             self._finish()
 
     def _finish(self) -> None:
+        for rows in self._rows.values():
+            rows.finish()
         try:
             self._take_final_weights(None if self._client.has_final_weights else self.dir)
         except Error as error:
@@ -201,7 +240,7 @@ class Membership(abc.ABC):
             self.finished = True
 
     @abc.abstractmethod
-    def _evaluate(self, task: _native.Task) -> Metrics: ...
+    def _evaluate(self, task: _native.Task) -> Evaluation: ...
 
     @abc.abstractmethod
     def _take_final_weights(self, checkpoint: Path | None) -> None:

@@ -63,7 +63,7 @@ class _Forecast:
         self._step = -1
         self._before: set[int] = set()
         self._now: set[int] = set()
-        self._coming: Iterator[Key] = iter(())
+        self._coming: Iterator[_Request] = iter(())
 
     def observe(self, key: Key) -> None:
         step, part = key
@@ -78,12 +78,16 @@ class _Forecast:
             for step in itertools.count(key[0] + 1):
                 yield from ((step, part) for part in sorted(self._before | self._now))
 
-        self._coming = keys()
+        self._coming = (_Request(k, *(self._client.preview(*k) or (0, []))) for k in keys())
+
+    def ask_only_for(self, request: _Request) -> None:
+        self._coming = itertools.chain([request], itertools.repeat(_Request((-1, 0), 0, [])))
 
     def __iter__(self) -> Iterator[_Request]:
         while True:
-            self.requested.append(key := next(self._coming))
-            yield _Request(key, *(self._client.preview(*key) or (0, [])))
+            request = next(self._coming)
+            self.requested.append(request.key)
+            yield request
 
 
 def _unchanged(item: Any) -> Any:
@@ -107,19 +111,28 @@ class Batches:
             slices, batch_size=None, sampler=self._forecast, collate_fn=_unchanged, **options
         )
         self._items: Iterator[tuple[Key, Any]] | None = None
+        self._client = client
         self._early: dict[Key, Any] = {}
+        self._serials = itertools.count()
+
+    def of(self, task: _native.Task) -> Any:
+        """The batch of the task in hand."""
+        if self._client.preview(task.step, task.slice) is not None:
+            return self.take((task.step, task.slice))
+        # In async mode a step does not tell its samples, and several tasks may have the same one.
+        key = next(self._serials), 0
+        indices = memoryview(task.indices).cast("q").tolist()
+        self._forecast.ask_only_for(_Request(key, task.seed, indices))
+        return self._read_until(key)
 
     def take(self, key: Key) -> Any:
-        """The batch of the task in hand."""
         self._forecast.observe(key)
         self._early = {other: batch for other, batch in self._early.items() if other[0] == key[0]}
         if key in self._early:
             return self._early.pop(key)
         if key not in self._forecast.requested:
             self._forecast.restart_at(key)
-        if self._items is None:
-            self._items = iter(self._loader)
-        return self._read_until(key, self._items)
+        return self._read_until(key)
 
     def close(self) -> None:
         """Ends the loader's processes."""
@@ -127,12 +140,14 @@ class Batches:
         getattr(self._items, "_shutdown_workers", lambda: None)()
         self._items = None
 
-    def _read_until(self, key: Key, items: Iterator[tuple[Key, Any]]) -> Any:
+    def _read_until(self, key: Key) -> Any:
+        if self._items is None:
+            self._items = iter(self._loader)
         requested = self._forecast.requested
         failure: Exception | None = None
         while True:
             try:
-                loaded, batch = next(items)
+                loaded, batch = next(self._items)
             except Exception as error:
                 # A bad sample is for the task that has it to report.
                 if not requested or requested.popleft() == key:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from pawl import _checkpoint, _native
 from pawl._errors import InputError
 from pawl._native import Role
+from pawl._tables import HeldRows
+from pawl.torch._embedding import Embedding, left_out_of_state_dict
 from pawl.torch._overlap import overlaps
 
 # By their names in safetensors.
@@ -109,8 +111,23 @@ def _refuse_overlaps(entries: list[Entry]) -> None:
             )
 
 
+def find_tables(model: nn.Module) -> dict[str, Embedding]:
+    """A shared one comes once, by its first name."""
+    tables = {
+        plain_name(path): module
+        for path, module in model.named_modules()
+        if isinstance(module, Embedding)
+    }
+    if "" in tables:
+        raise InputError(
+            "a table is named by its place in the model, so it cannot be the model itself; "
+            'pass nn.ModuleDict({"name": table})'
+        )
+    return tables
+
+
 def find_entries(model: nn.Module) -> list[Entry]:
-    """One for each distinct tensor of the state_dict, in its order."""
+    """One for each distinct tensor of the state_dict, in its order, apart from tables."""
     if isinstance(model, nn.parallel.DistributedDataParallel):
         raise InputError("Pawl takes DistributedDataParallel's place: pass the module inside it")
     places: defaultdict[int, list[Place]] = defaultdict(list)
@@ -124,8 +141,11 @@ def find_entries(model: nn.Module) -> list[Entry]:
     # Those of a loaded TorchScript module are plain tensors.
     parameters = {id(parameter) for parameter in model.parameters()}
     entries: dict[Hashable, Entry] = {}
-    placed = set()
-    for key, tensor in model.state_dict(keep_vars=True).items():
+    tables = find_tables(model).values()
+    placed = {id(table._proxy) for table in tables}
+    with left_out_of_state_dict(tables):
+        state = model.state_dict(keep_vars=True)
+    for key, tensor in state.items():
         name = plain_name(key)
         if id(tensor) not in places:
             raise InputError(f"'{name}' in the state_dict is neither a parameter nor a buffer")
@@ -147,16 +167,30 @@ def find_entries(model: nn.Module) -> list[Entry]:
 
 
 def load(model: nn.Module, checkpoint: _checkpoint.StrPath) -> None:
-    """Gives the model the weights and buffers of a checkpoint, or of a run folder's newest.
+    """Gives the model the weights, buffers and rows of a checkpoint, or of a run folder's newest.
 
     If their names or shapes differ, it raises InputError and leaves the model as it was.
     """
+    source = _checkpoint.Checkpoint(checkpoint)
+    tables = find_tables(model)
+    for name in {**tables, **source.tables}:
+        source.require_table(name, tables[name].dim if name in tables else None)
+    rows = [(table, HeldRows(*source.rows(name))) for name, table in tables.items()]
+    load_tensors(model, source)
+    for table, held in rows:
+        table._rows = held
+
+
+def load_tensors(model: nn.Module, source: _checkpoint.Checkpoint) -> None:
+    """All but the tables."""
+    tables = find_tables(model).values()
     saved: dict[str, Tensor] = {}
-    for names, shape, dtype, array in _checkpoint.read(checkpoint):
+    for names, shape, dtype, array in source.tensors():
         values = torch.from_numpy(array)
         tensor = from_bytes(values, _DTYPES[dtype], shape) if dtype else values.reshape(shape)
         saved.update(dict.fromkeys(names, tensor))
-    state = model.state_dict(keep_vars=True)
+    with left_out_of_state_dict(tables):
+        state = model.state_dict(keep_vars=True)
     own = {plain_name(key): tensor for key, tensor in state.items()}
     for name in {**own, **saved}:
         if name in saved and name in own and nn.parameter.is_lazy(own[name]):
@@ -165,7 +199,8 @@ def load(model: nn.Module, checkpoint: _checkpoint.StrPath) -> None:
             tuple(side[name].shape) if name in side else "missing" for side in (saved, own)
         )
         if there != here:
-            raise InputError(f"tensor '{name}' is {there} in {checkpoint} and {here} in the model")
+            raise InputError(f"tensor '{name}' is {there} in {source.path} and {here} in the model")
     # In the model's own dict, which carries the versions that some modules demand.
     state.update({key: saved[plain_name(key)] for key in state})
-    model.load_state_dict(state)
+    with left_out_of_state_dict(tables):
+        model.load_state_dict(state)

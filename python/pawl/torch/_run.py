@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from pawl import _errors, _native
-from pawl._checkpoint import StrPath
-from pawl._membership import BaseTask, Membership, Metrics, Overrides
+from pawl._checkpoint import Checkpoint, StrPath
+from pawl._membership import BaseTask, Evaluation, Membership, Metrics, Overrides
 from pawl.torch._batches import Batches
+from pawl.torch._lookups import Lookups, declare
 from pawl.torch._mirror import Mirror
-from pawl.torch._model import find_entries, load
+from pawl.torch._model import find_entries, find_tables, load_tensors
 from pawl.torch._seeds import seed_all
 
 _DEFAULT_THREADS = torch.get_num_threads()
@@ -36,22 +37,27 @@ class Task(BaseTask):
         super().__init__(run._client, task)
         self.indices = _indices(task)
         self._mirror = run._mirror
+        self._lookups = run._lookups
 
     def push(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
         """Sends the gradients and buffers. `loss` and `metrics` are means over the slice."""
         self._check_open()
         self._mirror.write_gradients()
+        self._lookups.write_gradients()
         self._push(loss, metrics)
 
     def push_backward(self, loss: Tensor, metrics: Metrics | None = None) -> None:
         """loss.backward() and push(loss) in one, so that gradients travel during the pass."""
         self._check_open()
         self._mirror.backward(loss)
+        self._lookups.write_gradients()
         self._push(loss, metrics)
 
     def push_delta(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
         """After local optimizer steps, pushes start minus end as the gradient."""
         self._check_open()
+        self._lookups.refuse_local_steps()
+        self._lookups.discard()
         self._mirror.write_deltas()
         self._push(loss, metrics)
 
@@ -63,7 +69,7 @@ class Run(Membership):
         self,
         model: nn.Module,
         samples: int,
-        evaluate: Callable[[Tensor], Metrics] | None,
+        evaluate: Callable[[Tensor], Evaluation] | None,
         eval_samples: int,
         job: StrPath | None,
         name: str | None,
@@ -71,11 +77,22 @@ class Run(Membership):
     ) -> None:
         entries = find_entries(model)
         tensors = [entry.declare() for entry in entries]
-        super().__init__(tensors, samples, evaluate is not None, eval_samples, job, name, overrides)
+        tables = find_tables(model)
+        super().__init__(
+            tensors,
+            declare(tables),
+            samples,
+            evaluate is not None,
+            eval_samples,
+            job,
+            name,
+            overrides,
+        )
         self._model = model
         self._samples = samples
         self._evaluation = evaluate
         self._mirror = Mirror(self._client, entries)
+        self._lookups = Lookups(tables, self._rows)
 
     def __iter__(self) -> Iterator[Task]:
         for task in self._training_tasks():
@@ -90,15 +107,16 @@ class Run(Membership):
         """
         with contextlib.closing(Batches(self._client, dataset, self._samples, options)) as batches:
             for task in self._training_tasks():
-                batch = batches.take((task.step, task.slice))
+                batch = batches.of(task)
                 self._begin(task)
                 yield Task(self, task), batch
 
     def _begin(self, task: _native.Task) -> None:
         self._mirror.restore()
+        self._lookups.restore()
         seed_all(task.seed, self._mirror.accelerated)
 
-    def _evaluate(self, task: _native.Task) -> Metrics:
+    def _evaluate(self, task: _native.Task) -> Evaluation:
         assert self._evaluation is not None
         modes = [(module, module.training) for module in self._model.modules()]
         # First, as eval() may compute from the weights: LoRA layers merge them.
@@ -108,23 +126,25 @@ class Run(Membership):
             with torch.no_grad():
                 return self._evaluation(_indices(task))
         finally:
+            self._lookups.discard()
             # Through train(), which a module may override; parents come before their children.
             for module, training in modes:
                 if module.training != training:
                     module.train(training)
 
     def _take_final_weights(self, checkpoint: Path | None) -> None:
+        self._lookups.restore()
         if checkpoint is None:
             self._mirror.restore()
         else:
-            load(self._model, checkpoint)
+            load_tensors(self._model, Checkpoint(checkpoint))
 
 
 def join(
     model: nn.Module,
     *,
     samples: int,
-    evaluate: Callable[[Tensor], Metrics] | None = None,
+    evaluate: Callable[[Tensor], Evaluation] | None = None,
     eval_samples: int = 0,
     job: StrPath | None = None,
     name: str | None = None,
@@ -136,7 +156,8 @@ def join(
         model: Its state_dict is what the run keeps. A new run takes its first worker's values.
         samples: The size of the training data.
         evaluate: Gets indices below `eval_samples`, and returns means by name. It runs in eval
-            mode, without gradients.
+            mode, without gradients. With `"auc": (logits, labels)` among them, the event has the
+            whole evaluation's AUC.
         job: The job file, for a worker that `pawl run` did not start.
         name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
         overrides: Settings as "section.key=value".
