@@ -7,9 +7,9 @@ _KEYS_BY_SECTION = {
     "cluster": "shards workers min_workers worker_command coordinator secret_file "
     "transport encrypt",
     "data": "train train_labels eval eval_labels shuffle drop_last",
-    "model": "hidden init_from init_exclude",
+    "model": "hidden init_from init_exclude min_count expire_after_steps",
     "train": "epochs steps batch_size slices clip_norm clip_scope eval_every_steps "
-    "gradient_dtype weight_dtype",
+    "gradient_dtype weight_dtype mode max_staleness",
     "optimizer": "lr weight_decay momentum nesterov betas eps alpha schedule warmup_steps "
     "schedule_steps min_lr decay_every_steps decay_factor group",
     "checkpoint": "interval every_steps keep",

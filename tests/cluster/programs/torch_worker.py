@@ -1,23 +1,18 @@
 """A PyTorch worker with dropout and BatchNorm that misbehaves as the script "worker" says.
 
-It takes scripted_worker.cc's --job, --name and overrides. A cue has `step`, `slice` and `times`.
+It takes scripted_worker.cc's --job, --name and overrides. See worker_cues.py.
 """
 
 import argparse
-import fcntl
-import os
 import random
-import signal
-import time
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
+from worker_cues import obeying_cues
 
 import pawl.torch
 
-CUES = Path(os.environ.get("PAWL_TEST_CUES", "."))
 SAMPLES = 103
 
 
@@ -40,50 +35,6 @@ class Augmented(torch.utils.data.Dataset):
         return self.images[index] + torch.rand(()) + np.random.rand() + random.random(), index % 3
 
 
-def append_line(name, line, limit=-1):
-    with (CUES / name).open("a+") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        file.seek(0)
-        room = limit < 0 or len(file.readlines()) < limit
-        if room:
-            file.write(f"{os.getpid()} {line}\n")
-        return room
-
-
-def cues_for(task):
-    script = CUES / "worker"
-    for line in script.read_text().splitlines() if script.exists() else []:
-        cue = dict(word.split("=") for word in line.split())
-        wanted = all(
-            int(cue.get(k, getattr(task, k))) == getattr(task, k) for k in ("step", "slice")
-        )
-        if wanted and append_line(f"{cue['name']}.hits", "", int(cue.get("times", -1))):
-            yield cue
-
-
-def wait_for_order(name):
-    order = CUES / f"{name}.{os.getpid()}"
-    while True:
-        released = (CUES / f"{name}.released").exists()
-        if order.exists():
-            action = order.read_text()
-            order.unlink()
-            return action
-        if released:
-            return "go"
-        time.sleep(0.005)
-
-
-def act(action, loss):
-    if action in ("die", "freeze"):
-        os.kill(os.getpid(), signal.SIGKILL if action == "die" else signal.SIGSTOP)
-    elif action == "stick":
-        time.sleep(1000)
-    elif action == "fail":
-        raise KeyError("flux capacitor")
-    return loss * float("nan") if action == "nan" else loss
-
-
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--job")
@@ -97,17 +48,9 @@ def main():
         for task, (images, labels) in run.batches(Augmented(), num_workers=loaders):
             noise = np.random.rand() + random.random()
             loss = nn.functional.cross_entropy(model(images.float() + noise), labels)
-            held = False
-            for cue in cues_for(task):
-                action = cue["do"]
-                if held := action == "hold":
-                    with run.pause("a test holds it"):
-                        action = wait_for_order(cue["name"])
-                loss = act(action, loss)
-            loss.backward()
-            task.push(loss)
-            if held:
-                append_line("pushes", f"{task.step} {task.slice}")
+            with obeying_cues(run, task, loss) as loss:
+                loss.backward()
+                task.push(loss)
 
 
 if __name__ == "__main__":

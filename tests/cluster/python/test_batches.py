@@ -2,6 +2,7 @@
 
 import os
 import random
+import types
 
 import numpy as np
 import pytest
@@ -118,3 +119,13 @@ def test_a_worker_init_fn_reads_and_changes_the_users_data_set():
 def test_bad_arguments_are_named(dataset, options, message):
     with pytest.raises(pawl.InputError, match=message):
         Batches(Steps(), dataset, 50, options)
+
+
+@pytest.mark.parametrize("loaders", [0, 2])
+def test_async_tasks_of_one_step_get_their_own_batches(loaders):
+    client = types.SimpleNamespace(preview=lambda step, part: None)
+    batches = Batches(client, Numbers(), 0, {"num_workers": loaders, "collate_fn": list})
+    for indices in [3, 4], [9], [3, 4], [1, 0]:
+        task = types.SimpleNamespace(step=5, slice=0, seed=1, indices=np.array(indices).tobytes())
+        assert batches.of(task) == indices
+    batches.close()

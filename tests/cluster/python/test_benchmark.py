@@ -78,7 +78,9 @@ def test_tables_are_measured_and_train_as_under_ddp(measure):
     rows = {name: row["median"] for name, row in results["rows"].items()}
     assert rows["save of 2,000 rows: full"] > 2000 * 136 / 1e6
     assert rows["skewed loss: pawl"] == pytest.approx(rows["skewed loss: ddp"], rel=1e-3)
-    assert {"time per row: 2,000 rows / 1,000 rows", "skewed step: ddp / pawl"} < {*results["ratios"]}
+    assert {"time per row: 2,000 rows / 1,000 rows", "skewed step: ddp / pawl"} < {
+        *results["ratios"]
+    }
 
 
 def test_both_modes_are_measured_with_a_straggler(measure):
