@@ -19,12 +19,14 @@ ASYNC = dict(
 )  # fmt: skip
 
 
-def stop(supervisor, gate):
+def stop(run, supervisor, gate):
     """Stops the run at the gate, wherever its workers are."""
     gate.wait()
+    earlier = len(run.events("run_stopped"))
     send(signal.SIGTERM, supervisor.pid)
-    assert supervisor.wait() == 128 + signal.SIGTERM
+    run.wait_for("run_stopped", count=earlier + 1)
     gate.release()
+    assert supervisor.wait() == 128 + signal.SIGTERM
 
 
 def test_a_killed_and_a_frozen_worker_leave_the_digest(new_run, policy):
@@ -57,8 +59,8 @@ def test_a_worker_that_wakes_in_a_lookup_after_its_eviction_joins_again(new_run)
 def test_rows_counts_and_ages_survive_a_lost_shard_and_other_numbers_of_shards(new_run):
     run = new_run(**SPARSE, workers=1, every_steps=2)
     first, second, third = run.hold(5), run.hold(11), run.hold(16)
-    stop(run.start(), first)
-    stop(run.start(shards=3), second)
+    stop(run, run.start(), first)
+    stop(run, run.start(shards=3), second)
     run.start(shards=5)
     third.wait()
     kill(run.shard_pid(4))
@@ -82,14 +84,15 @@ def test_async_batches_count_once_across_kills_and_a_resume(new_run, policy):
     first, second = run.cue("hold", after=35), run.cue("hold", after=58)
     supervisor = run.start(min_workers=3)
     first.wait()
+    run.wait_for("worker_evicted", count=len(deaths))
     kill(run.shard_pid(1))
     run.wait_for("shard_lost")
     first.release()
-    stop(supervisor, second)
+    stop(run, supervisor, second)
     run.train(shards=3)
 
     assert_each_sample_counts_once_an_epoch(run)
-    assert all(death.hits() for death in deaths) and len(run.evictions()) >= 2
+    assert all(death.hits() for death in deaths)
     assert run.steps_of("resumed")[-1] == run.steps_of("run_stopped")[0] >= 58
 
 

@@ -80,6 +80,16 @@ def test_a_first_row_depends_on_the_seed_the_table_and_the_id(served):
     assert (first_rows(range(100), seed=1)[0] != t).mean() > 0.99
 
 
+def test_a_lookup_may_be_larger_than_a_message(served):
+    run, ids = served(**COUNTING, steps=2), np.arange(150) % 140
+    with join(run, pawl.Table(1 << 16, init_scale=0)) as member:
+        for task in member:
+            rows = task.lookup("t", ids)
+            use(task, ids, 1 << 16)
+    run.finish()
+    assert (rows == np.where(ids < 10, 2, 1)[:, None]).all()
+
+
 def test_an_id_gets_its_row_with_the_use_that_reaches_min_count(served):
     run = served(**COUNTING, steps=4, min_count=3, every_steps=1, keep=4)
     play(run, [[1, 2, 2, 2, 3], [1, 3], [1], [1, 4]])
