@@ -52,7 +52,7 @@ def test_f18_an_exception_reaches_the_report_with_its_text(new_run):
 
     assert pawl.wait() == 1
     assert re.search(
-        r"step 5 \(samples 88, .*KeyError: 'flux capacitor' \(at torch_worker.py:\d+\)",
+        r"step 5 \(samples 88, .*KeyError: 'flux capacitor' \(at worker_cues.py:\d+\)",
         pawl.last_lines,
     )
 
