@@ -96,6 +96,12 @@ Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const prot
                     job.train().batch_size(), model.samples()));
   }
   PAWL_ASSIGN_OR_RETURN(std::vector<TensorRule> rules, ResolveRules(job.optimizer(), model));
+  // Changes from a stale start would add up past their target, and make a variance negative.
+  for (TensorRule& rule : rules) {
+    if (rule.buffer() && job.train().mode() == proto::TrainSettings::ASYNC) {
+      rule.update = TensorRule::Update::kReplace;
+    }
+  }
   std::vector<TensorRule> table_rules(rules.begin() + model.tensors_size(), rules.end());
   rules.resize(model.tensors_size());
   return std::make_shared<const Plan>(

@@ -25,7 +25,7 @@ struct TensorRule {
   enum class Update {
     kOptimize,
     kSubtract,  // A buffer. Slices push start minus end, so one that is constant stays exactly so.
-    kReplace,   // An exact buffer, which slice 0 alone pushes.
+    kReplace,   // An exact buffer, or any in async mode. Slice 0 alone pushes it.
   };
 
   bool buffer() const { return update != Update::kOptimize; }

@@ -100,7 +100,8 @@ bool Contribution::Prepare(size_t tensor) {
       stack_.back().present[tensor] = false;
       return true;
     }
-    if (replace) return AllBytes(values);
+    const bool exact = plan_.model.tensors(static_cast<int>(tensor)).has_dtype();
+    if (replace) return exact ? AllBytes(values) : AllFinite(values);
     std::ranges::transform(start, values, values.begin(), std::minus());
   }
   if (!careful_) return true;

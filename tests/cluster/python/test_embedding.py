@@ -297,3 +297,15 @@ def test_batches_and_evaluation_work_in_async_mode(served, loaders):
     assert sorted(set(seen)) == [(epoch, index) for epoch in range(2) for index in range(50)]
     assert [event.step for event in run.events("eval") if 0 < event.auc < 1] == [4, 8]
     assert torch.equal(model.state_dict()["items.keys"], VOCABULARY)
+
+
+def test_stale_running_statistics_do_not_overshoot_in_async_mode(served):
+    run = served(mode="async", slices=None, steps=2)
+    models = [nn.BatchNorm1d(1, momentum=0.75) for _ in range(2)]
+    with join(run, models[0], name="a") as a, join(run, models[1], name="b") as b:
+        tasks = next(iter(a)), next(iter(b))
+        assert [task.step for task in tasks] == [0, 0]
+        for model, task in zip(models, tasks, strict=True):
+            task.push_backward(model(torch.zeros(4, 1)).sum())
+    run.finish()
+    assert pawl.load(run.dir)["running_var"] == 0.25
