@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "common/device_loops.h"
 #include "pawl/status.h"
 
 namespace pawl {
@@ -84,6 +85,10 @@ class Device {
   // then sums delta's rows into bias_gradient (columns).
   virtual void BiasReluBackward(int64_t rows, int64_t columns, const float* relu_output,
                                 float* delta, float* bias_gradient) = 0;
+
+  virtual void Run(const Embed& loop) = 0;
+  virtual void Run(const LogLoss& loop) = 0;
+  virtual void Run(const EmbedBackward& loop) = 0;
 
   // Ends the pass with a bounded wait, and returns the device's first failure. After a failure
   // every other call does nothing, and the device stays failed.

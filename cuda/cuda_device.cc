@@ -108,6 +108,10 @@ class CudaDevice final : public Device {
                    "launching BiasReluBackward");
   }
 
+  void Run(const Embed& loop) override { Launch(loop, "launching Embed"); }
+  void Run(const LogLoss& loop) override { Launch(loop, "launching LogLoss"); }
+  void Run(const EmbedBackward& loop) override { Launch(loop, "launching EmbedBackward"); }
+
   Status Finish() override {
     for (Download& download : unsent_) Send(std::move(download));
     for (const Download& download : sent_) {
@@ -155,6 +159,11 @@ class CudaDevice final : public Device {
   bool BeginOperation() {
     if (std::exchange(new_uploads_, false)) streams_.Order(streams_.upload(), streams_.compute());
     return streams_.ok();
+  }
+
+  template <typename Loop>
+  void Launch(const Loop& loop, std::string_view action) {
+    if (BeginOperation()) streams_.Check(LaunchLoop(streams_.compute(), loop), action);
   }
 
   // Queues the copy behind every operation so far.

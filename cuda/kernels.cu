@@ -113,6 +113,13 @@ __global__ void BiasReluBackwardKernel(int64_t rows, int64_t columns, const floa
   }
 }
 
+template <typename Loop>
+__global__ void LoopKernel(Loop loop) {
+  const int64_t items = loop.items();
+  const int64_t stride = int64_t{gridDim.x} * blockDim.x;
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < items; i += stride) loop(i);
+}
+
 cudaLaunchConfig_t GridFor(cudaStream_t stream, int64_t items, int64_t items_per_block,
                            dim3 block) {
   const int64_t blocks = (items + items_per_block - 1) / items_per_block;
@@ -121,6 +128,12 @@ cudaLaunchConfig_t GridFor(cudaStream_t stream, int64_t items, int64_t items_per
   config.blockDim = block;
   config.stream = stream;
   return config;
+}
+
+template <typename Loop>
+cudaError_t LaunchOverItems(cudaStream_t stream, const Loop& loop) {
+  const auto config = GridFor(stream, loop.items(), kBlockThreads, dim3(kBlockThreads));
+  return cudaLaunchKernelEx(&config, LoopKernel<Loop>, loop);
 }
 
 }  // namespace
@@ -151,6 +164,18 @@ cudaError_t LaunchBiasReluBackward(cudaStream_t stream, int64_t rows, int64_t co
   const auto config = GridFor(stream, columns, kWarpThreads, dim3(kWarpThreads, kRowLanes));
   return cudaLaunchKernelEx(&config, BiasReluBackwardKernel, rows, columns, relu_output, delta,
                             bias_gradient);
+}
+
+cudaError_t LaunchLoop(cudaStream_t stream, const Embed& loop) {
+  return LaunchOverItems(stream, loop);
+}
+
+cudaError_t LaunchLoop(cudaStream_t stream, const LogLoss& loop) {
+  return LaunchOverItems(stream, loop);
+}
+
+cudaError_t LaunchLoop(cudaStream_t stream, const EmbedBackward& loop) {
+  return LaunchOverItems(stream, loop);
 }
 
 }  // namespace pawl

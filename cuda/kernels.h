@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "common/device_loops.h"
+
 // The operations of common/device.h that are not cuBLAS's. Each sum runs in an order that depends
 // on the shape alone.
 namespace pawl {
@@ -24,6 +26,10 @@ cudaError_t LaunchBiasSoftmaxCrossEntropy(cudaStream_t stream, int64_t rows, int
 
 cudaError_t LaunchBiasReluBackward(cudaStream_t stream, int64_t rows, int64_t columns,
                                    const float* relu_output, float* delta, float* bias_gradient);
+
+cudaError_t LaunchLoop(cudaStream_t stream, const Embed& loop);
+cudaError_t LaunchLoop(cudaStream_t stream, const LogLoss& loop);
+cudaError_t LaunchLoop(cudaStream_t stream, const EmbedBackward& loop);
 
 }  // namespace pawl
 

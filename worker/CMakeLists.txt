@@ -1,14 +1,21 @@
-# The built-in models, their data and the CPU device.
+# The built-in models, their data, and a device that needs no BLAS.
 pawl_library(pawl_models
-  FOLDERS cpu data models
-  PUBLIC pawl_common
-  PRIVATE PkgConfig::hwy PkgConfig::openblas ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  FOLDERS data host models
+  PUBLIC pawl_common Iconv::Iconv
+  PRIVATE PkgConfig::xxhash ZLIB::ZLIB)
+
+pawl_library(pawl_cpu
+  FOLDERS cpu
+  PUBLIC pawl_models
+  PRIVATE PkgConfig::hwy PkgConfig::openblas ${CMAKE_DL_LIBS})
 # At -O2, g++ 12 leaves loops of unknown length scalar.
-target_compile_options(pawl_models PRIVATE $<$<CONFIG:Release>:-O3>)
+target_compile_options(pawl_cpu PRIVATE $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(host/host_device.cc PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)
 # Highway includes it again for each instruction set.
 set_source_files_properties(cpu/sparse_product.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-pawl_library(pawl_worker FOLDERS . PUBLIC pawl_models pawl_cuda)
+pawl_library(pawl_worker FOLDERS . PUBLIC pawl_cpu pawl_cuda)
 
 add_subdirectory(client)
 

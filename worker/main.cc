@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <functional>
 #include <iterator>
 #include <memory>
 #include <new>
@@ -20,7 +21,7 @@
 #include "pawl/client.h"
 #include "worker/data/dataset.h"
 #include "worker/device_choice.h"
-#include "worker/models/mlp.h"
+#include "worker/models/built_in.h"
 
 DEFINE_string(job, "", "the job file (in a worker_command: by default, the run's)");
 DEFINE_string(name, "", "unique in the run (default: the host name and process id)");
@@ -87,8 +88,8 @@ class Worker {
   Status Work(const LoadedJob& job, const DeviceRequest& request) {
     if (!job.settings.model().has_kind()) {
       return Status::BadInput(fmt::format(
-          "{}: the built-in worker needs \"mlp\" or \"linear\" here; a job that brings its own "
-          "model names its program in cluster.worker_command",
+          "{}: the built-in worker needs \"mlp\", \"linear\" or \"deepfm\" here; a job that "
+          "brings its own model names its program in cluster.worker_command",
           job.Where("model.kind")));
     }
     const proto::FaultSettings& faults = job.settings.faults();
@@ -100,53 +101,78 @@ class Worker {
     Say(chosen.explanation);
     PAWL_ASSIGN_OR_RETURN(const Dataset data,
                           LoadDataset(job, {.interrupted = Interrupted, .log = Say}));
-    PAWL_ASSIGN_OR_RETURN(auto widths, LayerWidths(job, data.train.width(), data.classes));
-    Mlp model(*chosen.device, std::move(widths));
-    PAWL_RETURN_IF_ERROR(Join(model.Initialize(job.settings.run().seed()), data));
-    return ServeTasks(*chosen.device, model, data);
+    PAWL_ASSIGN_OR_RETURN(const auto model, BuiltInModel::Make(*chosen.device, job,
+                                                               data.train->width(), data.classes));
+    PAWL_RETURN_IF_ERROR(Join(*model, job.settings.run().seed(), data));
+    repair_limit_ = FromSeconds(faults.startup_timeout());
+    return ServeTasks(*chosen.device, *model, data);
   }
 
-  Status Join(const std::vector<InitialTensor>& tensors, const Dataset& data) {
-    ModelDeclaration declaration = {.samples = data.train.size(),
+  Status Join(const BuiltInModel& model, uint64_t seed, const Dataset& data) {
+    ModelDeclaration declaration = {.samples = data.train->size(),
                                     .eval_samples = data.eval ? data.eval->size() : 0};
+    const std::vector<InitialTensor> tensors = model.Initialize(seed, data.moments);
     for (const InitialTensor& tensor : tensors) {
-      declaration.tensors.push_back({tensor.name, tensor.shape, tensor.values});
+      const auto role = tensor.dtype.empty() ? Tensor::Role::kTrained : Tensor::Role::kExact;
+      declaration.tensors.push_back({tensor.name, tensor.shape, tensor.values, role, tensor.dtype});
+    }
+    for (const IdTable& table : model.tables()) {
+      declaration.tables.push_back({table.name, table.dim, table.init_scale});
     }
     tried_to_join_ = true;
     PAWL_ASSIGN_OR_RETURN(client_, Client::Join(options_, declaration));
     return {};
   }
 
-  Status ServeTasks(Device& device, Mlp& model, const Dataset& data) {
+  Status ServeTasks(Device& device, BuiltInModel& model, const Dataset& data) {
     std::vector<std::span<const float>> weights(model.tensors());
-    std::vector<std::span<float>> gradients(model.tensors());
-    const Mlp::OnGradient send_ahead = [this](size_t tensor) { client_->SendAhead(tensor); };
+    std::vector<std::span<float>> gradients(model.trained_tensors());
+    const OnGradient send_ahead = [this](size_t tensor) { client_->SendAhead(tensor); };
+    const LookUpRows look_up = std::bind_front(&Client::Lookup, client_.get());
+    const AddRowGradients add = std::bind_front(&Client::AddRowGradients, client_.get());
     Batch batch;
     // The client asks only while it waits, and a busy worker may never wait long.
     while (!Interrupted()) {
       PAWL_ASSIGN_OR_RETURN(const Task* task, client_->Next());
       if (task == nullptr) return {};
+      if (task->evaluation && !data.eval) {
+        return Status::BadInput("the run evaluates, and data.eval is not set here");
+      }
+      PAWL_RETURN_IF_ERROR(Gather(task->evaluation ? *data.eval : *data.train, *task, batch));
       for (size_t i = 0; i < weights.size(); ++i) weights[i] = client_->Weights(i);
       device.Pin(EndToEnd(weights), Device::Use::kInput, client_->memory_version());
       if (task->evaluation) {
-        if (!data.eval) return Status::BadInput("the run evaluates, and data.eval is not set here");
-        PAWL_RETURN_IF_ERROR(data.eval->Gather(task->indices, batch));
-        PAWL_ASSIGN_OR_RETURN(const Score score, model.Evaluate(weights, batch));
-        PAWL_RETURN_IF_ERROR(client_->Report({{"loss", score.loss}, {"accuracy", score.accuracy}}));
+        PAWL_ASSIGN_OR_RETURN(const Score score, model.Evaluate(weights, look_up, batch));
+        const Metrics metrics = {{"loss", score.loss}, {"accuracy", score.accuracy}};
+        PAWL_RETURN_IF_ERROR(data.classes == 2
+                                 ? client_->Report(metrics, model.logits(), batch.labels)
+                                 : client_->Report(metrics));
       } else {
         for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = client_->Gradient(i);
         device.Pin(EndToEnd(gradients), Device::Use::kOutput, client_->memory_version());
-        PAWL_RETURN_IF_ERROR(data.train.Gather(task->indices, batch));
-        PAWL_ASSIGN_OR_RETURN(const Score score,
-                              model.Differentiate(weights, batch, gradients, send_ahead));
+        PAWL_ASSIGN_OR_RETURN(const Score score, model.Differentiate(weights, look_up, batch,
+                                                                     gradients, send_ahead, add));
         PAWL_RETURN_IF_ERROR(client_->Push(score.loss));
       }
     }
     return Status::Cancelled("interrupted");
   }
 
+  Status Gather(Samples& samples, const Task& task, Batch& batch) {
+    while (true) {
+      Status status = samples.Gather(task.indices, batch);
+      if (status.code() != Status::Code::kDamaged) return status;
+      Say(status.message());
+      client_->Pause("converting its data again",
+                     std::chrono::ceil<std::chrono::milliseconds>(repair_limit_));
+      PAWL_RETURN_IF_ERROR(samples.Repair());
+      client_->Resume();
+    }
+  }
+
   const ClientOptions options_;
   bool tried_to_join_ = false;
+  Duration repair_limit_{0};
   std::unique_ptr<Client> client_;
 };
 

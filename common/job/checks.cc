@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <set>
+#include <span>
 
 #include "common/job/text.h"
 
@@ -37,6 +39,93 @@ struct JobRule {
   std::string complaint;
 };
 
+Status FirstBrokenRule(const LoadedJob& job, std::span<const JobRule> rules) {
+  for (const JobRule& rule : rules) {
+    if (!rule.broken) continue;
+    const std::string see =
+        job.origins.contains(rule.other) ? fmt::format(" (see {})", job.Where(rule.other)) : "";
+    return Status::BadInput(rule.complaint + see).Within(job.Where(rule.key));
+  }
+  return {};
+}
+
+bool IsDelimiter(std::string_view text) {
+  if (text == "\t" || text == "\\t") return true;
+  return text.size() == 1 && text[0] != '"' && text[0] > 0 && text[0] != '\n' && text[0] != '\r';
+}
+
+Status CheckColumnNames(const LoadedJob& job) {
+  const proto::DataSettings& data = job.settings.data();
+  std::set<std::string> columns;
+  for (const std::string& name : data.columns()) columns.insert(LowerCase(TrimBlanks(name)));
+  const auto unknown = [&](std::string_view key, const std::string& name) {
+    return JobRule{!columns.empty() && !columns.contains(LowerCase(TrimBlanks(name))), key,
+                   "data.columns", fmt::format("'{}' is not in data.columns", Excerpt(name))};
+  };
+  for (const auto& [key, names] : {std::pair("data.numeric", &data.numeric()),
+                                   std::pair("data.categorical", &data.categorical())}) {
+    std::set<std::string_view> seen;
+    for (const std::string& name : *names) {
+      const JobRule rules[] = {
+          {TrimBlanks(name).empty(), key, "", "a column's name cannot be empty"},
+          {!seen.insert(name).second, key, "", fmt::format("has '{}' twice", Excerpt(name))},
+          {SameIgnoringCase(TrimBlanks(name), TrimBlanks(data.label())), key, "data.label",
+           fmt::format("'{}' is the label, and cannot be a feature too", Excerpt(name))},
+          unknown(key, name),
+      };
+      PAWL_RETURN_IF_ERROR(FirstBrokenRule(job, rules));
+    }
+  }
+  if (!data.has_label()) return {};
+  const JobRule rules[] = {
+      {TrimBlanks(data.label()).empty(), "data.label", "", "a column's name cannot be empty"},
+      unknown("data.label", data.label()),
+  };
+  return FirstBrokenRule(job, rules);
+}
+
+// That the keys of [data] suit its format, and the format suits the model.
+Status CheckDataFormat(const LoadedJob& job) {
+  const proto::DataSettings& data = job.settings.data();
+  const proto::ModelSettings& model = job.settings.model();
+  const bool idx = data.format() == proto::DataSettings::IDX;
+  const bool csv = data.format() == proto::DataSettings::CSV;
+  const bool mlp = model.has_kind() && model.kind() == proto::ModelSettings::MLP;
+  const bool deepfm = model.kind() == proto::ModelSettings::DEEPFM;
+  const auto csv_only = [&](bool set, std::string_view key) {
+    return JobRule{set && !csv, key, "data.format", R"(is only for data.format = "csv")"};
+  };
+  const auto idx_only = [&](bool set, std::string_view key) {
+    return JobRule{set && !idx, key, "data.format", R"(is only for data.format = "idx")"};
+  };
+  const JobRule rules[] = {
+      csv_only(data.has_label(), "data.label"),
+      csv_only(!data.columns().empty(), "data.columns"),
+      csv_only(data.has_delimiter(), "data.delimiter"),
+      csv_only(!data.numeric().empty(), "data.numeric"),
+      csv_only(data.numeric_transform() == proto::DataSettings::LOG1P, "data.numeric_transform"),
+      csv_only(!data.categorical().empty(), "data.categorical"),
+      idx_only(data.has_train_labels(), "data.train_labels"),
+      idx_only(data.has_eval_labels(), "data.eval_labels"),
+      {idx && !data.positive().empty(), "data.positive", "data.format",
+       R"(is only for data.format = "csv" or "libsvm")"},
+      {data.has_delimiter() && !IsDelimiter(data.delimiter()), "data.delimiter", "",
+       fmt::format(R"(must be one ASCII character such as "," or "\t", and no quote, not "{}")",
+                   Excerpt(data.delimiter()))},
+      {csv && model.has_kind() && !data.has_label(), "data.format", "",
+       R"("csv" needs data.label, the name of the column with the labels)"},
+      {csv && model.has_kind() && data.numeric().empty() && data.categorical().empty(),
+       "data.format", "", R"("csv" needs columns in data.numeric or data.categorical)"},
+      {mlp && !idx && (!csv || !data.categorical().empty()), "model.kind",
+       csv ? "data.categorical" : "data.format",
+       R"("mlp" takes only numbers; for ids, use "deepfm" or "linear")"},
+      {deepfm && (idx || (csv && data.categorical().empty())), "model.kind", "data.format",
+       R"("deepfm" needs ids: the libsvm format, or csv with data.categorical)"},
+  };
+  PAWL_RETURN_IF_ERROR(FirstBrokenRule(job, rules));
+  return CheckColumnNames(job);
+}
+
 }  // namespace
 
 Status CheckJob(const LoadedJob& job) {
@@ -46,7 +135,9 @@ Status CheckJob(const LoadedJob& job) {
   const proto::OptimizerSettings& optimizer = job.settings.optimizer();
   const bool idx = data.format() == proto::DataSettings::IDX;
   const bool mlp = model.has_kind() && model.kind() == proto::ModelSettings::MLP;
+  const bool deepfm = model.kind() == proto::ModelSettings::DEEPFM;
 
+  PAWL_RETURN_IF_ERROR(CheckDataFormat(job));
   const JobRule rules[] = {
       {cluster.has_coordinator() && !IsHostAndPort(cluster.coordinator()), "cluster.coordinator",
        "",
@@ -66,8 +157,8 @@ Status CheckJob(const LoadedJob& job) {
        "needs data.eval"},
       {mlp && model.hidden().empty(), "model.kind", "model.hidden",
        R"("mlp" needs model.hidden, such as [256, 128])"},
-      {!mlp && !model.hidden().empty(), "model.hidden", "model.kind",
-       R"(is only for model.kind = "mlp"; remove it, or set it to [])"},
+      {!mlp && !deepfm && !model.hidden().empty(), "model.hidden", "model.kind",
+       R"(is only for model.kind = "mlp" or "deepfm"; remove it, or set it to [])"},
       {!model.init_exclude().empty() && !model.has_init_from(), "model.init_exclude", "",
        "needs model.init_from"},
       {optimizer.nesterov() && optimizer.momentum() == 0, "optimizer.nesterov",
@@ -81,13 +172,7 @@ Status CheckJob(const LoadedJob& job) {
        fmt::format("must be at most optimizer.lr, which is {}, not {}", optimizer.lr(),
                    optimizer.min_lr())},
   };
-  for (const JobRule& rule : rules) {
-    if (!rule.broken) continue;
-    const std::string see =
-        job.origins.contains(rule.other) ? fmt::format(" (see {})", job.Where(rule.other)) : "";
-    return Status::BadInput(rule.complaint + see).Within(job.Where(rule.key));
-  }
-  return {};
+  return FirstBrokenRule(job, rules);
 }
 
 }  // namespace pawl

@@ -25,6 +25,8 @@ constexpr TextEncoding kTextEncodings[] = {
     {"\xfe\xff", "UTF-16BE"},          {"\xef\xbb\xbf", "UTF-8"},         {"", "UTF-8"},
 };
 
+char LowerLetter(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
 std::string_view SyntaxAdvice(std::string_view line, std::string_view value,
                               std::string_view description) {
   const auto has = [](std::string_view text, std::string_view part) {
@@ -132,6 +134,16 @@ std::string_view TrimBlanks(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r";
   text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+std::string LowerCase(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), LowerLetter);
+  return lower;
+}
+
+bool SameIgnoringCase(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, [](char x, char y) { return LowerLetter(x) == LowerLetter(y); });
 }
 
 std::string Excerpt(std::string_view text) {

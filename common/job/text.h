@@ -29,6 +29,10 @@ inline constexpr std::string_view kBackslashAdvice =
 
 std::string_view TrimBlanks(std::string_view text);
 
+// Of ASCII letters only, whatever the locale.
+std::string LowerCase(std::string_view text);
+bool SameIgnoringCase(std::string_view a, std::string_view b);
+
 // For a message: shortened, and with control characters spelled out.
 std::string Excerpt(std::string_view text);
 

@@ -39,7 +39,7 @@ class ClientMemory {
   // As MlpProblem::Solve, for a problem with the first one's widths. Each gradient is read at the
   // moment when it is said to be ready.
   Result<MlpProblem::Answer> Solve(
-      const MlpProblem& problem, Device& device, const Mlp::OnGradient& ready = [](size_t) {}) {
+      const MlpProblem& problem, Device& device, const OnGradient& ready = [](size_t) {}) {
     const std::span<float> slot = slots_[turn_++ % slots_.size()].mutable_values();
     std::ranges::fill(slot, NAN);
     std::vector<std::span<const float>> weights;

@@ -33,6 +33,7 @@ class MemoryStream final : public ByteStream {
   }
 
   uint64_t stored_bytes() const override { return bytes_.size(); }
+  uint64_t stored_bytes_read() const override { return position_; }
 
  private:
   std::span<const uint8_t> bytes_;
@@ -51,14 +52,17 @@ class FileStream final : public ByteStream {
       if (count < 0 && errno != EINTR) return BadFile("cannot read it");
       if (count > 0) filled += count;
     }
+    position_ += filled;
     return filled;
   }
 
   uint64_t stored_bytes() const override { return size_; }
+  uint64_t stored_bytes_read() const override { return position_; }
 
  private:
   Descriptor file_;
   uint64_t size_;
+  uint64_t position_ = 0;
 };
 
 // Like gunzip, it joins consecutive members. Unlike gunzip, it refuses anything else after them.
@@ -101,6 +105,7 @@ class GzipStream final : public ByteStream {
   }
 
   uint64_t stored_bytes() const override { return source_->stored_bytes(); }
+  uint64_t stored_bytes_read() const override { return source_->stored_bytes_read(); }
 
  private:
   std::unique_ptr<ByteStream> source_;

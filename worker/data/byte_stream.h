@@ -26,6 +26,8 @@ class ByteStream {
 
   // The size before decompression.
   virtual uint64_t stored_bytes() const = 0;
+  // How many of those have been read.
+  virtual uint64_t stored_bytes_read() const = 0;
 };
 
 }  // namespace pawl

@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/device.h"
+#include "worker/data/idx.h"
+#include "worker/data/tabular.h"
 
 namespace pawl {
 namespace {
@@ -123,14 +126,36 @@ Status CheckEvalFitsTrain(const LoadedJob& job, const IdxPair& eval, const IdxPa
   return {};
 }
 
-Samples TakeSamples(IdxPair& pair) {
-  return Samples(*std::move(pair.features), std::move(pair.labels));
-}
+class IdxSamples final : public Samples {
+ public:
+  explicit IdxSamples(IdxPair& pair)
+      : features_(*std::move(pair.features)), labels_(std::move(pair.labels)) {}
+
+  uint64_t size() const override { return labels_.size(); }
+  int64_t width() const override { return static_cast<int64_t>(features_.values_per_sample()); }
+
+ private:
+  Status Fetch(std::span<const int64_t> indices, Batch& batch) override {
+    constexpr size_t kPrefetchAhead = 2;
+    batch.features.resize(indices.size() * width());
+    batch.labels.resize(indices.size());
+    for (size_t i = 0; i < indices.size(); ++i) {
+      if (i + kPrefetchAhead < indices.size()) features_.Prefetch(indices[i + kPrefetchAhead]);
+      features_.DecodeSample(indices[i], &batch.features[i * width()]);
+      batch.labels[i] = labels_[indices[i]];
+    }
+    return {};
+  }
+
+  const IdxArray features_;
+  const std::vector<int32_t> labels_;
+};
 
 }  // namespace
 
 Result<Dataset> LoadDataset(const LoadedJob& job, const LoadOptions& options) {
   const proto::DataSettings& data = job.settings.data();
+  if (data.format() != proto::DataSettings::IDX) return LoadTabular(job, options);
   const bool has_eval = data.eval_size() > 0 || !data.eval_labels().empty();
   std::vector<IdxPair> pairs(has_eval ? 2 : 1);
   IdxPair& train = pairs[0];
@@ -141,12 +166,12 @@ Result<Dataset> LoadDataset(const LoadedJob& job, const LoadOptions& options) {
   PAWL_RETURN_IF_ERROR(ReadIdxPairs(job, pairs, options));
 
   const int32_t classes = std::max(2, std::ranges::max(train.labels) + 1);
-  std::optional<Samples> eval;
+  std::unique_ptr<Samples> eval;
   if (has_eval) {
     PAWL_RETURN_IF_ERROR(CheckEvalFitsTrain(job, pairs[1], train, classes));
-    eval = TakeSamples(pairs[1]);
+    eval = std::make_unique<IdxSamples>(pairs[1]);
   }
-  return Dataset{TakeSamples(train), std::move(eval), classes};
+  return Dataset{std::make_unique<IdxSamples>(train), std::move(eval), classes};
 }
 
 }  // namespace pawl

@@ -2,22 +2,23 @@
 #define PAWL_WORKER_DATA_DATASET_H_
 
 #include <cstdint>
-#include <optional>
+#include <memory>
+#include <vector>
 
 #include "common/job/job.h"
 #include "common/status.h"
+#include "worker/data/moments.h"
 #include "worker/data/parallel_load.h"
 #include "worker/data/samples.h"
 
 namespace pawl {
 
-inline constexpr int32_t kMaxClasses = 1 << 24;
-
-// Features are finite and of one width, and every label is below `classes`.
+// Features are finite or missing, and of one width, and every label is below `classes`.
 struct Dataset {
-  Samples train;
-  std::optional<Samples> eval;
-  int32_t classes = 0;  // One more than the largest training label, and at least 2.
+  std::unique_ptr<Samples> train;
+  std::unique_ptr<Samples> eval;  // Null if there is none.
+  int32_t classes = 0;            // One more than the largest training label, and at least 2.
+  std::vector<Moments> moments;  // Of each numeric column of a csv file, over the training samples.
 };
 
 // Loads the job's [data]. A bad or mismatched file is kBadInput, and the message starts with the

@@ -15,7 +15,7 @@ namespace pawl {
 struct LoadOptions {
   // Asked often, from several threads. If it says true, the load returns kCancelled.
   std::function<bool()> interrupted = [] { return false; };
-  // After a failure, gets a line for each other file that did not load.
+  // Gets progress, warnings, and after a failure a line for each other file that did not load.
   std::function<void(std::string_view)> log = [](std::string_view) {};
 };
 

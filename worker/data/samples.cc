@@ -2,22 +2,23 @@
 
 namespace pawl {
 
-Status Samples::Gather(std::span<const int64_t> indices, Batch& batch) const {
+void Batch::Clear() {
+  features.clear();
+  labels.clear();
+  starts.assign(1, 0);
+  ids.clear();
+  values.clear();
+}
+
+Status Samples::Gather(std::span<const int64_t> indices, Batch& batch) {
+  const uint64_t count = size();
   for (const int64_t index : indices) {
-    if (static_cast<uint64_t>(index) >= size()) {
+    if (static_cast<uint64_t>(index) >= count) {
       return Status::BadInput(
-          fmt::format("the run asks for sample {}, and this worker's data has {}", index, size()));
+          fmt::format("the run asks for sample {}, and this worker's data has {}", index, count));
     }
   }
-  constexpr size_t kPrefetchAhead = 2;
-  batch.features.resize(indices.size() * width());
-  batch.labels.resize(indices.size());
-  for (size_t i = 0; i < indices.size(); ++i) {
-    if (i + kPrefetchAhead < indices.size()) features_.Prefetch(indices[i + kPrefetchAhead]);
-    features_.DecodeSample(indices[i], &batch.features[i * width()]);
-    batch.labels[i] = labels_[indices[i]];
-  }
-  return {};
+  return Fetch(indices, batch);
 }
 
 }  // namespace pawl

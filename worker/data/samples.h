@@ -6,32 +6,40 @@
 #include <vector>
 
 #include "common/status.h"
-#include "worker/data/idx.h"
 
 namespace pawl {
 
+inline constexpr int32_t kMaxClasses = 1 << 24;
+
 // Some samples as a model takes them.
 struct Batch {
-  std::vector<float> features;  // (samples, width)
+  // Keeps the memory.
+  void Clear();
+
+  std::vector<float> features;  // (samples, width). NaN stands for a csv file's missing cell.
   std::vector<int32_t> labels;  // (samples)
+  // Of csv and libsvm data. Sample i has the entries from starts[i] up to starts[i + 1].
+  std::vector<int64_t> starts = {0};
+  std::vector<int64_t> ids;   // (entries)
+  std::vector<float> values;  // (entries)
 };
 
-// Labelled samples in memory.
+// Labelled samples, by index.
 class Samples {
  public:
-  // There is one label for each sample.
-  Samples(IdxArray features, std::vector<int32_t> labels)
-      : features_(std::move(features)), labels_(std::move(labels)) {}
+  virtual ~Samples() = default;
 
-  uint64_t size() const { return labels_.size(); }
-  int64_t width() const { return static_cast<int64_t>(features_.values_per_sample()); }
+  virtual uint64_t size() const = 0;
+  virtual int64_t width() const = 0;
 
   // Replaces the contents of `batch`, and reuses its memory. Fails on an index out of range.
-  Status Gather(std::span<const int64_t> indices, Batch& batch) const;
+  Status Gather(std::span<const int64_t> indices, Batch& batch);
+
+  // After Gather gave kDamaged, makes those samples again from their source, which may take long.
+  virtual Status Repair() { return Status::Failed("the samples cannot be read again"); }
 
  private:
-  IdxArray features_;
-  std::vector<int32_t> labels_;
+  virtual Status Fetch(std::span<const int64_t> indices, Batch& batch) = 0;
 };
 
 }  // namespace pawl

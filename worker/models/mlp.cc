@@ -2,26 +2,9 @@
 
 #include <glog/logging.h>
 
-#include <cmath>
-#include <numeric>
-
 #include "common/limits.h"
-#include "common/random.h"
 
 namespace pawl {
-namespace {
-
-// Keeps initial weights apart from other uses of run.seed. It spells "weights".
-constexpr uint64_t kInitialWeightsStream = 0x77656967687473;
-
-std::vector<float> UniformValues(uint64_t count, double bound, uint64_t seed) {
-  Random random(seed);
-  std::vector<float> values(count);
-  for (float& value : values) value = static_cast<float>((2 * random.Uniform() - 1) * bound);
-  return values;
-}
-
-}  // namespace
 
 Result<std::vector<int64_t>> LayerWidths(const LoadedJob& job, int64_t features, int64_t classes) {
   const proto::ModelSettings& model = job.settings.model();
@@ -49,26 +32,22 @@ Mlp::Mlp(Device& device, std::vector<int64_t> widths)
   layers_.resize(layers());
 }
 
-std::vector<InitialTensor> Mlp::Initialize(uint64_t seed) const {
-  seed = DeriveSeed(seed, kInitialWeightsStream);
-  std::vector<InitialTensor> tensors;
-  for (size_t k = 0; k < layers(); ++k) {
-    const uint64_t in = widths_[k];
-    const uint64_t out = widths_[k + 1];
-    const double bound = 1 / std::sqrt(static_cast<double>(in));
-    tensors.push_back({fmt::format("layers.{}.weight", k),
-                       {out, in},
-                       UniformValues(out * in, bound, DeriveSeed(seed, 2 * k))});
-    tensors.push_back({fmt::format("layers.{}.bias", k),
-                       {out},
-                       UniformValues(out, bound, DeriveSeed(seed, 2 * k + 1))});
-  }
-  return tensors;
-}
-
-Result<Score> Mlp::Evaluate(Weights weights, const Batch& batch) {
+Result<Score> Mlp::Evaluate(Weights weights, const Batch& batch, std::span<float> logits) {
   Forward(weights, batch);
-  return FinishPass();
+  if (logits.empty()) return FinishPass();
+  // The loss has overwritten the last layer's product.
+  const std::span<const float> bias = weights.back();
+  CHECK_EQ(logits.size(), batch.labels.size() * bias.size());
+  device_.Multiply({.rows = std::ssize(batch.labels),
+                    .columns = widths_.back(),
+                    .depth = widths_[layers() - 1],
+                    .a = layers_.back().input,
+                    .b = layers_.back().weight,
+                    .b_transposed = true,
+                    .out = device_.Output(logits)});
+  PAWL_ASSIGN_OR_RETURN(const Score score, FinishPass());
+  for (size_t i = 0; i < logits.size(); ++i) logits[i] += bias[i % bias.size()];
+  return score;
 }
 
 Result<Score> Mlp::Differentiate(Weights weights, const Batch& batch, Gradients gradients,
@@ -148,10 +127,7 @@ void Mlp::Backward(int64_t rows, float* delta, Gradients gradients, const OnGrad
 
 Result<Score> Mlp::FinishPass() {
   PAWL_RETURN_IF_ERROR(device_.Finish());
-  const int64_t rows = std::ssize(scores_) / 2;
-  const auto middle = scores_.begin() + rows;
-  return Score{.loss = std::accumulate(scores_.begin(), middle, 0.0) / rows,
-               .accuracy = std::accumulate(middle, scores_.end(), 0.0) / rows};
+  return MeanScore(scores_);
 }
 
 }  // namespace pawl

@@ -2,29 +2,16 @@
 #define PAWL_WORKER_MODELS_MLP_H_
 
 #include <cstdint>
-#include <functional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "common/device.h"
 #include "common/job/job.h"
 #include "common/status.h"
 #include "worker/data/samples.h"
+#include "worker/models/parts.h"
 
 namespace pawl {
-
-struct InitialTensor {
-  std::string name;
-  std::vector<uint64_t> shape;
-  std::vector<float> values;
-};
-
-// Means over a batch.
-struct Score {
-  double loss = 0;
-  double accuracy = 0;
-};
 
 // The widths of the job's model, from its input to its classes. kBadInput if it is too large.
 Result<std::vector<int64_t>> LayerWidths(const LoadedJob& job, int64_t features, int64_t classes);
@@ -34,23 +21,17 @@ Result<std::vector<int64_t>> LayerWidths(const LoadedJob& job, int64_t features,
 // allocates only for a batch larger than any before.
 class Mlp {
  public:
-  // One span for each tensor, in the order of Initialize.
-  using Weights = std::span<const std::span<const float>>;
-  using Gradients = std::span<const std::span<float>>;
-  // Gets the index of a tensor whose gradient is final and in host memory.
-  using OnGradient = std::function<void(size_t)>;
-
   // `device` outlives the model. There are at least two widths.
   Mlp(Device& device, std::vector<int64_t> widths);
 
   size_t tensors() const { return 2 * layers(); }
 
-  // layers.K.weight (out, in) and layers.K.bias (out) for each layer, uniform within 1/sqrt(in) of
-  // zero, as in torch.nn.Linear.
-  std::vector<InitialTensor> Initialize(uint64_t seed) const;
+  std::vector<InitialTensor> Initialize(uint64_t seed) const {
+    return InitialLayers(widths_, seed);
+  }
 
-  // `batch` is not empty. Only the device can fail.
-  Result<Score> Evaluate(Weights weights, const Batch& batch);
+  // `batch` is not empty. Only the device can fail. `logits` is empty, or (samples, classes).
+  Result<Score> Evaluate(Weights weights, const Batch& batch, std::span<float> logits = {});
   // Also writes every element of the mean loss's gradient. `ready` hears of each tensor once, from
   // the last layer down, while the layers below are still to be differentiated.
   Result<Score> Differentiate(

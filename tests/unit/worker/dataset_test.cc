@@ -67,14 +67,14 @@ TEST_F(DatasetTest, GathersSamplesInTheOrderAsked) {
   ASSERT_TRUE(data.ok()) << data.status().message();
   EXPECT_EQ(data->classes, 3);
   Batch batch;
-  ASSERT_TRUE(data->train.Gather(std::vector<int64_t>{2, 0, 2}, batch).ok());
+  ASSERT_TRUE(data->train->Gather(std::vector<int64_t>{2, 0, 2}, batch).ok());
   EXPECT_EQ(batch.features, (std::vector<float>{0.8f, 1, 0, 0.2f, 0.8f, 1}));
   EXPECT_EQ(batch.labels, (std::vector<int32_t>{1, 2, 1}));
   ASSERT_TRUE(data->eval->Gather(std::vector<int64_t>{0}, batch).ok());
   EXPECT_EQ(batch.features, (std::vector<float>{3, 4}));
   EXPECT_EQ(batch.labels, std::vector<int32_t>{2});
-  EXPECT_FALSE(data->train.Gather(std::vector<int64_t>{3}, batch).ok());
-  EXPECT_FALSE(data->train.Gather(std::vector<int64_t>{-1}, batch).ok());
+  EXPECT_FALSE(data->train->Gather(std::vector<int64_t>{3}, batch).ok());
+  EXPECT_FALSE(data->train->Gather(std::vector<int64_t>{-1}, batch).ok());
 }
 
 TEST_F(DatasetTest, NeedsNoEvaluationAndHasAtLeastTwoClasses) {
@@ -84,7 +84,7 @@ TEST_F(DatasetTest, NeedsNoEvaluationAndHasAtLeastTwoClasses) {
   job.settings.mutable_data()->clear_eval_labels();
   const auto data = LoadDataset(job, options_);
   ASSERT_TRUE(data.ok()) << data.status().message();
-  EXPECT_FALSE(data->eval.has_value());
+  EXPECT_EQ(data->eval, nullptr);
   EXPECT_EQ(data->classes, 2);
 }
 

@@ -1,0 +1,45 @@
+#include "tools/predict/output_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace pawl {
+
+OutputFile::~OutputFile() {
+  if (!draft_.empty()) unlink(draft_.c_str());
+}
+
+Status OutputFile::Open() {
+  std::error_code missing;
+  const std::filesystem::file_status existing = std::filesystem::status(path_, missing);
+  if (path_ == "/dev/stdout") {
+    // It may be a file that the shell appends to.
+    file_ = Descriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
+  } else if (exists(existing) && !is_regular_file(existing)) {
+    // A pipe with no reader is an error, and not a wait that no signal ends.
+    file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NONBLOCK));
+    if (file_.valid()) fcntl(file_.get(), F_SETFL, 0);
+  } else {
+    // The rename would replace a link, where the user means what is behind it.
+    if (Path target = std::filesystem::canonical(path_, missing); !missing) path_ = target;
+    const Path draft = fmt::format("{}.{}.part", path_.string(), getpid());
+    file_ = Descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (file_.valid()) draft_ = draft;
+  }
+  return file_.valid() ? Status() : Status::BadInput(Failure().message());
+}
+
+Status OutputFile::Write(std::string_view text) {
+  return file_.WriteAll(text) ? Status() : Failure();
+}
+
+Status OutputFile::Commit() {
+  if (draft_.empty()) return {};
+  if (fsync(file_.get()) != 0 || std::rename(draft_.c_str(), path_.c_str()) != 0) return Failure();
+  draft_.clear();
+  return {};
+}
+
+}  // namespace pawl

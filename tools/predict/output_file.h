@@ -1,0 +1,34 @@
+#ifndef PAWL_TOOLS_PREDICT_OUTPUT_FILE_H_
+#define PAWL_TOOLS_PREDICT_OUTPUT_FILE_H_
+
+#include <string_view>
+
+#include "common/descriptor.h"
+#include "common/file_system.h"
+#include "common/status.h"
+
+namespace pawl {
+
+// A file that changes only once it is whole. A pipe or a device is written as it goes.
+class OutputFile {
+ public:
+  explicit OutputFile(Path path) : path_(std::move(path)) {}
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  Status Open();
+  Status Write(std::string_view text);
+  Status Commit();
+
+ private:
+  Status Failure() const { return SystemError("cannot write " + path_.string(), errno); }
+
+  Path path_;
+  Path draft_;  // Empty unless there is one.
+  Descriptor file_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_TOOLS_PREDICT_OUTPUT_FILE_H_

@@ -1,0 +1,119 @@
+#include "worker/data/csv.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "common/job/text.h"
+#include "worker/data/cells.h"
+#include "worker/data/csv_layout.h"
+#include "worker/data/csv_record.h"
+
+namespace pawl {
+namespace {
+
+class CsvReader final : public SampleReader {
+ public:
+  CsvReader(LineReader& lines, const TextFormat& format, CsvLayout layout)
+      : lines_(lines),
+        layout_(std::move(layout)),
+        named_(layout_.names.size()),
+        record_(layout_.delimiter),
+        labels_(format.data, format.classes) {
+    for (const std::string& column : format.data.categorical()) ids_.emplace_back(column);
+    while (layout_.has_header && named_ > 0 && layout_.names[named_ - 1].empty()) --named_;
+  }
+
+  Result<bool> Append(Batch& batch) override {
+    do {
+      PAWL_ASSIGN_OR_RETURN(const bool found, ReadRecord());
+      if (!found) return false;
+    } while (record_.filled() == 0 || RepeatsHeader());
+    PAWL_RETURN_IF_ERROR(CheckWidth());
+    for (const size_t cell : layout_.numeric) {
+      const Result<float> number = IsMissingCell(record_[cell])
+                                       ? std::numeric_limits<float>::quiet_NaN()
+                                       : ParseNumberCell(record_[cell]);
+      if (!number.ok()) return Refuse(cell, number.status().message());
+      batch.features.push_back(*number);
+    }
+    for (size_t i = 0; i < ids_.size(); ++i) {
+      batch.ids.push_back(ids_[i].Of(record_[layout_.categorical[i]]));
+      batch.values.push_back(1);
+    }
+    batch.starts.push_back(std::ssize(batch.ids));
+    batch.labels.push_back(0);
+    if (layout_.label) {
+      const Result<int32_t> label = labels_.Parse(record_[*layout_.label]);
+      if (!label.ok()) return Refuse(*layout_.label, label.status().message());
+      batch.labels.back() = *label;
+    }
+    return true;
+  }
+
+  uint64_t title_lines() const override { return layout_.title_lines; }
+
+ private:
+  Status Refuse(size_t cell, std::string_view complaint) const {
+    const bool named = cell < layout_.names.size() && !layout_.names[cell].empty();
+    const std::string name = named ? fmt::format(" ({})", Excerpt(layout_.names[cell])) : "";
+    return lines_.Refuse(first_line_, fmt::format("column {}{}: {}", cell + 1, name, complaint));
+  }
+
+  Result<bool> ReadRecord() {
+    record_.Clear();
+    first_line_ = std::max(lines_.number(), layout_.lines_above) + 1;
+    while (true) {
+      PAWL_ASSIGN_OR_RETURN(const bool found, lines_.Next());
+      if (!found && lines_.number() <= first_line_) return false;
+      if (!found) return Refuse(record_.size(), "the quote is never closed");
+      if (lines_.number() < first_line_) continue;
+      const Result<bool> complete = record_.AddLine(lines_.line());
+      if (!complete.ok()) return Refuse(record_.size(), complete.status().message());
+      if (*complete) return true;
+    }
+  }
+
+  // As in files that were joined with their headers.
+  bool RepeatsHeader() const {
+    if (record_.size() < named_) return false;
+    for (size_t cell = 0; cell < named_; ++cell) {
+      if (!SameIgnoringCase(record_[cell], layout_.names[cell])) return false;
+    }
+    return true;
+  }
+
+  // The header may end in a delimiter that the rows lack, or the rows in one that it lacks. But a
+  // row that differs from both the header and the first row has probably gained or lost a cell.
+  Status CheckWidth() {
+    const size_t width = record_.size();
+    const size_t columns = layout_.names.size();
+    if (first_width_ == 0 && width >= named_) first_width_ = width;
+    if (width == columns || (width == first_width_ && record_.filled() <= columns)) return {};
+    return Refuse(
+        std::min(width, columns),
+        fmt::format("the row has {} cell{}, and {} has {}{}", width, width == 1 ? "" : "s",
+                    layout_.has_header ? "the header" : "data.columns", columns,
+                    width > columns ? "; a cell with a delimiter in it needs quotes" : ""));
+  }
+
+  LineReader& lines_;
+  const CsvLayout layout_;
+  size_t named_;  // Columns up to the last that has a name.
+  CsvRecord record_;
+  LabelParser labels_;
+  std::vector<CellIds> ids_;
+  uint64_t first_line_ = 0;  // Of the record.
+  size_t first_width_ = 0;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<SampleReader>> OpenCsv(LineReader& lines, const TextFormat& format) {
+  PAWL_ASSIGN_OR_RETURN(CsvLayout layout, FindCsvLayout(lines, format));
+  return std::unique_ptr<SampleReader>(
+      std::make_unique<CsvReader>(lines, format, std::move(layout)));
+}
+
+}  // namespace pawl

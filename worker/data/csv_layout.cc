@@ -1,0 +1,253 @@
+#include "worker/data/csv_layout.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "common/job/text.h"
+#include "worker/data/cells.h"
+#include "worker/data/csv_record.h"
+
+namespace pawl {
+namespace {
+
+constexpr size_t kHeaderSearchLines = 100;
+constexpr std::string_view kDelimiters = ",\t;| ";
+
+std::string FoldedName(std::string_view name) {
+  std::string storage;
+  return LowerCase(AsUtf8(TrimBlanks(name), storage));
+}
+
+std::string SpellDelimiter(char delimiter) { return fmt::format("'{}'", Excerpt({&delimiter, 1})); }
+
+class LayoutFinder {
+ public:
+  LayoutFinder(const LineReader& lines, const std::deque<std::string>& head,
+               const TextFormat& format)
+      : lines_(lines), head_(head), format_(format), data_(format.data) {
+    wanted_.assign(data_.numeric().begin(), data_.numeric().end());
+    wanted_.insert(wanted_.end(), data_.categorical().begin(), data_.categorical().end());
+    if (format.labelled) wanted_.push_back(data_.label());
+    for (const std::string& name : wanted_) folded_.insert(FoldedName(name));
+  }
+
+  Result<CsvLayout> Find(std::string_view delimiters) {
+    // A title could have the job's names among its words, so spaces come last.
+    const size_t space = std::min(delimiters.find(' '), delimiters.size());
+    if (FindHeader(delimiters.substr(0, space)) || FindHeader(delimiters.substr(space))) {
+      return WithHeader();
+    }
+    if (!data_.columns().empty()) return WithoutHeader(delimiters);
+    if (best_.matches == 0) {
+      return lines_.Refuse(
+          1, fmt::format("column 1: no header in the first {} lines has '{}' or another of the "
+                         "job's columns; if the file has no header, set data.columns",
+                         kHeaderSearchLines, Excerpt(wanted_.front())));
+    }
+    return WithHeader();  // It names what is missing.
+  }
+
+ private:
+  struct Header {
+    size_t matches = 0;
+    size_t first_line = 0;
+    size_t end_line = 0;
+    char delimiter = ',';
+    std::vector<std::string> names;
+  };
+
+  // The line after the row that starts at `line`, if that row is well formed.
+  std::optional<size_t> Split(size_t line, CsvRecord& record) const {
+    record.Clear();
+    while (line < head_.size()) {
+      const Result<bool> complete = record.AddLine(head_[line++]);
+      if (!complete.ok()) break;
+      if (*complete) return line;
+    }
+    return std::nullopt;
+  }
+
+  bool FindHeader(std::string_view delimiters) {
+    for (size_t line = 0; line < head_.size(); ++line) {
+      for (const char delimiter : delimiters) {
+        CsvRecord record(delimiter);
+        const std::optional<size_t> end = Split(line, record);
+        if (!end) continue;
+        std::set<std::string> found;
+        for (size_t i = 0; i < record.size(); ++i) {
+          std::string name = FoldedName(record[i]);
+          if (folded_.contains(name)) found.insert(std::move(name));
+        }
+        if (found.size() <= best_.matches) continue;
+        best_ = {found.size(), line, *end, delimiter, {}};
+        for (size_t i = 0; i < record.size(); ++i) best_.names.emplace_back(record[i]);
+        if (found.size() == folded_.size()) return true;
+      }
+    }
+    return false;
+  }
+
+  Result<CsvLayout> WithHeader() const {
+    CsvLayout layout = {.delimiter = best_.delimiter,
+                        .has_header = true,
+                        .lines_above = best_.end_line,
+                        .names = best_.names};
+    PAWL_RETURN_IF_ERROR(PlaceColumns(best_.first_line + 1, layout));
+    CsvRecord record(layout.delimiter);
+    for (size_t line = 0; line < best_.first_line; ++line) {
+      const bool whole = Split(line, record).has_value();
+      if (!whole || record.filled() > 0) ++layout.title_lines;
+      if (!whole || !LooksLikeSample(record, layout)) continue;
+      return lines_.Refuse(line + 1, fmt::format("column 1: this looks like a sample, and is above "
+                                                 "the header on line {}; move one, or remove it",
+                                                 best_.first_line + 1));
+    }
+    return layout;
+  }
+
+  bool LooksLikeSample(const CsvRecord& record, const CsvLayout& layout) const {
+    if (record.size() != layout.names.size()) return false;
+    const auto is_number = [&](size_t cell) { return ParseNumberCell(record[cell]).ok(); };
+    const auto has_value = [&](size_t cell) { return !record[cell].empty(); };
+    return std::ranges::all_of(layout.numeric, is_number) &&
+           std::ranges::all_of(layout.categorical, has_value) &&
+           (!layout.label || LabelParser(data_, format_.classes).Parse(record[*layout.label]).ok());
+  }
+
+  Result<CsvLayout> WithoutHeader(std::string_view delimiters) const {
+    CsvLayout layout = {.names = {data_.columns().begin(), data_.columns().end()}};
+    PAWL_ASSIGN_OR_RETURN(layout.delimiter, ChooseDelimiter(delimiters));
+    CsvRecord record(layout.delimiter);
+    for (; layout.lines_above < head_.size(); ++layout.lines_above) {
+      // The reader says what is wrong with a malformed row.
+      if (!Split(layout.lines_above, record)) break;
+      if (record.filled() == 0) continue;
+      const bool words = record.size() == 1 && !ParseNumberCell(record[0]).ok();
+      if (!record[0].starts_with("sep=") && (!words || Fits(record))) break;
+      ++layout.title_lines;
+    }
+    if (layout.lines_above == head_.size()) {
+      return lines_.Refuse(1, fmt::format("column 1: split at {}, no row of the first {} has the "
+                                          "{} cells of data.columns; is data.delimiter right?",
+                                          SpellDelimiter(layout.delimiter), kHeaderSearchLines,
+                                          layout.names.size()));
+    }
+    if (!format_.labelled && record.size() + 1 == layout.names.size()) {
+      auto label = std::ranges::find(layout.names, data_.label());
+      if (label == layout.names.end()) {
+        label = std::ranges::find(layout.names, FoldedName(data_.label()), FoldedName);
+      }
+      if (label != layout.names.end()) layout.names.erase(label);
+    }
+    PAWL_RETURN_IF_ERROR(PlaceColumns(layout.lines_above + 1, layout));
+    return layout;
+  }
+
+  // Whether it has a cell for each of data.columns, among which a prediction needs no label.
+  bool Fits(const CsvRecord& record) const {
+    const size_t columns = data_.columns_size();
+    return record.size() + (format_.labelled ? 0 : 1) >= columns && record.filled() <= columns;
+  }
+
+  // The one with which the most rows fit data.columns, or else the one that splits the most.
+  Result<char> ChooseDelimiter(std::string_view delimiters) const {
+    struct Votes {
+      size_t fitting = 0;
+      size_t split = 0;
+      auto operator<=>(const Votes&) const = default;
+    };
+    char chosen = delimiters.front();
+    Votes most;
+    std::optional<char> rival;
+    size_t first_fitting = 0;
+    for (const char delimiter : delimiters) {
+      // Cells have spaces too, and spaces follow other delimiters.
+      if (delimiter == ' ' && 2 * most.split > head_.size()) continue;
+      CsvRecord record(delimiter);
+      Votes votes;
+      for (size_t line = head_.size(); line-- > 0;) {
+        if (!Split(line, record) || record.size() < 2) continue;
+        ++votes.split;
+        if (!Fits(record)) continue;
+        ++votes.fitting;
+        first_fitting = line;
+      }
+      if (delimiter == ' ' && (votes.fitting <= most.fitting || votes.fitting < votes.split / 2)) {
+        continue;
+      }
+      if (votes == most && votes.fitting > 0 && !rival) rival = delimiter;
+      if (votes <= most) continue;
+      chosen = delimiter;
+      most = votes;
+      rival.reset();
+    }
+    if (!rival) return chosen;
+    return lines_.Refuse(
+        first_fitting + 1,
+        fmt::format("column 1: both {} and {} split the rows as data.columns does; set "
+                    "data.delimiter",
+                    SpellDelimiter(chosen), SpellDelimiter(*rival)));
+  }
+
+  Status PlaceColumns(uint64_t line, CsvLayout& layout) const {
+    std::multimap<std::string, size_t> places;
+    for (size_t i = 0; i < layout.names.size(); ++i) places.emplace(FoldedName(layout.names[i]), i);
+    for (size_t i = 0; i < wanted_.size(); ++i) {
+      const auto [first, end] = places.equal_range(FoldedName(wanted_[i]));
+      std::vector<size_t> alike;
+      std::vector<size_t> equal;
+      for (auto place = first; place != end; ++place) {
+        alike.push_back(place->second);
+        if (layout.names[place->second] == wanted_[i]) equal.push_back(place->second);
+      }
+      const std::vector<size_t>& found = equal.empty() ? alike : equal;
+      if (found.empty()) {
+        return lines_.Refuse(
+            line, fmt::format("the header has no column '{}'; split at {}, it has: {}",
+                              Excerpt(wanted_[i]), SpellDelimiter(layout.delimiter),
+                              Excerpt(fmt::format("{}", fmt::join(layout.names, ", ")))));
+      }
+      if (found.size() > 1) {
+        return lines_.Refuse(line, fmt::format("column {}: column {} is named '{}' too",
+                                               found[1] + 1, found[0] + 1, Excerpt(wanted_[i])));
+      }
+      if (std::cmp_less(i, data_.numeric_size())) {
+        layout.numeric.push_back(found[0]);
+      } else if (std::cmp_less(i, data_.numeric_size() + data_.categorical_size())) {
+        layout.categorical.push_back(found[0]);
+      } else {
+        layout.label = found[0];
+      }
+    }
+    return {};
+  }
+
+  const LineReader& lines_;
+  const std::deque<std::string>& head_;
+  const TextFormat& format_;
+  const proto::DataSettings& data_;
+  std::vector<std::string> wanted_;  // The numeric columns, the categorical ones and the label.
+  std::set<std::string> folded_;
+  Header best_;
+};
+
+}  // namespace
+
+Result<CsvLayout> FindCsvLayout(LineReader& lines, const TextFormat& format) {
+  PAWL_ASSIGN_OR_RETURN(const auto* head, lines.Head(kHeaderSearchLines));
+  if (format.data.has_delimiter()) {
+    const std::string& given = format.data.delimiter();
+    Result<CsvLayout> layout =
+        LayoutFinder(lines, *head, format).Find(given == "\\t" ? "\t" : given);
+    // For a prediction, the setting comes from a checkpoint and the user cannot change it.
+    if (layout.ok() || format.labelled) return layout;
+  }
+  return LayoutFinder(lines, *head, format).Find(kDelimiters);
+}
+
+}  // namespace pawl

@@ -1,0 +1,197 @@
+#include "worker/models/deep_fm.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <iterator>
+
+namespace pawl {
+namespace {
+
+constexpr size_t kLinearBias = 0;
+constexpr size_t kLinearWeight = 1;
+
+}  // namespace
+
+std::vector<int64_t> DeepFm::Shape::DeepWidths() const {
+  if (hidden.empty()) return {};
+  std::vector<int64_t> widths = {
+      IdSamples{.width = width, .fields = fields, .dim = dim}.deep_width()};
+  std::ranges::copy(hidden, std::back_inserter(widths));
+  widths.push_back(1);
+  return widths;
+}
+
+DeepFm::DeepFm(Device& device, Shape shape)
+    : device_(device),
+      shape_(std::move(shape)),
+      widths_(shape_.DeepWidths()),
+      first_layer_(shape_.width > 0 ? 2 : 1),
+      layers_(widths_.empty() ? 0 : widths_.size() - 1) {
+  CHECK(shape_.dim > 0 || shape_.hidden.empty());
+}
+
+std::vector<InitialTensor> DeepFm::Initialize(uint64_t seed) const {
+  std::vector<InitialTensor> initial = {{"linear.bias", {1}, {0}}};
+  if (const uint64_t width = shape_.width; width > 0) {
+    initial.push_back({"linear.weight", {1, width}, std::vector<float>(width)});
+  }
+  std::ranges::move(InitialLayers(widths_, seed), std::back_inserter(initial));
+  initial.resize(tensors());
+  return initial;
+}
+
+Result<Score> DeepFm::Evaluate(Weights weights, const IdRows& rows, const Batch& batch) {
+  Forward(weights, rows, batch, nullptr);
+  return FinishPass();
+}
+
+Result<Score> DeepFm::Differentiate(Weights weights, const IdRows& rows, const Batch& batch,
+                                    Gradients gradients, IdRows& row_gradients,
+                                    const OnGradient& ready) {
+  CHECK_EQ(gradients.size(), weights.size());
+  for (size_t i = 0; i < weights.size(); ++i) CHECK_EQ(gradients[i].size(), weights[i].size());
+  row_gradients.weights.resize(rows.weights.size());
+  row_gradients.embeddings.resize(rows.embeddings.size());
+  const Pass pass = Forward(weights, rows, batch, OutputOrNull(row_gradients.weights));
+  const IdSamples& samples = pass.samples;
+
+  float* bias_gradient = device_.Output(gradients[kLinearBias]);
+  device_.BiasReluBackward(samples.rows, 1, nullptr, pass.delta, bias_gradient);
+  device_.Deliver(bias_gradient, [&ready] { ready(kLinearBias); });
+  if (samples.width > 0) {
+    float* weight_gradient = device_.Output(gradients[kLinearWeight]);
+    device_.Multiply({.rows = 1,
+                      .columns = samples.width,
+                      .depth = samples.rows,
+                      .a = pass.delta,
+                      .b = samples.features,
+                      .out = weight_gradient});
+    device_.Deliver(weight_gradient, [&ready] { ready(kLinearWeight); });
+  }
+  const float* deep_delta =
+      layers_.empty() ? nullptr : DeepBackward(samples.rows, pass.delta, gradients, ready);
+  if (!row_gradients.embeddings.empty()) {
+    device_.Run(EmbedBackward{.in = samples,
+                              .sums = pass.sums,
+                              .delta = pass.delta,
+                              .deep_delta = deep_delta,
+                              .gradients = device_.Output(row_gradients.embeddings)});
+  }
+  return FinishPass();
+}
+
+DeepFm::Pass DeepFm::Forward(Weights weights, const IdRows& rows, const Batch& batch,
+                             float* id_gradients) {
+  const int64_t count = std::ssize(batch.labels);
+  const int64_t entries = std::ssize(batch.values);
+  CHECK(count > 0 && count <= kMaxMatrixDimension);
+  CHECK_EQ(weights.size(), tensors());
+  CHECK_EQ(std::ssize(batch.features), count * shape_.width);
+  CHECK(std::ssize(batch.starts) == count + 1 && batch.starts.back() == entries);
+  CHECK(shape_.fields == 0 || entries == count * shape_.fields);
+  CHECK(std::ssize(rows.weights) == entries && std::ssize(rows.embeddings) == entries * shape_.dim);
+  const IdSamples samples = {.rows = count,
+                             .width = shape_.width,
+                             .fields = shape_.fields,
+                             .dim = shape_.dim,
+                             .features = InputOrNull(batch.features),
+                             .starts = device_.Input(std::span(batch.starts)),
+                             .values = InputOrNull(batch.values),
+                             .embeddings = InputOrNull(rows.embeddings)};
+  Embed embed = {.in = samples};
+  if (shape_.dim > 0) {
+    embed.sums = device_.Scratch(count * shape_.dim);
+    embed.pairs = device_.Scratch(count * shape_.dim);
+    if (!layers_.empty()) embed.deep = device_.Scratch(count * samples.deep_width());
+    device_.Run(embed);
+  }
+  scores_.resize(2 * count);
+  logits_.resize(count);
+  const LogLoss loss = {
+      .in = samples,
+      .bias = device_.Input(weights[kLinearBias]),
+      .weight = shape_.width > 0 ? device_.Input(weights[kLinearWeight]) : nullptr,
+      .id_weights = InputOrNull(rows.weights),
+      .pairs = embed.pairs,
+      .deep = layers_.empty() ? nullptr : DeepForward(weights, count, embed.deep),
+      .labels = device_.Input(std::span(batch.labels)),
+      .logits = device_.Output(logits_),
+      .losses = device_.Output(std::span(scores_).first(count)),
+      .hits = device_.Output(std::span(scores_).last(count)),
+      .delta = device_.Scratch(count),
+      .id_gradients = id_gradients};
+  device_.Run(loss);
+  return {.samples = samples, .sums = embed.sums, .delta = loss.delta};
+}
+
+const float* DeepFm::DeepForward(Weights weights, int64_t rows, const float* input) {
+  for (size_t k = 0; k < layers_.size(); ++k) {
+    const size_t tensor = first_layer_ + 2 * k;
+    const int64_t in = widths_[k];
+    const int64_t out = widths_[k + 1];
+    CHECK_EQ(std::ssize(weights[tensor]), out * in);
+    layers_[k] = {.input = input, .weight = device_.Input(weights[tensor])};
+    float* output = device_.Scratch(rows * out);
+    device_.Multiply({.rows = rows,
+                      .columns = out,
+                      .depth = in,
+                      .a = input,
+                      .b = layers_[k].weight,
+                      .b_transposed = true,
+                      .out = output});
+    if (k + 1 < layers_.size()) {
+      device_.BiasRelu(rows, out, device_.Input(weights[tensor + 1]), output);
+    }
+    input = output;
+  }
+  return input;
+}
+
+// `delta` (rows, out) is the gradient with respect to the current layer's output.
+const float* DeepFm::DeepBackward(int64_t rows, float* delta, Gradients gradients,
+                                  const OnGradient& ready) {
+  for (size_t k = layers_.size(); k-- > 0;) {
+    const size_t tensor = first_layer_ + 2 * k;
+    const int64_t in = widths_[k];
+    const int64_t out = widths_[k + 1];
+    if (k + 1 < layers_.size()) {
+      float* bias_gradient = device_.Output(gradients[tensor + 1]);
+      device_.BiasReluBackward(rows, out, layers_[k + 1].input, delta, bias_gradient);
+      device_.Deliver(bias_gradient, [&ready, tensor] { ready(tensor + 1); });
+    }
+    float* weight_gradient = device_.Output(gradients[tensor]);
+    device_.Multiply({.rows = out,
+                      .columns = in,
+                      .depth = rows,
+                      .a = delta,
+                      .a_transposed = true,
+                      .b = layers_[k].input,
+                      .out = weight_gradient});
+    device_.Deliver(weight_gradient, [&ready, tensor] { ready(tensor); });
+    float* below = device_.Scratch(rows * in);
+    device_.Multiply({.rows = rows,
+                      .columns = in,
+                      .depth = out,
+                      .a = delta,
+                      .b = layers_[k].weight,
+                      .out = below});
+    delta = below;
+  }
+  return delta;
+}
+
+Result<Score> DeepFm::FinishPass() {
+  PAWL_RETURN_IF_ERROR(device_.Finish());
+  return MeanScore(scores_);
+}
+
+const float* DeepFm::InputOrNull(std::span<const float> host) {
+  return host.empty() ? nullptr : device_.Input(host);
+}
+
+float* DeepFm::OutputOrNull(std::span<float> host) {
+  return host.empty() ? nullptr : device_.Output(host);
+}
+
+}  // namespace pawl
