@@ -2,9 +2,9 @@
 # Builds the libFuzzer targets, and runs them side by side.
 set -euo pipefail
 
-readonly usage="Usage: tools/fuzz.sh [SECONDS] [idx|job|manifest|safetensors|wire ...]
-The default is all five for 60 seconds. Each keeps its corpus, its log and any input that failed in
-build-fuzz/fuzz/TARGET/, and goes on from that corpus the next time."
+readonly usage="Usage: tools/fuzz.sh [SECONDS] [csv|idx|job|libsvm|manifest|safetensors|wire ...]
+The default is all of them for 60 seconds. Each keeps its corpus, its log and any input that failed
+in build-fuzz/fuzz/TARGET/, and goes on from that corpus the next time."
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -12,7 +12,7 @@ seconds=60
 targets=()
 for argument in "$@"; do
   case $argument in
-    idx | job | manifest | safetensors | wire) targets+=("$argument") ;;
+    csv | idx | job | libsvm | manifest | safetensors | wire) targets+=("$argument") ;;
     -h | --help)
       echo "$usage"
       exit 0
@@ -26,7 +26,7 @@ for argument in "$@"; do
       ;;
   esac
 done
-((${#targets[@]} > 0)) || targets=(idx job manifest safetensors wire)
+((${#targets[@]} > 0)) || targets=(csv idx job libsvm manifest safetensors wire)
 
 tools/install_deps.sh fuzz
 tools/build.sh fuzz

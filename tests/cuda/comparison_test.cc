@@ -10,6 +10,7 @@
 #include "cuda/cuda_device.h"
 #include "cuda/kernels.h"
 #include "tests/cuda/client_memory.h"
+#include "tests/unit/worker/deep_fm_problem.h"
 #include "tests/unit/worker/mlp_problem.h"
 #include "worker/cpu/cpu_device.h"
 
@@ -43,7 +44,8 @@ class CudaComparison : public testing::Test {
     gpu_ = *std::move(device);
   }
 
-  MlpProblem::Answer SolveOnGpu(const MlpProblem& problem) {
+  template <typename Problem>
+  MlpProblem::Answer SolveOnGpu(const Problem& problem) {
     auto answer = problem.Solve(*gpu_);
     EXPECT_TRUE(answer.ok()) << answer.status().message();
     return *std::move(answer);
@@ -52,6 +54,11 @@ class CudaComparison : public testing::Test {
   void ExpectSameAnswer(const MlpProblem& problem) {
     SCOPED_TRACE(testing::PrintToString(problem.widths) + " with " +
                  std::to_string(problem.batch.labels.size()) + " rows");
+    ExpectAsOnCpu(problem);
+  }
+
+  template <typename Problem>
+  void ExpectAsOnCpu(const Problem& problem) {
     const MlpProblem::Answer actual = SolveOnGpu(problem);
     const MlpProblem::Answer expected = *problem.Solve(*cpu_);
     EXPECT_NEAR(actual.score.loss, expected.score.loss, 1e-5 * expected.score.loss);
@@ -94,6 +101,17 @@ TEST_F(CudaComparison, ModelsOfAwkwardShapes) {
 TEST_F(CudaComparison, MoreWorkThanOneGridCovers) {
   ExpectSameAnswer(MlpProblem({2, 3}, kMaxGridBlocks + 3));
   ExpectSameAnswer(MlpProblem({1, 32 * kMaxGridBlocks + 33, 2}, 9));
+}
+
+TEST_F(CudaComparison, LinearAndDeepFmOfEveryShape) {
+  for (const DeepFm::Shape& shape : DeepFmShapes()) {
+    const DeepFmProblem problem(shape, 7);
+    const MlpProblem::Answer first = SolveOnGpu(problem);
+    ExpectAsOnCpu(problem);
+    ExpectAsOnCpu(DeepFmProblem(shape, 259));
+    ExpectAsOnCpu(DeepFmProblem(shape, 1, 0));
+    EXPECT_TRUE(SameBits(SolveOnGpu(problem).gradients, first.gradients));
+  }
 }
 
 TEST_F(CudaComparison, TiesGoToTheFirstClass) {

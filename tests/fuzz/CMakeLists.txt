@@ -17,7 +17,7 @@ if(NOT PAWL_SANITIZE MATCHES "fuzzer")
 endif()
 
 add_custom_target(fuzzers DEPENDS fuzz_seeds)
-foreach(name Idx Job Manifest Safetensors Wire)
+foreach(name Csv Idx Job Libsvm Manifest Safetensors Wire)
   string(TOLOWER fuzz_${name} program)
   add_executable(${program} entry.cc)
   target_compile_definitions(${program} PRIVATE PAWL_FUZZ_TARGET=k${name}Target)

@@ -24,8 +24,10 @@ struct Target {
   std::vector<std::string> (*dictionary)() = nullptr;
 };
 
+extern const Target kCsvTarget;
 extern const Target kIdxTarget;
 extern const Target kJobTarget;
+extern const Target kLibsvmTarget;
 extern const Target kManifestTarget;
 extern const Target kSafetensorsTarget;
 extern const Target kWireTarget;

@@ -76,6 +76,7 @@ TEST(JobErrorTest, WrongValuesSayWhatIsExpected) {
 }
 
 TEST(JobErrorTest, SettingsMustAgree) {
+  const std::string csv = "data.format = 'csv'\ndata.train = 'a'\ndata.label = 'y'\n";
   const std::string data = "data = {train = 'a', train_labels = 'b'}\n";
   ExpectFilesRefused({
       {"[train]\nepochs = 1\nsteps = 2", "j:3: train.steps: ", "j:2: train.epochs"},
@@ -95,6 +96,22 @@ TEST(JobErrorTest, SettingsMustAgree) {
       {data + "model.kind = 'mlp'", "j:2: model.kind: ", "model.hidden"},
       {data + "model = {kind = 'linear', hidden = [1]}", "j:2: model.hidden: ", "only for"},
       {"model.hidden = [1]", "j:1: model.hidden: ", "only for"},
+      {"data.label = 'y'", "j:1: data.label: ", "only for data.format = \"csv\""},
+      {"data.positive = ['y']", "j:1: data.positive: ", "only for"},
+      {"data = {format = 'libsvm', numeric = ['x']}", "j:1: data.numeric: ", "only for"},
+      {csv + "data.train_labels = 'a'", "j:4: data.train_labels: ", "only for"},
+      {csv + "data.delimiter = ', '", "j:4: data.delimiter: ", "one ASCII character"},
+      {csv + "data.delimiter = '\"'", "j:4: data.delimiter: ", "no quote"},
+      {csv + "data.numeric = ['x', 'x']", "j:4: data.numeric: ", "'x' twice"},
+      {csv + "data.numeric = ['']", "j:4: data.numeric: ", "empty"},
+      {csv + "data.categorical = ['Y']", "j:4: data.categorical: ", "is the label"},
+      {csv + "data.columns = ['x']", "j:3: data.label: ", "'y' is not in data.columns"},
+      {csv + "model.kind = 'linear'", "j:1: data.format: ", "data.numeric or data.categorical"},
+      {"data = {format = 'csv', train = 'a'}\nmodel.kind = 'linear'",
+       "j:1: data.format: ", "data.label"},
+      {csv + "data.categorical = ['c']\nmodel.kind = 'mlp'", "j:5: model.kind: ", "only numbers"},
+      {csv + "data.numeric = ['x']\nmodel.kind = 'deepfm'", "j:5: model.kind: ", "needs ids"},
+      {data + "model.kind = 'deepfm'", "j:2: model.kind: ", "needs ids"},
       {"model.init_exclude = 'a'", "j:1: model.init_exclude: ", "init_from"},
       {"cluster.worker_command = ['']", "j:1: cluster.worker_command: ", "program"},
   });

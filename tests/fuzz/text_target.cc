@@ -1,0 +1,113 @@
+// The csv and libsvm readers. An input's first byte chooses the settings, and the rest is the file.
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/fuzz/target.h"
+#include "worker/data/sample_reader.h"
+
+namespace pawl::fuzz {
+namespace {
+
+enum TextOption : char {
+  kUnlabelled = 1,
+  kPositive = 2,
+  kManyClasses = 4,
+  kColumns = 8,
+  kDelimiter = 16,
+  kOneFeature = 32,
+};
+
+TextFormat FormatOf(proto::DataSettings::Format kind, char options) {
+  TextFormat format = {.classes = (options & kManyClasses) != 0 ? kMaxClasses : 2,
+                       .labelled = (options & kUnlabelled) == 0};
+  proto::DataSettings& data = format.data;
+  data.set_format(kind);
+  if ((options & kPositive) != 0) {
+    for (const char* label : {"yes", "2"}) data.add_positive(label);
+  }
+  if (kind == proto::DataSettings::LIBSVM) return format;
+  data.set_label("y");
+  if ((options & kOneFeature) == 0) data.add_numeric("x");
+  data.add_categorical("c");
+  if ((options & kColumns) != 0) {
+    for (const char* name : {"x", "y", "c"}) data.add_columns(name);
+  }
+  if ((options & kDelimiter) != 0) data.set_delimiter(" ");
+  return format;
+}
+
+Status ReadAllSamples(std::string_view file, const TextFormat& format, Batch& batch) {
+  const auto stream =
+      ByteStream::OpenMemory({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
+  // Gzip can make more text of an input than a run has time for.
+  LineReader lines(*stream, "f", [blocks = 0]() mutable {
+    return ++blocks > 3 ? Status::BadInput("f: enough") : Status();
+  });
+  PAWL_ASSIGN_OR_RETURN(const auto reader, SampleReader::Open(lines, format));
+  while (true) {
+    PAWL_ASSIGN_OR_RETURN(const bool found, reader->Append(batch));
+    if (!found) return {};
+  }
+}
+
+bool RunText(proto::DataSettings::Format kind, std::string_view bytes) {
+  if (bytes.empty()) return false;
+  const TextFormat format = FormatOf(kind, bytes[0]);
+  Batch batch;
+  if (const Status status = ReadAllSamples(bytes.substr(1), format, batch); !status.ok()) {
+    CHECK(status.code() == Status::Code::kBadInput && status.message().starts_with("f:"))
+        << status.message();
+    return false;
+  }
+  const size_t samples = batch.labels.size();
+  CHECK_EQ(batch.features.size(), samples * format.data.numeric_size());
+  CHECK(batch.starts.size() == samples + 1 && std::ranges::is_sorted(batch.starts));
+  CHECK(batch.starts.back() == std::ssize(batch.ids) && batch.ids.size() == batch.values.size());
+  if (kind == proto::DataSettings::CSV) CHECK_EQ(batch.ids.size(), samples);
+  for (const int32_t label : batch.labels) CHECK(label >= 0 && label < format.classes);
+  for (const float feature : batch.features) CHECK(!std::isinf(feature));
+  for (const float value : batch.values) CHECK(std::isfinite(value) && value != 0);
+  return true;
+}
+
+bool RunCsv(std::string_view bytes) { return RunText(proto::DataSettings::CSV, bytes); }
+bool RunLibsvm(std::string_view bytes) { return RunText(proto::DataSettings::LIBSVM, bytes); }
+
+Seed TextSeed(std::string name, int options, const std::string& file, bool accepted = true) {
+  return {std::move(name), static_cast<char>(options) + file, accepted};
+}
+
+std::vector<Seed> CsvSeeds() {
+  std::string wide = "\xff\xfe";
+  for (const char c : std::string_view("x\ty\tc\r\n1\t0\t\xe9\r\n")) (wide += c) += '\0';
+  return {TextSeed("plain", 0, "x,y,c\n1.5,0,a\n,1,7.0\n"),
+          TextSeed("saved", kPositive,
+                   "\xef\xbb\xbfTitle;;\r\n\r\nC; \"Y\" ;X;\r\n\"a\"\"\r\nb\";yes;?;\r\n"),
+          TextSeed("utf16", 0, wide),
+          TextSeed("no_header", kColumns | kManyClasses, "sep=|\n1e3|5|\xe9\n2|0|b\n"),
+          TextSeed("no_label", kColumns | kUnlabelled, "1,a\n2,b\n"),
+          TextSeed("spaces", kDelimiter | kOneFeature, "y  c\n-1 \"a b\"\ntrue\tc \n"),
+          TextSeed("open_quote", 0, "x,y,c\n1,0,\"a\n", false)};
+}
+
+std::vector<Seed> LibsvmSeeds() {
+  return {TextSeed("plain", 0, "1 3:1 10:0.5\n0\n"),
+          TextSeed("ranked", kPositive, "# a\r\n2 qid:1 18446744073709551615:-1e3\t0:0 # b\r\n"),
+          TextSeed("no_label", kUnlabelled, "3:1 1:2\n"),
+          TextSeed("twice", 0, "-1 3:1 3:2\n", false)};
+}
+
+std::vector<std::string> TextWords() {
+  return {"x,y,c\n", "\"\"", "\r\n", "\xef\xbb\xbf", "\xfe\xff", "\x1f\x8b\x08", "sep=",
+          "qid:",    "NaN",  "1e38", ".0",           "yes.",     "false",        "16777215"};
+}
+
+}  // namespace
+
+const Target kCsvTarget = {"csv", RunCsv, CsvSeeds, TextWords};
+const Target kLibsvmTarget = {"libsvm", RunLibsvm, LibsvmSeeds, TextWords};
+
+}  // namespace pawl::fuzz

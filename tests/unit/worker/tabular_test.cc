@@ -1,0 +1,247 @@
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <sys/file.h>
+
+#include <atomic>
+#include <cmath>
+#include <fstream>
+#include <future>
+#include <numeric>
+#include <string>
+
+#include "common/descriptor.h"
+#include "common/file_system.h"
+#include "worker/data/dataset.h"
+
+namespace pawl {
+namespace {
+
+using testing::IsSubstring;
+
+class TabularTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    std::string folder = testing::TempDir() + "pawl [tabular]-XXXXXX";
+    ASSERT_NE(mkdtemp(folder.data()), nullptr);
+    folder_ = folder;
+    Write("a.csv", "x,c,y\n1,p,0\n2,q,1\n,p,0\n");
+  }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  void Write(const Path& name, const std::string& text) const {
+    std::filesystem::create_directories((folder_ / name).parent_path());
+    std::ofstream(folder_ / name, std::ios::binary) << text;
+  }
+
+  Result<Dataset> Load(std::vector<std::string> overrides = {}) {
+    log_.clear();
+    return LoadWith(std::move(overrides), {.log = [this](auto line) { (log_ += line) += '\n'; }});
+  }
+
+  Result<Dataset> LoadWith(std::vector<std::string> overrides, const LoadOptions& options) const {
+    PAWL_ASSIGN_OR_RETURN(
+        const LoadedJob job,
+        ParseJob("run.dir = 'run'\nmodel.kind = 'linear'\ndata.train = '*.csv'\n" + keys_,
+                 {folder_ / "job.toml", std::move(overrides), folder_}));
+    return LoadDataset(job, options);
+  }
+
+  bool Converts(std::vector<std::string> overrides = {}) {
+    const Result<Dataset> data = Load(std::move(overrides));
+    EXPECT_TRUE(data.ok()) << data.status().message();
+    return log_.find("converted") != std::string::npos;
+  }
+
+  std::vector<std::string> Cached() const { return *RealFileSystem().List(folder_ / "run/cache"); }
+  Path OnlyCacheFile() const { return folder_ / "run/cache" / Cached().at(0); }
+
+  static Result<Batch> GatherAll(Samples& samples) {
+    std::vector<int64_t> indices(samples.size());
+    std::iota(indices.begin(), indices.end(), 0);
+    Batch batch;
+    PAWL_RETURN_IF_ERROR(samples.Gather(indices, batch));
+    return batch;
+  }
+
+  // Whatever byte of the cache changes, the samples that come out are the right ones.
+  void ExpectEveryDamageMended() {
+    const Batch expected = *GatherAll(*Load()->train);
+    const Path file = OnlyCacheFile();
+    const std::string whole = *RealFileSystem().ReadFile(file);
+    for (size_t at = 0; at < whole.size(); at += 3) {
+      std::string damaged = whole;
+      damaged[at] ^= 0x10;
+      Write(file, at % 11 == 0 ? whole.substr(0, at) : damaged);
+      const Result<Dataset> data = Load();
+      ASSERT_TRUE(data.ok()) << data.status().message();
+      Result<Batch> batch = GatherAll(*data->train);
+      if (log_.find("damaged") == std::string::npos) {
+        ASSERT_EQ(batch.status().code(), Status::Code::kDamaged) << at;
+        ASSERT_TRUE(data->train->Repair().ok());
+        batch = GatherAll(*data->train);
+      }
+      ASSERT_TRUE(batch.ok()) << batch.status().message();
+      EXPECT_EQ(batch->ids, expected.ids);
+      ASSERT_EQ(*RealFileSystem().ReadFile(file), whole) << at;
+    }
+  }
+
+  Path folder_;
+  std::string keys_ =
+      "data.format = 'csv'\ndata.label = 'y'\ndata.numeric = ['x']\ndata.categorical = ['c']\n";
+  std::string log_;
+};
+
+TEST_F(TabularTest, FilesFollowEachOtherInSortedOrder) {
+  Write("b.csv", "y;c;x\n");
+  Write("c.csv", "y;c;x\n1;q;4\n0;r;9\n");
+  Write(".hidden.csv", "junk");
+  const auto data = Load({"data.eval=['c.csv', 'a.csv']"});
+  ASSERT_TRUE(data.ok()) << data.status().message();
+  Batch batch;
+  ASSERT_TRUE(data->train->Gather(std::vector<int64_t>{4, 0, 1, 3, 4, 3}, batch).ok());
+  EXPECT_EQ(batch.features, (std::vector<float>{9, 1, 2, 4, 9, 4}));
+  EXPECT_EQ(batch.labels, (std::vector<int32_t>{0, 0, 1, 1, 0, 1}));
+  EXPECT_EQ(batch.ids[2], batch.ids[3]);
+  EXPECT_EQ(GatherAll(*data->eval)->labels, (std::vector<int32_t>{1, 0, 0, 1, 0}));
+  EXPECT_FALSE(data->train->Gather(std::vector<int64_t>{5}, batch).ok());
+  EXPECT_EQ(data->moments[0].Mean(), 4);
+  EXPECT_EQ(data->moments[0].Deviation(), std::sqrt(9.5f));
+  EXPECT_PRED_FORMAT2(IsSubstring, "'x' has no value in 1 of 5", log_);
+}
+
+TEST_F(TabularTest, MoreFilesThanStayOpen) {
+  for (int i = 0; i < 260; ++i) Write(fmt::format("p/{:03}", i), fmt::format("x,c,y\n{},a,1", i));
+  const auto data = Load({"data.train=?/[0-9]*"});
+  ASSERT_TRUE(data.ok()) << data.status().message();
+  std::vector<float> expected(260);
+  std::iota(expected.begin(), expected.end(), 0);
+  EXPECT_EQ(GatherAll(*data->train)->features, expected);
+}
+
+TEST_F(TabularTest, ConvertsAgainOnlyIfTheSourceOrItsSettingsChange) {
+  EXPECT_TRUE(Converts());
+  EXPECT_FALSE(Converts({"data.shuffle=false", "data.numeric_transform=none", "run.seed=3"}));
+  for (const char* change : {"data.positive=['0']", "data.categorical=['c', 'x']",
+                             "data.numeric=[]", "data.delimiter=,"}) {
+    EXPECT_TRUE(Converts({change})) << change;
+    EXPECT_TRUE(Converts()) << change;
+  }
+  const auto time = std::filesystem::last_write_time(folder_ / "a.csv");
+  Write("a.csv", "x,c,y\n7,p,0\n2,q,1\n,p,0\n");
+  std::filesystem::last_write_time(folder_ / "a.csv", time);
+  EXPECT_EQ(GatherAll(*Load()->train)->features[0], 7);
+  EXPECT_EQ(Cached().size(), 1u);
+}
+
+TEST_F(TabularTest, ADamagedCsvCacheIsMadeAgain) { ExpectEveryDamageMended(); }
+
+TEST_F(TabularTest, ADamagedLibsvmCacheIsMadeAgain) {
+  keys_ = "data.format = 'libsvm'\n";
+  Write("a.csv", "1 4:2 9:3\n0\n1 5:0.5\n");
+  Batch batch;
+  ASSERT_TRUE(Load()->train->Gather(std::vector<int64_t>{2, 0, 1}, batch).ok());
+  EXPECT_EQ(batch.starts, (std::vector<int64_t>{0, 1, 3, 3}));
+  EXPECT_EQ(batch.ids, (std::vector<int64_t>{5, 4, 9}));
+  EXPECT_EQ(batch.values, (std::vector<float>{0.5, 2, 3}));
+  ExpectEveryDamageMended();
+}
+
+TEST_F(TabularTest, ARepairRefusesASourceThatHasChanged) {
+  const auto data = Load();
+  Write("a.csv", "x,c,y\n5,p,0\n2,q,1\n,p,0\n");
+  EXPECT_PRED_FORMAT2(IsSubstring, "a.csv: it has changed", data->train->Repair().message());
+}
+
+TEST_F(TabularTest, ADraftWhoseHolderIsFrozenOrDeadStopsNobody) {
+  ASSERT_TRUE(Converts());
+  const Path file = OnlyCacheFile();
+  const Path draft = file.string() + ".0.draft";
+  std::filesystem::remove(file);
+  Write(draft, std::string(5000, 'x'));
+  {
+    const Descriptor frozen(open(draft.c_str(), O_RDWR));
+    ASSERT_EQ(flock(frozen.get(), LOCK_EX), 0);
+    EXPECT_TRUE(Converts({"faults.heartbeat_timeout=0.1"}));
+    EXPECT_PRED_FORMAT2(IsSubstring, "going on without it", log_);
+    EXPECT_EQ(std::filesystem::file_size(draft), 5000u);
+  }
+  EXPECT_FALSE(Converts());
+  EXPECT_EQ(Cached().size(), 1u);
+
+  std::filesystem::remove(file);
+  Write(draft, std::string(5000, 'x'));
+  EXPECT_TRUE(Converts({"faults.heartbeat_timeout=1h"}));
+  EXPECT_FALSE(Converts());
+}
+
+TEST_F(TabularTest, WorkersThatStartTogetherConvertEachFileOnce) {
+  for (int i = 0; i < 7; ++i) Write(fmt::format("{}.csv", i), "x,c,y\n1,a,1\n");
+  std::atomic<int> conversions = 0;
+  const LoadOptions options = {
+      .log = [&](auto line) { conversions += line.starts_with("converted"); }};
+  std::vector<std::future<Result<Dataset>>> loads(4);
+  for (auto& load : loads) {
+    load = std::async(std::launch::async,
+                      [&] { return LoadWith({"faults.heartbeat_timeout=1h"}, options); });
+  }
+  for (auto& load : loads) EXPECT_EQ(load.get()->train->size(), 10u);
+  EXPECT_EQ(conversions, 8);
+}
+
+TEST_F(TabularTest, AnInterruptionLeavesNothingBehind) {
+  std::string text = "x,c,y,z\n";
+  for (int i = 0; i < 300; ++i) text += "1,a,1," + std::string(1000, 'z') + "\n";
+  Write("a.csv", text);
+  int asked = 0;
+  const Status status = LoadWith({}, {.interrupted = [&] { return ++asked > 4; }}).status();
+  EXPECT_EQ(status.code(), Status::Code::kCancelled);
+  EXPECT_PRED_FORMAT2(IsSubstring, "while converting", status.message());
+  EXPECT_TRUE(Cached().empty());
+}
+
+TEST_F(TabularTest, BlamesTheKeyAndTheFile) {
+  Write("header", "x,c,y\n");
+  Write("bad", "x,c,y\n1,a,0\nz,a,0\n");
+  for (const auto& [change, cause] :
+       {std::pair("data.eval=none", "/none: cannot open it"),
+        std::pair("data.eval=*.tsv", "/*.tsv: no file matches it"),
+        std::pair("data.eval=header", "/header: there are no samples"),
+        std::pair("data.eval=bad", "/bad:3: column 1 (x): "),
+        std::pair("data.positive=['yes']", "no sample of data.train")}) {
+    const Status status = Load({change}).status();
+    EXPECT_EQ(status.code(), Status::Code::kBadInput) << change;
+    EXPECT_PRED_FORMAT2(IsSubstring, change, status.message());
+    EXPECT_PRED_FORMAT2(IsSubstring, cause, status.message());
+  }
+}
+
+TEST_F(TabularTest, TheMlpTakesMoreClasses) {
+  Write("a.csv", "x,y\n1,0\n2,4\n");
+  Write("other", "x,y\n1,5\n");
+  std::vector<std::string> mlp = {"model.kind=mlp", "model.hidden=[2]", "data.categorical=[]"};
+  EXPECT_EQ(Load(mlp)->classes, 5);
+  EXPECT_PRED_FORMAT2(IsSubstring, "a.csv:3: ", Load({"data.categorical=[]"}).status().message());
+  mlp.emplace_back("data.eval=other");
+  EXPECT_PRED_FORMAT2(IsSubstring, "label 5", Load(mlp).status().message());
+}
+
+TEST(Moments, ALargeOffsetDoesNotDrownTheSpread) {
+  Moments whole;
+  Moments parts[2];
+  for (int i = 0; i < 30000; ++i) {
+    whole.Add(1e7f + i % 3);
+    parts[i % 7 == 0].Add(1e7f + i % 3);
+  }
+  parts[0].Add(parts[1]);
+  EXPECT_EQ(whole.Mean(), 1e7f + 1);
+  EXPECT_NEAR(whole.Deviation(), std::sqrt(2.0 / 3), 1e-4);
+  EXPECT_EQ(parts[0].Deviation(), whole.Deviation());
+  Moments constant;
+  EXPECT_EQ(constant.Deviation(), 1);
+  for (int i = 0; i < 7; ++i) constant.Add(0.1f);
+  EXPECT_EQ(constant.Deviation(), 1);
+}
+
+}  // namespace
+}  // namespace pawl
