@@ -131,6 +131,18 @@ Status LoadSets(const Cache& cache, int64_t width, std::span<TabularSet> sets) {
   return {};
 }
 
+void LogMissingNumbers(const proto::DataSettings& data, const CachedSamples& train,
+                       const LoadOptions& options) {
+  std::vector<std::string> counts;
+  for (int i = 0; i < data.numeric_size(); ++i) {
+    const uint64_t missing = train.size() - train.moments()[i].count();
+    if (missing > 0) counts.push_back(fmt::format("{} in '{}'", missing, data.numeric(i)));
+  }
+  if (counts.empty()) return;
+  options.log(fmt::format("missing numbers among {} training samples: {}", train.size(),
+                          Excerpt(fmt::format("{}", fmt::join(counts, ", ")))));
+}
+
 }  // namespace
 
 Result<Dataset> LoadTabular(const LoadedJob& job, const LoadOptions& options) {
@@ -148,12 +160,7 @@ Result<Dataset> LoadTabular(const LoadedJob& job, const LoadOptions& options) {
                                         job.Where("data.positive")));
   }
   Dataset dataset = {.classes = std::max(2, train.largest_label() + 1), .moments = train.moments()};
-  for (int i = 0; i < data.numeric_size(); ++i) {
-    const uint64_t missing = train.size() - dataset.moments[i].count();
-    if (missing == 0) continue;
-    options.log(fmt::format("column '{}' has no value in {} of {} training samples",
-                            Excerpt(data.numeric(i)), missing, train.size()));
-  }
+  LogMissingNumbers(data, train, options);
   if (sets.size() > 1) {
     const int32_t largest = sets[1].samples->largest_label();
     if (largest >= dataset.classes) {

@@ -107,7 +107,7 @@ TEST_F(TabularTest, FilesFollowEachOtherInSortedOrder) {
   EXPECT_FALSE(data->train->Gather(std::vector<int64_t>{5}, batch).ok());
   EXPECT_EQ(data->moments[0].Mean(), 4);
   EXPECT_EQ(data->moments[0].Deviation(), std::sqrt(9.5f));
-  EXPECT_PRED_FORMAT2(IsSubstring, "'x' has no value in 1 of 5", log_);
+  EXPECT_PRED_FORMAT2(IsSubstring, "among 5 training samples: 1 in 'x'", log_);
 }
 
 TEST_F(TabularTest, MoreFilesThanStayOpen) {
