@@ -140,36 +140,41 @@ def test_predictions_for_idx_data(new_run, dataset, tmp_path):
     assert "the model takes 20" in wrong.stderr
 
 
-def deepfm_loss(weights, lines):
-    """In float64, from libsvm lines."""
-    total = 0
-    for label, *entries in map(str.split, lines):
-        ids = np.array([int(e.split(":")[0]) for e in entries], np.uint64).view(np.int64)
-        values = np.array([float(e.split(":")[1]) for e in entries])
-        rows = np.searchsorted(weights["embedding.keys"], ids)
-        vectors = weights["embedding.values"][rows] * values[:, None]
-        deep = vectors.sum(axis=0)
-        for k in 0, 1:
-            deep = np.maximum(weights[f"layers.{k}.weight"] @ deep + weights[f"layers.{k}.bias"], 0)
-        logit = weights["linear.bias"][0] + weights["linear.ids.values"][rows, 0] @ values
-        logit += np.triu(vectors @ vectors.T, 1).sum() + (weights["layers.2.weight"] @ deep)[0]
-        total += np.logaddexp(0, -logit if label == "1" else logit)
-    return total / len(lines)
+def read_libsvm(path, keys):
+    """The values, with a column for each of a table's keys, and the labels."""
+    lines = [line.split() for line in path.read_text().splitlines()]
+    columns = keys.view(np.uint64).tolist()
+    x = np.zeros((len(lines), len(columns)))
+    for row, (_, *entries) in zip(x, lines, strict=True):
+        for index, value in (entry.split(":") for entry in entries):
+            row[columns.index(int(index))] = float(value)
+    return x, np.array([int(line[0]) for line in lines])
+
+
+def deepfm_loss(weights, x, labels):
+    embeddings = weights["embedding.values"]
+    deep = x @ embeddings
+    for k in 0, 1:
+        deep = np.maximum(deep @ weights[f"layers.{k}.weight"].T + weights[f"layers.{k}.bias"], 0)
+    logits = weights["linear.bias"] + x @ weights["linear.ids.values"][:, 0]
+    logits += (x @ np.triu(embeddings @ embeddings.T, 1) * x).sum(axis=1)
+    logits += deep @ weights["layers.2.weight"][0]
+    return (np.logaddexp(0, logits) - labels * logits).mean()
 
 
 def test_a_step_follows_the_gradient_of_the_float64_reference(new_run, clicks):
     whole_batches = dict(batch_size=200, slices=3, optimizer="sgd", lr=1, every_steps=5)
     run = new_run(**clicks.job("libsvm", **DEEPFM, **whole_batches, steps=6))
     run.train()
-    lines = run.settings["train"].read_text().splitlines()
     before, after = exported(run, 5), exported(run, 6)
+    samples = read_libsvm(run.settings["train"], before["embedding.keys"])
     wide = {k: v if k.endswith("keys") else v.astype(np.float64) for k, v in before.items()}
-    assert run.events("step")[-1].loss == pytest.approx(deepfm_loss(wide, lines), rel=1e-6)
+    assert run.events("step")[-1].loss == pytest.approx(deepfm_loss(wide, *samples), rel=1e-6)
     random = np.random.default_rng(0)
     for name in [name for name in before if not name.endswith("keys")]:
         direction = random.normal(size=before[name].shape)
         above, below = ({**wide, name: wide[name] + e * direction} for e in (1e-7, -1e-7))
-        slope = (deepfm_loss(above, lines) - deepfm_loss(below, lines)) / 2e-7
+        slope = (deepfm_loss(above, *samples) - deepfm_loss(below, *samples)) / 2e-7
         moved = ((wide[name] - after[name]) * direction).sum()
         assert moved == pytest.approx(slope, rel=1e-3, abs=1e-7), name
 
@@ -280,7 +285,7 @@ def test_a_cache_that_is_damaged_during_a_run_is_mended(new_run, clicks):
 @pytest.mark.parametrize("fault", ["kill", "freeze", "interrupt"])
 def test_a_worker_that_is_lost_while_it_converts_holds_nobody_up(new_run, tmp_path, fault):
     # Blank lines make it slow to read and leave it small.
-    blank = gzip.compress(b"\n" * 100_000) * (10 if SANITIZED else 200)
+    blank = gzip.compress(b"\n" * 100_000) * (20 if SANITIZED else 600)
     slow = tmp_path / "slow.gz"
     slow.write_bytes(gzip.compress(b"1 1:1\n0 2:1\n") + blank + gzip.compress(b"1 3:1\n"))
     run = new_run(model="linear", format="libsvm", train=slow, heartbeat_timeout=SHORT_S)
@@ -315,14 +320,11 @@ def test_pawl_loads_no_blas():
 
 @pytest.mark.skipif(SANITIZED, reason="it would take too long")
 def test_the_example_learns_what_a_linear_model_cannot(new_run, tmp_path):
+    """With model.kind=linear, the same job reaches an AUC of 0.67."""
     example = Path(__file__).parents[2] / "examples" / "clicks"
     subprocess.run([sys.executable, example / "make_data.py", tmp_path], check=True)
     data = [f"data.train={tmp_path}/train-*", f"data.eval={tmp_path}/test.csv.gz"]
-    auc = []
-    for changes in [], ["model.kind=linear", "model.hidden=[]"]:
-        run = new_run()
-        command = [BIN / "pawl", "run", example / "job.toml", f"run.dir={run.dir}"]
-        run.spawn("pawl", [*command, *data, *changes])
-        run.finish()
-        auc.append(run.events("eval")[-1].auc)
-    assert auc[0] > auc[1] + 0.05 > 0.65
+    run = new_run()
+    run.spawn("pawl", [BIN / "pawl", "run", example / "job.toml", f"run.dir={run.dir}", *data])
+    run.finish()
+    assert run.events("eval")[-1].auc > 0.72

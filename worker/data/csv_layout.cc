@@ -159,7 +159,7 @@ class LayoutFinder {
     struct Votes {
       size_t fitting = 0;
       size_t split = 0;
-      auto operator<=>(const Votes&) const = default;
+      std::pair<size_t, size_t> rank() const { return {fitting, split}; }
     };
     char chosen = delimiters.front();
     Votes most;
@@ -180,8 +180,8 @@ class LayoutFinder {
       if (delimiter == ' ' && (votes.fitting <= most.fitting || votes.fitting < votes.split / 2)) {
         continue;
       }
-      if (votes == most && votes.fitting > 0 && !rival) rival = delimiter;
-      if (votes <= most) continue;
+      if (votes.rank() == most.rank() && votes.fitting > 0 && !rival) rival = delimiter;
+      if (votes.rank() <= most.rank()) continue;
       chosen = delimiter;
       most = votes;
       rival.reset();
