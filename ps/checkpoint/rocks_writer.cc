@@ -21,7 +21,6 @@ using rocksdb::IODebugContext;
 using rocksdb::IOOptions;
 using rocksdb::IOStatus;
 
-constexpr uint64_t kFirstTableBytes = 16 << 20;
 constexpr uint64_t kTableBytes = 256 << 20;
 // Bounds what is written but not yet on its way to the disk, and so the length of any one sync.
 constexpr uint64_t kWriteBackBytes = 8 << 20;
@@ -112,8 +111,7 @@ class RocksWriter final : public DatabaseWriter {
   }
 
   Status Add(std::string_view key, std::span<const float> values) override {
-    if (table_ &&
-        table_->FileSize() >= (table_paths_.size() == 1 ? kFirstTableBytes : kTableBytes)) {
+    if (table_ && table_->FileSize() >= kTableBytes) {
       PAWL_RETURN_IF_ERROR(FinishTable());
       PAWL_RETURN_IF_ERROR(SyncStoredFile(table_paths_.back()));
     }
@@ -162,24 +160,17 @@ class RocksWriter final : public DatabaseWriter {
   }
 
   Status StartTable() {
-    table_paths_.push_back(folder_ / fmt::format("table-{}", table_paths_.size()));
-    // Filling the page cache would take more CPU time from training than all the rest of a save.
-    // A small database is not worth it, and some file systems refuse.
-    if (table_paths_.size() > 1 && OpenTable(/*direct=*/true).ok()) return {};
-    return Checked(OpenTable(/*direct=*/false));
-  }
-
-  rocksdb::Status OpenTable(bool direct) {
     rocksdb::EnvOptions writing(options_);
-    writing.use_direct_writes = direct;
-    writing.writable_file_max_buffer_size = direct ? kWriteBackBytes : 1 << 20;
     writing.bytes_per_sync = kWriteBackBytes;
     writing.strict_bytes_per_sync = true;
     rocksdb::Options options = options_;
     options.file_checksum_gen_factory = std::make_shared<TableHashers>();
+    // Fresh pages for the cache would take more CPU time from training than all the rest of a save.
+    // Direct writes spare them too, but leave the disk idle between writes.
     table_ = std::make_unique<rocksdb::SstFileWriter>(writing, options, nullptr,
-                                                      /*invalidate_page_cache=*/false);
-    return table_->Open(table_paths_.back());
+                                                      /*invalidate_page_cache=*/true);
+    table_paths_.push_back(folder_ / fmt::format("table-{}", table_paths_.size()));
+    return Checked(table_->Open(table_paths_.back()));
   }
 
   Status FinishTable() {
