@@ -163,7 +163,7 @@ class LayoutFinder {
     };
     char chosen = delimiters.front();
     Votes most;
-    std::optional<char> rival;
+    char rival = 0;  // One with as many votes, if there is any.
     size_t first_fitting = 0;
     for (const char delimiter : delimiters) {
       // Cells have spaces too, and spaces follow other delimiters.
@@ -180,18 +180,18 @@ class LayoutFinder {
       if (delimiter == ' ' && (votes.fitting <= most.fitting || votes.fitting < votes.split / 2)) {
         continue;
       }
-      if (votes.rank() == most.rank() && votes.fitting > 0 && !rival) rival = delimiter;
+      if (votes.rank() == most.rank() && votes.fitting > 0 && rival == 0) rival = delimiter;
       if (votes.rank() <= most.rank()) continue;
       chosen = delimiter;
       most = votes;
-      rival.reset();
+      rival = 0;
     }
-    if (!rival) return chosen;
+    if (rival == 0) return chosen;
     return lines_.Refuse(
         first_fitting + 1,
         fmt::format("column 1: both {} and {} split the rows as data.columns does; set "
                     "data.delimiter",
-                    SpellDelimiter(chosen), SpellDelimiter(*rival)));
+                    SpellDelimiter(chosen), SpellDelimiter(rival)));
   }
 
   Status PlaceColumns(uint64_t line, CsvLayout& layout) const {
