@@ -23,6 +23,7 @@ dependencies:
   - libsodium
   - nlohmann_json
   - openblas
+  - prometheus-cpp
   - rocksdb
   - tomlplusplus
   - xxhash

@@ -76,6 +76,12 @@ find_library(PAWL_ROCKSDB_LIBRARY rocksdb)
 if(NOT PAWL_ROCKSDB_LIBRARY)
   list(APPEND missing RocksDB)
 endif()
+# Debian ships neither a CMake package nor a pkg-config file for it.
+find_library(PAWL_PROMETHEUS_CORE prometheus-cpp-core)
+find_library(PAWL_PROMETHEUS_PULL prometheus-cpp-pull)
+if(NOT PAWL_PROMETHEUS_CORE OR NOT PAWL_PROMETHEUS_PULL)
+  list(APPEND missing prometheus-cpp)
+endif()
 
 unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)
 

@@ -1,4 +1,5 @@
 add_subdirectory(checkpoint)
+add_subdirectory(monitor)
 
 pawl_library(pawl_ps
   FOLDERS coordinator shard tables
@@ -8,4 +9,4 @@ pawl_library(pawl_ps
 set_source_files_properties(shard/optimizer_kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(ps_server main.cc coordinator_thread.cc server.cc)
-target_link_libraries(ps_server PRIVATE pawl_ps pawl_program)
+target_link_libraries(ps_server PRIVATE pawl_monitor pawl_ps pawl_program)

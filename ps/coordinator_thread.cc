@@ -1,10 +1,7 @@
 #include "ps/coordinator_thread.h"
 
-#include <glog/logging.h>
-
-#include <mutex>
-
 #include "common/shell/shell.h"
+#include "common/status_file.h"
 
 namespace pawl {
 namespace {
@@ -25,7 +22,7 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
     const proto::Job& job, const RunIdentity& identity, const std::string& listen_host,
     const std::string& advertised_host) {
   PAWL_ASSIGN_OR_RETURN(FolderLock lock, TakeCoordinatorLock(job.run().dir()));
-  PAWL_ASSIGN_OR_RETURN(EventLog events, EventLog::Open(job.run().dir()));
+  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<Monitor> monitor, Monitor::Start(job));
 
   Address bind = {listen_host};
   Address known = {advertised_host};
@@ -54,7 +51,7 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
   PAWL_RETURN_IF_ERROR(PublishCoordinator(job.run().dir(), endpoint));
   std::unique_ptr<CoordinatorThread> thread(
       new CoordinatorThread({job, incarnation, identity.run_id}, std::move(lock),
-                            std::move(transport), std::move(events)));
+                            std::move(transport), std::move(monitor)));
   if (predecessor_died) {
     proto::Event& lost = thread->coordinator_.outbox().Emit(proto::Event::SHARD_LOST);
     lost.set_shard(0);
@@ -66,14 +63,12 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
 }
 
 CoordinatorThread::CoordinatorThread(const Coordinator::Options& options, FolderLock lock,
-                                     std::unique_ptr<Transport> transport, EventLog events)
+                                     std::unique_ptr<Transport> transport, std::unique_ptr<Monitor> monitor)
     : lock_(std::move(lock)),
       run_dir_(options.job.run().dir()),
       transport_(std::move(transport)),
       coordinator_(options, RealFileSystem()),
-      events_(std::make_shared<EventLog>(std::move(events))),
-      event_lane_(coordinator_.timing().shard_timeout),
-      console_lane_(coordinator_.timing().heartbeat_timeout) {}
+      monitor_(std::move(monitor)) {}
 
 CoordinatorThread::~CoordinatorThread() {
   abandoned_ = true;
@@ -87,28 +82,23 @@ proto::Ending CoordinatorThread::Join() {
 }
 
 void CoordinatorThread::Run() {
-  Shell shell(coordinator_, *transport_, [this](Outbox::LogEntry entry) { Log(std::move(entry)); });
-  while (!coordinator_.done() && !abandoned_) {
+  Shell shell(coordinator_, *transport_, [this](Outbox::LogEntry entry) { monitor_->Log(std::move(entry)); });
+  for (Time status_due; !coordinator_.done() && !abandoned_;) {
     if (stop_signal_ != 0) coordinator_.RequestStop(stop_signal_);
-    shell.Turn();
+    if (shell.Turn() && Now() >= status_due) {
+      TellStatus();
+      status_due = Now() + kStatusPeriod;
+    }
     closing_ = coordinator_.ending().has_kind();
   }
+  TellStatus();
   done_ = true;
 }
 
-void CoordinatorThread::Log(Outbox::LogEntry entry) {
-  if (const auto* event = std::get_if<proto::Event>(&entry)) {
-    event_lane_.Post([events = events_, event = *event, time = UnixSeconds()] {
-      static std::once_flag warned;
-      const Status appended = events->Append(event, time);
-      if (appended.ok()) return;
-      std::call_once(warned, [&] { LOG(WARNING) << "warning: " << appended.message(); });
-    });
-    // The program's last line gives the cause.
-    if (event->event() == proto::Event::RUN_FAILED) return;
-    entry = DescribeEvent(*event);
-  }
-  console_lane_.Post([line = std::get<std::string>(std::move(entry))] { LOG(INFO) << line; });
+void CoordinatorThread::TellStatus() {
+  proto::RunStatus status;
+  coordinator_.DescribeRun(status);
+  monitor_->OnStatus(std::move(status));
 }
 
 }  // namespace pawl

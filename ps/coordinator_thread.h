@@ -6,11 +6,10 @@
 #include <string>
 #include <thread>
 
-#include "common/event_log.h"
 #include "common/run_folder.h"
-#include "common/shell/lane.h"
 #include "common/transport/transport.h"
 #include "ps/coordinator/coordinator.h"
+#include "ps/monitor/monitor.h"
 
 namespace pawl {
 
@@ -35,18 +34,15 @@ class CoordinatorThread {
 
  private:
   CoordinatorThread(const Coordinator::Options& options, FolderLock lock,
-                    std::unique_ptr<Transport> transport, EventLog events);
+                    std::unique_ptr<Transport> transport, std::unique_ptr<Monitor> monitor);
   void Run();
-  void Log(Outbox::LogEntry entry);
+  void TellStatus();
 
   FolderLock lock_;
   const Path run_dir_;
   std::unique_ptr<Transport> transport_;
   Coordinator coordinator_;
-  std::shared_ptr<EventLog> events_;
-  // A disk or a terminal that blocks must not stop the coordinator, or each other.
-  Lane event_lane_;
-  Lane console_lane_;
+  std::unique_ptr<Monitor> monitor_;
   std::atomic<int> stop_signal_{0};
   std::atomic<bool> closing_{false};
   std::atomic<bool> done_{false};

@@ -15,7 +15,7 @@ packages=(
   build-essential ccache cmake cppzmq-dev dataset-fashion-mnist libabsl-dev libfmt-dev
   libgoogle-glog-dev libhwy-dev libprotobuf-dev librocksdb-dev libsodium-dev libtomlplusplus-dev
   libxxhash-dev libzmq3-dev ninja-build nlohmann-json3-dev pkg-config protobuf-compiler zlib1g-dev
-  libgflags-dev pybind11-dev python3-dev python3-venv
+  libgflags-dev prometheus-cpp-dev pybind11-dev python3-dev python3-venv
 )
 python_packages=()
 wheels=()
@@ -23,7 +23,7 @@ for purpose in "$@"; do
   case $purpose in
     test)
       packages+=(libgmock-dev libgtest-dev libfaketime patchelf git xz-utils)
-      python_packages+=(matplotlib numpy pytest pytest-xdist safetensors torch)
+      python_packages+=(matplotlib numpy pytest pytest-xdist safetensors tensorboard torch)
       wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
       ;;
     lint)
@@ -96,6 +96,18 @@ if ((${#python_packages[@]} > 0)); then
   fi
   PIP_ROOT_USER_ACTION=ignore .venv/bin/python -m pip install --quiet --disable-pip-version-check \
     --constraint requirements-dev.txt "${python_packages[@]}"
+fi
+
+# Installing its package would start a server.
+unpack_promtool() (
+  stage=$(mktemp -d)
+  trap 'rm -rf "$stage"' EXIT
+  target=$PWD/.venv/bin/promtool
+  cd "$stage" && apt-get download -qq -o "APT::Sandbox::User=$(id -un)" prometheus &&
+    dpkg-deb --extract prometheus_*.deb . && mv usr/bin/promtool "$target"
+)
+if ((${#wheels[@]} > 0)) && [[ ! -x .venv/bin/promtool ]]; then
+  unpack_promtool || echo "warning: there is no promtool, so its test will be skipped" >&2
 fi
 
 # The tests of the package build and install it from these, with no network.

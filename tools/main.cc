@@ -7,6 +7,7 @@
 #include "tools/ckpt/ckpt_command.h"
 #include "tools/predict/predict_command.h"
 #include "tools/run/run_command.h"
+#include "tools/status/status_command.h"
 
 namespace pawl {
 namespace {
@@ -25,6 +26,7 @@ int Main(const std::vector<std::string>& arguments) {
   const std::string& command = arguments.front();
   const std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
   if (command == "run") return RunRunCommand(rest);
+  if (command == "status") return RunStatusCommand(rest);
   if (command == "predict") return RunPredictCommand(rest);
   if (command == "ckpt") return RunCkptCommand(rest);
   if (const auto parsed = ParseFlags({command}, {}, kUsage); !parsed.ok()) {

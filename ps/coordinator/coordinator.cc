@@ -50,6 +50,7 @@ void Coordinator::OnTick() {
 void Coordinator::Advance() {
   if (saver_.TakeGain()) {
     progress_.OnCheckpoint(now());
+    saved_at_ = now();
     rolled_back_ = false;
   }
   if (phase_ == Phase::kGathering && !stop_) BeginGeneration();
@@ -140,6 +141,7 @@ void Coordinator::AdvanceLoading() {
   stepper_.emplace(outbox(), timing(), board_, admission_.plan(), step(),
                    saver_.saved().value_or(Saved()).position, troubled_step_);
   saver_.SetPosition(stepper_->position());
+  stepper_->times().Resume(now());
   saver_.BeginGeneration(now(), admission_.plan());
   phase_ = Phase::kRunning;
   step_began_ = now();
@@ -158,6 +160,7 @@ void Coordinator::AdvanceRunning() {
                      victims_.lower_bound({*batch + 1, 0, 0}));
       saver_.SetPosition(stepper_->position());
       progress_.OnCommit(now(), step());
+      committed_at_ = now();
       step_began_ = now();
     }
   }
@@ -166,6 +169,7 @@ void Coordinator::AdvanceRunning() {
   // The first and the last step must be saved.
   if (!saver_.saved() || stepper_->done()) {
     const std::optional<Status> saved = saver_.Require(now(), step());
+    stepper_->times().Resume(now());
     if (!saved) return;
     return End(saved->ok() ? FinishedEnding() : FailedEnding(*saved));
   }

@@ -47,6 +47,7 @@ class Coordinator final : public Machine {
   // Whether everyone has been told how the run ended, or has had time to hear it.
   bool done() const { return phase_ == Phase::kDone; }
   const proto::Ending& ending() const { return ending_; }
+  void DescribeRun(proto::RunStatus& status) const;
 
  private:
   enum class Phase {
@@ -107,7 +108,6 @@ class Coordinator final : public Machine {
   // waiting.cc
   std::string WaitingFor() const;
   std::string DescribeTask(const Member& worker, const Assignment& assignment) const;
-  void DescribeRun(proto::RunStatus& status) const;
   void TellWaiting();
 
   const Incarnation incarnation_;
@@ -126,6 +126,8 @@ class Coordinator final : public Machine {
   proto::Generation generation_;  // Empty between generations.
   proto::Setup setup_;
   Time step_began_;
+  Time committed_at_;
+  std::optional<Time> saved_at_;
   std::optional<Time> barrier_since_;
   bool rolled_back_ = false;  // For a worker, since the last checkpoint.
 

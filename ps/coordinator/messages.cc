@@ -149,7 +149,12 @@ void Coordinator::OnWorkerReport(Member& worker, const proto::WorkerReport& repo
   const std::optional<Assignment> answered =
       board_.Answer(now(), worker.id, result.task(), result.outcome() == proto::TaskResult::DONE);
   if (!answered || !answered->current || !stepper_) return;
-  if (stepper_->evaluating()) progress_.OnWork(now());
+  if (stepper_->evaluating()) {
+    progress_.OnWork(now());
+    stepper_->times().Resume(now());
+  } else {
+    stepper_->times().OnTask(now() - answered->handed, result);
+  }
   if (const auto verdict = stepper_->OnResult(worker, answered->task, result)) Dismiss(*verdict);
 }
 

@@ -119,6 +119,7 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
     commit.add_clip(ClipFactor(train.clip_norm(), total));
   }
 
+  times_.OnCommit(now, turns_ ? board_.workers() : std::min(board_.workers(), results_.size()));
   if (!skipping_) {
     const auto samples = static_cast<double>(plan_->batching.BatchSize(batch()));
     loss_ = 0;
@@ -131,6 +132,7 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
       event.set_loss(*loss_);
       event.set_lr(commit.lr());
       event.set_grad_norm(std::sqrt(total));
+      times_.Describe(event);
       AddMeanMetrics(event);
     }
   }

@@ -12,6 +12,7 @@
 #include "common/protocol/machine.h"
 #include "common/ranking.h"
 #include "ps/coordinator/roster.h"
+#include "ps/coordinator/step_times.h"
 #include "ps/coordinator/task_board.h"
 #include "ps/coordinator/turns.h"
 
@@ -36,6 +37,8 @@ class Stepper {
   // Whether the last step and its evaluation are behind it.
   bool done() const { return step_ >= plan_->batching.total_steps() && !evaluating_; }
   std::optional<double> loss() const { return loss_; }
+  StepTimes& times() { return times_; }
+  const StepTimes& times() const { return times_; }
   // Why the run cannot go on.
   const Status& failure() const { return failure_; }
 
@@ -107,6 +110,7 @@ class Stepper {
   std::vector<uint64_t> revoked_tasks_;
   std::optional<proto::Commit> commit_;
   std::optional<double> loss_;
+  StepTimes times_;
   Status failure_;
   bool news_ = true;
 };

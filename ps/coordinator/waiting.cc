@@ -131,6 +131,11 @@ void Coordinator::DescribeRun(proto::RunStatus& status) const {
   if (admission_.plan()) status.set_total_steps(admission_.plan()->batching.total_steps());
   if (saver_.saved()) status.set_checkpoint_step(saver_.saved()->step);
   if (stepper_ && stepper_->loss()) status.set_loss(*stepper_->loss());
+  if (const auto speed = stepper_ ? stepper_->times().StepsPerSecond() : std::nullopt) {
+    status.set_steps_per_second(*speed);
+  }
+  status.set_seconds_since_step(ToSeconds(now() - committed_at_));
+  if (saved_at_) status.set_checkpoint_age_seconds(ToSeconds(now() - *saved_at_));
   status.set_waiting_for(WaitingFor());
   status.set_ending(ending_begun() || stop_.has_value());
   for (const auto& [id, member] : roster_.members()) {

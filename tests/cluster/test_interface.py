@@ -11,7 +11,9 @@ from harness.data import idx_bytes, write_safetensors
 from harness.processes import BIN, call, kill
 
 COMMANDS = {
-    "pawl": ["run", "ckpt"],
+    "pawl": ["run", "status", "report", "launch", "predict", "ckpt"],
+    "pawl status": ["--json"],
+    "pawl predict": ["--data", "--out"],
     "pawl run": ["section.key=value"],
     "pawl ckpt": ["list", "show", "verify", "diff", "export"],
     "ps_server": ["--job", "--shard", "--listen", "--advertise", "--listen_fd"],

@@ -10,15 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import jobs, reference
+from harness import reference
 from harness.data import idx_bytes
 from harness.processes import BIN, SANITIZED, call, freeze, kill, send, thaw
 from harness.run import SHORT_S
-
-for key in "format", "label", "positive", "numeric", "numeric_transform", "categorical":
-    jobs.FULL_NAMES[key] = f"data.{key}"
-for key in "embedding_dim", "min_count", "expire_after_steps":
-    jobs.FULL_NAMES[key] = f"model.{key}"
 
 DEEPFM = dict(model="deepfm", embedding_dim=3, hidden=[5, 4])
 

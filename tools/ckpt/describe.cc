@@ -23,20 +23,6 @@ std::string DumpJson(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string FormatTable(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const std::vector<std::string>& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const std::vector<std::string>& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:<{}}", row[i], widths[i] + 2);
-    text.resize(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
-}
-
 // Oldest first. If a live run prunes one meanwhile it has saved a newer one, so this starts again.
 Result<std::vector<std::pair<Path, Result<proto::Manifest>>>> ReadManifests(FileSystem& files,
                                                                             const Path& run_dir) {
@@ -198,6 +184,20 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
                          {"optimizer", optimizer}});
   output += '\n' + FormatTable(rows) + '\n' + tables_text + FormatJob(JobToJson(manifest.job()));
   return {};
+}
+
+std::string FormatTable(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths(rows[0].size());
+  for (const std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:<{}}", row[i], widths[i] + 2);
+    text.resize(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
 }
 
 std::string FormatBytes(uint64_t bytes) {

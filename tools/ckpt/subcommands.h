@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/status.h"
 #include "ps/checkpoint/reader.h"
@@ -24,6 +25,9 @@ Status DiffTables(CheckpointReader& first, CheckpointReader& second, std::string
 
 // Leaves `file` as it was unless it succeeds. kCancelled once a stop signal was caught.
 Status Export(Storage storage, const Path& path, const Path& file, std::string& output);
+
+// In aligned columns. There is at least one row, and all have the same length.
+std::string FormatTable(const std::vector<std::vector<std::string>>& rows);
 
 // "1.5 MiB"
 std::string FormatBytes(uint64_t bytes);

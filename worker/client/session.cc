@@ -168,6 +168,7 @@ void Session::SayGoodbye(std::optional<std::string_view> error) {
 }
 
 void Session::OnIncoming(Incoming incoming) {
+  CountWait();
   if (ending_) return;
   const ScopedDefaultArithmetic arithmetic;  // A push may be packed again.
   if (const proto::Order* order = link_.Accept(now(), incoming)) {
@@ -178,6 +179,7 @@ void Session::OnIncoming(Incoming incoming) {
 }
 
 void Session::OnTick() {
+  CountWait();
   if (ending_) return;
   const ScopedDefaultArithmetic arithmetic;
   if (exchange_) exchange_->Tick(now());
@@ -343,6 +345,17 @@ void Session::Fail(const Status& cause) {
   SayGoodbye(cause.message());
   stage_ = Stage::kIdle;
   ending_ = FailedEnding(cause);
+}
+
+void Session::CountWait() {
+  const auto seconds = static_cast<float>(ToSeconds(now() - std::exchange(counted_until_, now())));
+  if (stage_ == Stage::kPulling || looking_up()) {
+    result_.set_pull_seconds(result_.pull_seconds() + seconds);
+  } else if (stage_ == Stage::kAwaitingTurn) {
+    result_.set_turn_seconds(result_.turn_seconds() + seconds);
+  } else if (stage_ == Stage::kPushing) {
+    result_.set_push_seconds(result_.push_seconds() + seconds);
+  }
 }
 
 void Session::SendReport() {

@@ -99,6 +99,8 @@ class Session final : public Machine {
   void End(proto::Ending ending);
   void Fail(const Status& cause);
   void SendReport();
+  // Adds the time since the last call to the wait that the task was in.
+  void CountWait();
 
   const proto::ModelSpec model_;
   WorkerMemory& memory_;
@@ -115,6 +117,7 @@ class Session final : public Machine {
   std::vector<uint32_t> complete_parcels_;
   TaskRows rows_;
   Time lookup_began_;
+  Time counted_until_;
   bool void_ = false;
   std::optional<proto::Order> put_off_;
 

@@ -3,11 +3,12 @@
 import json
 
 _KEYS_BY_SECTION = {
-    "run": "dir seed log_every_steps",
+    "run": "dir seed log_every_steps metrics_port",
     "cluster": "shards workers min_workers worker_command coordinator secret_file "
     "transport encrypt",
-    "data": "train train_labels eval eval_labels shuffle drop_last",
-    "model": "hidden init_from init_exclude min_count expire_after_steps",
+    "data": "train train_labels eval eval_labels shuffle drop_last format label positive "
+    "numeric numeric_transform categorical",
+    "model": "hidden init_from init_exclude min_count expire_after_steps embedding_dim",
     "train": "epochs steps batch_size slices clip_norm clip_scope eval_every_steps "
     "gradient_dtype weight_dtype mode max_staleness",
     "optimizer": "lr weight_decay momentum nesterov betas eps alpha schedule warmup_steps "

@@ -1,0 +1,74 @@
+#include "ps/monitor/monitor.h"
+
+#include <glog/logging.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "common/event_log.h"
+#include "common/status_file.h"
+#include "ps/monitor/tensorboard.h"
+
+namespace pawl {
+namespace {
+
+void WarnOnce(std::once_flag& warned, const Status& status) {
+  if (!status.ok()) std::call_once(warned, [&] { LOG(WARNING) << "warning: " << status.message(); });
+}
+
+}  // namespace
+
+struct Monitor::Files {
+  Files(const Path& run_dir, EventLog events) : run_dir(run_dir), events(std::move(events)), board(run_dir) {}
+
+  const Path run_dir;
+  EventLog events;
+  TensorBoardLog board;
+  std::once_flag warned_of_events;
+  std::once_flag warned_of_board;
+  std::once_flag warned_of_status;
+  std::atomic<int> statuses_waiting = 0;
+};
+
+Result<std::unique_ptr<Monitor>> Monitor::Start(const proto::Job& job) {
+  PAWL_ASSIGN_OR_RETURN(EventLog events, EventLog::Open(job.run().dir()));
+  std::unique_ptr<MetricsServer> metrics;
+  if (job.run().has_metrics_port()) {
+    PAWL_ASSIGN_OR_RETURN(metrics, MetricsServer::Start(job.run()));
+    LOG(INFO) << "metrics are at " << metrics->url();
+  }
+  return std::unique_ptr<Monitor>(new Monitor(Timing(job.faults()), std::make_shared<Files>(job.run().dir(), std::move(events)), std::move(metrics)));
+}
+
+Monitor::Monitor(const Timing& timing, std::shared_ptr<Files> files, std::unique_ptr<MetricsServer> metrics)
+    : files_(std::move(files)),
+      metrics_(std::move(metrics)),
+      event_lane_(timing.shard_timeout),
+      status_lane_(timing.grace),
+      console_lane_(timing.heartbeat_timeout) {}
+
+void Monitor::Log(Outbox::LogEntry entry) {
+  if (const auto* event = std::get_if<proto::Event>(&entry)) {
+    if (metrics_) metrics_->OnEvent(*event);
+    event_lane_.Post([files = files_, event = *event, time = UnixSeconds()] {
+      WarnOnce(files->warned_of_events, files->events.Append(event, time));
+      WarnOnce(files->warned_of_board, files->board.Append(event, time));
+    });
+    // The program's last line gives the cause.
+    if (event->event() == proto::Event::RUN_FAILED) return;
+    entry = DescribeEvent(*event);
+  }
+  console_lane_.Post([line = std::get<std::string>(std::move(entry))] { LOG(INFO) << line; });
+}
+
+void Monitor::OnStatus(proto::RunStatus status) {
+  if (metrics_) metrics_->OnStatus(status);
+  if (files_->statuses_waiting > 1) return;
+  ++files_->statuses_waiting;
+  status_lane_.Post([files = files_, status = std::move(status), url = metrics_ ? metrics_->url() : ""] {
+    WarnOnce(files->warned_of_status, WriteStatusFile(files->run_dir, status, url));
+    --files->statuses_waiting;
+  });
+}
+
+}  // namespace pawl

@@ -1,0 +1,38 @@
+#ifndef PAWL_PS_MONITOR_MONITOR_H_
+#define PAWL_PS_MONITOR_MONITOR_H_
+
+#include <memory>
+#include <string>
+
+#include "common/protocol/machine.h"
+#include "common/shell/lane.h"
+#include "proto/job.pb.h"
+#include "ps/monitor/metrics_server.h"
+
+namespace pawl {
+
+// Passes what the coordinator says on to the console, the events, TensorBoard, the status file and
+// Prometheus. No call waits: a disk or a terminal that blocks must not stop the coordinator, or each
+// other.
+class Monitor {
+ public:
+  static Result<std::unique_ptr<Monitor>> Start(const proto::Job& job);
+
+  void Log(Outbox::LogEntry entry);
+  // Every kStatusPeriod, and at the end.
+  void OnStatus(proto::RunStatus status);
+
+ private:
+  struct Files;
+  Monitor(const Timing& timing, std::shared_ptr<Files> files, std::unique_ptr<MetricsServer> metrics);
+
+  const std::shared_ptr<Files> files_;
+  const std::unique_ptr<MetricsServer> metrics_;  // Null unless the job asks for it.
+  Lane event_lane_;
+  Lane status_lane_;
+  Lane console_lane_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_MONITOR_MONITOR_H_

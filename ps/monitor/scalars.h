@@ -1,0 +1,38 @@
+#ifndef PAWL_PS_MONITOR_SCALARS_H_
+#define PAWL_PS_MONITOR_SCALARS_H_
+
+#include <array>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+
+#include "proto/events.pb.h"
+
+// The numbers in events, for those who show them.
+namespace pawl {
+
+// Users' names are any bytes, and other programs want UTF-8.
+inline std::string AsUtf8(const std::string& bytes) {
+  using nlohmann::json;
+  return json::parse(json(bytes).dump(-1, ' ', false, json::error_handler_t::replace));
+}
+
+// Of a `step` or an `eval` event, by name.
+inline std::map<std::string, double> ScalarsOf(const proto::Event& event) {
+  std::map<std::string, double> scalars;
+  if (event.event() == proto::Event::STEP) {
+    scalars = {{"loss", event.loss()}, {"lr", event.lr()}, {"grad_norm", event.grad_norm()}};
+  }
+  for (const proto::Metric& metric : event.metrics()) scalars.emplace(AsUtf8(metric.name()), metric.value());
+  return scalars;
+}
+
+// Of a `step` event, in milliseconds.
+inline std::array<std::pair<const char*, double>, 4> PartsOfStep(const proto::Event& event) {
+  return {{{"pull", event.pull_ms()}, {"compute", event.compute_ms()}, {"push", event.push_ms()}, {"barrier", event.barrier_ms()}}};
+}
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_MONITOR_SCALARS_H_

@@ -1,0 +1,39 @@
+#ifndef PAWL_PS_MONITOR_TENSORBOARD_H_
+#define PAWL_PS_MONITOR_TENSORBOARD_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "common/descriptor.h"
+#include "common/file_system.h"
+#include "common/status.h"
+#include "proto/events.pb.h"
+
+namespace pawl {
+
+namespace proto {
+class BoardEvent;
+}
+
+// Writes one coordinator's events as a new file in RUN_DIR/tensorboard. It blocks.
+class TensorBoardLog {
+ public:
+  explicit TensorBoardLog(const Path& run_dir) : folder_(run_dir / "tensorboard") {}
+
+  // A record that the disk had no room for leaves nothing behind.
+  Status Append(const proto::Event& event, double unix_seconds);
+
+ private:
+  Status Open(double unix_seconds);
+  Status Write(const proto::BoardEvent& record);
+
+  const Path folder_;
+  Descriptor file_;
+  off_t size_ = 0;
+  // Until a reader has been told to forget what followed it.
+  std::optional<uint64_t> resumed_step_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_MONITOR_TENSORBOARD_H_

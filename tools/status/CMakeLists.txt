@@ -1,0 +1,1 @@
+pawl_library(pawl_status_command FOLDERS . PUBLIC pawl_ckpt_command)
