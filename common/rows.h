@@ -28,6 +28,7 @@ void StoreInteger(Integer value, float* place) {
 
 // Part of the checkpoint format: a shard loads only its own predecessor's rows.
 inline uint32_t ShardOfRow(int64_t id, uint32_t shards) {
+  if (shards == 1) return 0;
   return static_cast<uint32_t>(Scramble(static_cast<uint64_t>(id)) % shards);
 }
 

@@ -1,6 +1,10 @@
 #include "common/shell/shell.h"
 
+#include <unistd.h>
+
 #include <mutex>
+
+#include "common/protocol/background_lane.h"
 
 namespace pawl {
 
@@ -69,7 +73,10 @@ void Shell::Flush() {
 }
 
 void Shell::Start(DiskJob job) {
-  Lane& lane = lanes_.try_emplace(job.lane, machine_.timing().grace).first->second;
+  const auto [entry, is_new] = lanes_.try_emplace(job.lane, machine_.timing().grace);
+  Lane& lane = entry->second;
+  // On Linux it holds for the thread alone. It then gets a tenth of a core that another wants.
+  if (is_new && job.lane == kBackgroundLane) lane.Post([] { std::ignore = nice(10); });
   lane.Post([finished = finished_, run = std::move(job.run)]() mutable {
     Completion completion = run();
     run = nullptr;  // Lets go of a snapshot before anyone hears that it is written.

@@ -81,7 +81,7 @@ Updater::Updater(const proto::OptimizerSettings& settings, const TensorRule& rul
 }
 
 void Updater::Run(const Terms& gradient, const ChunkArrays<const float>& from,
-                  const ChunkArrays<float>& to) {
+                  const ChunkArrays<float>& to) const {
   if (idle_) {
     const auto copy = [size = gradient.first.values.size()](const float* source, float* target) {
       if (target != source) std::copy_n(source, size, target);
@@ -90,11 +90,12 @@ void Updater::Run(const Terms& gradient, const ChunkArrays<const float>& from,
     for (size_t slot = 0; slot < slots_; ++slot) copy(from.slots[slot], to.slots[slot]);
     return;
   }
-  pass_.gradient = gradient;
-  pass_.weights = {from.weights, to.weights};
-  pass_.first = {from.slots[first_slot_], to.slots[first_slot_]};
-  pass_.second = {from.slots[second_slot_], to.slots[second_slot_]};
-  RunUpdatePass(pass_);
+  UpdatePass pass = pass_;
+  pass.gradient = gradient;
+  pass.weights = {from.weights, to.weights};
+  pass.first = {from.slots[first_slot_], to.slots[first_slot_]};
+  pass.second = {from.slots[second_slot_], to.slots[second_slot_]};
+  RunUpdatePass(pass);
 }
 
 }  // namespace pawl

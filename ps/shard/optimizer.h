@@ -35,7 +35,7 @@ class Updater {
   // On a chunk or a row. Each array of `to` is either the one in `from` or does not overlap it, and
   // is written whole.
   void Run(const Terms& gradient, const ChunkArrays<const float>& from,
-           const ChunkArrays<float>& to);
+           const ChunkArrays<float>& to) const;
 
  private:
   UpdatePass pass_;

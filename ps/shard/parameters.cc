@@ -34,6 +34,7 @@ Parameters::Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, Initial
       given_(std::move(start.given)),
       awaited_(owned().size(), !given_.empty()),
       awaited_count_(given_.empty() ? 0 : owned().size()) {
+  tables_->UseThreads(team_);
   BeginAttempt(0, false);
 }
 

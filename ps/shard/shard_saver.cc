@@ -1,12 +1,8 @@
 #include "ps/shard/shard_saver.h"
 
+#include "common/protocol/background_lane.h"
+
 namespace pawl {
-namespace {
-
-// Apart from loading, which must not wait behind a write that hangs.
-constexpr int kSaveLane = 1;
-
-}  // namespace
 
 ShardSaver::ShardSaver(Outbox& outbox, Storage storage, Path checkpoints, uint32_t shard)
     : outbox_(outbox), storage_(storage), checkpoints_(std::move(checkpoints)), shard_(shard) {}
@@ -43,8 +39,9 @@ void ShardSaver::Describe(proto::ShardReport& report) const {
 void ShardSaver::WriteIfPossible() {
   if (writing_ || !save_ || !save_->snapshot || !save_->folder) return;
   writing_ = true;
+  // Apart from loading, which must not wait behind a write that hangs.
   outbox_.OnDisk(
-      kSaveLane,
+      kBackgroundLane,
       [storage = storage_, shard = shard_, save = *save_]() -> Result<proto::SavedShard> {
         PAWL_ASSIGN_OR_RETURN(
             proto::SavedShard saved,

@@ -1,12 +1,9 @@
 // Tables::Load.
 
-#include <malloc.h>
-
 #include <algorithm>
 
 #include "common/math/vector_ops.h"
 #include "common/model_spec.h"
-#include "ps/checkpoint/catalog.h"
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/table_weights.h"
 #include "ps/tables/tables.h"
@@ -23,8 +20,6 @@ class Tables::Loader {
                           CheckpointReader::OpenManifest(storage, checkpoint));
     const proto::Manifest& manifest = reader.manifest();
     PAWL_RETURN_IF_ERROR(CheckSameTables(manifest.model(), plan_.model));
-    // After a rollback, the old index lies free in another thread's arena.
-    if (StoredBytes(manifest) > (64 << 20)) malloc_trim(0);
     const bool same_shards = static_cast<uint32_t>(manifest.shards_size()) == plan_.layout.shards();
     bool same_records = same_shards;
     for (int table = 0; table < plan_.model.tables_size(); ++table) {

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "common/bytes.h"
@@ -13,6 +14,7 @@ namespace {
 
 // How far ahead of its use memory is asked for. A large table is never in the cache.
 constexpr size_t kLookAhead = 16;
+constexpr size_t kMostPageFloats = 8 << 20;
 
 void PrefetchRecord(const float* record, size_t width) {
   constexpr size_t kFloatsInLine = 16;
@@ -116,36 +118,56 @@ class RowStore::Frozen final : public RecordSource {
 };
 
 RowStore::RowStore(size_t width, uint64_t expire_after)
-    : width_(width), expire_after_(expire_after) {}
+    : width_(width),
+      page_shift_(static_cast<int>(std::bit_width(kMostPageFloats / width)) - 1),
+      expire_after_(expire_after) {}
 
 void RowStore::Find(std::span<const int64_t> ids, std::vector<const float*>& records) const {
-  std::vector<Slot> slots;
+  std::vector<Slot> slots(ids.size());
   FindSlots(ids, slots);
   records.clear();
   for (const Slot slot : slots) records.push_back(slot == kNoSlot ? nullptr : At(slot));
 }
 
-void RowStore::Update(std::span<const int64_t> ids, uint64_t step, const Change& change) {
-  std::vector<Slot> slots;
-  FindSlots(ids, slots);
+void RowStore::Update(std::span<const int64_t> ids, uint64_t step, const Change& change,
+                      ThreadTeam* team) {
+  std::vector<Slot> slots(ids.size());
+  ForRanges(team, ids.size(), [&](size_t begin, size_t end) {
+    FindSlots(ids.subspan(begin, end - begin), std::span(slots).subspan(begin));
+  });
   update_waits_ = true;
   const std::lock_guard lock(mutex_);
   update_waits_ = false;
+  std::vector<bool> is_new(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (i + kLookAhead < ids.size() && slots[i + kLookAhead] != kNoSlot) {
-      PrefetchRecord(At(slots[i + kLookAhead]), width_);
+    is_new[i] = slots[i] == kNoSlot;
+    if (is_new[i]) {
+      slots[i] = Insert(ids[i], step);
+    } else {
+      Preserve(slots[i]);
     }
-    const bool is_new = slots[i] == kNoSlot;
-    const Slot slot = is_new ? Insert(ids[i], step) : slots[i];
-    if (!is_new) {
-      Preserve(slot);
-      hashes_ -= HashOf(slot);
-    }
-    SetRecordHeader(At(slot), ids[i], step);
-    change(i, At(slot) + kRecordHeader, is_new);
-    hashes_ += HashOf(slot);
-    MarkChanged(slot, 0);
+    MarkChanged(slots[i], 0);
   }
+
+  std::mutex adding;
+  ForRanges(team, ids.size(), [&](size_t begin, size_t end) {
+    HashSum difference;
+    for (size_t i = begin; i < end; ++i) {
+      if (i + kLookAhead < end) PrefetchRecord(At(slots[i + kLookAhead]), width_);
+      float* record = At(slots[i]);
+      if (is_new[i]) {
+        std::fill_n(record, width_, 0.0F);
+      } else {
+        difference -= HashOf(slots[i]);
+      }
+      SetRecordHeader(record, ids[i], step);
+      change(i, record + kRecordHeader, is_new[i]);
+    }
+    // Apart, since reading a record at once would wait for its stores.
+    for (size_t i = begin; i < end; ++i) difference += HashOf(slots[i]);
+    const std::lock_guard added(adding);
+    hashes_ += difference;
+  });
 }
 
 void RowStore::Expire(uint64_t step) {
@@ -186,30 +208,34 @@ std::shared_ptr<RecordSource> RowStore::Snapshot(size_t chain, bool all,
   return std::make_shared<Frozen>(shared_from_this(), std::move(wanted));
 }
 
-void RowStore::FindSlots(std::span<const int64_t> ids, std::vector<Slot>& slots) const {
-  slots.reserve(ids.size());
+void RowStore::FindSlots(std::span<const int64_t> ids, std::span<Slot> slots) const {
   for (size_t i = 0; i < ids.size(); ++i) {
     if (i + kLookAhead < ids.size())
       index_[PartOf(ids[i + kLookAhead])].prefetch(ids[i + kLookAhead]);
     const Index& part = index_[PartOf(ids[i])];
     const auto found = part.find(ids[i]);
-    slots.push_back(found == part.end() ? kNoSlot : found->second);
+    slots[i] = found == part.end() ? kNoSlot : found->second;
   }
+}
+
+void RowStore::AddPage() {
+  const std::span<float> page =
+      pages_.emplace_back(MapPages(width_ << page_shift_)).mutable_values();
+  // A small table takes only the memory that it touches.
+  if (pages_.size() > 1) madvise(page.data(), page.size_bytes(), MADV_HUGEPAGE);
 }
 
 RowStore::Slot RowStore::Insert(int64_t id, uint64_t step) {
   Slot slot = slots_;
   if (free_.empty()) {
     CHECK_LT(++slots_, kNoSlot) << "a table has too many rows for one shard; raise cluster.shards";
-    // Memory from malloc would stay with this thread once the store had gone.
-    if (slot % kPageRecords == 0) pages_.push_back(MapPages(kPageRecords * width_));
+    if (slot >> page_shift_ == pages_.size()) AddPage();
     for (std::vector<bool>& changed : changed_) changed.push_back(false);
   } else {
     slot = free_.back();
     free_.pop_back();
     Preserve(slot);
   }
-  std::fill_n(At(slot), width_, 0.0F);
   index_[PartOf(id)].emplace(id, slot);
   ++size_;
   if (expire_after_ > 0) by_age_[step].push_back(slot);

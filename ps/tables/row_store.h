@@ -17,6 +17,7 @@
 #include "common/hash.h"
 #include "common/rows.h"
 #include "ps/checkpoint/row_layers.h"
+#include "ps/tables/bulk.h"
 
 namespace pawl {
 
@@ -37,9 +38,10 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
   void Find(std::span<const int64_t> ids, std::vector<const float*>& records) const;
 
   // Calls `change` with each id's position and values, which are zeros if it had no record.
-  // The ids are distinct. `step` is the one being committed.
+  // The ids are distinct. `step` is the one being committed. With a `team`, calls overlap.
   using Change = std::function<void(size_t position, float* values, bool is_new)>;
-  void Update(std::span<const int64_t> ids, uint64_t step, const Change& change);
+  void Update(std::span<const int64_t> ids, uint64_t step, const Change& change,
+              ThreadTeam* team = nullptr);
   // After the updates of that commit.
   void Expire(uint64_t step);
 
@@ -55,26 +57,28 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
  private:
   class Frozen;
   using Slot = uint32_t;
-  using Index = absl::flat_hash_map<int64_t, Slot, RowHash>;
+  using Index = absl::flat_hash_map<int64_t, Slot, RowHash, std::equal_to<>,
+                                    HugePageAllocator<std::pair<const int64_t, Slot>>>;
   static constexpr Slot kNoSlot = UINT32_MAX;
-  static constexpr size_t kPageRecords = 4096;
 
   float* At(Slot slot) const {
-    return const_cast<float*>(pages_[slot / kPageRecords].values().data()) +
-           slot % kPageRecords * width_;
+    return const_cast<float*>(pages_[slot >> page_shift_].values().data()) +
+           (slot & ((Slot{1} << page_shift_) - 1)) * width_;
   }
-  static size_t PartOf(int64_t id) { return RowHash()(id) >> 56; }
-  void FindSlots(std::span<const int64_t> ids, std::vector<Slot>& slots) const;
+  static size_t PartOf(int64_t id) { return RowHash()(id) >> 59; }
+  void FindSlots(std::span<const int64_t> ids, std::span<Slot> slots) const;
+  void AddPage();
   Slot Insert(int64_t id, uint64_t step);
   void Preserve(Slot slot);
   void MarkChanged(Slot slot, size_t first_chain);
   HashSum HashOf(Slot slot) const;
 
   const size_t width_;
+  const int page_shift_;  // A page has 2 to this power of records.
   const uint64_t expire_after_;
   std::vector<Buffer> pages_;
   // In parts, so that growing never needs a second copy of all of it.
-  std::array<Index, 256> index_;
+  std::array<Index, 32> index_;
   Slot slots_ = 0;
   std::vector<Slot> free_;
   uint64_t size_ = 0;

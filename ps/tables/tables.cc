@@ -48,24 +48,33 @@ Tables::Tables(std::shared_ptr<const Plan> plan)
 }
 
 Buffer Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training) const {
-  const auto index = static_cast<int>(table);
-  const proto::TableSpec& spec = plan_->model.tables(index);
+  const size_t dim = plan_->model.tables(static_cast<int>(table)).dim();
+  Buffer rows = Buffer::Allocate(ids.size() * dim);
+  ForRanges(team_, ids.size(), [&](size_t begin, size_t end) {
+    Fill(static_cast<int>(table), ids.subspan(begin, end - begin), training,
+         rows.mutable_values().subspan(begin * dim));
+  });
+  return rows;
+}
+
+void Tables::Fill(int table, std::span<const int64_t> ids, bool training,
+                  std::span<float> rows) const {
+  const proto::TableSpec& spec = plan_->model.tables(table);
   const uint64_t seed = TableSeed(plan_->job.run().seed(), spec);
   const uint64_t min_count = plan_->job.model().min_count();
   const bool may_admit = training && !plan_->table_rules[table].frozen;
   std::vector<const float*> records;
   std::vector<const float*> counts;
-  stores_[RowsStore(index)]->Find(ids, records);
-  if (may_admit && min_count > 1) stores_[CountsStore(index)]->Find(ids, counts);
+  stores_[RowsStore(table)]->Find(ids, records);
+  if (may_admit && min_count > 1) stores_[CountsStore(table)]->Find(ids, counts);
 
   constexpr size_t kAhead = 16;
-  Buffer rows = Buffer::Allocate(ids.size() * spec.dim());
   for (size_t i = 0; i < ids.size(); ++i) {
     if (i + kAhead < ids.size() && records[i + kAhead] != nullptr) {
       __builtin_prefetch(records[i + kAhead] + kRecordHeader);
       __builtin_prefetch(records[i + kAhead] + kRecordHeader + spec.dim() - 1);
     }
-    const std::span<float> row = rows.mutable_values().subspan(i * spec.dim(), spec.dim());
+    const std::span<float> row = rows.subspan(i * spec.dim(), spec.dim());
     if (records[i] != nullptr) {
       std::copy_n(records[i] + kRecordHeader, row.size(), row.begin());
     } else if (may_admit && (min_count <= 1 || CountIn(counts[i]) + 1 >= min_count)) {
@@ -74,7 +83,6 @@ Buffer Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training)
       std::ranges::fill(row, 0.0F);
     }
   }
-  return rows;
 }
 
 void Tables::Apply(const RowSum& sum, const proto::Commit& commit) {
@@ -86,19 +94,20 @@ void Tables::Apply(const RowSum& sum, const proto::Commit& commit) {
     const uint64_t seed = TableSeed(plan_->job.run().seed(), spec);
     const double clip =
         commit.clip(commit.clip_size() == 1 ? 0 : plan_->model.tensors_size() + table);
-    Updater updater(plan_->job.optimizer(), rule, {commit.lr(), clip, commit.step(), true});
+    const Updater updater(plan_->job.optimizer(), rule, {commit.lr(), clip, commit.step(), true});
     const std::vector<const float*> rows = Admit(table, sum.Total(table), commit.step());
     const std::vector<int64_t> ids = IdsOf(rows);
-    stores_[RowsStore(table)]->Update(ids, commit.step(),
-                                      [&](size_t i, float* values, bool is_new) {
-                                        if (is_new)
-                                          FillRow(seed, spec.init_scale(), ids[i], {values, dim});
-                                        ChunkArrays<float> to = {values};
-                                        for (size_t slot = 0; slot < rule.slots.size(); ++slot)
-                                          to.slots[slot] = values + (1 + slot) * dim;
-                                        updater.Run({{{rows[i] + kPushedRowHeader, dim}}},
-                                                    {to.weights, {to.slots[0], to.slots[1]}}, to);
-                                      });
+    stores_[RowsStore(table)]->Update(
+        ids, commit.step(),
+        [&](size_t i, float* values, bool is_new) {
+          if (is_new) FillRow(seed, spec.init_scale(), ids[i], {values, dim});
+          ChunkArrays<float> to = {values};
+          for (size_t slot = 0; slot < rule.slots.size(); ++slot)
+            to.slots[slot] = values + (1 + slot) * dim;
+          updater.Run({{{rows[i] + kPushedRowHeader, dim}}},
+                      {to.weights, {to.slots[0], to.slots[1]}}, to);
+        },
+        team_);
   }
 }
 

@@ -30,6 +30,9 @@ class Tables {
                                               std::shared_ptr<const Plan> plan, uint32_t shard,
                                               TransferProgress& progress);
 
+  // It outlives this. Until then, one thread does all.
+  void UseThreads(ThreadTeam& team) { team_ = &team; }
+
   // An id without a row gives zeros; or its initial row, if `training` and one more use admits it.
   Buffer Lookup(size_t table, std::span<const int64_t> ids, bool training) const;
 
@@ -43,12 +46,14 @@ class Tables {
  private:
   class Loader;
 
+  void Fill(int table, std::span<const int64_t> ids, bool training, std::span<float> rows) const;
   // Counts the uses of the pushed rows, and returns those that have a row or now get one.
   std::vector<const float*> Admit(int table, std::span<const float> pushed, uint64_t step);
 
   std::shared_ptr<const Plan> plan_;
   std::vector<std::shared_ptr<RowStore>> stores_;
   Chains chains_;
+  ThreadTeam* team_ = nullptr;
 };
 
 }  // namespace pawl

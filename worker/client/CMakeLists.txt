@@ -1,5 +1,8 @@
 pawl_library(pawl_client FOLDERS . PUBLIC pawl_common)
 target_include_directories(pawl_client PUBLIC include)
+# At -O2, g++ 12 leaves loops of unknown length scalar.
+set_source_files_properties(task_rows.cc PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)
 
 # libpawl: the same objects, for programs outside this project.
 add_library(pawl_shared SHARED $<TARGET_OBJECTS:pawl_client>)

@@ -12,6 +12,8 @@ void TaskRows::Clear() {
     const size_t expected = table.ids.size();
     table.places.clear();
     table.places.reserve(expected);
+    table.latest_ids.clear();
+    table.latest_places.clear();
     table.ids.clear();
     table.pulled.clear();
     table.uses.clear();
@@ -21,11 +23,11 @@ void TaskRows::Clear() {
 
 std::vector<Buffer> TaskRows::BeginLookup(size_t index, std::span<const int64_t> ids,
                                           uint32_t shards) {
-  Place(index, ids);
+  const std::span<const uint32_t> places = Place(index, ids);
   Table& table = tables_[index];
   asked_.assign(shards, {});
   std::vector<bool> known = table.pulled;
-  for (const uint32_t place : places_) {
+  for (const uint32_t place : places) {
     if (!known[place]) asked_[ShardOfRow(table.ids[place], shards)].push_back(place);
     known[place] = true;
   }
@@ -51,20 +53,20 @@ void TaskRows::EndLookup(size_t index, std::span<const Buffer> replies, std::spa
       table.pulled[asked_[shard][i]] = true;
     }
   }
-  for (size_t i = 0; i < places_.size(); ++i) {
-    std::copy_n(&table.weights[places_[i] * dim], dim, &rows[i * dim]);
+  for (size_t i = 0; i < table.latest_places.size(); ++i) {
+    std::copy_n(&table.weights[table.latest_places[i] * dim], dim, &rows[i * dim]);
   }
 }
 
 void TaskRows::AddGradients(size_t index, std::span<const int64_t> ids,
                             std::span<const float> gradients) {
-  Place(index, ids);
+  const std::span<const uint32_t> places = Place(index, ids);
   Table& table = tables_[index];
   const size_t dim = Dim(index);
   table.gradients.resize(table.ids.size() * dim);
   for (size_t i = 0; i < ids.size(); ++i) {
-    ++table.uses[places_[i]];
-    float* __restrict sum = &table.gradients[places_[i] * dim];
+    ++table.uses[places[i]];
+    float* __restrict sum = &table.gradients[places[i] * dim];
     for (size_t k = 0; k < dim; ++k) sum[k] += gradients[i * dim + k];
   }
 }
@@ -121,17 +123,20 @@ std::optional<size_t> TaskRows::FindUnfit(const Plan& plan) const {
   return std::nullopt;
 }
 
-void TaskRows::Place(size_t index, std::span<const int64_t> ids) {
+std::span<const uint32_t> TaskRows::Place(size_t index, std::span<const int64_t> ids) {
   Table& table = tables_[index];
-  places_.clear();
+  if (std::ranges::equal(ids, table.latest_ids)) return table.latest_places;
+  table.latest_ids.assign(ids.begin(), ids.end());
+  table.latest_places.clear();
   for (const int64_t id : ids) {
     const auto [entry, is_new] =
         table.places.try_emplace(id, static_cast<uint32_t>(table.ids.size()));
     if (is_new) table.ids.push_back(id);
-    places_.push_back(entry->second);
+    table.latest_places.push_back(entry->second);
   }
   table.pulled.resize(table.ids.size());
   table.uses.resize(table.ids.size());
+  return table.latest_places;
 }
 
 }  // namespace pawl

@@ -39,6 +39,9 @@ class TaskRows {
  private:
   struct Table {
     absl::flat_hash_map<int64_t, uint32_t, RowHash> places;
+    // The latest ids, and their places. Gradients usually come for those of the last lookup.
+    std::vector<int64_t> latest_ids;
+    std::vector<uint32_t> latest_places;
     // By place.
     std::vector<int64_t> ids;
     std::vector<bool> pulled;
@@ -48,11 +51,10 @@ class TaskRows {
   };
 
   size_t Dim(size_t table) const { return model_.tables(static_cast<int>(table)).dim(); }
-  void Place(size_t table, std::span<const int64_t> ids);
+  std::span<const uint32_t> Place(size_t table, std::span<const int64_t> ids);
 
   const proto::ModelSpec& model_;
   std::vector<Table> tables_;
-  std::vector<uint32_t> places_;              // Of the latest ids.
   std::vector<std::vector<uint32_t>> asked_;  // By shard.
 };
 

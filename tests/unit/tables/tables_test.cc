@@ -49,6 +49,7 @@ class TableRun {
           shards_.emplace_back(),
           Tables::Load(disk.storage(), from ? std::optional(from->path) : std::nullopt, plan_,
                        shard, progress));
+      shards_.back()->UseThreads(team_);
     }
     return {};
   }
@@ -115,6 +116,7 @@ class TableRun {
   FakeDisk disk;
 
  private:
+  ThreadTeam team_{3};
   proto::ModelSpec model_;
   std::shared_ptr<const Plan> plan_;
   std::vector<std::shared_ptr<Tables>> shards_;

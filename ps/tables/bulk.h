@@ -1,0 +1,56 @@
+#ifndef PAWL_PS_TABLES_BULK_H_
+#define PAWL_PS_TABLES_BULK_H_
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <new>
+
+#include "common/shell/thread_team.h"
+
+// What makes work on many scattered rows fast. Most of its time would go into missing the TLB.
+namespace pawl {
+
+// Takes large arrays straight from the kernel, in huge pages. From malloc they would also stay with
+// their thread after a rollback, while another thread loaded the table again.
+template <typename T>
+struct HugePageAllocator {
+  using value_type = T;
+  static constexpr size_t kLargeBytes = 1 << 20;
+
+  HugePageAllocator() = default;
+  template <typename Other>
+  HugePageAllocator(const HugePageAllocator<Other>& /*other*/) {
+  }  // NOLINT(google-explicit-constructor)
+  bool operator==(const HugePageAllocator&) const = default;
+
+  T* allocate(size_t count) {
+    if (count * sizeof(T) < kLargeBytes) return std::allocator<T>().allocate(count);
+    void* memory = mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();
+    madvise(memory, count * sizeof(T), MADV_HUGEPAGE);
+    return static_cast<T*>(memory);
+  }
+
+  void deallocate(T* memory, size_t count) {
+    if (count * sizeof(T) < kLargeBytes) return std::allocator<T>().deallocate(memory, count);
+    munmap(memory, count * sizeof(T));
+  }
+};
+
+// Calls `body` on ranges that cover [0, count), side by side if there are several and a `team`.
+inline void ForRanges(ThreadTeam* team, size_t count,
+                      const std::function<void(size_t begin, size_t end)>& body) {
+  constexpr size_t kRange = 1024;
+  if (team == nullptr || count <= kRange) return body(0, count);
+  team->ForEach((count + kRange - 1) / kRange,
+                [&](size_t i) { body(i * kRange, std::min(count, (i + 1) * kRange)); });
+}
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_TABLES_BULK_H_
