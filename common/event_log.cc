@@ -130,7 +130,9 @@ std::string DescribeEvent(const Event& event) {
 
 bool IsReservedMetricName(std::string_view name, bool evaluation) {
   if (name == "time" || name == "event" || name == "step") return true;
-  return !evaluation && (name == "loss" || name == "lr" || name == "grad_norm" || name == "pull_ms" || name == "compute_ms" || name == "push_ms" || name == "barrier_ms");
+  return !evaluation &&
+         (name == "loss" || name == "lr" || name == "grad_norm" || name == "pull_ms" ||
+          name == "compute_ms" || name == "push_ms" || name == "barrier_ms");
 }
 
 }  // namespace pawl

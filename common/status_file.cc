@@ -15,7 +15,8 @@ namespace {
 
 using nlohmann::ordered_json;
 
-ordered_json ProcessesToJson(const google::protobuf::RepeatedPtrField<proto::RunStatus::Process>& processes) {
+ordered_json ProcessesToJson(
+    const google::protobuf::RepeatedPtrField<proto::RunStatus::Process>& processes) {
   ordered_json list = ordered_json::array();
   for (const proto::RunStatus::Process& process : processes) {
     list.push_back({{"name", process.name()},
@@ -31,10 +32,13 @@ ordered_json ProcessesToJson(const google::protobuf::RepeatedPtrField<proto::Run
 
 }  // namespace
 
-// A line of JSON, and a line with its hash. It is overwritten in place: that needs no room on a full
-// disk, and NFS clients notice it sooner than a rename.
-Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status, const std::string& metrics_url) {
-  const auto known = [](bool has, auto value) { return has ? ordered_json(value) : ordered_json(); };
+// A line of JSON, and a line with its hash. It is overwritten in place: that needs no room on a
+// full disk, and NFS clients notice it sooner than a rename.
+Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status,
+                       const std::string& metrics_url) {
+  const auto known = [](bool has, auto value) {
+    return has ? ordered_json(value) : ordered_json();
+  };
   const ordered_json json = {
       {"time", UnixSeconds()},
       {"coordinator", {{"pid", getpid()}, {"host", HostName()}}},

@@ -16,7 +16,8 @@ namespace pawl {
 inline constexpr std::chrono::milliseconds kStatusPeriod(250);
 
 // `metrics_url` may be empty.
-Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status, const std::string& metrics_url);
+Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status,
+                       const std::string& metrics_url);
 
 // The object that docs/watching.md describes, as far as the coordinator knows it. Nothing if the
 // file is missing, or is just being written.

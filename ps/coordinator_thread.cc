@@ -63,7 +63,8 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
 }
 
 CoordinatorThread::CoordinatorThread(const Coordinator::Options& options, FolderLock lock,
-                                     std::unique_ptr<Transport> transport, std::unique_ptr<Monitor> monitor)
+                                     std::unique_ptr<Transport> transport,
+                                     std::unique_ptr<Monitor> monitor)
     : lock_(std::move(lock)),
       run_dir_(options.job.run().dir()),
       transport_(std::move(transport)),
@@ -82,7 +83,8 @@ proto::Ending CoordinatorThread::Join() {
 }
 
 void CoordinatorThread::Run() {
-  Shell shell(coordinator_, *transport_, [this](Outbox::LogEntry entry) { monitor_->Log(std::move(entry)); });
+  Shell shell(coordinator_, *transport_,
+              [this](Outbox::LogEntry entry) { monitor_->Log(std::move(entry)); });
   for (Time status_due; !coordinator_.done() && !abandoned_;) {
     if (stop_signal_ != 0) coordinator_.RequestStop(stop_signal_);
     if (shell.Turn() && Now() >= status_due) {

@@ -29,7 +29,8 @@ void StepTimes::OnCommit(Time now, size_t workers) {
   totals_.available += length * static_cast<double>(workers);
   ++totals_.count;
   latest_ = {now, latest_.commits + 1};
-  if (marks_.empty() || now - marks_.back().time >= std::chrono::seconds(1)) marks_.push_back(latest_);
+  if (marks_.empty() || now - marks_.back().time >= std::chrono::seconds(1))
+    marks_.push_back(latest_);
   while (marks_.size() > 3 && now - marks_[1].time >= std::chrono::seconds(10)) marks_.pop_front();
 }
 
@@ -38,7 +39,8 @@ void StepTimes::Describe(proto::Event& event) {
   const double busy = totals.pull + totals.compute + totals.push;
   // In async mode a task may have begun before these steps did.
   const double whole = std::max(totals.available, busy);
-  const double scale = whole > 0 ? 1e3 * totals.steps / static_cast<double>(totals.count) / whole : 0;
+  const double scale =
+      whole > 0 ? 1e3 * totals.steps / static_cast<double>(totals.count) / whole : 0;
   event.set_pull_ms(totals.pull * scale);
   event.set_compute_ms(totals.compute * scale);
   event.set_push_ms(totals.push * scale);

@@ -48,12 +48,18 @@ class Families {
 
 void AddStatus(const proto::RunStatus& status, Families& out) {
   out.Begin("pawl_step", "Committed steps.").Add(status.step());
-  out.Begin("pawl_final_step", "The run's length.").AddIf(status.has_total_steps(), status.total_steps());
-  out.Begin("pawl_steps_per_second", "Over the latest steps.").AddIf(status.has_steps_per_second(), status.steps_per_second());
-  out.Begin("pawl_step_age_seconds", "Since the last commit, or the coordinator's start.").Add(status.seconds_since_step());
-  out.Begin("pawl_checkpoint_step", "Of the newest checkpoint.").AddIf(status.has_checkpoint_step(), status.checkpoint_step());
-  out.Begin("pawl_checkpoint_age_seconds", "Since this coordinator's last checkpoint.").AddIf(status.has_checkpoint_age_seconds(), status.checkpoint_age_seconds());
-  const auto shards = std::ranges::count_if(status.members(), &proto::RunStatus::Process::has_shard);
+  out.Begin("pawl_final_step", "The run's length.")
+      .AddIf(status.has_total_steps(), status.total_steps());
+  out.Begin("pawl_steps_per_second", "Over the latest steps.")
+      .AddIf(status.has_steps_per_second(), status.steps_per_second());
+  out.Begin("pawl_step_age_seconds", "Since the last commit, or the coordinator's start.")
+      .Add(status.seconds_since_step());
+  out.Begin("pawl_checkpoint_step", "Of the newest checkpoint.")
+      .AddIf(status.has_checkpoint_step(), status.checkpoint_step());
+  out.Begin("pawl_checkpoint_age_seconds", "Since this coordinator's last checkpoint.")
+      .AddIf(status.has_checkpoint_age_seconds(), status.checkpoint_age_seconds());
+  const auto shards =
+      std::ranges::count_if(status.members(), &proto::RunStatus::Process::has_shard);
   out.Begin("pawl_members", "Processes in the run.").Add(shards, {{"role", "shard"}});
   out.Add(status.members_size() - shards, {{"role", "worker"}});
 
@@ -94,7 +100,8 @@ class MetricsServer::Facts final : public prometheus::Collectable {
         continue;
       }
       for (int reason = 0; reason < Event::Reason_ARRAYSIZE; ++reason) {
-        out.Add(counts[kind][reason], {{"event", name}, {"reason", ReasonName(static_cast<Event::Reason>(reason))}});
+        out.Add(counts[kind][reason],
+                {{"event", name}, {"reason", ReasonName(static_cast<Event::Reason>(reason))}});
       }
     }
     return out.Take();
@@ -128,11 +135,14 @@ Result<std::unique_ptr<MetricsServer>> MetricsServer::Start(const proto::RunSett
     }
   }).join();
   if (!server->exposer_) {
-    return Status::BadInput(fmt::format(
-        "run.metrics_port: cannot listen on {}; the port is in use, or run.metrics_host is not this host", address));
+    return Status::BadInput(
+        fmt::format("run.metrics_port: cannot listen on {}; the port is in use, or "
+                    "run.metrics_host is not this host",
+                    address));
   }
   server->exposer_->RegisterCollectable(server->facts_);
-  server->url_ = fmt::format("http://{}:{}/metrics", host, server->exposer_->GetListeningPorts().front());
+  server->url_ =
+      fmt::format("http://{}:{}/metrics", host, server->exposer_->GetListeningPorts().front());
   return server;
 }
 

@@ -13,13 +13,15 @@ namespace pawl {
 namespace {
 
 void WarnOnce(std::once_flag& warned, const Status& status) {
-  if (!status.ok()) std::call_once(warned, [&] { LOG(WARNING) << "warning: " << status.message(); });
+  if (!status.ok())
+    std::call_once(warned, [&] { LOG(WARNING) << "warning: " << status.message(); });
 }
 
 }  // namespace
 
 struct Monitor::Files {
-  Files(const Path& run_dir, EventLog events) : run_dir(run_dir), events(std::move(events)), board(run_dir) {}
+  Files(const Path& run_dir, EventLog events)
+      : run_dir(run_dir), events(std::move(events)), board(run_dir) {}
 
   const Path run_dir;
   EventLog events;
@@ -37,10 +39,13 @@ Result<std::unique_ptr<Monitor>> Monitor::Start(const proto::Job& job) {
     PAWL_ASSIGN_OR_RETURN(metrics, MetricsServer::Start(job.run()));
     LOG(INFO) << "metrics are at " << metrics->url();
   }
-  return std::unique_ptr<Monitor>(new Monitor(Timing(job.faults()), std::make_shared<Files>(job.run().dir(), std::move(events)), std::move(metrics)));
+  return std::unique_ptr<Monitor>(
+      new Monitor(Timing(job.faults()), std::make_shared<Files>(job.run().dir(), std::move(events)),
+                  std::move(metrics)));
 }
 
-Monitor::Monitor(const Timing& timing, std::shared_ptr<Files> files, std::unique_ptr<MetricsServer> metrics)
+Monitor::Monitor(const Timing& timing, std::shared_ptr<Files> files,
+                 std::unique_ptr<MetricsServer> metrics)
     : files_(std::move(files)),
       metrics_(std::move(metrics)),
       event_lane_(timing.shard_timeout),
@@ -65,10 +70,11 @@ void Monitor::OnStatus(proto::RunStatus status) {
   if (metrics_) metrics_->OnStatus(status);
   if (files_->statuses_waiting > 1) return;
   ++files_->statuses_waiting;
-  status_lane_.Post([files = files_, status = std::move(status), url = metrics_ ? metrics_->url() : ""] {
-    WarnOnce(files->warned_of_status, WriteStatusFile(files->run_dir, status, url));
-    --files->statuses_waiting;
-  });
+  status_lane_.Post(
+      [files = files_, status = std::move(status), url = metrics_ ? metrics_->url() : ""] {
+        WarnOnce(files->warned_of_status, WriteStatusFile(files->run_dir, status, url));
+        --files->statuses_waiting;
+      });
 }
 
 }  // namespace pawl

@@ -12,8 +12,8 @@
 namespace pawl {
 
 // Passes what the coordinator says on to the console, the events, TensorBoard, the status file and
-// Prometheus. No call waits: a disk or a terminal that blocks must not stop the coordinator, or each
-// other.
+// Prometheus. No call waits: a disk or a terminal that blocks must not stop the coordinator, or
+// each other.
 class Monitor {
  public:
   static Result<std::unique_ptr<Monitor>> Start(const proto::Job& job);
@@ -24,7 +24,8 @@ class Monitor {
 
  private:
   struct Files;
-  Monitor(const Timing& timing, std::shared_ptr<Files> files, std::unique_ptr<MetricsServer> metrics);
+  Monitor(const Timing& timing, std::shared_ptr<Files> files,
+          std::unique_ptr<MetricsServer> metrics);
 
   const std::shared_ptr<Files> files_;
   const std::unique_ptr<MetricsServer> metrics_;  // Null unless the job asks for it.

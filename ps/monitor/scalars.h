@@ -24,13 +24,17 @@ inline std::map<std::string, double> ScalarsOf(const proto::Event& event) {
   if (event.event() == proto::Event::STEP) {
     scalars = {{"loss", event.loss()}, {"lr", event.lr()}, {"grad_norm", event.grad_norm()}};
   }
-  for (const proto::Metric& metric : event.metrics()) scalars.emplace(AsUtf8(metric.name()), metric.value());
+  for (const proto::Metric& metric : event.metrics())
+    scalars.emplace(AsUtf8(metric.name()), metric.value());
   return scalars;
 }
 
 // Of a `step` event, in milliseconds.
 inline std::array<std::pair<const char*, double>, 4> PartsOfStep(const proto::Event& event) {
-  return {{{"pull", event.pull_ms()}, {"compute", event.compute_ms()}, {"push", event.push_ms()}, {"barrier", event.barrier_ms()}}};
+  return {{{"pull", event.pull_ms()},
+           {"compute", event.compute_ms()},
+           {"push", event.push_ms()},
+           {"barrier", event.barrier_ms()}}};
 }
 
 }  // namespace pawl

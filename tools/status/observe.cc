@@ -43,7 +43,9 @@ Json FindEnding(const Path& run_dir) {
 Json DescribeCheckpoint(const Path& run_dir) {
   const Result<std::vector<Path>> folders = ListCheckpoints(RealFileSystem(), run_dir);
   struct stat facts = {};
-  if (!folders.ok() || folders->empty() || stat((folders->back() / kManifestName).c_str(), &facts) != 0) return {};
+  if (!folders.ok() || folders->empty() ||
+      stat((folders->back() / kManifestName).c_str(), &facts) != 0)
+    return {};
   return {{"step", ParseStepName(folders->back().filename().string()).value_or(0)},
           {"path", folders->back().string()},
           {"age_seconds", std::max(0.0, UnixSeconds() - static_cast<double>(facts.st_mtime))}};
@@ -66,18 +68,30 @@ bool AwaitChange(const Path& run_dir, std::optional<Json>& latest) {
 Result<Json> Observe(const Path& run_dir) {
   PAWL_RETURN_IF_ERROR(ListCheckpoints(RealFileSystem(), run_dir).status());
   if (access((run_dir / "id").c_str(), F_OK) != 0) {
-    return Status::BadInput(run_dir.string() + " is not a run folder, or its run has not started yet");
+    return Status::BadInput(run_dir.string() +
+                            " is not a run folder, or its run has not started yet");
   }
   std::optional<Json> latest = ReadStatusFile(run_dir);
   const bool over = !FindEnding(run_dir).is_null() && !HasCoordinator(run_dir);
   const bool changed = !over && AwaitChange(run_dir, latest);
   Json ending = FindEnding(run_dir);
 
-  Json run = {{"state", "live"}, {"time", nullptr}, {"coordinator", nullptr}, {"step", nullptr},
-              {"total_steps", nullptr}, {"loss", nullptr}, {"steps_per_second", nullptr},
-              {"seconds_left", nullptr}, {"seconds_since_step", nullptr}, {"waiting_for", nullptr},
-              {"checkpoint", DescribeCheckpoint(run_dir)}, {"digest", nullptr}, {"cause", nullptr},
-              {"members", Json::array()}, {"dismissed", Json::array()}, {"metrics_url", nullptr}};
+  Json run = {{"state", "live"},
+              {"time", nullptr},
+              {"coordinator", nullptr},
+              {"step", nullptr},
+              {"total_steps", nullptr},
+              {"loss", nullptr},
+              {"steps_per_second", nullptr},
+              {"seconds_left", nullptr},
+              {"seconds_since_step", nullptr},
+              {"waiting_for", nullptr},
+              {"checkpoint", DescribeCheckpoint(run_dir)},
+              {"digest", nullptr},
+              {"cause", nullptr},
+              {"members", Json::array()},
+              {"dismissed", Json::array()},
+              {"metrics_url", nullptr}};
   if (latest) run.update(*latest);
   if (!ending.is_null()) {
     run["state"] = ending["event"].get<std::string>().substr(std::string_view("run_").size());
@@ -89,7 +103,8 @@ Result<Json> Observe(const Path& run_dir) {
     run["state"] = HasCoordinator(run_dir) ? "frozen" : "dead";
   }
   if (run["state"] != "live") {
-    for (const char* key : {"steps_per_second", "seconds_since_step", "waiting_for", "metrics_url"}) run[key] = nullptr;
+    for (const char* key : {"steps_per_second", "seconds_since_step", "waiting_for", "metrics_url"})
+      run[key] = nullptr;
   } else if (run["steps_per_second"] > 0 && run["total_steps"] > run["step"]) {
     const uint64_t left = run["total_steps"].get<uint64_t>() - run["step"].get<uint64_t>();
     run["seconds_left"] = static_cast<double>(left) / run["steps_per_second"].get<double>();

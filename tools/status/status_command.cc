@@ -25,11 +25,14 @@ Status PrintStatus(const std::vector<std::string>& arguments) {
   std::packaged_task observe([run_dir = words[0]] { return status::Observe(run_dir); });
   auto observed = observe.get_future();
   std::thread(std::move(observe)).detach();
-  if (observed.wait_for(status::kSignOfLife + std::chrono::milliseconds(400)) == std::future_status::timeout) {
+  if (observed.wait_for(status::kSignOfLife + std::chrono::milliseconds(400)) ==
+      std::future_status::timeout) {
     std::_Exit(ExitStatus(Status::Failed("the disk of " + words[0] + " does not answer")));
   }
   PAWL_ASSIGN_OR_RETURN(const nlohmann::ordered_json run, observed.get());
-  const std::string text = FLAGS_json ? run.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n' : status::Describe(run);
+  const std::string text =
+      FLAGS_json ? run.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'
+                 : status::Describe(run);
   std::fputs(text.c_str(), stdout);
   return {};
 }
