@@ -16,7 +16,8 @@ namespace {
 constexpr size_t kLookAhead = 16;
 constexpr size_t kMostPageFloats = 8 << 20;
 
-void PrefetchRecord(const float* record, size_t width) {
+// g++ drops a call of a function that only prefetches, unless it has been inlined first.
+[[gnu::always_inline]] inline void PrefetchRecord(const float* record, size_t width) {
   constexpr size_t kFloatsInLine = 16;
   for (size_t i = 0; i < std::min<size_t>(width, 64); i += kFloatsInLine) {
     __builtin_prefetch(record + i);
@@ -208,7 +209,9 @@ std::shared_ptr<RecordSource> RowStore::Snapshot(size_t chain, bool all,
   return std::make_shared<Frozen>(shared_from_this(), std::move(wanted));
 }
 
-void RowStore::FindSlots(std::span<const int64_t> ids, std::span<Slot> slots) const {
+// Flattened for the reason given at PrefetchRecord.
+[[gnu::flatten]] void RowStore::FindSlots(std::span<const int64_t> ids,
+                                          std::span<Slot> slots) const {
   for (size_t i = 0; i < ids.size(); ++i) {
     if (i + kLookAhead < ids.size())
       index_[PartOf(ids[i + kLookAhead])].prefetch(ids[i + kLookAhead]);

@@ -16,7 +16,8 @@ PARTS = ()
 ROUNDS = 2
 
 TARGET_SIZE = size("1GiB")
-STEPS_BEFORE_SAVE = 12
+# As many follow, which must outlast a save that gives way to them.
+STEPS_BEFORE_SAVE = 48
 BLOCK_BYTES = 1 << 20
 
 

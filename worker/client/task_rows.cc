@@ -103,7 +103,13 @@ Result<std::vector<Message>> TaskRows::MakePushes(const Plan& plan, float share)
     for (size_t index = 0; index < tables_.size(); ++index) {
       const size_t dim = Dim(index);
       std::ranges::sort(rows[shard][index], {}, &std::pair<int64_t, uint32_t>::first);
-      for (const auto& [id, place] : rows[shard][index]) {
+      for (size_t i = 0; i < rows[shard][index].size(); ++i) {
+        constexpr size_t kAhead = 8;
+        const auto [id, place] = rows[shard][index][i];
+        if (i + kAhead < rows[shard][index].size()) {
+          __builtin_prefetch(
+              &tables_[index].gradients[rows[shard][index][i + kAhead].second * dim]);
+        }
         StoreInteger(id, next);
         StoreInteger(tables_[index].uses[place], next + kFloatsOf<int64_t>);
         next += kPushedRowHeader;
