@@ -23,6 +23,7 @@ for purpose in "$@"; do
   case $purpose in
     test)
       packages+=(libgmock-dev libgtest-dev libfaketime patchelf git xz-utils)
+      packages+=(iproute2 nftables)
       python_packages+=(matplotlib numpy pytest pytest-xdist safetensors torch)
       wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
       ;;

@@ -9,6 +9,8 @@
 #include <climits>
 #include <memory>
 
+#include "common/transport/hosts.h"
+
 namespace pawl {
 namespace {
 
@@ -72,12 +74,17 @@ bool Address::IsWildcard() const { return host == "0.0.0.0" || host == "::"; }
 
 Result<Listener> Listener::Bind(const Address& address) {
   const std::string what = "cannot listen on " + address.ToString();
-  // Names resolve to IPv4, as they do for those who dial.
-  const bool v6 = address.host.find(':') != std::string::npos;
-  const addrinfo hints = {.ai_family = v6 ? AF_INET6 : AF_INET, .ai_socktype = SOCK_STREAM};
+  Result<std::string> host = Resolve(address.host);
+  if (!host.ok()) return Status::BadInput(host.status().message()).Within(what);
+  // Either wildcard takes both families, since the name that others dial may stand for either.
+  if (address.IsWildcard() &&
+      Descriptor(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)).valid()) {
+    *host = "::";
+  }
+  const addrinfo hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error =
-          getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
+          getaddrinfo(host->c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
     return Status::BadInput(fmt::format("{}: {}", what, gai_strerror(error)));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
@@ -85,7 +92,10 @@ Result<Listener> Listener::Bind(const Address& address) {
   // A replacement must get a fixed port back at once. With port 0 the option is not needed, and
   // would let two processes be given the same one.
   const int reuse = address.port != 0 ? 1 : 0;
+  const int only_ipv6 = 0;
   if (!socket.valid() ||
+      (found->ai_family == AF_INET6 &&
+       setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &only_ipv6, sizeof only_ipv6) != 0) ||
       setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof reuse) != 0 ||
       bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0) {
     return SystemError(what, errno);

@@ -129,7 +129,10 @@ void ZmqServer::AnswerHandshakes(std::vector<Incoming>& arrived) {
     SendFrame(gate_, admitted ? "200" : "400", true);
     for (const bool more : {true, true, false}) SendFrame(gate_, {}, more);
     if (!admitted) {
-      arrived.push_back(Rejection("a connection from " + request[kHost] + " with a wrong secret"));
+      constexpr std::string_view kMappedIpv4 = "::ffff:";
+      std::string& host = request[kHost];
+      if (host.starts_with(kMappedIpv4)) host.erase(0, kMappedIpv4.size());
+      arrived.push_back(Rejection("a connection from " + host + " with a wrong secret"));
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <zmq.hpp>
 
+#include "common/transport/hosts.h"
 #include "common/transport/keys.h"
 #include "common/transport/transport.h"
 #include "common/transport/zmq_poller.h"
@@ -107,7 +108,11 @@ class ZmqTransport final : public Transport {
     const auto route = Route{self_, ++dials_}.Encode();
     socket.set(zmq::sockopt::routing_id, zmq::buffer(route));
     socket.set(zmq::sockopt::reconnect_ivl, 50);
-    socket.set(zmq::sockopt::ipv6, endpoint.address().find('[') != std::string::npos);
+    if (const Result<Address> address = Address::Parse(endpoint.address()); address.ok()) {
+      socket.set(zmq::sockopt::ipv6, families_.NeedsIpv6(address->host));
+      // Each try resolves the name anew, which follows a host that moves, and loads the resolver.
+      if (IsName(address->host)) socket.set(zmq::sockopt::reconnect_ivl_max, 400);
+    }
     if (endpoint.encrypted()) {
       socket.set(zmq::sockopt::curve_serverkey, keys_.server_public);
       socket.set(zmq::sockopt::curve_publickey, keys_.client_public);
@@ -140,6 +145,7 @@ class ZmqTransport final : public Transport {
   Peer self_;
   Descriptor wake_;
   Keys keys_;
+  AddressFamilies families_;
   zmq::context_t context_;
   std::optional<ZmqServer> server_;
   std::map<Link, zmq::socket_t> links_;

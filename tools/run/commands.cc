@@ -7,7 +7,6 @@
 
 #include "common/program/program.h"
 #include "common/worker_environment.h"
-#include "tools/run/roster.h"
 
 namespace pawl::run {
 namespace {
@@ -77,11 +76,18 @@ Result<Command> OwnWorker(const LoadedJob& job, const JobSource& source, const s
   return command;
 }
 
+void GiveGpu(const std::string& gpu, Command& command) {
+  const std::string start = "CUDA_VISIBLE_DEVICES=";
+  std::erase_if(command.environment,
+                [&](const std::string& variable) { return variable.starts_with(start); });
+  command.environment.push_back(start + gpu);
+}
+
 }  // namespace
 
 Result<std::vector<Command>> MakeCommands(const LoadedJob& job, const JobSource& source,
-                                          const Path& programs) {
-  const Roster roster(job.settings.cluster());
+                                          const Part& part, const Path& programs) {
+  const Roster& roster = part.roster;
   const bool own_workers = !job.settings.cluster().worker_command().empty();
   if (roster.workers > 0 && !own_workers && !job.settings.model().has_kind()) {
     return Status::BadInput(fmt::format(
@@ -93,14 +99,19 @@ Result<std::vector<Command>> MakeCommands(const LoadedJob& job, const JobSource&
   // The workers first, so that the job's mistakes are named before the installation's.
   for (size_t i = roster.size(); i-- > 0;) {
     if (roster.IsShard(i)) {
-      PAWL_ASSIGN_OR_RETURN(
-          commands[i], BuiltIn(programs / "ps_server", job, source, "--shard", std::to_string(i)));
-    } else if (own_workers) {
+      PAWL_ASSIGN_OR_RETURN(commands[i], BuiltIn(programs / "ps_server", job, source, "--shard",
+                                                 std::to_string(roster.ShardIndex(i))));
+      std::vector<std::string>& arguments = commands[i].arguments;
+      arguments.insert(arguments.end(), part.shard_flags.begin(), part.shard_flags.end());
+      continue;
+    }
+    if (own_workers) {
       PAWL_ASSIGN_OR_RETURN(commands[i], OwnWorker(job, source, roster.Name(i)));
     } else {
       PAWL_ASSIGN_OR_RETURN(commands[i],
                             BuiltIn(programs / "worker", job, source, "--name", roster.Name(i)));
     }
+    if (!part.gpus.empty()) GiveGpu(part.gpus[(i - roster.shards) % part.gpus.size()], commands[i]);
   }
   return commands;
 }

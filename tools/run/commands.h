@@ -7,6 +7,7 @@
 #include "common/file_system.h"
 #include "common/job/job.h"
 #include "common/status.h"
+#include "tools/run/part.h"
 
 namespace pawl::run {
 
@@ -22,7 +23,7 @@ struct Command {
 // The command of each child, in the roster's order. `programs` is the folder of ps_server and
 // worker. kBadInput if the job gives its workers nothing that they can run.
 Result<std::vector<Command>> MakeCommands(const LoadedJob& job, const JobSource& source,
-                                          const Path& programs);
+                                          const Part& part, const Path& programs);
 
 }  // namespace pawl::run
 

@@ -1,8 +1,10 @@
 #include "tools/run/run_command.h"
 
 #include <fcntl.h>
+#include <gflags/gflags.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <thread>
 
 #include "common/job/job.h"
@@ -11,13 +13,25 @@
 #include "common/run_record.h"
 #include "tools/run/shell.h"
 
+DEFINE_string(role, "", "shard or worker: supervise only that part of a run that spans hosts");
+DEFINE_uint32(index, 0, "which shard, or which host of workers (default: the scheduler's)");
+DEFINE_uint32(workers, 0, "how many workers to run here (default: one for each GPU, else one)");
+DEFINE_string(listen, "", "HOST:PORT for the shard to bind (default: a free port on loopback)");
+DEFINE_string(advertise, "", "HOST:PORT by which others reach the shard (default: the one bound)");
+DEFINE_int32(listen_fd, -1, "an inherited TCP socket for the shard to use instead of binding one");
+DEFINE_string(health_file, "", "a file to touch every second, for liveness probes");
+
 namespace pawl {
 namespace {
 
 constexpr std::string_view kRunUsage = R"(Usage: pawl run JOB [section.key=value ...]
+       pawl run JOB --role shard|worker [flags] [section.key=value ...]
 
 Starts the job's shards and workers on this host, and restarts those that fail. A run that has a
 checkpoint resumes. Ctrl-C saves and stops.
+
+With --role it starts one shard, or this host's workers. The index comes from --index, SLURM_PROCID,
+OMPI_COMM_WORLD_RANK, JOB_COMPLETION_INDEX or TF_CONFIG.
 
 Exit status: 0 finished, 1 failed, 2 bad input, 128 + N stopped by signal N.)";
 
@@ -59,30 +73,61 @@ bool SayIfFinished(const proto::Job& job) {
   return true;
 }
 
+template <typename Value>
+std::optional<Value> IfGiven(const char* flag, const Value& value) {
+  if (gflags::GetCommandLineFlagInfoOrDie(flag).is_default) return std::nullopt;
+  return value;
+}
+
+run::PartFlags GivenPartFlags() {
+  return {IfGiven("role", FLAGS_role),           IfGiven("index", FLAGS_index),
+          IfGiven("workers", FLAGS_workers),     IfGiven("listen", FLAGS_listen),
+          IfGiven("advertise", FLAGS_advertise), IfGiven("listen_fd", FLAGS_listen_fd)};
+}
+
+// For the host of shard 0.
+Result<FolderLock> TakeRunFolder(const LoadedJob& job) {
+  const Path run_dir = job.settings.run().dir();
+  PAWL_RETURN_IF_ERROR(job.Pinpoint(PrepareRunFolder(job.settings).status()));
+  PAWL_ASSIGN_OR_RETURN(FolderLock lock, FolderLock::Take(run_dir, "supervisor"));
+  PAWL_RETURN_IF_ERROR(RemoveStaleCoordinator(run_dir));
+  return lock;
+}
+
 Result<int> Supervise(const std::vector<std::string>& arguments) {
-  PAWL_ASSIGN_OR_RETURN(const auto words, ParseFlags(arguments, {}, kRunUsage));
+  const std::vector<std::string> flags = {"role",      "index",     "workers",    "listen",
+                                          "advertise", "listen_fd", "health_file"};
+  PAWL_ASSIGN_OR_RETURN(const auto words, ParseFlags(arguments, flags, kRunUsage));
   if (words.empty()) return Status::BadInput("expected a job file; try --help");
   const JobSource source = {words.front(), {words.begin() + 1, words.end()}};
   PAWL_ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(source));
-  const proto::Job& job = loaded.settings;
-  const Path run_dir = job.run().dir();
+  PAWL_ASSIGN_OR_RETURN(const auto part, run::Part::Choose(GivenPartFlags(), loaded, std::getenv));
+  const proto::Job job = part.AsSeenFromHere(loaded.settings);
   PAWL_ASSIGN_OR_RETURN(const Path programs, OwnFolder());
-  PAWL_ASSIGN_OR_RETURN(auto commands, run::MakeCommands(loaded, source, programs));
+  PAWL_ASSIGN_OR_RETURN(auto commands, run::MakeCommands(loaded, source, part, programs));
+  run::HealthFile health(FLAGS_health_file);
+  if (const Status touched = health.Touch(Now()); !touched.ok()) {
+    return Status::BadInput(touched.message());
+  }
 
   PAWL_ASSIGN_OR_RETURN(const auto reaper, run::Reaper::Start());
-  const Result<RunIdentity> identity = PrepareRunFolder(job);
-  if (!identity.ok()) return loaded.Pinpoint(identity.status());
-  PAWL_ASSIGN_OR_RETURN(const FolderLock lock, FolderLock::Take(run_dir, "supervisor"));
-  PAWL_RETURN_IF_ERROR(RemoveStaleCoordinator(run_dir));
-  if (SayIfFinished(job)) return 0;
+  std::optional<FolderLock> lock;
+  if (part.roster.HasCoordinator()) {
+    PAWL_ASSIGN_OR_RETURN(lock, TakeRunFolder(loaded));
+  } else if (job.cluster().has_secret_file()) {
+    PAWL_RETURN_IF_ERROR(loaded.Pinpoint(ReadSecret(job).status()));
+  }
+  if (SayIfFinished(loaded.settings)) return 0;
 
-  PAWL_ASSIGN_OR_RETURN(EventLog events, EventLog::Open(run_dir));
-  std::fputs(fmt::format("run folder: {}\n", run_dir.string()).c_str(), stderr);
+  std::optional<EventLog> events;
+  if (lock) {
+    PAWL_ASSIGN_OR_RETURN(events, EventLog::Open(job.run().dir()));
+    std::fputs(fmt::format("run folder: {}\n", job.run().dir()).c_str(), stderr);
+  }
   PAWL_ASSIGN_OR_RETURN(Descriptor signals, run::DivertSignals());
   PAWL_ASSIGN_OR_RETURN(auto transport, MakeZmqTransport(NewIncarnation()));
-  transport->SetSecret(identity->secret);
-  return run::Shell(job, std::move(commands), *reaper, std::move(signals), std::move(events),
-                    std::move(transport))
+  return run::Shell(job, part.roster, std::move(commands), *reaper, std::move(signals),
+                    std::move(health), std::move(events), std::move(transport))
       .Run();
 }
 

@@ -7,9 +7,13 @@
 #include <limits>
 
 #include "common/run_folder.h"
+#include "tools/run/follower.h"
+#include "tools/run/supervisor.h"
 
 namespace pawl::run {
 namespace {
+
+constexpr Duration kIntervalPerMember = std::chrono::milliseconds(2);
 
 // A shard may call itself "shard 1" or "shard-1".
 bool StartsWithName(std::string_view line, std::string_view name) {
@@ -36,30 +40,46 @@ Result<Descriptor> DivertSignals() {
   return fd;
 }
 
-Shell::Shell(const proto::Job& job, std::vector<Command> commands, const Reaper& reaper,
-             Descriptor signals, EventLog events, std::unique_ptr<Transport> transport)
+Shell::Shell(const proto::Job& job, Roster roster, std::vector<Command> commands,
+             const Reaper& reaper, Descriptor signals, HealthFile health,
+             std::optional<EventLog> events, std::unique_ptr<Transport> transport)
     : job_(job),
-      roster_(job.cluster()),
+      roster_(std::move(roster)),
       commands_(std::move(commands)),
       reaper_(reaper),
       signals_(std::move(signals)),
+      health_(std::move(health)),
       events_(std::move(events)),
+      lacks_secret_(transport.get()),
       link_(job, std::move(transport)),
-      processes_(roster_.size()),
-      supervisor_(job, HostName(), *this) {}
+      processes_(roster_.size()) {
+  Host& host = *this;
+  if (roster_.HasCoordinator()) {
+    keeper_ = std::make_unique<Supervisor>(job, roster_, HostName(), host);
+  } else {
+    keeper_ = std::make_unique<Follower>(job, roster_, HostName(), host);
+  }
+}
 
 int Shell::Run() {
-  supervisor_.Tick(Now());
-  while (!supervisor_.verdict()) {
-    const bool show = console_.HasFooter() && processes_[kCoordinator] != nullptr;
+  keeper_->Tick(Now());
+  while (!keeper_->verdict()) {
+    const bool show = console_.HasFooter() && CoordinatorMayRun();
     console_.ShowFooter(show ? progress_.Render(Now(), console_.FooterColumns()) : "");
     Wait();
     ReadSignals();
     ReadStatuses();
     ReadChildren();
-    supervisor_.Tick(Now());
+    if (const Status touched = health_.Touch(Now()); !touched.ok()) {
+      Say("warning: " + touched.message());
+    }
+    keeper_->Tick(Now());
   }
-  return supervisor_.verdict()->exit_status;
+  return keeper_->verdict()->exit_status;
+}
+
+bool Shell::CoordinatorMayRun() const {
+  return !roster_.HasCoordinator() || processes_[kCoordinator] != nullptr;
 }
 
 void Shell::Wait() {
@@ -77,7 +97,7 @@ void Shell::ReadSignals() {
     if (signal == SIGTSTP) {
       Suspend();
     } else if (signal != SIGCHLD) {
-      supervisor_.OnSignal(Now(), signal);
+      keeper_->OnSignal(Now(), signal);
     }
   }
 }
@@ -102,11 +122,23 @@ void Shell::Suspend() {
 }
 
 void Shell::ReadStatuses() {
-  if (processes_[kCoordinator] == nullptr) return;
+  if (!CoordinatorMayRun() || Now() < next_poll_) return;
+  if (lacks_secret_ != nullptr) {
+    // A shard elsewhere may have yet to make it.
+    const Result<std::string> secret = ReadSecret(job_);
+    if (!secret.ok()) return;
+    std::exchange(lacks_secret_, nullptr)->SetSecret(*secret);
+  }
   for (const StatusLink::Answer& answer : link_.Poll(Now())) {
     progress_.OnStatus(Now(), answer.status);
-    supervisor_.OnStatus(Now(), answer.status, answer.asked);
+    keeper_->OnStatus(Now(), answer.status, answer.asked);
+    // Every host asks, and each answer lists every member.
+    if (!roster_.HasCoordinator()) {
+      poll_interval_ = std::min<Duration>(answer.status.members_size() * kIntervalPerMember,
+                                          Timing(job_.faults()).redial_after / 2);
+    }
   }
+  next_poll_ = Now() + poll_interval_;
 }
 
 void Shell::ReadChildren() {
@@ -115,28 +147,28 @@ void Shell::ReadChildren() {
     Process& process = *processes_[child];
     process.Relay();
     if (const std::optional<bool> paused = process.TakePauseChange()) {
-      supervisor_.OnPause(Now(), child, *paused);
+      keeper_->OnPause(Now(), child, *paused);
     }
     if (const std::optional<Exit> exit = process.TakeExit()) {
       processes_[child].reset();
-      if (child == kCoordinator) link_.Reset();
-      supervisor_.OnExit(Now(), child, *exit);
+      if (roster_.IsCoordinator(child)) link_.Reset();
+      keeper_->OnExit(Now(), child, *exit);
     }
   }
 }
 
 void Shell::RelayLine(size_t child, int fd, std::string_view line) {
-  if (fd == STDERR_FILENO) supervisor_.OnLine(child, line);
-  if (child == kCoordinator && IsStepLine(line) && console_.HasFooter()) return;
+  if (fd == STDERR_FILENO) keeper_->OnLine(child, line);
+  if (roster_.IsCoordinator(child) && IsStepLine(line) && console_.HasFooter()) return;
   // The coordinator speaks for the run, but only the supervisor's last line starts with "error: ".
   const std::string name = roster_.Name(child);
   const bool bare =
-      child == kCoordinator ? !line.starts_with("error: ") : StartsWithName(line, name);
+      roster_.IsCoordinator(child) ? !line.starts_with("error: ") : StartsWithName(line, name);
   console_.Print(fd, bare ? std::string(line) : fmt::format("{}: {}", name, line));
 }
 
 Result<int64_t> Shell::Start(size_t child) {
-  if (child == kCoordinator)
+  if (roster_.IsCoordinator(child))
     coordinator_events_from_ = CoordinatorEvents::EndOfLog(job_.run().dir());
   const auto sink = [this, child](int fd, std::string_view line) { RelayLine(child, fd, line); };
   PAWL_ASSIGN_OR_RETURN(processes_[child], Process::Start(commands_[child], reaper_, sink));
@@ -151,6 +183,8 @@ int64_t Shell::GroupOf(int64_t pid) {
   return pid <= std::numeric_limits<pid_t>::max() ? getpgid(static_cast<pid_t>(pid)) : -1;
 }
 
+Location Shell::LocateRun() { return Locate(job_); }
+
 void Shell::ForgetCoordinator() { WithdrawCoordinator(job_.run().dir()); }
 
 CoordinatorEvents Shell::ReadCoordinatorEvents() {
@@ -158,7 +192,8 @@ CoordinatorEvents Shell::ReadCoordinatorEvents() {
 }
 
 void Shell::Record(const proto::Event& event) {
-  if (const Status written = events_.Append(event, UnixSeconds()); !written.ok()) {
+  if (!events_) return;
+  if (const Status written = events_->Append(event, UnixSeconds()); !written.ok()) {
     Say("warning: " + written.message());
   }
 }

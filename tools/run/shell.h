@@ -2,28 +2,32 @@
 #define PAWL_TOOLS_RUN_SHELL_H_
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "common/descriptor.h"
 #include "common/event_log.h"
 #include "tools/run/commands.h"
 #include "tools/run/console.h"
+#include "tools/run/health_file.h"
+#include "tools/run/keeper.h"
 #include "tools/run/process.h"
 #include "tools/run/progress.h"
 #include "tools/run/reaper.h"
 #include "tools/run/status_link.h"
-#include "tools/run/supervisor.h"
 
 namespace pawl::run {
 
 // Blocks the signals that a Shell handles, and returns the descriptor that they arrive on.
 Result<Descriptor> DivertSignals();
 
-// Connects a Supervisor to processes, signals, the network and the terminal.
+// Connects a Keeper to processes, signals, the network and the terminal.
 class Shell final : private Host {
  public:
-  Shell(const proto::Job& job, std::vector<Command> commands, const Reaper& reaper,
-        Descriptor signals, EventLog events, std::unique_ptr<Transport> transport);
+  // There are `events` if the roster has shard 0.
+  Shell(const proto::Job& job, Roster roster, std::vector<Command> commands, const Reaper& reaper,
+        Descriptor signals, HealthFile health, std::optional<EventLog> events,
+        std::unique_ptr<Transport> transport);
 
   // Returns the exit status, once the run is over.
   int Run();
@@ -32,11 +36,13 @@ class Shell final : private Host {
   Result<int64_t> Start(size_t child) override;
   void Signal(size_t child, int signal) override;
   int64_t GroupOf(int64_t pid) override;
+  Location LocateRun() override;
   void ForgetCoordinator() override;
   CoordinatorEvents ReadCoordinatorEvents() override;
   void Record(const proto::Event& event) override;
   void Say(std::string_view line) override;
 
+  bool CoordinatorMayRun() const;
   void Wait();
   void ReadSignals();
   void Suspend();
@@ -49,13 +55,17 @@ class Shell final : private Host {
   const std::vector<Command> commands_;
   const Reaper& reaper_;
   Descriptor signals_;
-  EventLog events_;
+  HealthFile health_;
+  std::optional<EventLog> events_;
   uint64_t coordinator_events_from_ = 0;
   Console console_;
   Progress progress_;
+  Transport* lacks_secret_;  // The link's, until the secret can be read.
   StatusLink link_;
+  Time next_poll_;
+  Duration poll_interval_{};
   std::vector<std::unique_ptr<Process>> processes_;  // Null for a child that is not running.
-  Supervisor supervisor_;
+  std::unique_ptr<Keeper> keeper_;
 };
 
 }  // namespace pawl::run

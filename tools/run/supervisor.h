@@ -2,129 +2,33 @@
 #define PAWL_TOOLS_RUN_SUPERVISOR_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
 
-#include "common/clock.h"
-#include "common/protocol/timing.h"
-#include "common/status.h"
-#include "proto/events.pb.h"
-#include "tools/run/departure.h"
-#include "tools/run/restart_policy.h"
-#include "tools/run/roster.h"
-#include "tools/run/verdict.h"
-#include "tools/run/watchdog.h"
+#include "tools/run/keeper.h"
 
 namespace pawl::run {
 
-// What the supervisor can do. No call waits, or calls back.
-class Host {
+// Keeps a roster that has shard 0, whose exit tells how the run ended.
+class Supervisor final : public Keeper {
  public:
-  virtual ~Host() = default;
-
-  // Returns the child's pid, which is also its process group.
-  virtual Result<int64_t> Start(size_t child) = 0;
-  // To the child's whole group.
-  virtual void Signal(size_t child, int signal) = 0;
-  // -1 if there is no such process.
-  virtual int64_t GroupOf(int64_t pid) = 0;
-  // Shard 0 has died, so its address means nothing now.
-  virtual void ForgetCoordinator() = 0;
-  // Of the latest shard 0.
-  virtual CoordinatorEvents ReadCoordinatorEvents() = 0;
-  virtual void Record(const proto::Event& event) = 0;
-  virtual void Say(std::string_view line) = 0;
-};
-
-// Starts, restarts and ends a run's processes. It does no I/O. Times are monotonic.
-class Supervisor {
- public:
-  // For children to exit once shard 0 has, and again for the killed to die.
-  static constexpr Duration kShortWait = std::chrono::seconds(3);
-  // timeout(1) signals its child and then its group, which is one request and not two.
-  static constexpr Duration kSignalEcho = std::chrono::milliseconds(50);
-
-  Supervisor(const proto::Job& job, std::string host_name, Host& host);
-
-  // At least once a beat, and after each batch of inputs. The first call starts the children.
-  void Tick(Time time);
-
-  // A line of the child's standard error. All of them come before its exit.
-  void OnLine(size_t child, std::string_view line);
-  void OnExit(Time time, size_t child, Exit exit);
-  void OnPause(Time time, size_t child, bool paused);
-  // From the present shard 0, in answer to a request that was sent at `asked` or later.
-  void OnStatus(Time time, const proto::RunStatus& status, Time asked);
-  // SIGINT, SIGTERM or SIGHUP.
-  void OnSignal(Time time, int signal);
-
-  // Set once everything is over and has been reported.
-  const std::optional<Verdict>& verdict() const { return verdict_; }
+  Supervisor(const proto::Job& job, Roster roster, std::string host_name, Host& host);
 
  private:
-  enum class Phase {
-    kRunning,
-    kStopping,  // Shard 0 was told to save and exit. Nothing is restarted.
-    kEnded,     // Shard 0 is gone for good.
-  };
-
-  struct Child {
-    enum class State {
-      kDue,      // To start at `since`.
-      kRunning,  // Since `since`.
-      kExited,   // It may have failed, or have learnt before the supervisor that the run is over.
-      kGone,
-    };
-
-    State state = State::kDue;
-    Time since;
-    LastWords last_words;
-    std::optional<Watchdog::Kill> kill;
-    Time killed_at;
-    Departure departure;
-    Duration lifetime{};
-    Time exit_time;  // Monotonic.
-  };
-
-  Time now() const { return clock_.now(); }
-  void Observe(Time time);
-  void Start(Time time, size_t child);
-  void Kill(const Watchdog::Kill& kill);
-  void KillAll(const std::string& why);
+  void Advance() override;
+  void OnChildExit(size_t child) override;
+  void OnBadInput(const Departure& departure) override;
+  void GiveUpOn(size_t child, const std::string& cause) override;
+  void Stop() override;
+  bool MayBeExporting(size_t child) const override;
+  Verdict Finish() override;
 
   void OnCoordinatorExit();
   void RecordCoordinatorLoss();
-  // For a child that ended while the run goes on.
-  void Judge(size_t child);
-  void GiveUpOn(size_t child);
   bool HasEnoughWorkers() const;
-
-  void Stop();
   void End();
-  bool MayBeExporting(size_t child) const;
-  void Drain();
-  void Finish();
 
-  Host& host_;
-  const Roster roster_;
-  const Timing timing_;
-  const uint32_t max_restarts_;
   const uint32_t min_workers_;
-  const bool has_worker_command_;
-  RunningClock clock_;
-  RestartPolicy restarts_;
-  Watchdog watchdog_;
-  std::vector<Child> children_;
-
-  Phase phase_ = Phase::kRunning;
-  Time phase_since_;
-  bool ending_ = false;  // As the latest status has it.
-  std::optional<Time> first_signal_time_;
-  bool announced_long_wait_ = false;
   Evidence evidence_;
-  std::optional<Verdict> verdict_;
 };
 
 }  // namespace pawl::run

@@ -49,38 +49,19 @@ std::string DescribeConsequence(Departure departure, const Fault& root) {
 Verdict Failure(const Evidence& evidence, const Fault& root) {
   std::vector<Departure> consequences = evidence.others;
   consequences.push_back(evidence.coordinator);
-  std::erase_if(consequences,
-                [&](const Departure& departure) { return departure.name == root.culprit.name; });
-
-  Verdict verdict = {.exit_status = root.exit_status};
-  for (size_t i = 0; i < std::min(consequences.size(), kMostConsequences); ++i) {
-    verdict.lines.push_back("consequence: " + DescribeConsequence(consequences[i], root));
-  }
-  if (consequences.size() > kMostConsequences) {
-    verdict.lines.push_back(
-        fmt::format("consequence: {} more ended", consequences.size() - kMostConsequences));
-  }
+  Verdict verdict = ReportFailure(root, std::move(consequences));
   // A coordinator that fails before it has loaded a checkpoint may have found none that it can.
   const bool coordinator_failed = evidence.coordinator.exit.HasStatus(kExitFailed) ||
                                   evidence.coordinator.exit.HasStatus(kExitBadInput);
   if (coordinator_failed ? evidence.logged.has_checkpoint : evidence.had_checkpoint) {
-    verdict.lines.emplace_back(
+    verdict.lines.emplace(
+        verdict.lines.end() - 1,
         "once the cause is gone, the same command resumes from the last checkpoint");
   }
-  verdict.lines.push_back("error: " + root.cause);
 
   const std::string& reported = evidence.logged.reported_failure;
   const bool same = Mentions(root.cause, reported) || Mentions(reported, root.culprit.error);
   if (!same) verdict.unreported_cause = root.cause;
-  return verdict;
-}
-
-Verdict Finished(const Evidence& evidence) {
-  Verdict verdict;
-  for (const Departure& other : evidence.others) {
-    if (other.exit.HasStatus(0) || other.exit.IsOnPurpose()) continue;
-    verdict.lines.push_back("warning: the run finished, but " + other.Describe());
-  }
   return verdict;
 }
 
@@ -106,9 +87,34 @@ Fault Fault::BadInput(const Departure& culprit) {
           culprit};
 }
 
+Verdict ReportFailure(const Fault& root, std::vector<Departure> consequences) {
+  std::erase_if(consequences,
+                [&](const Departure& departure) { return departure.name == root.culprit.name; });
+
+  Verdict verdict = {.exit_status = root.exit_status};
+  for (size_t i = 0; i < std::min(consequences.size(), kMostConsequences); ++i) {
+    verdict.lines.push_back("consequence: " + DescribeConsequence(consequences[i], root));
+  }
+  if (consequences.size() > kMostConsequences) {
+    verdict.lines.push_back(
+        fmt::format("consequence: {} more ended", consequences.size() - kMostConsequences));
+  }
+  verdict.lines.push_back("error: " + root.cause);
+  return verdict;
+}
+
+Verdict ReportFinish(const std::vector<Departure>& others) {
+  Verdict verdict;
+  for (const Departure& other : others) {
+    if (other.exit.HasStatus(0) || other.exit.IsOnPurpose()) continue;
+    verdict.lines.push_back("warning: the run finished, but " + other.Describe());
+  }
+  return verdict;
+}
+
 Verdict Conclude(const Evidence& evidence) {
   if (const std::optional<Fault> root = FindRootCause(evidence)) return Failure(evidence, *root);
-  return evidence.coordinator.exit.HasStatus(0) ? Finished(evidence) : Stopped(evidence);
+  return evidence.coordinator.exit.HasStatus(0) ? ReportFinish(evidence.others) : Stopped(evidence);
 }
 
 }  // namespace pawl::run

@@ -40,6 +40,10 @@ struct Verdict {
   std::string unreported_cause;
 };
 
+Verdict ReportFailure(const Fault& root, std::vector<Departure> consequences);
+// With a warning for each of the others that failed all the same.
+Verdict ReportFinish(const std::vector<Departure>& others);
+
 // Picks the root cause, and lists the rest as its consequences.
 Verdict Conclude(const Evidence& evidence);
 

@@ -9,14 +9,14 @@ namespace pawl::run {
 using proto::Event;
 using Listed = proto::RunStatus::Process;
 
-Watchdog::Watchdog(const Roster& roster, const Timing& timing, std::string host,
+Watchdog::Watchdog(Roster roster, const Timing& timing, std::string host,
                    std::function<int64_t(int64_t)> group_of)
-    : roster_(roster),
+    : roster_(std::move(roster)),
       timing_(timing),
       host_(std::move(host)),
       group_of_(std::move(group_of)),
       clock_(2 * timing.beat),
-      children_(roster.size()) {}
+      children_(roster_.size()) {}
 
 void Watchdog::Observe(Time monotonic) {
   clock_.Observe(monotonic);
@@ -26,12 +26,15 @@ void Watchdog::Observe(Time monotonic) {
 void Watchdog::OnStart(size_t child, int64_t pid) {
   children_[child] = {
       .pid = pid, .dismissals_count_after = monotonic_, .absent_since = clock_.now()};
-  if (child == kCoordinator) silent_since_ = clock_.now();
+  if (roster_.IsCoordinator(child)) silent_since_ = clock_.now();
 }
 
 void Watchdog::OnExit(size_t child) {
   children_[child].pid = 0;
-  if (child != kCoordinator) return;
+  if (roster_.IsCoordinator(child)) OnSilence();
+}
+
+void Watchdog::OnSilence() {
   answered_ = false;
   ending_ = false;
   for (Watched& watched : children_) watched.member = false;
@@ -51,7 +54,8 @@ void Watchdog::OnStatus(const proto::RunStatus& status, Time asked) {
   NoteMembers(status, asked);
   for (const Listed& dismissed : status.dismissed()) {
     const bool is_back = std::ranges::any_of(status.members(), [&](const Listed& member) {
-      return member.pid() == dismissed.pid() && member.host() == dismissed.host();
+      return member.pid() == dismissed.pid() && member.host() == dismissed.host() &&
+             (roster_.whole || member.name() == dismissed.name());
     });
     if (!is_back) NoteDismissal(dismissed);
   }
@@ -62,7 +66,14 @@ std::optional<size_t> Watchdog::FindByGroup(const Listed& process) const {
   const int64_t group = group_of_(process.pid());
   const auto found = std::ranges::find(children_, group, &Watched::pid);
   if (group <= 0 || found == children_.end()) return std::nullopt;
-  return found - children_.begin();
+  const size_t child = found - children_.begin();
+  if (roster_.whole) return child;
+  // Containers may share a host name, and number their processes alike.
+  const bool fits =
+      roster_.IsShard(child)
+          ? process.has_shard() && process.shard() == roster_.ShardIndex(child)
+          : !process.has_shard() && (!found->goes_by_name || process.name() == roster_.Name(child));
+  return fits ? std::optional(child) : std::nullopt;
 }
 
 // Covers a worker that runs in a container or has left its group, and one that has just died.
@@ -70,7 +81,8 @@ std::optional<size_t> Watchdog::FindByName(const Listed& process) const {
   if (process.has_shard()) return std::nullopt;
   for (size_t child = roster_.shards; child < roster_.size(); ++child) {
     const int64_t pid = children_[child].member_pid;
-    const bool same_process = pid != 0 && process.pid() == pid && process.host() == host_;
+    const bool same_process = pid != 0 && process.pid() == pid && process.host() == host_ &&
+                              (roster_.whole || !children_[child].goes_by_name);
     if (same_process || process.name() == roster_.Name(child)) return child;
   }
   return std::nullopt;
@@ -91,6 +103,7 @@ void Watchdog::NoteMembers(const proto::RunStatus& status, Time asked) {
     watched.absent_since = clock_.now();
     if (!by_group) continue;
     watched.member_pid = member.pid();
+    watched.goes_by_name = watched.goes_by_name || member.name() == roster_.Name(*child);
     watched.dismissals_count_after = std::max(watched.dismissals_count_after, asked);
     watched.dismissal.reset();
   }
@@ -118,7 +131,7 @@ std::optional<Watchdog::Kill> Watchdog::Judge(size_t child) const {
   const Watched& watched = children_[child];
   const Time now = clock_.now();
   if (watched.dismissal && now >= watched.dismissal_due) return watched.dismissal;
-  if (child == kCoordinator) {
+  if (roster_.IsCoordinator(child)) {
     const Duration limit = !answered_
                                ? timing_.shard_timeout
                                : timing_.heartbeat_timeout + (ending_ ? kExitGrace : Duration());

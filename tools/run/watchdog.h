@@ -28,7 +28,7 @@ class Watchdog {
   };
 
   // `group_of` gives the process group of a pid on this host, or -1.
-  Watchdog(const Roster& roster, const Timing& timing, std::string host,
+  Watchdog(Roster roster, const Timing& timing, std::string host,
            std::function<int64_t(int64_t)> group_of);
 
   // The time of the calls that follow.
@@ -40,6 +40,9 @@ class Watchdog {
   void OnPause(size_t child, bool paused);
   // `asked` is monotonic, and not later than the request that this answers.
   void OnStatus(const proto::RunStatus& status, Time asked);
+
+  // The latest status is too old to go by.
+  void OnSilence();
 
   // Names a child once in each of its lives.
   std::vector<Kill> TakeKills();
@@ -56,6 +59,7 @@ class Watchdog {
     int64_t member_pid = 0;
     bool joined = false;
     bool member = false;
+    bool goes_by_name = false;  // It has joined under the name that it was given.
     // Monotonic, because the coordinator's clock runs on while only this process is paused.
     Time dismissals_count_after;
     Time absent_since;

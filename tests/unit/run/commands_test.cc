@@ -24,9 +24,10 @@ class CommandsTest : public testing::Test {
   Result<std::vector<Command>> Make(const std::string& cluster) {
     const JobSource source = {folder_ / "job.toml", {"run.seed=3"}};
     PAWL_ASSIGN_OR_RETURN(const LoadedJob job, ParseJob("[cluster]\n" + cluster, source));
-    return MakeCommands(job, source, folder_);
+    return MakeCommands(job, source, {Roster::WholeRun(job.settings.cluster()), gpus_}, folder_);
   }
 
+  std::vector<std::string> gpus_;
   const Path folder_ = Path(testing::TempDir()) / fmt::format("pawl-commands-{}", getpid());
 };
 
@@ -42,6 +43,15 @@ TEST_F(CommandsTest, ShardsGetFlagsAndAWorkerCommandGetsTheEnvironment) {
   EXPECT_EQ(worker.folder, folder_);
   EXPECT_TRUE(worker.environment.back().starts_with(R"(PAWL_WORKER="worker-1" )"));
   EXPECT_TRUE(worker.environment.back().ends_with(R"("run.seed=3")"));
+}
+
+TEST_F(CommandsTest, WorkersTakeTheGpusInTurn) {
+  gpus_ = {"4", "6"};
+  const auto commands = Make("workers = 3\nworker_command = ['sh']");
+  ASSERT_TRUE(commands.ok()) << commands.status().message();
+  EXPECT_EQ((*commands)[1].environment.back(), "CUDA_VISIBLE_DEVICES=4");
+  EXPECT_EQ((*commands)[2].environment.back(), "CUDA_VISIBLE_DEVICES=6");
+  EXPECT_EQ((*commands)[3].environment.back(), "CUDA_VISIBLE_DEVICES=4");
 }
 
 TEST_F(CommandsTest, WorkersNeedSomethingThatTheyCanRun) {

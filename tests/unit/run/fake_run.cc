@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <csignal>
 
+#include "tools/run/follower.h"
+#include "tools/run/keeper->h"
+
 namespace pawl::run {
 
 proto::Job FakeRun::DefaultJob() {
@@ -15,16 +18,21 @@ proto::Job FakeRun::DefaultJob() {
   return job;
 }
 
-FakeRun::FakeRun(const proto::Job& job) : supervisor(job, "here", *this), roster_(job.cluster()) {
-  supervisor.Tick(time);
+FakeRun::FakeRun(const proto::Job& job, Roster roster) : roster_(std::move(roster)) {
+  if (roster_.HasCoordinator()) {
+    keeper = std::make_unique<Supervisor>(job, roster_, "here", *this);
+  } else {
+    keeper = std::make_unique<Follower>(job, roster_, "here", *this);
+  }
+  keeper->Tick(time);
 }
 
 void FakeRun::Pass(Duration duration) {
   for (const Time end = time + duration; time < end;) {
     time += std::chrono::milliseconds(100);
     for (const size_t child : std::exchange(dying_, {})) End(child, Exit::BySignal(SIGKILL));
-    if (answering && pids_.contains(kCoordinator)) Answer(time);
-    supervisor.Tick(time);
+    if (answering && (!roster_.HasCoordinator() || pids_.contains(kCoordinator))) Answer(time);
+    keeper->Tick(time);
   }
 }
 
@@ -36,15 +44,15 @@ void FakeRun::Answer(Time asked) {
   for (int i = 0; i < answer.dismissed_size(); ++i) {
     answer.mutable_dismissed(i)->set_for_seconds(ToSeconds(time - dismissal_times_[i]));
   }
-  supervisor.OnStatus(time, answer, asked);
+  keeper->OnStatus(time, answer, asked);
 }
 
 void FakeRun::End(size_t child, Exit exit, std::string_view last_line) {
   pids_.erase(child);
   absent.erase(child);
-  supervisor.OnLine(child, last_line);
-  supervisor.OnExit(time, child, exit);
-  supervisor.Tick(time);
+  keeper->OnLine(child, last_line);
+  keeper->OnExit(time, child, exit);
+  keeper->Tick(time);
 }
 
 proto::RunStatus::Process& FakeRun::Dismiss(size_t child, const std::string& reason, Duration age) {
@@ -60,7 +68,7 @@ proto::RunStatus::Process FakeRun::Describe(size_t child) const {
   process.set_name(roster_.Name(child));
   process.set_pid(pid(child));
   process.set_host("here");
-  if (roster_.IsShard(child)) process.set_shard(child);
+  if (roster_.IsShard(child)) process.set_shard(roster_.ShardIndex(child));
   return process;
 }
 
@@ -70,9 +78,7 @@ bool FakeRun::Said(std::string_view part) const {
   return std::ranges::any_of(lines, [&](const auto& line) { return line.find(part) != line.npos; });
 }
 
-int FakeRun::exit_status() const {
-  return supervisor.verdict() ? supervisor.verdict()->exit_status : -1;
-}
+int FakeRun::exit_status() const { return keeper->verdict() ? keeper->verdict()->exit_status : -1; }
 
 Result<int64_t> FakeRun::Start(size_t child) {
   ++starts_[child];

@@ -2,24 +2,27 @@
 #define PAWL_TESTS_UNIT_RUN_FAKE_RUN_H_
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "tools/run/supervisor.h"
+#include "tools/run/keeper.h"
 
 namespace pawl::run {
 
-// A Supervisor with make-believe children and time. Children 0 and 1 are shards, 2 and 3 workers.
-// A child dies of SIGKILL at the next tick, and does nothing else by itself.
+// A Keeper with make-believe children and time. In a whole run, 0 and 1 are shards, 2 and 3
+// workers. A child dies of SIGKILL at the next tick, and does nothing else by itself.
 class FakeRun final : public Host {
  public:
   // Timeouts: heartbeat 10s, shard 30s, startup 60s, give up 100s.
   static proto::Job DefaultJob();
 
-  explicit FakeRun(const proto::Job& job = DefaultJob());
+  explicit FakeRun(const proto::Job& job = DefaultJob())
+      : FakeRun(job, Roster::WholeRun(job.cluster())) {}
+  FakeRun(const proto::Job& job, Roster roster);
 
   // Ticks every 100ms. While `answering`, each tick has a status.
   void Pass(Duration duration);
@@ -27,8 +30,8 @@ class FakeRun final : public Host {
   void Sleep(Duration duration) { time += duration; }
   void Answer(Time asked);
   void End(size_t child, Exit exit, std::string_view last_line = "");
-  void Pause(size_t child) { supervisor.OnPause(time, child, true); }
-  void Interrupt(int signal) { supervisor.OnSignal(time, signal); }
+  void Pause(size_t child) { keeper->OnPause(time, child, true); }
+  void Interrupt(int signal) { keeper->OnSignal(time, signal); }
   // Takes the child out of the members, and lists it as dismissed `age` ago.
   proto::RunStatus::Process& Dismiss(size_t child, const std::string& reason, Duration age = {});
 
@@ -45,16 +48,18 @@ class FakeRun final : public Host {
   std::set<size_t> absent;                   // Running, and not members. A restart ends that.
   std::map<int64_t, int64_t> grandchildren;  // Their groups.
   Status start_failure;
+  Location location;
   CoordinatorEvents logged;
   std::vector<std::string> lines;
   std::vector<proto::Event> events;
   int addresses_forgotten = 0;
-  Supervisor supervisor;
+  std::unique_ptr<Keeper> keeper;
 
  private:
   Result<int64_t> Start(size_t child) override;
   void Signal(size_t child, int signal) override;
   int64_t GroupOf(int64_t pid) override;
+  Location LocateRun() override { return location; }
   void ForgetCoordinator() override { ++addresses_forgotten; }
   CoordinatorEvents ReadCoordinatorEvents() override { return std::exchange(logged, {}); }
   void Record(const proto::Event& event) override { events.push_back(event); }

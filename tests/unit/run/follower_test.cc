@@ -1,0 +1,171 @@
+#include <gtest/gtest.h>
+
+#include <csignal>
+
+#include "tests/unit/run/fake_run.h"
+
+namespace pawl::run {
+namespace {
+
+using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
+
+// A part that has heard from the coordinator.
+struct FakePart : FakeRun {
+  explicit FakePart(const Roster& roster, bool own_command = false)
+      : FakeRun(JobWith(own_command), roster) {
+    Pass(1s);
+  }
+
+  static proto::Job JobWith(bool own_command) {
+    proto::Job job = DefaultJob();
+    if (own_command) job.mutable_cluster()->add_worker_command("train");
+    return job;
+  }
+};
+
+Roster SomeWorkers(size_t count) { return Roster::Workers(count, "7", "abc"); }
+
+TEST(Following, RestartsWhatFailsWhileTheRunGoesOn) {
+  for (const Exit exit : {Exit::BySignal(SIGKILL), Exit::WithStatus(1), Exit::WithStatus(75)}) {
+    for (const Roster& roster : {Roster::OneShard(1), SomeWorkers(1)}) {
+      FakePart part(roster);
+      part.End(0, exit);
+      part.Pass(1s);
+      EXPECT_EQ(part.starts(0), 2);
+      EXPECT_TRUE(part.events.empty());
+    }
+  }
+}
+
+TEST(Following, FailsOnlyWhenNoWorkerHasRestartsLeft) {
+  FakePart part(SomeWorkers(2));
+  for (const size_t worker : {0, 1}) {
+    EXPECT_EQ(part.exit_status(), -1);
+    for (int life = 0; life < 3; ++life) {
+      part.End(worker, Exit::WithStatus(1), "error: no data");
+      part.Pass(1s);
+    }
+  }
+  EXPECT_EQ(part.exit_status(), 1);
+  EXPECT_TRUE(part.lines.back().starts_with("error: worker-7.1-abc failed 3 times"));
+  EXPECT_TRUE(part.lines.back().ends_with("no data"));
+}
+
+TEST(Following, BadInputEndsThePart) {
+  FakePart part(SomeWorkers(2));
+  part.End(0, Exit::WithStatus(2), "error: a bad file");
+  EXPECT_EQ(part.Sent(1, SIGTERM), 1);
+  part.Pass(4s);
+  EXPECT_EQ(part.exit_status(), 2);
+  EXPECT_EQ(part.lines.back(), "error: worker-7.0-abc: a bad file");
+}
+
+TEST(Following, AnExitThatTheCoordinatorDoesNotContradictIsTheEndOfTheRun) {
+  for (const int status : {0, 1, 128 + SIGINT}) {
+    FakePart part(SomeWorkers(2), /*own_command=*/true);
+    part.answering = false;
+    for (const size_t worker : {0, 1}) part.End(worker, Exit::WithStatus(status));
+    part.Pass(11s);
+    EXPECT_EQ(part.exit_status(), status);
+    EXPECT_EQ(part.starts(0), 1);
+  }
+}
+
+TEST(Following, AnEarlySuccessIsAFailureIfTheCoordinatorOrTheFolderSaysSo) {
+  for (const bool answering : {true, false}) {
+    FakePart part(SomeWorkers(1), /*own_command=*/true);
+    part.answering = answering;
+    if (!answering) part.location.run_id = "visible";
+    part.End(0, Exit::WithStatus(0));
+    part.Pass(4s);
+    EXPECT_EQ(part.starts(0), 2);
+  }
+}
+
+TEST(Following, AWorkerThatMissedTheFinishIsEnded) {
+  for (const bool sees_folder : {true, false}) {
+    FakePart part(SomeWorkers(1));
+    part.status.set_total_steps(9);
+    part.status.set_checkpoint_step(9);
+    part.status.set_ending(!sees_folder);
+    part.location.finished = sees_folder;
+    part.Pass(5s);
+    EXPECT_EQ(part.Sent(0, SIGKILL), 0) << "it may be pulling the final weights";
+    part.answering = false;
+    part.Pass(14s);
+    EXPECT_EQ(part.exit_status(), 0);
+  }
+}
+
+TEST(Following, AWorkerCommandGetsTimeToExport) {
+  FakePart part(SomeWorkers(2), /*own_command=*/true);
+  part.answering = false;
+  part.location.finished = true;
+  part.End(0, Exit::WithStatus(0));
+  part.Pass(50s);
+  EXPECT_EQ(part.Sent(1, SIGTERM) + part.Sent(1, SIGKILL), 0);
+  part.End(1, Exit::WithStatus(1), "OSError: disk full");
+  EXPECT_EQ(part.exit_status(), 0);
+  EXPECT_TRUE(part.Said("disk full"));
+}
+
+TEST(Following, OutlastsAnAbsentCoordinatorUntilItIsTimeToGiveUp) {
+  FakePart part(Roster::OneShard(1));
+  part.location.coordinator.emplace().set_address("tcp://first:7000");
+  part.answering = false;
+  part.Pause(0);
+  part.Pass(99s);
+  EXPECT_EQ(part.starts(0), 2) << "the frozen one is replaced, though nobody has evicted it";
+  EXPECT_EQ(part.exit_status(), -1);
+  part.Pass(5s);
+  EXPECT_EQ(part.exit_status(), 1);
+  EXPECT_TRUE(part.lines.back().starts_with("error: the coordinator (shard 0) at tcp://first:7"));
+}
+
+TEST(Following, KillsItsOwnEvictedWorkerAndNotAnotherContainersWithTheSamePid) {
+  FakePart part(SomeWorkers(1));
+  proto::RunStatus::Process twin = part.Dismiss(0, "stalled");
+  twin.set_name("worker-7.0-def");
+  *part.status.mutable_dismissed(0) = twin;
+  part.absent.clear();
+  part.Pass(1s);
+  EXPECT_EQ(part.starts(0), 1);
+
+  *part.status.add_members() = twin;
+  part.Dismiss(0, "stalled");
+  part.Pass(1s);
+  EXPECT_EQ(part.starts(0), 2);
+}
+
+TEST(Following, PassesASignalOnAndReportsASaveThatFailed) {
+  for (const int status : {128 + SIGTERM, 1}) {
+    FakePart part(Roster::OneShard(1));
+    part.Interrupt(SIGINT);
+    part.Pass(20s);
+    EXPECT_EQ(part.Sent(0, SIGTERM), 1);
+    part.End(0, Exit::WithStatus(status));
+    EXPECT_EQ(part.exit_status(), status == 1 ? 1 : 128 + SIGINT);
+  }
+}
+
+TEST(Following, OneWorkerMayLeaveAlone) {
+  FakePart part(SomeWorkers(2));
+  part.End(0, Exit::WithStatus(128 + SIGTERM));
+  part.Pass(20s);
+  EXPECT_EQ(part.Sent(1, SIGTERM), 0);
+  part.End(1, Exit::BySignal(SIGTERM));
+  EXPECT_EQ(part.exit_status(), 128 + SIGTERM);
+}
+
+TEST(Leading, ShardZeroIsTriedAgainIfItsAddressDidNotAnswer) {
+  FakePart part(Roster::OneShard(0));
+  part.logged.reported_own_loss = true;
+  part.End(0, Exit::WithStatus(1));
+  part.Pass(1s);
+  EXPECT_EQ(part.starts(0), 2);
+  part.End(0, Exit::WithStatus(1), "error: it diverged");
+  EXPECT_EQ(part.exit_status(), 1);
+}
+
+}  // namespace
+}  // namespace pawl::run
