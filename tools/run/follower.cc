@@ -95,10 +95,11 @@ void Follower::WeighExit(size_t index) {
 }
 
 void Follower::WeighSilence() {
-  if (silence() < std::min(kShortWait, timing_.heartbeat_timeout)) return;
+  const Duration patience = std::min(timing_.heartbeat_timeout, timing_.give_up_after);
+  if (silence() < std::min(kShortWait, patience)) return;
   if (now() >= next_look_) Look();
   if (finished_) return End();
-  if (silence() < timing_.heartbeat_timeout) return;
+  if (silence() < patience) return;
   watchdog_.OnSilence();
 
   if (ending_ && saved_last_step_) {

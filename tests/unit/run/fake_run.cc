@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "tools/run/follower.h"
-#include "tools/run/keeper->h"
+#include "tools/run/supervisor.h"
 
 namespace pawl::run {
 

@@ -15,7 +15,7 @@ namespace pawl::run {
 
 // A Keeper with make-believe children and time. In a whole run, 0 and 1 are shards, 2 and 3
 // workers. A child dies of SIGKILL at the next tick, and does nothing else by itself.
-class FakeRun final : public Host {
+class FakeRun : public Host {
  public:
   // Timeouts: heartbeat 10s, shard 30s, startup 60s, give up 100s.
   static proto::Job DefaultJob();
