@@ -24,6 +24,7 @@ Coordinator::Coordinator(const Options& options, FileSystem& files)
 void Coordinator::RequestStop(int signal) { Stop(StoppedEnding(signal)); }
 
 void Coordinator::OnTick() {
+  std::erase_if(watchers_, [&](const auto& entry) { return now() - entry.second > timing().grace; });
   if (phase_ == Phase::kRecording && now() - phase_began_ > timing().shard_timeout) {
     Announce(Status::Failed("the disk of the run folder does not answer"));
   }
@@ -272,7 +273,7 @@ void Coordinator::AdvanceClosing() {
     OrderAll();
   }
   const auto gone = [](const auto& entry) { return entry.second.disconnected.has_value(); };
-  if (std::ranges::all_of(roster_.members(), gone) || now() - phase_began_ > timing().grace) {
+  if ((std::ranges::all_of(roster_.members(), gone) && watchers_.empty()) || now() - phase_began_ > timing().grace) {
     phase_ = Phase::kDone;
   }
 }

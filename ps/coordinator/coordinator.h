@@ -145,6 +145,8 @@ class Coordinator final : public Machine {
   Time stop_requested_;
   proto::Ending ending_;
   Time final_pull_seen_;
+  // Supervisors that have lately asked for the status, and have still to hear that the run ends.
+  std::map<Incarnation, Time> watchers_;
 };
 
 }  // namespace pawl

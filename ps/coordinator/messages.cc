@@ -32,6 +32,11 @@ void Coordinator::OnIncoming(Incoming incoming) {
     if (member != nullptr) OnHeartbeat(*member, header.heartbeat());
   } else if (header.has_status_request()) {
     DescribeRun(*outbox().SendTo(peer).mutable_status());
+    if (ending_begun()) {
+      watchers_.erase(peer.id);
+    } else if (watchers_.size() < kMaxWorkers + kMaxShards) {
+      watchers_[peer.id] = now();
+    }
   } else if (incoming.kind == Incoming::Kind::kMessage) {
     rejections_.Add(outbox(), "the coordinator", "a message that is not for it");
   }

@@ -23,8 +23,8 @@ struct HugePageAllocator {
 
   HugePageAllocator() = default;
   template <typename Other>
-  HugePageAllocator(const HugePageAllocator<Other>& /*other*/) {
-  }  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor): allocators convert.
+  HugePageAllocator(const HugePageAllocator<Other>& /*other*/) {}
   bool operator==(const HugePageAllocator&) const = default;
 
   T* allocate(size_t count) {

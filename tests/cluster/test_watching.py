@@ -166,9 +166,7 @@ def test_metrics_hold_the_runs_figures(scraped):
     assert 'pawl_member_silence_seconds{name="a \\"b\\" <c> \\\\ \x1b[31m\\n\ufffd"}' in values
 
 
-@pytest.mark.skipif(
-    not PROMTOOL, reason="there is no promtool"
-)
+@pytest.mark.skipif(not PROMTOOL, reason="there is no promtool")
 def test_promtool_accepts_the_metrics(scraped):
     checked = subprocess.run(
         [PROMTOOL, "check", "metrics"], input=scraped[2], capture_output=True, text=True
