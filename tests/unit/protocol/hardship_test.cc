@@ -83,5 +83,22 @@ TEST(Hardship, ALeftoverWorkerCannotBringItsWeightsIntoANewRun) {
   EXPECT_NE(StatusOf(*bench.worker->ending()).message().find("another run"), std::string::npos);
 }
 
+TEST(Hardship, TheCoordinatorStaysUntilASupervisorHasHeardTheEnding) {
+  Bench bench(10, {"train.steps=1"});
+  const auto ask = [&] {
+    Incoming request = {.peer = Peer::Caller(77)};
+    request.message.header.mutable_status_request();
+    bench.coordinator->Receive(bench.now(), std::move(request));
+    bench.coordinator->outbox().network.clear();
+  };
+  ASSERT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
+  ask();
+  bench.Work();
+  ASSERT_TRUE(bench.worker->ending() && bench.shard->ending());
+  EXPECT_FALSE(bench.coordinator->done());
+  ask();
+  EXPECT_TRUE(bench.coordinator->done());
+}
+
 }  // namespace
 }  // namespace pawl
