@@ -2,9 +2,10 @@
 # Installs whatever is missing of Pawl's dependencies, and nothing else.
 set -euo pipefail
 
-readonly usage="Usage: tools/install_deps.sh [test] [lint] [bench] [fuzz]
+readonly usage="Usage: tools/install_deps.sh [test] [lint] [bench] [fuzz] [schedulers]
 Installs the Debian packages that building needs. 'test', 'lint' and 'bench' add those tools,
-and a .venv with PyTorch. 'fuzz' adds clang and libFuzzer.
+and a .venv with PyTorch. 'fuzz' adds clang and libFuzzer. 'schedulers' unpacks Slurm, Kubernetes
+and Compose into .venv for the tests of 'pawl launch', and sets up no service.
 Without root, use the conda environment in environment.yml instead."
 readonly without_root="Without root, conda-forge has all that building needs (see docs/install.md):
   micromamba create -f environment.yml && micromamba activate pawl"
@@ -19,6 +20,7 @@ packages=(
 )
 python_packages=()
 wheels=()
+schedulers=
 for purpose in "$@"; do
   case $purpose in
     test)
@@ -32,6 +34,11 @@ for purpose in "$@"; do
       ;;
     bench) python_packages+=(matplotlib numpy torch) ;;
     fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
+    schedulers)
+      packages+=(iproute2 openssl)
+      python_packages+=(pytest)
+      schedulers=$PWD/.venv/schedulers
+      ;;
     -h | --help)
       echo "$usage"
       exit 0
@@ -103,4 +110,42 @@ if ((${#wheels[@]} > 0)); then
   download=(.venv/bin/python -m pip download --quiet --disable-pip-version-check
     --constraint requirements-dev.txt --dest .venv/wheels "${wheels[@]}")
   "${download[@]}" --no-index --find-links .venv/wheels &>/dev/null || "${download[@]}"
+fi
+
+# Installing these packages would add users and start daemons, so they are only unpacked.
+unpack_slurm() (
+  wanted=(munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd)
+  mkdir -p "$schedulers"
+  stage=$(mktemp -d "$schedulers/stage.XXXXXX")
+  trap 'rm -rf "$stage"' EXIT
+  cd "$stage"
+  # Package lists of its own are fresh, and need no root.
+  mkdir -p lists/partial
+  apt=(apt-get -qq -o "Dir::State::Lists=$stage/lists" -o Dir::Cache::pkgcache=
+    -o Dir::Cache::srcpkgcache= -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update
+  mapfile -t libraries < <("${apt[@]}" install --simulate --no-install-recommends "${wanted[@]}" |
+    awk '$1 == "Inst" && $2 ~ /^lib/ { print $2 }')
+  "${apt[@]}" download "${wanted[@]}" "${libraries[@]}"
+  for package in *.deb; do dpkg-deb --extract "$package" slurm; done
+  mv slurm "$schedulers/slurm"
+)
+
+if [[ -n $schedulers && ! -d $schedulers/slurm ]]; then
+  if command -v apt-get >/dev/null; then
+    echo "Unpacking Slurm into $schedulers"
+    unpack_slurm
+  else
+    echo "warning: there is no apt-get, so the tests on Slurm will be skipped" >&2
+  fi
+fi
+if [[ -n $schedulers && ! -x $schedulers/containers/bin/kube-apiserver ]]; then
+  if [[ -n $conda ]]; then
+    echo "Installing Kubernetes and Compose from conda-forge into $schedulers"
+    "$conda" create --quiet --yes --prefix "$schedulers/containers" --override-channels \
+      --channel conda-forge bubblewrap docker-compose etcd kubernetes-client=1.34 \
+      kubernetes-server=1.34 >/dev/null
+  else
+    echo "warning: there is no conda, so the tests on Kubernetes and Compose will be skipped" >&2
+  fi
 fi

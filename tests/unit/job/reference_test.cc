@@ -1,6 +1,7 @@
 // Keeps docs/job.md, JobToJson and the loader in step with proto/job.proto.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -38,15 +39,20 @@ std::string Between(const std::string& text, std::string_view marks) {
   return text.substr(start, text.find_last_not_of(marks) + 1 - start);
 }
 
-// The rows of the tables under headings such as "### `[run]`", by full key.
+// The rows of the tables under headings such as "### `[run]`", by full key. Sections with the same
+// keys share a table, under "### `[a]`, `[b]`".
 std::map<std::string, PageRow> DocumentedKeys() {
   std::map<std::string, PageRow> rows;
-  std::string section;
+  std::vector<std::string> sections;
   for (const std::string& line : SplitAt(ReadJobPage(), '\n')) {
-    if (line.starts_with('#')) section = line.starts_with("### `[") ? Between(line, "# `[]") : "";
-    if (section.empty() || !line.starts_with("| `")) continue;
+    if (line.starts_with('#')) sections.clear();
+    if (line.starts_with("### `[")) sections = SplitAt(line, ',');
+    if (!line.starts_with("| `")) continue;
     const PageRow row = SplitAt(line.substr(1), '|');
-    EXPECT_TRUE(rows.emplace(JoinKey(section, Between(row[0], "`")), row).second) << line;
+    for (const std::string& section : sections) {
+      const std::string key = JoinKey(Between(section, "# `[]"), Between(row[0], "`"));
+      EXPECT_TRUE(rows.emplace(key, row).second) << line;
+    }
   }
   return rows;
 }
@@ -60,7 +66,9 @@ void ExpectDefault(const std::string& key, const JobField& field, const std::str
   }
   const nlohmann::ordered_json defaults = JobToJson(ParseJob("", {"/NAME.toml"})->settings);
   if (cell == "-") {
-    EXPECT_FALSE(defaults.at(key.substr(0, key.find('.'))).contains(field.name()));
+    std::string pointer = "/" + key;
+    std::ranges::replace(pointer, '.', '/');
+    EXPECT_FALSE(defaults.contains(nlohmann::ordered_json::json_pointer(pointer)));
     return;
   }
   const Result<LoadedJob> job = ParseJob(key + " = " + Between(cell, "`"), {"/NAME.toml"});
@@ -75,6 +83,8 @@ void ExpectDocumented(const JobField& section, const std::string& section_key,
     const std::string key = JoinKey(section_key, field->name());
     SCOPED_TRACE(key);
     if (field->message_type() != nullptr) ExpectDocumented(*field, key, rows);
+    // A section inside a section has a table, and no row.
+    if (field->message_type() != nullptr && !field->is_repeated()) continue;
     const auto found = rows.extract(key);
     if (found.empty() || found.mapped().size() != 4) {
       ADD_FAILURE() << "docs/job.md needs a row of four cells for it";

@@ -1,0 +1,109 @@
+"""The manifests of `pawl launch kubernetes` on a real control plane, and the Compose file."""
+
+import base64
+import json
+import signal
+import subprocess
+
+import pytest
+from harness.kubernetes import Kubernetes, container_program, expand
+from harness.processes import PATIENCE_S
+from harness.run import Run
+from harness.sandbox import ODD, ROOT, Sandbox, launch
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Sandbox(tmp_path / "kubernetes") as sandbox:
+        yield Kubernetes(sandbox)
+
+
+def create(cluster, run, *overrides):
+    """Returns the Jobs by role."""
+    created = cluster.apply(launch("kubernetes", run.job, *overrides))
+    assert created.returncode == 0, created.stderr
+    cluster.sandbox.environment["PAWL_TEST_CUES"] = run.environment["PAWL_TEST_CUES"]
+    run.dir = cluster.volume / "run"
+    return {job["metadata"]["name"].split("-")[-1]: job for job in cluster.get("jobs")}
+
+
+def container_of(job):
+    return job["spec"]["template"]["spec"]["containers"][0]
+
+
+def test_the_server_accepts_the_manifests_and_odd_text_stays_text(cluster, tmp_path, dataset):
+    run = Run(tmp_path / f"{ODD}\n---\n", **dataset.mlp(dir="run"))
+    text = f"# {ODD}\u2028\u0085\r\n\n  \t{run.job.read_text()}launch.shard.image = '''\n---\nx'''\n"
+    run.job.write_bytes(text.encode())
+    secret = tmp_path / "secret"
+    secret.write_bytes(b"\xff\0 any bytes may be a secret")
+    overrides = [
+        f"launch.worker.image={ODD}\n  b\\",
+        f"cluster.secret_file={secret}",
+        *["launch.worker.gpus=2", "launch.worker.cpus=8", "launch.worker.memory=32G"],
+    ]
+    jobs = create(cluster, run, *overrides)
+
+    worker = container_of(jobs["worker"])
+    assert worker["image"] == f"{ODD}\n  b\\"
+    arguments = [expand(word, {"POD_IP": "10.0.0.1"}) for word in worker["args"]]
+    assert {*overrides, "--workers=2"} <= set(arguments)
+    limits = {"memory": "32Gi", "nvidia.com/gpu": "2"}
+    assert worker["resources"] == {"limits": limits, "requests": {**limits, "cpu": "8"}}
+    assert container_of(jobs["shard"])["resources"] == {}
+    assert cluster.get("configmaps")[0]["data"] == {"job.toml": text}
+    assert base64.b64decode(cluster.get("secrets")[0]["data"]["secret"]) == secret.read_bytes()
+
+    example = launch("kubernetes", ROOT / "examples/fashion_mnist.toml", "launch.volume_claim=mine")
+    assert cluster.apply(example, "--dry-run=server").returncode == 0
+    misspelt = cluster.apply(example.replace("workingDir", "workDir"), "--dry-run=server")
+    assert "unknown field" in misspelt.stderr
+
+
+def test_the_jobs_complete_after_an_eviction_and_with_a_late_worker(cluster, tmp_path):
+    run = Run(tmp_path / "job", dir=ODD, slices=1)
+    gate = run.hold(5)
+    jobs = create(cluster, run)
+    run.dir = cluster.volume / ODD
+    early, late = cluster.waiting_pods("worker", 2)
+    shards = [cluster.start(pod) for pod in cluster.waiting_pods("shard", 2)]
+    members = [*shards, cluster.start(early)]
+    gate.wait()
+    for probe in "startupProbe", "livenessProbe":
+        assert shards[0].passes(container_of(jobs["shard"])[probe]["exec"]["command"])
+
+    shards[1].send(signal.SIGTERM)
+    assert [member.process.wait() for member in members] == [143, 143, 143]
+    assert run.steps_of("run_stopped") == [5]
+    for probe in "startupProbe", "livenessProbe":
+        assert shards[0].passes(["rm", "-f", "/run/pawl/health"])
+        assert not shards[0].passes(container_of(jobs["shard"])[probe]["exec"]["command"])
+    gate.release()
+    cluster.report_exits()
+    pods = cluster.waiting_pods("shard", 2) + cluster.waiting_pods("worker", 2)
+    for pod in pods:
+        if pod["metadata"]["name"] != late["metadata"]["name"]:
+            cluster.start(pod)
+    cluster.wait_for_job("shard", "Complete")
+    cluster.start(late)
+    cluster.wait_for_job("worker", "Complete")
+    assert run.finish() == run.clean_digest()
+
+
+def test_the_jobs_complete_without_a_built_in_worker_that_never_starts(cluster, new_run, dataset):
+    run = new_run(**dataset.mlp())
+    create(cluster, run)
+    for pod in [*cluster.waiting_pods("shard", 2), cluster.waiting_pods("worker", 2)[0]]:
+        cluster.start(pod)
+    cluster.wait_for_job("shard", "Complete")
+    cluster.wait_for_job("worker", "Complete")
+    assert run.finish() == run.clean_digest()
+
+
+def test_compose_accepts_its_file():
+    command = [container_program("docker-compose"), "config", "--format=json"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert (done.returncode, done.stderr) == (0, "")
+    services = json.loads(done.stdout)["services"]
+    roles = sorted(service["command"][0] for service in services.values())
+    assert roles == ["--role=shard", "--role=worker", "--role=worker"]

@@ -1,0 +1,136 @@
+"""The script of `pawl launch slurm`, through sbatch on a real Slurm."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import processes
+from harness.run import Run
+from harness.sandbox import ODD, Sandbox, launch
+from harness.slurm import Slurm
+
+SAVED_ONLY_BY_A_STOP = 5
+
+
+@pytest.fixture
+def slurm(tmp_path):
+    with tempfile.TemporaryDirectory() as sockets, Sandbox(tmp_path / "slurm") as sandbox:
+        yield Slurm(sandbox, Path(sockets))
+    for output in sorted(sandbox.folder.glob("*.out")):
+        print(f"== {output.name}\n{output.read_text()}")
+
+
+def write_script(slurm, run, *overrides):
+    slurm.sandbox.environment["PAWL_TEST_CUES"] = run.environment["PAWL_TEST_CUES"]
+    script = slurm.sandbox.folder / "job.sh"
+    script.write_text(launch("slurm", run.job.name, *overrides, cwd=run.folder))
+    return script
+
+
+def wait_for(slurm, run, kind, count=1):
+    return slurm.sandbox.wait_until(lambda: run.events(kind)[count - 1 :], f"{kind} {count}")[0]
+
+
+def task_of(pid):
+    """The supervisor, which is the process that Slurm started."""
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def expect_clean_end(slurm, run, job):
+    slurm.wait_for_empty_queue()
+    assert slurm.field(job, "State") == "COMPLETED"
+    assert run.finish() == run.clean_digest()
+
+
+def test_killed_tasks_and_requeued_and_added_workers_change_nothing(slurm, new_run):
+    run = new_run()
+    gate = run.hold(SAVED_ONLY_BY_A_STOP)
+    sizes = ["launch.shard.cpus=2", "launch.shard.memory=1G", "launch.worker.memory=2G"]
+    script = write_script(slurm, run, *sizes)
+    job = slurm.submit(script)
+    worker, _ = gate.wait(2)
+    first, second = slurm.workers()
+    assert (slurm.field(job, "NumCPUs"), slurm.field(first, "MinMemory")) == ("4", "2G")
+
+    processes.kill(task_of(worker))
+    wait_for(slurm, run, "worker_joined", 3)
+    processes.kill(task_of(run.shard_pid(0)))
+    slurm.sandbox.wait_until(lambda: len(run.events("shard_joined", shard=0)) == 2, "shard 0")
+
+    slurm.call("scontrol", "requeue", second)
+    slurm.call("bash", script, "add", "1")
+    slurm.wait_until(lambda: len(run.events("worker_left")) == 1, "the worker to leave")
+    slurm.wait_until(lambda: len(slurm.workers("RUNNING")) == 3, "three workers")
+    assert slurm.field(second, "RestartCnt") == "1"
+    gate.release()
+    expect_clean_end(slurm, run, job)
+    assert slurm.field(job, "RestartCnt") == "0"
+    assert len(slurm.workers("COMPLETED")) == 3
+
+
+@pytest.mark.parametrize("cause", ["requeue", "preemption"])
+def test_a_requeued_job_saves_first_and_resumes(slurm, new_run, cause):
+    run = new_run()
+    gate = run.hold(SAVED_ONLY_BY_A_STOP)
+    job = slurm.submit(write_script(slurm, run))
+    gate.wait(2)
+    if cause == "requeue":
+        slurm.call("scontrol", "requeue", job)
+    else:
+        slurm.submit("--partition=urgent", "--ntasks=16", "--wrap=true")
+    assert wait_for(slurm, run, "run_stopped").step == SAVED_ONLY_BY_A_STOP
+    gate.release()
+    expect_clean_end(slurm, run, job)
+    assert slurm.field(job, "RestartCnt") == "1"
+    assert run.steps_of("resumed")[-1] == SAVED_ONLY_BY_A_STOP
+
+
+def test_the_run_saves_before_its_time_limit_and_the_next_job_resumes(slurm, new_run):
+    run = new_run()
+    gate = run.hold(SAVED_ONLY_BY_A_STOP)
+    script = write_script(slurm, run, 'launch.shard.slurm_args=["--time=60"]')
+    job, successor = slurm.submit(script), slurm.submit(script)
+    gate.wait(2)
+    slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=2")
+    assert wait_for(slurm, run, "run_stopped").step == SAVED_ONLY_BY_A_STOP
+    gate.release()
+    expect_clean_end(slurm, run, successor)
+    assert run.steps_of("resumed")[-1] == SAVED_ONLY_BY_A_STOP
+
+
+def test_odd_text_stays_text_and_a_worker_in_the_queue_is_cancelled(slurm, tmp_path):
+    run = Run(tmp_path / f"{ODD}\n#SBATCH --hold\n#PBS -h\n\\", dir="elsewhere")
+    run.dir = tmp_path / ODD
+    seen = tmp_path / "seen"
+    text = f"{ODD}\r\n#PBS -h\n\\"
+    wrapper = ["sh", "-c", 'printf %s "$1" >"$0"; shift; exec "$@"', str(seen), text]
+    command = json.dumps(wrapper + run.settings["worker_command"], ensure_ascii=False)
+    comment = json.dumps([f"--comment={ODD} \\n"], ensure_ascii=False)
+    script = write_script(
+        slurm,
+        run,
+        f"run.dir={run.dir}",
+        f"cluster.worker_command={command}",
+        f"launch.shard.slurm_args={comment}",
+        f"launch.worker.slurm_args={comment}",
+        f"launch.worker.image={text}",
+        "launch.worker.cpus=10",  # The node has room for one.
+    )
+    gate = run.hold(1)
+    job = slurm.submit(script)
+    gate.wait()
+    (worker,) = slurm.workers("RUNNING")
+    assert slurm.field(job, "Comment") == slurm.field(worker, "Comment") == f"{ODD} \\n"
+    slurm.call("scontrol", "hold", *slurm.workers("PENDING"))
+    gate.release()
+    expect_clean_end(slurm, run, job)
+    assert seen.read_bytes() == text.encode()
+
+
+def test_the_script_explains_itself_outside_slurm(new_run):
+    run = new_run()
+    script = launch("slurm", run.job)
+    done = subprocess.run(["bash", "-s", "add", "x"], input=script, text=True, capture_output=True)
+    assert (done.returncode, done.stderr[:13]) == (2, "Usage: sbatch")

@@ -1,0 +1,196 @@
+#include "tools/launch/slurm.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "common/job/text.h"
+#include "tools/launch/quoting.h"
+
+namespace pawl::launch {
+namespace {
+
+// All that depends on the job.
+constexpr std::string_view kScriptHead = R"sh(#!/usr/bin/env bash
+# Printed by 'pawl launch slurm'. This job holds the shards, and submits a job for each worker.
+#   sbatch SCRIPT       starts or resumes the run
+#   bash SCRIPT add N   adds N workers to it
+{directives}
+settings() {{
+  folder={folder}
+  pawl_run=({command})
+  max_restarts={max_restarts}
+  shards={shards}
+  workers={workers}
+  min_workers={min_workers}
+  workers_in_a_task={workers_in_a_task}
+  worker_name={name}-worker
+  worker_options=({worker_options})
+}}
+)sh";
+
+constexpr std::string_view kScriptBody = R"sh(
+# run_task ROLE INDEX [FLAG ...]: runs a supervisor as a job step, and again if it is killed.
+run_task() {
+  local status started stopping=0 restarts=0
+  trap 'stopping=1' TERM
+  cd "$folder" || return 2
+  while true; do
+    started=$SECONDS
+    # With --mem=0 a step shares the job's memory, and does not keep the next step waiting for it.
+    srun --nodes=1 --ntasks=1 --exact --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --mem=0 \
+      --export=ALL --input=none --job-name="$1-$2" "${pawl_run[@]}" --role "$1" --index "$2" "${@:3}"
+    status=$?
+    case $status in 0 | 1 | 2 | 129 | 130 | 143) return "$status" ;; esac
+    ((stopping)) && return 143
+    ((SECONDS - started < 600)) || restarts=0
+    if ((restarts++ >= max_restarts)); then
+      echo "error: the task of $1 $2 died with status $status, and has no restarts left" >&2
+      scancel --signal=TERM "$SLURM_JOB_ID"
+      return 1
+    fi
+    echo "the task of $1 $2 died with status $status; starting it again" >&2
+  done
+}
+
+run_worker() {
+  run_task worker "$SLURM_ARRAY_TASK_ID" --workers "$workers_in_a_task"
+}
+
+# submit_workers FIRST COUNT
+submit_workers() (
+  # What describes this job's allocation must not reach theirs.
+  for variable in "${!SLURM_@}" CUDA_VISIBLE_DEVICES; do
+    [[ $variable == SLURM_CONF* ]] || unset "$variable"
+  done
+  printf '%s\n' '#!/usr/bin/env bash' "$(declare -f settings run_task run_worker)" settings run_worker |
+    sbatch --ignore-pbs "${worker_options[@]}" --job-name="$worker_name" --array="$1-$(($1 + $2 - 1))"
+)
+
+# list_workers STATES: their indices.
+list_workers() {
+  squeue --noheader --array --user="$UID" --name="$worker_name" --states="$1" --format=%K
+}
+
+cancel_workers() {
+  scancel --user="$UID" --name="$worker_name" "$@"
+}
+
+add_workers() {
+  local last
+  last=$(list_workers all | sort -n | tail -n 1)
+  submit_workers $((${last:--1} < workers ? workers : last + 1)) "$1"
+}
+
+# The shards start after this, so that time in the queue does not count as time without progress.
+await_workers() {
+  local pause=1
+  while [[ -n $(list_workers PENDING) ]] && (($(list_workers RUNNING | wc -l) < min_workers)); do
+    sleep "$pause"
+    ((pause >= 30)) || ((pause++))
+  done
+}
+
+run_shards() {
+  local index task tasks=() status worst=0
+  # Slurm signals the steps itself. The job must last until they have saved.
+  trap : TERM
+  for ((index = 0; index < shards; index++)); do
+    run_task shard "$index" --listen 0.0.0.0:0 &
+    tasks+=($!)
+  done
+  for task in "${tasks[@]}"; do
+    while kill -0 "$task" 2>/dev/null; do wait "$task"; done
+    wait "$task"
+    status=$?
+    # A failure says more than the stop that follows it.
+    ((status == 0 || (worst != 0 && worst < status))) || worst=$status
+  done
+  return "$worst"
+}
+
+settings
+if [[ $# == 2 && $1 == add && $2 =~ ^[1-9][0-9]{0,4}$ ]]; then
+  add_workers "$2"
+elif [[ $# == 0 && -n ${SLURM_JOB_ID:-} ]]; then
+  cancel_workers # A failed node may have left some.
+  # Those that run end by themselves, and may still have a model to export.
+  trap 'cancel_workers --state=PENDING' EXIT
+  ((workers == 0)) || submit_workers 0 "$workers" || exit 1
+  await_workers
+  run_shards
+else
+  echo "Usage: sbatch $0, or bash $0 add N" >&2
+  exit 2
+fi
+)sh";
+
+// The user's own come last, and so they win.
+Result<std::vector<std::string>> SbatchOptions(const LoadedJob& job, const Role& role,
+                                               std::vector<std::string> options) {
+  const proto::LaunchSettings::Role& settings = role.settings;
+  options.insert(options.end(), {"--requeue", "--open-mode=append"});
+  if (settings.has_cpus()) options.push_back(fmt::format("--cpus-per-task={}", settings.cpus()));
+  if (settings.gpus() > 0) options.push_back(fmt::format("--gpus-per-task={}", settings.gpus()));
+  if (role.memory_mib) {
+    // --mem is for a node, and a node may have several shards.
+    const uint64_t cpus = std::max(settings.cpus(), 1U);
+    options.push_back(role.name == "shard"
+                          ? fmt::format("--mem-per-cpu={}M", (*role.memory_mib + cpus - 1) / cpus)
+                          : fmt::format("--mem={}M", *role.memory_mib));
+  }
+  for (const std::string& option : settings.slurm_args()) {
+    if (!option.starts_with('-') || option.find_first_of("\r\n") != option.npos) {
+      return Status::BadInput(
+                 fmt::format(
+                     R"(each must be one option on one line, such as "--time=60", not "{}")",
+                     Excerpt(option)))
+          .Within(job.Where(fmt::format("launch.{}.slurm_args", role.name)));
+    }
+    options.push_back(option);
+  }
+  return options;
+}
+
+std::string BashWords(std::vector<std::string> words) {
+  for (std::string& word : words) word = BashWord(word);
+  return fmt::format("{}", fmt::join(words, " "));
+}
+
+}  // namespace
+
+Result<std::string> SlurmScript(const Request& request, const std::filesystem::path& program,
+                                const std::filesystem::path& folder) {
+  const LoadedJob& job = request.job;
+  if (job.settings.cluster().has_coordinator()) {
+    return Status::BadInput("Slurm chooses the coordinator's node, so remove this key")
+        .Within(job.Where("cluster.coordinator"));
+  }
+  PAWL_ASSIGN_OR_RETURN(const auto shard_options,
+                        SbatchOptions(job, request.shard,
+                                      {"--job-name=" + request.name, "--dependency=singleton",
+                                       fmt::format("--ntasks={}", request.shard.count),
+                                       fmt::format("--signal=TERM@{}", kGraceSeconds)}));
+  PAWL_ASSIGN_OR_RETURN(const auto worker_options,
+                        SbatchOptions(job, request.worker, {"--nodes=1", "--ntasks=1"}));
+  std::string directives;
+  for (const std::string& option : shard_options) {
+    directives += fmt::format("#SBATCH {}\n", SbatchWord(option));
+  }
+  std::vector<std::string> command = {program, "run", job.file};
+  command.insert(command.end(), request.overrides.begin(), request.overrides.end());
+  const uint32_t in_a_task = request.WorkersInATask();
+  return fmt::format(
+             kScriptHead, fmt::arg("directives", directives),
+             fmt::arg("folder", BashWord(folder.string())), fmt::arg("command", BashWords(command)),
+             fmt::arg("max_restarts", job.settings.faults().max_restarts()),
+             fmt::arg("shards", request.shard.count), fmt::arg("workers", request.worker.count),
+             fmt::arg("min_workers",
+                      (job.settings.cluster().min_workers() + in_a_task - 1) / in_a_task),
+             fmt::arg("workers_in_a_task", in_a_task), fmt::arg("name", request.name),
+             fmt::arg("worker_options", BashWords(worker_options))) +
+         std::string(kScriptBody);
+}
+
+}  // namespace pawl::launch
