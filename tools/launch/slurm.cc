@@ -47,25 +47,39 @@ run_task() {
     ((SECONDS - started < 600)) || restarts=0
     if ((restarts++ >= max_restarts)); then
       echo "error: the task of $1 $2 died with status $status, and has no restarts left" >&2
-      scancel --signal=TERM "$SLURM_JOB_ID"
+      scancel --signal=TERM "$job"
       return 1
     fi
     echo "the task of $1 $2 died with status $status; starting it again" >&2
   done
 }
 
-run_worker() {
-  run_task worker "$SLURM_ARRAY_TASK_ID" --workers "$workers_in_a_task"
+# finish STATUS. Slurm may not requeue a preempted job that exits within its grace time.
+finish() {
+  if (($1 == 143)); then
+    local since
+    since=$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs="$job" --states=RUNNING --Format=PreemptTime)
+    [[ $since != [0-9]* ]] || scontrol requeue "$job"
+  fi
+  exit "$1"
 }
 
-# submit_workers FIRST COUNT
+run_worker() {
+  # SLURM_JOB_ID may name the whole array.
+  job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  run_task worker "$SLURM_ARRAY_TASK_ID" --workers "$workers_in_a_task"
+  finish $?
+}
+
+# submit_workers COUNT
 submit_workers() (
   # What describes this job's allocation must not reach theirs.
   for variable in "${!SLURM_@}" CUDA_VISIBLE_DEVICES; do
     [[ $variable == SLURM_CONF* ]] || unset "$variable"
   done
-  printf '%s\n' '#!/usr/bin/env bash' "$(declare -f settings run_task run_worker)" settings run_worker |
-    sbatch --ignore-pbs "${worker_options[@]}" --job-name="$worker_name" --array="$1-$(($1 + $2 - 1))"
+  functions=$(declare -f settings run_task finish run_worker)
+  printf '%s\n' '#!/usr/bin/env bash' "$functions" settings run_worker |
+    sbatch --ignore-pbs "${worker_options[@]}" --job-name="$worker_name" --array="0-$(($1 - 1))"
 )
 
 # list_workers STATES: their indices.
@@ -75,12 +89,6 @@ list_workers() {
 
 cancel_workers() {
   scancel --user="$UID" --name="$worker_name" "$@"
-}
-
-add_workers() {
-  local last
-  last=$(list_workers all | sort -n | tail -n 1)
-  submit_workers $((${last:--1} < workers ? workers : last + 1)) "$1"
 }
 
 # The shards start after this, so that time in the queue does not count as time without progress.
@@ -112,14 +120,16 @@ run_shards() {
 
 settings
 if [[ $# == 2 && $1 == add && $2 =~ ^[1-9][0-9]{0,4}$ ]]; then
-  add_workers "$2"
+  submit_workers "$2"
 elif [[ $# == 0 && -n ${SLURM_JOB_ID:-} ]]; then
+  job=$SLURM_JOB_ID
   cancel_workers # A failed node may have left some.
   # Those that run end by themselves, and may still have a model to export.
   trap 'cancel_workers --state=PENDING' EXIT
-  ((workers == 0)) || submit_workers 0 "$workers" || exit 1
+  ((workers == 0)) || submit_workers "$workers" || exit 1
   await_workers
   run_shards
+  finish $?
 else
   echo "Usage: sbatch $0, or bash $0 add N" >&2
   exit 2

@@ -12,7 +12,6 @@ ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root
 PluginDir={plugins}
-PlugStackConfig=/dev/null
 MailProg=/bin/true
 AuthInfo=socket={sockets}/munge,cred_expire=5
 StateSaveLocation={folder}/state
