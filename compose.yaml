@@ -12,11 +12,11 @@ x-member: &member
     - /examples/fashion_mnist.toml
     - run.dir=/job/runs/fashion_mnist
     - cluster.shards=1
-    - --health_file=/tmp/health
+    - --health_file=/dev/shm/health
   volumes: ["job:/job"]
   stop_grace_period: 2m
   healthcheck:
-    test: [CMD-SHELL, "find /tmp/health -mmin -1 | grep -q ."]
+    test: [CMD-SHELL, "find /dev/shm/health -mmin -1 | grep -q ."]
 
 services:
   shard:

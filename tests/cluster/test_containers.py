@@ -6,7 +6,8 @@ import signal
 import subprocess
 
 import pytest
-from harness.kubernetes import Kubernetes, container_program, expand
+from harness.jobs import overrides as as_overrides
+from harness.kubernetes import Container, Kubernetes, container_program, expand
 from harness.processes import PATIENCE_S
 from harness.run import Run
 from harness.sandbox import ODD, ROOT, Sandbox, launch
@@ -33,7 +34,9 @@ def container_of(job):
 
 def test_the_server_accepts_the_manifests_and_odd_text_stays_text(cluster, tmp_path, dataset):
     run = Run(tmp_path / f"{ODD}\n---\n", **dataset.mlp(dir="run"))
-    text = f"# {ODD}\u2028\u0085\r\n\n  \t{run.job.read_text()}launch.shard.image = '''\n---\nx'''\n"
+    text = (
+        f"# {ODD}\u2028\u0085\r\n\n  \t{run.job.read_text()}launch.shard.image = '''\n---\nx'''\n"
+    )
     run.job.write_bytes(text.encode())
     secret = tmp_path / "secret"
     secret.write_bytes(b"\xff\0 any bytes may be a secret")
@@ -100,10 +103,26 @@ def test_the_jobs_complete_without_a_built_in_worker_that_never_starts(cluster, 
     assert run.finish() == run.clean_digest()
 
 
-def test_compose_accepts_its_file():
+@pytest.fixture
+def services():
     command = [container_program("docker-compose"), "config", "--format=json"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE_S)
     assert (done.returncode, done.stderr) == (0, "")
-    services = json.loads(done.stdout)["services"]
+    return json.loads(done.stdout)["services"]
+
+
+def test_compose_accepts_its_file(services):
     roles = sorted(service["command"][0] for service in services.values())
     assert roles == ["--role=shard", "--role=worker", "--role=worker"]
+
+
+def test_the_commands_of_the_compose_file_train_together(services, tmp_path, dataset):
+    shorter = as_overrides({**dataset.files, "steps": 5, "batch_size": 16, "min_workers": 2})
+    with Sandbox(tmp_path / "compose") as sandbox:
+        containers = []
+        for name, service in services.items():
+            command = [*service["entrypoint"], *service["command"], *shorter]
+            mounts = [(ROOT / "examples", "/examples"), (tmp_path, service["volumes"][0]["target"])]
+            containers.append(Container(sandbox, name, command, mounts, {"shard": "10.0.0.2"}, {}))
+        assert [container.process.wait() for container in containers] == [0, 0, 0]
+        assert "step 5" in containers[0].process.last_lines

@@ -48,9 +48,7 @@ class Container:
 
 def expand(text, variables):
     """As a kubelet does in a container's command."""
-    return re.sub(
-        r"\$\$|\$\((\w+)\)", lambda m: variables.get(m[1], m[0]) if m[1] else "$", text
-    )
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda m: variables.get(m[1], m[0]) if m[1] else "$", text)
 
 
 class Kubernetes:

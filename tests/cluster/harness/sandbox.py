@@ -31,7 +31,7 @@ def launch(scheduler, job, *overrides, **options):
 
 class Sandbox:
     """Namespaces with only a loopback device, in which every port is free and every address of
-    10.0.0.0/24 is local. The host's name is localhost. Leaving it kills all that the test started."""
+    10.0.0.0/24 is local. The host's name is localhost. Leaving it kills what the test started."""
 
     def __init__(self, folder):
         unshare = ["unshare", "--net", "--uts"]
