@@ -87,10 +87,6 @@ list_workers() {
   squeue --noheader --array --user="$UID" --name="$worker_name" --states="$1" --format=%K
 }
 
-cancel_workers() {
-  scancel --user="$UID" --name="$worker_name" "$@"
-}
-
 # The shards start after this, so that time in the queue does not count as time without progress.
 await_workers() {
   local pause=1
@@ -123,9 +119,11 @@ if [[ $# == 2 && $1 == add && $2 =~ ^[1-9][0-9]{0,4}$ ]]; then
   submit_workers "$2"
 elif [[ $# == 0 && -n ${SLURM_JOB_ID:-} ]]; then
   job=$SLURM_JOB_ID
-  cancel_workers # A failed node may have left some.
+  cancel_workers=(scancel --user="$UID" --name="$worker_name")
+  # If a node failed, the workers have outlived this job's last start.
+  ((${SLURM_RESTART_COUNT:-0} == 0)) || "${cancel_workers[@]}"
   # Those that run end by themselves, and may still have a model to export.
-  trap 'cancel_workers --state=PENDING' EXIT
+  trap '"${cancel_workers[@]}" --state=PENDING' EXIT
   ((workers == 0)) || submit_workers "$workers" || exit 1
   await_workers
   run_shards
