@@ -64,9 +64,9 @@ def test_the_server_accepts_the_manifests_and_odd_text_stays_text(cluster, tmp_p
 
 
 def test_the_jobs_complete_after_an_eviction_and_with_a_late_worker(cluster, tmp_path):
-    run = Run(tmp_path / "job", dir=ODD, slices=1)
+    run = Run(tmp_path / "job", slices=1)
     gate = run.hold(5)
-    jobs = create(cluster, run)
+    jobs = create(cluster, run, f"run.dir={run.folder / ODD}")
     run.dir = cluster.volume / ODD
     early, late = cluster.waiting_pods("worker", 2)
     shards = [cluster.start(pod) for pod in cluster.waiting_pods("shard", 2)]
@@ -76,12 +76,12 @@ def test_the_jobs_complete_after_an_eviction_and_with_a_late_worker(cluster, tmp
         assert shards[0].passes(container_of(jobs["shard"])[probe]["exec"]["command"])
 
     shards[1].send(signal.SIGTERM)
+    cluster.sandbox.wait_until(lambda: run.steps_of("run_stopped") == [5], "the run to stop")
+    gate.release()
     assert [member.process.wait() for member in members] == [143, 143, 143]
-    assert run.steps_of("run_stopped") == [5]
     for probe in "startupProbe", "livenessProbe":
         assert shards[0].passes(["rm", "-f", "/run/pawl/health"])
         assert not shards[0].passes(container_of(jobs["shard"])[probe]["exec"]["command"])
-    gate.release()
     cluster.report_exits()
     pods = cluster.waiting_pods("shard", 2) + cluster.waiting_pods("worker", 2)
     for pod in pods:

@@ -56,14 +56,13 @@ def test_killed_tasks_and_requeued_and_added_workers_change_nothing(slurm, new_r
 
     processes.kill(task_of(worker))
     wait_for(slurm, run, "worker_joined", 3)
-    processes.kill(task_of(run.shard_pid(0)))
-    slurm.sandbox.wait_until(lambda: len(run.events("shard_joined", shard=0)) == 2, "shard 0")
-
     slurm.call("scontrol", "requeue", second)
     slurm.call("bash", script, "add", "1")
-    slurm.wait_until(lambda: len(run.events("worker_left")) == 1, "the worker to leave")
-    slurm.wait_until(lambda: len(slurm.workers("RUNNING")) == 3, "three workers")
+    wait_for(slurm, run, "worker_left")
+    wait_for(slurm, run, "worker_joined", 5)
     assert slurm.field(second, "RestartCnt") == "1"
+    processes.kill(task_of(run.shard_pid(0)))
+    wait_for(slurm, run, "run_started", 2)
     gate.release()
     expect_clean_end(slurm, run, job)
     assert slurm.field(job, "RestartCnt") == "0"
@@ -127,6 +126,18 @@ def test_odd_text_stays_text_and_a_worker_in_the_queue_is_cancelled(slurm, tmp_p
     gate.release()
     expect_clean_end(slurm, run, job)
     assert seen.read_bytes() == text.encode()
+
+
+def test_a_task_with_no_restarts_left_stops_the_run_and_fails_the_job(slurm, new_run):
+    run = new_run(max_restarts=0)
+    gate = run.hold(1)
+    job = slurm.submit(write_script(slurm, run))
+    gate.wait(2)
+    processes.kill(task_of(run.shard_pid(1)))
+    slurm.wait_for_state(job, "FAILED")
+    gate.release()
+    slurm.wait_for_empty_queue()
+    assert "has no restarts left" in (slurm.sandbox.folder / f"slurm-{job}.out").read_text()
 
 
 def test_the_script_explains_itself_outside_slurm(new_run):

@@ -17,17 +17,15 @@ constexpr std::string_view kScriptHead = R"sh(#!/usr/bin/env bash
 #   sbatch SCRIPT       starts or resumes the run
 #   bash SCRIPT add N   adds N workers to it
 {directives}
-settings() {{
-  folder={folder}
-  pawl_run=({command})
-  max_restarts={max_restarts}
-  shards={shards}
-  workers={workers}
-  min_workers={min_workers}
-  workers_in_a_task={workers_in_a_task}
-  worker_name={name}-worker
-  worker_options=({worker_options})
-}}
+folder={folder}
+pawl_run=({command})
+max_restarts={max_restarts}
+shards={shards}
+workers={workers}
+min_workers={min_workers}
+workers_in_a_task={workers_in_a_task}
+worker_name={name}-worker
+worker_options=({worker_options})
 )sh";
 
 constexpr std::string_view kScriptBody = R"sh(
@@ -77,9 +75,13 @@ submit_workers() (
   for variable in "${!SLURM_@}" CUDA_VISIBLE_DEVICES; do
     [[ $variable == SLURM_CONF* ]] || unset "$variable"
   done
-  functions=$(declare -f settings run_task finish run_worker)
-  printf '%s\n' '#!/usr/bin/env bash' "$functions" settings run_worker |
-    sbatch --ignore-pbs "${worker_options[@]}" --job-name="$worker_name" --array="0-$(($1 - 1))"
+  {
+    echo '#!/usr/bin/env bash'
+    printf '%s=%q\n' folder "$folder" max_restarts "$max_restarts" workers_in_a_task "$workers_in_a_task"
+    printf 'pawl_run+=(%q)\n' "${pawl_run[@]}"
+    declare -f run_task finish run_worker
+    echo run_worker
+  } | sbatch "${worker_options[@]}" --job-name="$worker_name" --array="0-$(($1 - 1))"
 )
 
 # list_workers STATES: their indices.
@@ -114,7 +116,6 @@ run_shards() {
   return "$worst"
 }
 
-settings
 if [[ $# == 2 && $1 == add && $2 =~ ^[1-9][0-9]{0,4}$ ]]; then
   submit_workers "$2"
 elif [[ $# == 0 && -n ${SLURM_JOB_ID:-} ]]; then

@@ -80,7 +80,7 @@ TEST(LaunchSlurmTest, EachRoleAsksForItsOwnResources) {
                            "launch.worker.memory=2G", "cluster.min_workers=5"}),
               AllOf(HasSubstr("#SBATCH --cpus-per-task=3\n#SBATCH --mem-per-cpu=342M\n"),
                     HasSubstr(" --gpus-per-task=4 --mem=2048M)"),
-                    HasSubstr("min_workers=2\n  workers_in_a_task=4\n")));
+                    HasSubstr("min_workers=2\nworkers_in_a_task=4\n")));
 }
 
 TEST(LaunchSlurmTest, RefusesWhatSbatchWouldMisread) {
