@@ -23,7 +23,8 @@ Each command takes --help.)";
 
 int Main(const std::vector<std::string>& arguments) {
   if (arguments.empty()) {
-    return ExitStatus(Status::BadInput("expected a command, run, launch, predict or ckpt; try --help"));
+    return ExitStatus(
+        Status::BadInput("expected a command, run, launch, predict or ckpt; try --help"));
   }
   const std::string& command = arguments.front();
   const std::vector<std::string> rest(arguments.begin() + 1, arguments.end());

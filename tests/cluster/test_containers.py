@@ -57,10 +57,23 @@ def test_the_server_accepts_the_manifests_and_odd_text_stays_text(cluster, tmp_p
     assert cluster.get("configmaps")[0]["data"] == {"job.toml": text}
     assert base64.b64decode(cluster.get("secrets")[0]["data"]["secret"]) == secret.read_bytes()
 
+    more = json.dumps({"spec": {"parallelism": 3, "completions": 3}})
+    cluster.kubectl("patch", "job", jobs["worker"]["metadata"]["name"], "-p", more)
+    cluster.waiting_pods("worker", 3)
+
     example = launch("kubernetes", ROOT / "examples/fashion_mnist.toml", "launch.volume_claim=mine")
     assert cluster.apply(example, "--dry-run=server").returncode == 0
     misspelt = cluster.apply(example.replace("workingDir", "workDir"), "--dry-run=server")
     assert "unknown field" in misspelt.stderr
+
+
+def test_bad_input_fails_the_job_of_the_shards(cluster, new_run):
+    run = new_run()
+    create(cluster, run)
+    (cluster.volume / "run").write_text("a file where the run folder should be")
+    first = min(cluster.waiting_pods("shard", 2), key=lambda pod: pod["spec"]["hostname"])
+    assert cluster.start(first).process.wait() == 2
+    cluster.wait_for_job("shard", "Failed")
 
 
 def test_the_jobs_complete_after_an_eviction_and_with_a_late_worker(cluster, tmp_path):

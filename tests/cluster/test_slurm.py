@@ -134,9 +134,8 @@ def test_a_task_with_no_restarts_left_stops_the_run_and_fails_the_job(slurm, new
     job = slurm.submit(write_script(slurm, run))
     gate.wait(2)
     processes.kill(task_of(run.shard_pid(1)))
-    slurm.wait_for_state(job, "FAILED")
-    gate.release()
     slurm.wait_for_empty_queue()
+    assert slurm.field(job, "State") == "FAILED"
     assert "has no restarts left" in (slurm.sandbox.folder / f"slurm-{job}.out").read_text()
 
 
@@ -145,3 +144,20 @@ def test_the_script_explains_itself_outside_slurm(new_run):
     script = launch("slurm", run.job)
     done = subprocess.run(["bash", "-s", "add", "x"], input=script, text=True, capture_output=True)
     assert (done.returncode, done.stderr[:13]) == (2, "Usage: sbatch")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "expected slurm or kubernetes"),
+        (["pbs", "job.toml"], "unknown scheduler 'pbs'"),
+        (["slurm"], "expected a job file"),
+        (["slurm", "missing.toml"], "missing.toml"),
+        (["slurm", "job.toml", "launch.worker.gpu=1"], "launch.worker.gpus"),
+        (["kubernetes", "job.toml", "cluster.secret_file=missing"], "cluster.secret_file"),
+    ],
+)
+def test_bad_input_prints_nothing_to_submit(new_run, arguments, complaint):
+    done = processes.call("pawl", "launch", *arguments, cwd=new_run().folder)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert complaint in done.stderr

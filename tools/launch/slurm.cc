@@ -123,8 +123,8 @@ elif [[ $# == 0 && -n ${SLURM_JOB_ID:-} ]]; then
   cancel_workers=(scancel --user="$UID" --name="$worker_name")
   # If a node failed, the workers have outlived this job's last start.
   ((${SLURM_RESTART_COUNT:-0} == 0)) || "${cancel_workers[@]}"
-  # Those that run end by themselves, and may still have a model to export.
-  trap '"${cancel_workers[@]}" --state=PENDING' EXIT
+  # After a finished run, those that have started may still have a model to export.
+  trap '(($?)) || cancel_workers+=(--state=PENDING); "${cancel_workers[@]}"' EXIT
   ((workers == 0)) || submit_workers "$workers" || exit 1
   await_workers
   run_shards

@@ -87,8 +87,5 @@ class Slurm:
         # Each look is a process and a request, so there is a pause between them.
         return self.sandbox.wait_until(lambda: condition() or time.sleep(0.2), what)
 
-    def wait_for_state(self, job, state):
-        self.wait_until(lambda: self.field(job, "State") == state, f"job {job} to be {state}")
-
     def wait_for_empty_queue(self):
         self.wait_until(lambda: not self.call("squeue", "--noheader"), "every job to end")
