@@ -1,7 +1,9 @@
 add_subdirectory(bench)
 add_subdirectory(ckpt)
 add_subdirectory(predict)
+add_subdirectory(report)
 add_subdirectory(run)
 
 add_executable(pawl main.cc)
-target_link_libraries(pawl PRIVATE pawl_ckpt_command pawl_predict_command pawl_run_command)
+target_link_libraries(pawl PRIVATE pawl_ckpt_command pawl_predict_command pawl_report_command
+                                   pawl_run_command)

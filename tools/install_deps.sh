@@ -2,9 +2,10 @@
 # Installs whatever is missing of Pawl's dependencies, and nothing else.
 set -euo pipefail
 
-readonly usage="Usage: tools/install_deps.sh [test] [lint] [bench] [fuzz]
+readonly usage="Usage: tools/install_deps.sh [test] [lint] [bench] [fuzz] [browser]
 Installs the Debian packages that building needs. 'test', 'lint' and 'bench' add those tools,
-and a .venv with PyTorch. 'fuzz' adds clang and libFuzzer.
+and a .venv with PyTorch. 'fuzz' adds clang and libFuzzer, and 'browser' adds Chromium, for the
+tests of pawl report.
 Without root, use the conda environment in environment.yml instead."
 readonly without_root="Without root, conda-forge has all that building needs (see docs/install.md):
   micromamba create -f environment.yml && micromamba activate pawl"
@@ -32,6 +33,7 @@ for purpose in "$@"; do
       ;;
     bench) python_packages+=(matplotlib numpy torch) ;;
     fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
+    browser) packages+=(chromium fonts-liberation) ;;
     -h | --help)
       echo "$usage"
       exit 0

@@ -1,0 +1,1 @@
+pawl_library(pawl_report_command FOLDERS . PUBLIC pawl_predict_command)
