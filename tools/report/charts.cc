@@ -112,7 +112,7 @@ std::string DrawMetric(const History& history, std::string_view id, std::string_
   if (total.count + total.not_finite == 0) {
     return Card(id, title, "", Remark("No step has been logged."), wide);
   }
-  const Axis y = total.count > 0 ? Axis::Values(total.low, total.high) : Axis();
+  const Axis y = total.count > 0 ? Axis::Values(total.low, total.mean(), total.high) : Axis();
   const Plot plot({wide ? kWideWidth : kHalfWidth, 190, 62},
                   Axis::Steps(first_step, history.step, wide ? 10 : 6), y);
   std::string drawing;
@@ -158,7 +158,7 @@ std::string DrawThroughput(const History& history) {
   if (rates.empty()) return Card("throughput", kTitle, "", Remark("No step has been timed."), true);
   std::ranges::sort(rates);
 
-  const Plot plot = TimePlot(history, 140, Axis::Values(0, rates.back()));
+  const Plot plot = TimePlot(history, 140, Axis::Values(0, total.rate(), rates.back()));
   std::string means, area, lows;
   for (const Outline& run :
        Stairs(plot, history.pace, [](const auto& cell) { return cell.rate(); })) {

@@ -64,7 +64,7 @@ class Rollbacks {
       if (!record.Parse(line)) return;
       const std::optional<Event::Kind> kind = KindOf(record);
       const std::optional<uint64_t> step = record.Count("step");
-      if (!step || (kind != Event::RESUMED && kind != Event::RUN_STARTED)) return;
+      if (!step || !kind || (*kind != Event::RESUMED && *kind != Event::RUN_STARTED)) return;
       while (!returns_.empty() && returns_.back().step >= *step) returns_.pop_back();
       returns_.push_back({number, *step});
     });
@@ -150,6 +150,8 @@ class Historian {
       case Event::SHARD_JOINED:
         return Join(history_.shards[shard()]);
       case Event::WORKER_JOINED:
+        // Waiting for the first worker is no part of a step.
+        if (std::exchange(awaiting_worker_, false) && starting_) pace_since_s_ = now_s();
         return Join(history_.workers[worker()]);
       case Event::STEP:
         return OnStep(step);
@@ -214,7 +216,7 @@ class Historian {
       history_.shards[0].marks.push_back({Mark::kLost, lanes_closed_s_, history_.step});
       Note(Mark::kLost, "Restarted", "shard 0", "the coordinator had ended without a word");
     } else {
-      starting_ = true;
+      starting_ = awaiting_worker_ = true;
       Note({}, "Started", "", "", step);
     }
     Begin();
@@ -377,7 +379,8 @@ class Historian {
   uint64_t line_ = 0;
 
   std::deque<History::Checkpoint> saved_;
-  bool starting_ = false;      // Loading a checkpoint now is no rollback.
+  bool starting_ = false;  // Loading a checkpoint now is no rollback.
+  bool awaiting_worker_ = false;
   uint64_t undone_ = 0;        // Since the last `resumed`.
   uint64_t highest_step_ = 0;  // Before the last rollback.
   double lanes_closed_s_ = 0;

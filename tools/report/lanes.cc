@@ -87,13 +87,26 @@ std::vector<Mark> VisibleMarks(const Plot& plot, const Row& row, int column) {
   return marks;
 }
 
+// A process that is back at once would have its join hidden by its loss, so the join steps aside.
+double PlaceOf(const Plot& plot, const Mark& mark, const std::vector<Mark>& marks) {
+  constexpr double kClearance = 10;
+  double x = plot.X(mark.time_s);
+  if (mark.kind != Mark::kJoined) return x;
+  for (const Mark& other : marks) {
+    if (other.kind == Mark::kLost && other.time_s <= mark.time_s) {
+      x = std::max(x, plot.X(other.time_s) + kClearance);
+    }
+  }
+  return x;
+}
+
 std::string DrawMarks(const Plot& plot, const std::vector<Mark>& marks, int y, bool tooltips) {
   std::string svg;
   std::string path;
   for (size_t i = 0; i < marks.size(); ++i) {
     const Mark& mark = marks[i];
     const Symbol& symbol = kSymbols[mark.kind];
-    Put(path, "M{:.0f} {}{}", plot.X(mark.time_s), y, symbol.outline);
+    Put(path, "M{:.0f} {}{}", PlaceOf(plot, mark, marks), y, symbol.outline);
     if (!tooltips && i + 1 < marks.size() && marks[i + 1].kind == mark.kind) continue;
     Put(svg, R"(<path class="mark {}" d="{}">)", symbol.style, std::exchange(path, ""));
     if (tooltips)

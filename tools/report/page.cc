@@ -10,6 +10,7 @@ namespace pawl::report {
 namespace {
 
 constexpr size_t kMostFinalMetrics = 24;
+constexpr size_t kMostLanesAboveSpeed = 24;
 
 // By History::State.
 constexpr std::array<std::string_view, 5> kStateNames = {"empty", "unfinished", "finished",
@@ -25,7 +26,8 @@ std::string Tile(std::string_view id, std::string_view title, std::string_view v
 std::string EvaluationTile(const History& history) {
   if (!history.evaluation || history.evaluation->metrics.empty()) return {};
   Numbers metrics = history.evaluation->metrics;
-  std::ranges::stable_partition(metrics, [](const auto& metric) { return metric.first != "loss"; });
+  std::stable_partition(metrics.begin(), metrics.end(),
+                        [](const auto& metric) { return metric.first != "loss"; });
   std::vector<std::string> notes;
   for (size_t i = 1; i < std::min(metrics.size(), kMostFinalMetrics); ++i) {
     notes.push_back(
@@ -132,7 +134,9 @@ std::string DrawBody(const History& history) {
   const bool pair = !others.empty() && FindCurve(history.evaluation_curves, others[0]) != nullptr;
   std::string html = DrawSummary(history) + metric("loss", "loss", !pair);
   if (pair) html += metric("metric-0", others[0], false);
-  html += DrawLanes(history) + DrawThroughput(history) + DrawStepTime(history);
+  const std::string speed = DrawThroughput(history) + DrawStepTime(history);
+  const bool tall = history.shards.size() + history.workers.size() > kMostLanesAboveSpeed;
+  html += tall ? speed + DrawLanes(history) : DrawLanes(history) + speed;
   for (size_t i = pair ? 1 : 0; i < others.size(); ++i) {
     html += metric(fmt::format("metric-{}", i), others[i], false);
   }

@@ -8,7 +8,8 @@
 namespace pawl::report {
 namespace {
 
-constexpr double kLogarithmicRatio = 30;
+constexpr double kWideRatio = 30;
+constexpr double kFlatRatio = 8;
 constexpr int kValueTicks = 5;
 constexpr int kTimeTicks = 10;
 
@@ -65,8 +66,9 @@ Axis Axis::Seconds(double high) {
   return Linear(0, high, spacing, Lasting);
 }
 
-Axis Axis::Values(double low, double high) {
-  if (low > 1e-100 && high > low * kLogarithmicRatio) return Logarithmic(low, high);
+Axis Axis::Values(double low, double mean, double high) {
+  if (low > 1e-100 && high > low * kWideRatio && high > mean * kFlatRatio)
+    return Logarithmic(low, high);
   if (const double size = std::max(std::abs(low), std::abs(high));
       high - low <= size * 1e-4 + 1e-100) {
     const double room = size > 1e-90 ? size / 10 : 1;

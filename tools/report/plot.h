@@ -24,8 +24,9 @@ struct Axis {
 
   static Axis Steps(double low, double high, int most_ticks);
   static Axis Seconds(double high);
-  // Covers the range with round numbers. Logarithmic if it is positive and wide.
-  static Axis Values(double low, double high);
+  // Covers the range with round numbers. Logarithmic if that is positive and wide, and the values
+  // would otherwise lie flat along the bottom.
+  static Axis Values(double low, double mean, double high);
 
   // From 0 at `low` to 1 at `high`.
   double Share(double value) const;

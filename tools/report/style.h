@@ -30,9 +30,10 @@ section,dl>div{padding:12px 16px;background:var(--card);border:1px solid var(--r
 @media (max-width:760px){section{grid-column:1/-1}}
 dl{display:flex;flex-wrap:wrap;gap:12px}
 dl>div{flex:1 1 auto;max-width:100%}
+#faults{flex:4 1 120px}
 dd{font-size:21px;font-weight:600}
-dd+dd{max-width:300px;color:var(--soft);font-size:12.5px;font-weight:400}
-code{font:600 15px/29px ui-monospace,Menlo,Consolas,"Liberation Mono",monospace}
+dd+dd{max-width:330px;color:var(--soft);font-size:12.5px;font-weight:400}
+code{display:block;width:16.5ch;min-height:29px;font:600 13px/14.5px ui-monospace,Menlo,Consolas,"Liberation Mono",monospace}
 #cause{border-color:var(--red)}
 #cause>p,td:last-child{white-space:pre-wrap}
 .remark{padding:8px 0}
