@@ -2,10 +2,11 @@
 # Installs whatever is missing of Pawl's dependencies, and nothing else.
 set -euo pipefail
 
-readonly usage="Usage: tools/install_deps.sh [test] [lint] [bench] [fuzz] [schedulers]
+readonly usage="Usage: tools/install_deps.sh [test] [lint] [bench] [fuzz] [browser] [schedulers]
 Installs the Debian packages that building needs. 'test', 'lint' and 'bench' add those tools,
-and a .venv with PyTorch. 'fuzz' adds clang and libFuzzer. 'schedulers' unpacks Slurm, Kubernetes
-and Compose into .venv for the tests of 'pawl launch', and sets up no service.
+and a .venv with PyTorch. 'fuzz' adds clang and libFuzzer. 'browser' adds Chromium, for the tests
+of 'pawl report'. 'schedulers' unpacks Slurm, Kubernetes and Compose into .venv for the tests of
+'pawl launch', and sets up no service.
 Without root, use the conda environment in environment.yml instead."
 readonly without_root="Without root, conda-forge has all that building needs (see docs/install.md):
   micromamba create -f environment.yml && micromamba activate pawl"
@@ -40,6 +41,7 @@ for purpose in "$@"; do
       python_packages+=(pytest)
       schedulers=$PWD/.venv/schedulers
       ;;
+    browser) packages+=(chromium fonts-liberation) ;;
     -h | --help)
       echo "$usage"
       exit 0

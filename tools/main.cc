@@ -1,12 +1,14 @@
 // The `pawl` command.
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/program/program.h"
 #include "tools/ckpt/ckpt_command.h"
 #include "tools/launch/launch_command.h"
 #include "tools/predict/predict_command.h"
+#include "tools/report/report_command.h"
 #include "tools/run/run_command.h"
 #include "tools/status/status_command.h"
 
@@ -15,29 +17,29 @@ namespace {
 
 constexpr std::string_view kUsage = R"(Usage:
   pawl run JOB [section.key=value ...]      start or resume a run on this host, and supervise it
+  pawl run JOB --role shard|worker          supervise this host's part of a run that spans hosts
+  pawl status RUN_DIR [--json]              step, speed, members, and what the run is waiting for
+  pawl report RUN_DIR --out FILE.html       draw a run as one page
   pawl launch slurm|kubernetes JOB          print a batch script, or manifests
   pawl predict CKPT --data FILE --out FILE  apply a built-in model to new samples
   pawl ckpt list|show|verify|diff|export    inspect checkpoints
 
 Each command takes --help.)";
 
+constexpr std::pair<std::string_view, int (*)(const std::vector<std::string>&)> kCommands[] = {
+    {"run", RunRunCommand},       {"status", RunStatusCommand},   {"report", RunReportCommand},
+    {"launch", RunLaunchCommand}, {"predict", RunPredictCommand}, {"ckpt", RunCkptCommand}};
+
 int Main(const std::vector<std::string>& arguments) {
-  if (arguments.empty()) {
-    return ExitStatus(
-        Status::BadInput("expected a command, run, launch, predict or ckpt; try --help"));
-  }
+  if (arguments.empty()) return ExitStatus(Status::BadInput("expected a command; try --help"));
   const std::string& command = arguments.front();
-  const std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
-  if (command == "run") return RunRunCommand(rest);
-  if (command == "launch") return RunLaunchCommand(rest);
-  if (command == "status") return RunStatusCommand(rest);
-  if (command == "predict") return RunPredictCommand(rest);
-  if (command == "ckpt") return RunCkptCommand(rest);
+  for (const auto& [name, run] : kCommands) {
+    if (command == name) return run({arguments.begin() + 1, arguments.end()});
+  }
   if (const auto parsed = ParseFlags({command}, {}, kUsage); !parsed.ok()) {
     return ExitStatus(parsed.status());
   }
-  return ExitStatus(Status::BadInput(
-      fmt::format("unknown command '{}'; expected run, launch, predict or ckpt", command)));
+  return ExitStatus(Status::BadInput(fmt::format("unknown command '{}'; try --help", command)));
 }
 
 }  // namespace

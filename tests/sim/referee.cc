@@ -167,9 +167,9 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
 void Referee::CheckResult(const std::string& digest, Storage storage) {
   if (scenario_.async()) {
     // The damage may have come after the end.
-    if (damage_allowed_ && digest != "none" &&
-        !VerifyCheckpoint(storage, scenario_.job.run().dir()).ok())
-      return;
+    const Result<Checkpoint> newest = VerifyCheckpoint(storage, scenario_.job.run().dir());
+    const bool lost = !newest.ok() || newest->manifest.digest() != digest;
+    if (damage_allowed_ && digest != "none" && lost) return;
     return Expect(Oracle(scenario_, 0).HasFinalWeights(storage),
                   "a batch did not count exactly once");
   }
