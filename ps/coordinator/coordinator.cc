@@ -24,7 +24,8 @@ Coordinator::Coordinator(const Options& options, FileSystem& files)
 void Coordinator::RequestStop(int signal) { Stop(StoppedEnding(signal)); }
 
 void Coordinator::OnTick() {
-  std::erase_if(watchers_, [&](const auto& entry) { return now() - entry.second > timing().grace; });
+  std::erase_if(watchers_,
+                [&](const auto& entry) { return now() - entry.second > timing().grace; });
   if (phase_ == Phase::kRecording && now() - phase_began_ > timing().shard_timeout) {
     Announce(Status::Failed("the disk of the run folder does not answer"));
   }
@@ -273,7 +274,8 @@ void Coordinator::AdvanceClosing() {
     OrderAll();
   }
   const auto gone = [](const auto& entry) { return entry.second.disconnected.has_value(); };
-  if ((std::ranges::all_of(roster_.members(), gone) && watchers_.empty()) || now() - phase_began_ > timing().grace) {
+  if ((std::ranges::all_of(roster_.members(), gone) && watchers_.empty()) ||
+      now() - phase_began_ > timing().grace) {
     phase_ = Phase::kDone;
   }
 }
