@@ -73,6 +73,9 @@ Status CheckModel(const proto::ModelSpec& model) {
   if (std::max(model.samples(), model.eval_samples()) > kMaxSamples) {
     return Status::BadInput(fmt::format("there are more than {} samples", kMaxSamples));
   }
+  if (model.data_version().size() > kMaxNameBytes) {
+    return Status::BadInput(fmt::format("the data's version has over {} bytes", kMaxNameBytes));
+  }
   std::unordered_set<std::string> names;
   const auto add_name = [&](const std::string& name) {
     if (name.empty() || name.size() > kMaxNameBytes || name.find('\0') != std::string::npos) {

@@ -85,6 +85,10 @@ Status Admission::Adopt(const proto::ModelSpec& model) {
   return {};
 }
 
+bool Admission::ChangesData(const proto::ModelSpec& model) const {
+  return !plan_ && saved_model_ && saved_model_->data_version() != model.data_version();
+}
+
 Status Admission::CheckWorker(const proto::ModelSpec& model) const {
   PAWL_RETURN_IF_ERROR(CheckModel(model));
   if (!plan_) return saved_model_ ? CheckSameModel(*saved_model_, model) : Status();
@@ -92,6 +96,12 @@ Status Admission::CheckWorker(const proto::ModelSpec& model) const {
   if (model.eval_samples() != plan_->model.eval_samples()) {
     return Differs("the number of evaluation samples", plan_->model.eval_samples(),
                    model.eval_samples());
+  }
+  if (model.data_version() != plan_->model.data_version()) {
+    return Status::BadInput(fmt::format(
+        "its training data ('{}') is not what the run began with ('{}'); restore the data, or stop "
+        "and resume the run to go on with the new",
+        model.data_version(), plan_->model.data_version()));
   }
   PAWL_RETURN_IF_ERROR(CheckSameFrozen("tensor", plan_->model.tensors(), model.tensors()));
   return CheckSameFrozen("table", plan_->model.tables(), model.tables());

@@ -30,6 +30,8 @@ class Admission {
 
   // Makes the plan from the first worker that passed Check. A failure is the job's.
   Status Adopt(const proto::ModelSpec& model);
+  // Whether that would resume the run on other data than its checkpoint's.
+  bool ChangesData(const proto::ModelSpec& model) const;
 
   const std::string& run_id() const { return run_id_; }
   const proto::Job& job() const { return job_; }

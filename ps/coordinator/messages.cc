@@ -126,6 +126,9 @@ void Coordinator::Admit(Incarnation id, const proto::Report& report) {
   if (member.shard) return;  // It has joined once its address answers.
   board_.AddWorker(id);
   EmitJoined(member);
+  if (admission_.ChangesData(hello.model())) {
+    outbox().Note("the training data has changed since the checkpoint, which alters the result");
+  }
   if (const Status adopted = admission_.Adopt(hello.model()); !adopted.ok())
     End(FailedEnding(adopted));
 }

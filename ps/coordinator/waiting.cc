@@ -138,6 +138,11 @@ void Coordinator::DescribeRun(proto::RunStatus& status) const {
   if (saved_at_) status.set_checkpoint_age_seconds(ToSeconds(now() - *saved_at_));
   status.set_waiting_for(WaitingFor());
   status.set_ending(ending_begun() || stop_.has_value());
+  if (status.ending()) {
+    *status.mutable_outcome() = ending_begun() ? ending_ : *stop_;
+    if (status.outcome().has_failure())
+      status.mutable_outcome()->mutable_failure()->clear_message();
+  }
   for (const auto& [id, member] : roster_.members()) {
     proto::RunStatus::Process& process = *status.add_members();
     process.set_name(member.name);

@@ -39,6 +39,7 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
   DeclaredModel declared;
   declared.spec.set_samples(model.samples);
   declared.spec.set_eval_samples(model.eval_samples);
+  if (!model.data_version.empty()) declared.spec.set_data_version(model.data_version);
   for (const Tensor& tensor : model.tensors) {
     proto::TensorSpec& spec = *declared.spec.add_tensors();
     spec.set_name(tensor.name);

@@ -49,6 +49,9 @@ struct ModelDeclaration {
   uint64_t samples = 0;
   uint64_t eval_samples = 0;  // 0: no evaluation.
   std::vector<Table> tables;
+  // Optional: a hash or a name for the training data. A worker with another is refused, and a run
+  // that resumes with another says so.
+  std::string data_version;
 };
 
 struct ClientOptions {
