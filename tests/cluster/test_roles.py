@@ -8,7 +8,7 @@ import pytest
 from harness.hosts import start_role
 from harness.processes import freeze, is_alive, kill, send, wait_until
 from harness.proxy import listener, port_of
-from harness.run import SHORT_S
+from harness.run import SHORT_S, scripted_worker
 
 STOPPED = 128 + signal.SIGTERM
 
@@ -112,6 +112,41 @@ def test_sigterm_to_a_shards_supervisor_saves_and_stops_every_part(new_run, inde
     start_parts(run)
     assert run.finish() == run.clean_digest()
     assert run.steps_of("resumed") == [5]
+
+
+def exiting_0():
+    """As a Python worker does on a stop: its loop ends, and so does its script."""
+    return ["sh", "-c", '"$@"; exit 0', "sh", *scripted_worker()]
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["whole_run", "role"])
+def test_a_stop_is_a_stop_though_the_workers_exit_0(new_run, whole):
+    run = new_run(worker_command=exiting_0())
+    gate = run.hold(5)
+    if whole:
+        parts = [run.start()]
+    else:
+        parts = [*start_shards(run), start_role(run, "worker", "--workers=1")]
+        parts.append(start_without_folder(run, "--workers=1"))
+    gate.wait(2)
+    send(signal.SIGTERM, parts[0].pid)
+    run.wait_for("run_stopped")
+    gate.release()
+    for part in parts:
+        assert part.wait() == STOPPED
+        assert "finished" not in part.output and "restarting" not in part.output
+
+
+def test_a_stop_reaches_a_part_whose_worker_has_not_joined(new_run):
+    run = new_run(heartbeat_timeout=SHORT_S)
+    first, _ = start_shards(run)
+    run.wait_for("shard_joined", count=2)
+    # Only a supervisor that hears the coordinator kills a worker for not joining.
+    idle = dict(worker_command=["sh", "-c", "sleep 600"], startup_timeout=SHORT_S)
+    part = start_role(run, "worker", "--workers=1", **idle)
+    part.wait_for_output("did not join")
+    first.terminate()
+    assert [process.wait() for process in run.processes] == [STOPPED] * 3
 
 
 def test_sigterm_to_a_workers_supervisor_lets_the_run_go_on(new_run):

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "common/program/program.h"
+#include "common/protocol/endings.h"
 
 namespace pawl::run {
 namespace {
@@ -17,6 +18,12 @@ bool MayFollowTheEnd(Exit exit) {
   return exit.HasStatus(0) || exit.HasStatus(kExitFailed) || WasStopped(exit);
 }
 
+Fault FaultOf(const Departure& departure, int exit_status) {
+  const bool explains = !departure.error.empty();
+  return {exit_status, explains ? departure.name + ": " + departure.error : departure.Describe(),
+          departure};
+}
+
 }  // namespace
 
 Follower::Follower(const proto::Job& job, Roster roster, std::string host_name, Host& host)
@@ -27,7 +34,7 @@ void Follower::OnStatus(Time time, const proto::RunStatus& status, Time asked) {
   heard_ = now();
   last_failure_.reset();
   step_ = status.step();
-  saved_last_step_ = status.has_total_steps() && status.checkpoint_step() >= status.total_steps();
+  outcome_ = status.outcome();
 }
 
 bool Follower::Any(Child::State state) const {
@@ -76,17 +83,23 @@ void Follower::Advance() {
   End();
 }
 
-// A status that shows the run going on has the child judged. A coordinator that ends the run may be
-// gone before it is asked, so its silence after such an exit stands for the end.
+// A status that shows the run going on has the child judged. A part that is cut off may miss the
+// outcome, so the coordinator's silence after such an exit stands for the end.
 void Follower::WeighExit(size_t index) {
   const Child& child = children_[index];
   const Exit exit = child.departure.exit;
   if (!MayFollowTheEnd(exit)) return;
   const bool last = !Any(Child::State::kRunning) && !Any(Child::State::kDue);
-  if (ending_ || (WasStopped(exit) && last)) return EndAs(child.departure);
+  if (WasStopped(exit) && (last || ending_)) return EndAs(child.departure);
+  const Duration short_wait = std::min(kShortWait, timing_.heartbeat_timeout);
+  if (ending_) {
+    // Until the shards are released, a save that fails may change the outcome.
+    if (outcome_.shards_released() || silence() >= short_wait) EndAsAnnounced();
+    return;
+  }
   const Duration waited = now() - (child.since + child.lifetime);
   if (exit.HasStatus(0)) {
-    if (waited < std::min(kShortWait, timing_.heartbeat_timeout)) return;
+    if (waited < short_wait) return;
     Look();
     return finished_ || location_.run_id.empty() ? EndAs(child.departure) : Judge(index);
   }
@@ -102,17 +115,14 @@ void Follower::WeighSilence() {
   if (silence() < patience) return;
   watchdog_.OnSilence();
 
-  if (ending_ && saved_last_step_) {
-    finished_ = true;
-    return End();
-  }
   // One that has joined is either told of the end, or waits for a shard 0 that died on the way.
   bool may_be_told = false;
   for (size_t i = 0; i < children_.size(); ++i) {
     may_be_told |= children_[i].state == Child::State::kRunning && watchdog_.HasJoined(i);
   }
-  if (ending_ && !may_be_told) {
-    return Fail(fmt::format("the run stopped or failed at step {}; shard 0 says why", step_));
+  if (ending_ &&
+      (!may_be_told || outcome_.shards_released() || outcome_.kind() == proto::Ending::FINISHED)) {
+    return EndAsAnnounced();
   }
 
   if (silence() < timing_.give_up_after) return;
@@ -146,12 +156,32 @@ void Follower::Stop() {
 void Follower::EndAs(const Departure& departure) {
   if (WasStopped(departure.exit)) {
     stopped_status_ = departure.exit.status;
-  } else if (departure.exit.HasStatus(0) && (location_.run_id.empty() || saved_last_step_)) {
+  } else if (departure.exit.HasStatus(0) && location_.run_id.empty()) {
     finished_ = true;
   } else {
-    const bool explains = !departure.error.empty();
-    fault_ = {kExitFailed,
-              explains ? departure.name + ": " + departure.error : departure.Describe(), departure};
+    fault_ = FaultOf(departure, kExitFailed);
+  }
+  End();
+}
+
+void Follower::EndAsAnnounced() {
+  if (outcome_.kind() == proto::Ending::FINISHED) {
+    finished_ = true;
+  } else if (outcome_.kind() == proto::Ending::STOPPED) {
+    host_.Say(fmt::format("the run was stopped at step {}", step_));
+    stopped_status_ = kExitSignalBase + outcome_.signal();
+  } else {
+    const bool bad_input = StatusOf(outcome_).code() == Status::Code::kBadInput;
+    const int exit_status = bad_input ? kExitBadInput : kExitFailed;
+    // A status does not have the cause, but a child that had joined was told it.
+    const std::vector<Departure> departures = Departures();
+    const auto told = std::ranges::find_if(departures, [](const Departure& departure) {
+      return departure.exit.signal == 0 && !departure.error.empty();
+    });
+    fault_ =
+        told != departures.end()
+            ? FaultOf(*told, exit_status)
+            : Fault{exit_status, fmt::format("the run failed at step {}; shard 0 says why", step_)};
   }
   End();
 }

@@ -10,8 +10,8 @@
 namespace pawl::run {
 
 // Keeps one host's workers, or one shard, of a run whose shard 0 is elsewhere. It writes nothing to
-// the run folder, and may not see it. It learns how the run ended from what its children were told,
-// from the coordinator's last status, and from the folder.
+// the run folder, and may not see it. It learns how the run ended from the coordinator's last
+// status, or else from the folder and from what its children were told.
 class Follower final : public Keeper {
  public:
   Follower(const proto::Job& job, Roster roster, std::string host_name, Host& host);
@@ -34,12 +34,14 @@ class Follower final : public Keeper {
   void WeighSilence();
   // The child's exit is the run's end.
   void EndAs(const Departure& departure);
+  // The coordinator's last status has the run's end.
+  void EndAsAnnounced();
   void Fail(const std::string& cause);
   void End();
 
   std::optional<Time> heard_;
   uint64_t step_ = 0;
-  bool saved_last_step_ = false;
+  proto::Ending outcome_;  // While `ending_`.
   Location location_;
   Time next_look_;
   std::optional<Departure> last_failure_;  // Since the coordinator was heard.

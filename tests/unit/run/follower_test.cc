@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "common/protocol/endings.h"
 #include "tests/unit/run/fake_run.h"
 
 namespace pawl::run {
@@ -14,6 +15,13 @@ struct FakePart : FakeRun {
   explicit FakePart(const Roster& roster, bool own_command = false)
       : FakeRun(JobWith(own_command), roster) {
     Pass(1s);
+  }
+
+  void Announce(proto::Ending outcome, bool settled = true) {
+    outcome.set_shards_released(settled);
+    status.set_ending(true);
+    *status.mutable_outcome() = std::move(outcome);
+    Pass(200ms);
   }
 
   static proto::Job JobWith(bool own_command) {
@@ -82,12 +90,51 @@ TEST(Following, AnEarlySuccessIsAFailureIfTheCoordinatorOrTheFolderSaysSo) {
   }
 }
 
+TEST(Following, AStoppedRunIsStoppedHoweverAWorkerCommandExits) {
+  for (const int status : {0, 1}) {
+    for (const char* run_id : {"", "visible"}) {
+      FakePart part(SomeWorkers(1), /*own_command=*/true);
+      part.location.run_id = run_id;
+      part.End(0, Exit::WithStatus(status));
+      part.Announce(StoppedEnding(SIGINT));
+      EXPECT_EQ(part.exit_status(), 128 + SIGINT);
+      EXPECT_EQ(part.starts(0), 1);
+    }
+  }
+}
+
+TEST(Following, AStopWhoseSaveFailsIsAFailure) {
+  FakePart part(SomeWorkers(1), /*own_command=*/true);
+  part.Announce(StoppedEnding(SIGTERM), /*settled=*/false);
+  part.End(0, Exit::WithStatus(1), "error: the disk is full");
+  part.Announce(FailedEnding(Status::Failed("")));
+  EXPECT_EQ(part.exit_status(), 1);
+  EXPECT_TRUE(part.lines.back().ends_with("the disk is full"));
+}
+
+TEST(Following, APartWhoseChildHasNotJoinedEndsAsTheRunDid) {
+  const std::pair<proto::Ending, int> cases[] = {{FinishedEnding(), 0},
+                                                 {StoppedEnding(SIGTERM), 128 + SIGTERM},
+                                                 {FailedEnding(Status::Failed("")), 1},
+                                                 {FailedEnding(Status::BadInput("")), 2}};
+  for (const auto& [outcome, exit_status] : cases) {
+    for (const Roster& roster : {Roster::OneShard(1), SomeWorkers(1)}) {
+      FakeRun part(FakeRun::DefaultJob(), roster);
+      part.absent.insert(0);
+      part.status.set_ending(true);
+      *part.status.mutable_outcome() = outcome;
+      part.Pass(1s);
+      part.answering = false;
+      part.Pass(15s);
+      EXPECT_EQ(part.exit_status(), exit_status);
+    }
+  }
+}
+
 TEST(Following, AWorkerThatMissedTheFinishIsEnded) {
   for (const bool sees_folder : {true, false}) {
     FakePart part(SomeWorkers(1));
-    part.status.set_total_steps(9);
-    part.status.set_checkpoint_step(9);
-    part.status.set_ending(!sees_folder);
+    if (!sees_folder) part.Announce(FinishedEnding(), /*settled=*/false);
     part.location.finished = sees_folder;
     part.Pass(5s);
     EXPECT_EQ(part.Sent(0, SIGKILL), 0) << "it may be pulling the final weights";
