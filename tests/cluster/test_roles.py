@@ -1,5 +1,7 @@
 """`pawl run --role`: a supervisor for each part of a run, all on loopback."""
 
+import contextlib
+import fcntl
 import json
 import signal
 from pathlib import Path
@@ -179,6 +181,41 @@ def test_parts_that_find_no_coordinator_give_up_and_say_so(new_run):
     for part in start_role(run, "shard", "--index=1"), start_role(run, "worker", "--workers=1"):
         assert part.wait() == 1
         assert "no coordinator" in part.output.splitlines()[-1]
+
+
+@contextlib.contextmanager
+def lingering_lock(run, role):
+    run.dir.mkdir()
+    with (run.dir / f"{role}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.mark.parametrize("role", ["supervisor", "coordinator"])
+def test_shard_0_outwaits_a_lock_that_lingers(new_run, tmp_path, role):
+    run = new_run()
+    alive = tmp_path / "alive"
+    with lingering_lock(run, role):
+        part = start_role(run, "shard", "--index=0", f"--health_file={alive}")
+        part.wait_for_output(f"already has a {role}.*waiting up to")
+        alive.unlink()
+        wait_until(alive.exists, "the health file again")
+    start_role(run, "shard", "--index=1")
+    start_role(run, "worker", "--workers=2")
+    assert run.finish() == run.clean_digest()
+
+
+def test_the_wait_for_a_lock_is_bounded_obeys_signals_and_is_only_for_a_role(new_run):
+    run = new_run()
+    with lingering_lock(run, "supervisor"):
+        stopped = start_role(run, "shard", "--index=0")
+        stopped.wait_for_output("waiting up to")
+        stopped.terminate()
+        whole = run.start()
+        for refused in whole, start_role(run, "shard", "--index=0", give_up_after=SHORT_S):
+            assert refused.wait() == 1
+            assert "already has a supervisor" in refused.output.splitlines()[-1]
+        assert "waiting" not in whole.output
 
 
 def test_the_health_file_is_touched_again_and_again(new_run, tmp_path):

@@ -5,12 +5,12 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <thread>
 
 #include "common/job/job.h"
 #include "common/program/program.h"
 #include "common/run_folder.h"
 #include "common/run_record.h"
+#include "tools/run/folder_claim.h"
 #include "tools/run/shell.h"
 
 DEFINE_string(role, "", "shard or worker: supervise only that part of a run that spans hosts");
@@ -51,17 +51,6 @@ Result<Path> OwnFolder() {
   return program.parent_path();
 }
 
-// The shard 0 of a supervisor that was killed just now may still be dying.
-Status RemoveStaleCoordinator(const Path& run_dir) {
-  const Time deadline = Now() + std::chrono::seconds(2);
-  while (true) {
-    const Result<FolderLock> lock = FolderLock::Take(run_dir, kCoordinatorRole);
-    if (lock.ok()) WithdrawCoordinator(run_dir);
-    if (lock.ok() || Now() >= deadline) return lock.status();
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
-}
-
 // A record that cannot be read is left for the coordinator to report.
 bool SayIfFinished(const proto::Job& job) {
   const Result<proto::RunRecord> record = ReadRunRecord(RealFileSystem(), job.run().dir());
@@ -85,15 +74,6 @@ run::PartFlags GivenPartFlags() {
           IfGiven("advertise", FLAGS_advertise), IfGiven("listen_fd", FLAGS_listen_fd)};
 }
 
-// For the host of shard 0.
-Result<FolderLock> TakeRunFolder(const LoadedJob& job) {
-  const Path run_dir = job.settings.run().dir();
-  PAWL_RETURN_IF_ERROR(job.Pinpoint(PrepareRunFolder(job.settings).status()));
-  PAWL_ASSIGN_OR_RETURN(FolderLock lock, FolderLock::Take(run_dir, "supervisor"));
-  PAWL_RETURN_IF_ERROR(RemoveStaleCoordinator(run_dir));
-  return lock;
-}
-
 Result<int> Supervise(const std::vector<std::string>& arguments) {
   const std::vector<std::string> flags = {"role",      "index",     "workers",    "listen",
                                           "advertise", "listen_fd", "health_file"};
@@ -113,7 +93,11 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   PAWL_ASSIGN_OR_RETURN(const auto reaper, run::Reaper::Start());
   std::optional<FolderLock> lock;
   if (part.roster.HasCoordinator()) {
-    PAWL_ASSIGN_OR_RETURN(lock, TakeRunFolder(loaded));
+    PAWL_RETURN_IF_ERROR(loaded.Pinpoint(PrepareRunFolder(loaded.settings).status()));
+    const Duration patience = part.roster.whole ? Duration() : Timing(job.faults()).give_up_after;
+    PAWL_ASSIGN_OR_RETURN(auto claim, run::ClaimRunFolder(job.run().dir(), patience, health));
+    if (!claim.lock) return kExitSignalBase + claim.stop_signal;
+    lock = std::move(claim.lock);
   } else if (job.cluster().has_secret_file()) {
     PAWL_RETURN_IF_ERROR(loaded.Pinpoint(ReadSecret(job).status()));
   }
