@@ -9,6 +9,7 @@
 namespace pawl::run {
 namespace {
 
+constexpr std::string_view kSlurmVariable = "SLURM_PROCID";
 constexpr std::string_view kTensorFlowVariable = "TF_CONFIG";
 
 std::optional<uint32_t> WholeNumber(std::string_view text) {
@@ -30,10 +31,14 @@ Result<std::string> TaskIndexText(const std::string& config) {
 }  // namespace
 
 Result<std::optional<uint32_t>> IndexFromScheduler(const Environment& environment) {
+  // In a Slurm allocation, mpirun's ranks inherit the SLURM_PROCID of whatever started them.
+  const char* rank = environment("OMPI_COMM_WORLD_RANK");
+  const bool under_mpirun = rank != nullptr && *rank != '\0';
   std::optional<uint32_t> agreed;
   std::string agreed_source;
   for (const char* variable :
        {"SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "JOB_COMPLETION_INDEX", "TF_CONFIG"}) {
+    if (under_mpirun && variable == kSlurmVariable) continue;
     const char* value = environment(variable);
     std::string text = value != nullptr ? value : "";
     std::string source = variable;

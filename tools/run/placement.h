@@ -17,7 +17,7 @@ namespace pawl::run {
 using Environment = std::function<const char*(const char* name)>;
 
 // From Slurm, Open MPI, a Kubernetes indexed job or TF_CONFIG. Nothing if none of them gives one.
-// kBadInput if one is malformed, or two disagree.
+// kBadInput if one is malformed, or two disagree, except that Open MPI overrules Slurm.
 Result<std::optional<uint32_t>> IndexFromScheduler(const Environment& environment);
 
 // A value of CUDA_VISIBLE_DEVICES for each GPU that this process may use: the entries of that

@@ -32,6 +32,8 @@ TEST(Placement, AShardsIndexComesFromTheFlagOrTheScheduler) {
   const Variables cases[] = {
       {{"SLURM_PROCID", "2"}},
       {{"OMPI_COMM_WORLD_RANK", "2"}, {"SLURM_PROCID", ""}},
+      {{"OMPI_COMM_WORLD_RANK", "2"}, {"SLURM_PROCID", "0"}},
+      {{"OMPI_COMM_WORLD_RANK", ""}, {"SLURM_PROCID", "2"}},
       {{"JOB_COMPLETION_INDEX", "2"}, {"SLURM_PROCID", "2"}, {"TF_CONFIG", "{}"}},
       {{"TF_CONFIG", R"({"task": {"type": "ps", "index": 2}})"}},
       {{"TF_CONFIG", R"({"task": {"index": "2"}})"}},
@@ -62,8 +64,8 @@ TEST(Placement, MistakesAreNamed) {
       {{"shard"}, {{"TF_CONFIG", "{"}}, "not a JSON object"},
       {{"shard"}, {{"TF_CONFIG", R"({"task": {"index": -1}})"}}, "task.index is '-1'"},
       {{"worker"},
-       {{"SLURM_PROCID", "0"}, {"OMPI_COMM_WORLD_RANK", "1"}},
-       "SLURM_PROCID is 0, but OMPI_COMM_WORLD_RANK is 1"},
+       {{"JOB_COMPLETION_INDEX", "0"}, {"OMPI_COMM_WORLD_RANK", "1"}},
+       "OMPI_COMM_WORLD_RANK is 1, but JOB_COMPLETION_INDEX is 0"},
   };
   for (const auto& [flags, variables, complaint] : cases) {
     const Status status = ChoosePart(flags, variables).status();
