@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import processes
-from harness.run import Run
+from harness.run import SHORT_S, Run
 from harness.sandbox import ODD, Sandbox, launch
 from harness.slurm import Slurm
 
@@ -36,6 +36,13 @@ def wait_for(slurm, run, kind, count=1):
 def task_of(pid):
     """The supervisor, which is the process that Slurm started."""
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def command_of(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return b""
 
 
 def expect_clean_end(slurm, run, job):
@@ -126,6 +133,33 @@ def test_odd_text_stays_text_and_a_worker_in_the_queue_is_cancelled(slurm, tmp_p
     gate.release()
     expect_clean_end(slurm, run, job)
     assert seen.read_bytes() == text.encode()
+
+
+def start_one_of_two_workers(slurm, run):
+    """Returns the ids of the shards' job, of the worker that waits, and of the one that is held."""
+    job = slurm.submit(write_script(slurm, run, 'launch.worker.slurm_args=["--hold"]'))
+    early, held = slurm.wait_until(slurm.workers, "the workers' jobs")
+    slurm.call("scontrol", "release", early)
+    log = slurm.sandbox.folder / f"slurm-{early}.out"
+    slurm.wait_until(lambda: log.exists() and f"waiting for job {job}" in log.read_text(), "a wait")
+    assert "worker-0" not in slurm.call("squeue", "--steps", "--format=%j")
+    return job, early, held
+
+
+def test_an_early_worker_starts_its_supervisor_only_after_the_shards(slurm, new_run):
+    run = new_run(min_workers=2)
+    job, _, held = start_one_of_two_workers(slurm, run)
+    slurm.call("scontrol", "release", held)
+    expect_clean_end(slurm, run, job)
+
+
+def test_an_early_worker_does_not_wait_for_a_job_that_is_gone(slurm, new_run):
+    job, early, _ = start_one_of_two_workers(slurm, new_run(min_workers=2, give_up_after=SHORT_S))
+    # So that the script cannot cancel its workers.
+    marker = f"job{int(job):05}/slurm_script".encode()
+    scripts = [pid for pid in processes.descendants() if marker in command_of(pid)]
+    processes.kill(scripts[0])
+    slurm.wait_until(lambda: early in slurm.workers("FAILED"), "the worker to give up")
 
 
 def test_a_task_with_no_restarts_left_stops_the_run_and_fails_the_job(slurm, new_run):

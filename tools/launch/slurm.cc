@@ -24,6 +24,7 @@ shards={shards}
 workers={workers}
 min_workers={min_workers}
 workers_in_a_task={workers_in_a_task}
+name={name}
 worker_name={name}-worker
 worker_options=({worker_options})
 )sh";
@@ -62,14 +63,34 @@ finish() {
   exit "$1"
 }
 
+# list_steps JOB: those that srun has started, as JOB.STEP.
+list_steps() {
+  squeue --noheader --all --steps --user="$UID" --format=%i | grep "^$1\.[0-9]"
+}
+
+# The shards may be waiting for more workers, for longer than a supervisor would wait for them.
+await_shards() {
+  local queue pause=1
+  while [[ -n $shards_job && -z $(list_steps "$shards_job") ]]; do
+    if queue=$(squeue --noheader --all --user="$UID" --format=%A); then
+      grep -qx "$shards_job" <<<"$queue" || return
+    fi
+    ((pause > 1)) || echo "waiting for job $shards_job to start the shards" >&2
+    sleep "$pause"
+    ((pause >= 10)) || ((pause++))
+  done
+}
+
 run_worker() {
   # SLURM_JOB_ID may name the whole array.
   job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  trap 'finish 143' TERM
+  await_shards
   run_task worker "$SLURM_ARRAY_TASK_ID" --workers "$workers_in_a_task"
   finish $?
 }
 
-# submit_workers COUNT
+# submit_workers COUNT SHARDS_JOB
 submit_workers() (
   # What describes this job's allocation must not reach theirs.
   for variable in "${!SLURM_@}" CUDA_VISIBLE_DEVICES; do
@@ -78,8 +99,9 @@ submit_workers() (
   {
     echo '#!/usr/bin/env bash'
     printf '%s=%q\n' folder "$folder" max_restarts "$max_restarts" workers_in_a_task "$workers_in_a_task"
+    printf 'shards_job=%q\n' "$2"
     printf 'pawl_run+=(%q)\n' "${pawl_run[@]}"
-    declare -f run_task finish run_worker
+    declare -f run_task finish list_steps await_shards run_worker
     echo run_worker
   } | sbatch "${worker_options[@]}" --job-name="$worker_name" --array="0-$(($1 - 1))"
 )
@@ -117,7 +139,7 @@ run_shards() {
 }
 
 if [[ $# == 2 && $1 == add && $2 =~ ^[1-9][0-9]{0,4}$ ]]; then
-  submit_workers "$2"
+  submit_workers "$2" "$(squeue --noheader --user="$UID" --name="$name" --states=RUNNING --format=%A)"
 elif [[ $# == 0 && -n ${SLURM_JOB_ID:-} ]]; then
   job=$SLURM_JOB_ID
   cancel_workers=(scancel --user="$UID" --name="$worker_name")
@@ -125,7 +147,7 @@ elif [[ $# == 0 && -n ${SLURM_JOB_ID:-} ]]; then
   ((${SLURM_RESTART_COUNT:-0} == 0)) || "${cancel_workers[@]}"
   # After a finished run, those that have started may still have a model to export.
   trap '(($?)) || cancel_workers+=(--state=PENDING); "${cancel_workers[@]}"' EXIT
-  ((workers == 0)) || submit_workers "$workers" || exit 1
+  ((workers == 0)) || submit_workers "$workers" "$job" || exit 1
   await_workers
   run_shards
   finish $?
