@@ -173,6 +173,36 @@ def test_a_task_with_no_restarts_left_stops_the_run_and_fails_the_job(slurm, new
     assert "has no restarts left" in (slurm.sandbox.folder / f"slurm-{job}.out").read_text()
 
 
+def test_a_shard_that_exits_2_ends_the_others_at_once(slurm, new_run):
+    run = new_run()
+    gate = run.hold(1)
+    job = slurm.submit(write_script(slurm, run))
+    gate.wait(2)
+    run.job.write_text("not a job")
+    processes.kill(task_of(run.shard_pid(1)))
+    slurm.wait_for_empty_queue()
+    assert "ExitCode=2:0" in slurm.call("scontrol", "show", "job", job)
+    assert run.events("run_stopped")
+
+
+@pytest.mark.parametrize(
+    ("statuses", "worst"), [("1 2 143", 2), ("2 1 0", 2), ("143 1 143", 1), ("0 130 0", 130)]
+)
+def test_the_job_exits_with_the_status_that_says_most(new_run, statuses, worst):
+    script = launch("slurm", new_run(shards=3).job)
+    stand_ins = f"""
+        statuses=({statuses})
+        srun() {{ return "${{statuses[index]}}"; }}
+        sbatch() {{ cat >/dev/null; }}
+        squeue() {{ :; }}
+        scancel() {{ :; }}
+        scontrol() {{ :; }}
+        SLURM_JOB_ID=7
+    """
+    done = subprocess.run(["bash", "-c", stand_ins + script], timeout=processes.PATIENCE_S)
+    assert done.returncode == worst
+
+
 def test_the_script_explains_itself_outside_slurm(new_run):
     run = new_run()
     script = launch("slurm", run.job)

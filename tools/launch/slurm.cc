@@ -46,7 +46,6 @@ run_task() {
     ((SECONDS - started < 600)) || restarts=0
     if ((restarts++ >= max_restarts)); then
       echo "error: the task of $1 $2 died with status $status, and has no restarts left" >&2
-      scancel --signal=TERM "$job"
       return 1
     fi
     echo "the task of $1 $2 died with status $status; starting it again" >&2
@@ -121,19 +120,31 @@ await_workers() {
 }
 
 run_shards() {
-  local index task tasks=() status worst=0
+  local index tasks=() status worst=0 step steps='' signalled=' '
   # Slurm signals the steps itself. The job must last until they have saved.
   trap : TERM
   for ((index = 0; index < shards; index++)); do
     run_task shard "$index" --listen 0.0.0.0:0 &
     tasks+=($!)
   done
-  for task in "${tasks[@]}"; do
-    while kill -0 "$task" 2>/dev/null; do wait "$task"; done
-    wait "$task"
-    status=$?
-    # A failure says more than the stop that follows it.
-    ((status == 0 || (worst != 0 && worst < status))) || worst=$status
+  while ((${#tasks[@]} > 0)); do
+    # No shard will replace one that failed, so the rest are stopped. A step gets a second to start,
+    # and only one signal, since another would cut its save short.
+    if ((worst == 1 || worst == 2)); then
+      for step in $steps; do
+        [[ $signalled == *" $step "* ]] || { scancel --signal=TERM "$step" && signalled+="$step "; }
+      done
+      steps=$(list_steps "$job")
+    fi
+    sleep 1
+    for index in "${!tasks[@]}"; do
+      kill -0 "${tasks[index]}" 2>/dev/null && continue
+      wait "${tasks[index]}"
+      status=$?
+      unset 'tasks[index]'
+      # Bad input says more than a failure, and that more than the stop that follows it.
+      ((worst == 0 || status == 2 || (status == 1 && worst != 2))) && worst=$status
+    done
   done
   return "$worst"
 }
