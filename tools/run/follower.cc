@@ -18,6 +18,12 @@ bool MayFollowTheEnd(Exit exit) {
   return exit.HasStatus(0) || exit.HasStatus(kExitFailed) || WasStopped(exit);
 }
 
+// A stop may yet fail to save, until it has a step; and a finish may yet fail to be recorded.
+bool IsSettled(const proto::Ending& outcome) {
+  return outcome.shards_released() ||
+         (outcome.has_step() && outcome.kind() != proto::Ending::FINISHED);
+}
+
 Fault FaultOf(const Departure& departure, int exit_status) {
   const bool explains = !departure.error.empty();
   return {exit_status, explains ? departure.name + ": " + departure.error : departure.Describe(),
@@ -93,8 +99,7 @@ void Follower::WeighExit(size_t index) {
   if (WasStopped(exit) && (last || ending_)) return EndAs(child.departure);
   const Duration short_wait = std::min(kShortWait, timing_.heartbeat_timeout);
   if (ending_) {
-    // Until the shards are released, a save that fails may change the outcome.
-    if (outcome_.shards_released() || silence() >= short_wait) EndAsAnnounced();
+    if (IsSettled(outcome_) || silence() >= short_wait) EndAsAnnounced();
     return;
   }
   const Duration waited = now() - (child.since + child.lifetime);
@@ -121,7 +126,7 @@ void Follower::WeighSilence() {
     may_be_told |= children_[i].state == Child::State::kRunning && watchdog_.HasJoined(i);
   }
   if (ending_ &&
-      (!may_be_told || outcome_.shards_released() || outcome_.kind() == proto::Ending::FINISHED)) {
+      (!may_be_told || IsSettled(outcome_) || outcome_.kind() == proto::Ending::FINISHED)) {
     return EndAsAnnounced();
   }
 
