@@ -1,5 +1,7 @@
 """`pawl run --role`: a supervisor for each part of a run, all on loopback."""
 
+import contextlib
+import fcntl
 import json
 import signal
 from pathlib import Path
@@ -8,7 +10,7 @@ import pytest
 from harness.hosts import start_role
 from harness.processes import freeze, is_alive, kill, send, wait_until
 from harness.proxy import listener, port_of
-from harness.run import SHORT_S
+from harness.run import SHORT_S, scripted_worker
 
 STOPPED = 128 + signal.SIGTERM
 
@@ -114,6 +116,41 @@ def test_sigterm_to_a_shards_supervisor_saves_and_stops_every_part(new_run, inde
     assert run.steps_of("resumed") == [5]
 
 
+def exiting_0():
+    """As a Python worker does on a stop: its loop ends, and so does its script."""
+    return ["sh", "-c", '"$@"; exit 0', "sh", *scripted_worker()]
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["whole_run", "role"])
+def test_a_stop_is_a_stop_though_the_workers_exit_0(new_run, whole):
+    run = new_run(worker_command=exiting_0())
+    gate = run.hold(5)
+    if whole:
+        parts = [run.start()]
+    else:
+        parts = [*start_shards(run), start_role(run, "worker", "--workers=1")]
+        parts.append(start_without_folder(run, "--workers=1"))
+    gate.wait(2)
+    send(signal.SIGTERM, parts[0].pid)
+    run.wait_for("run_stopped")
+    gate.release()
+    for part in parts:
+        assert part.wait() == STOPPED
+        assert "finished" not in part.output and "restarting" not in part.output
+
+
+def test_a_stop_reaches_a_part_whose_worker_has_not_joined(new_run):
+    run = new_run(heartbeat_timeout=SHORT_S)
+    first, _ = start_shards(run)
+    run.wait_for("shard_joined", count=2)
+    # Only a supervisor that hears the coordinator kills a worker for not joining.
+    idle = dict(worker_command=["sh", "-c", "sleep 600"], startup_timeout=SHORT_S)
+    part = start_role(run, "worker", "--workers=1", **idle)
+    part.wait_for_output("did not join")
+    first.terminate()
+    assert [process.wait() for process in run.processes] == [STOPPED] * 3
+
+
 def test_sigterm_to_a_workers_supervisor_lets_the_run_go_on(new_run):
     run = new_run()
     gate = run.hold(5)
@@ -144,6 +181,41 @@ def test_parts_that_find_no_coordinator_give_up_and_say_so(new_run):
     for part in start_role(run, "shard", "--index=1"), start_role(run, "worker", "--workers=1"):
         assert part.wait() == 1
         assert "no coordinator" in part.output.splitlines()[-1]
+
+
+@contextlib.contextmanager
+def lingering_lock(run, role):
+    run.dir.mkdir()
+    with (run.dir / f"{role}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.mark.parametrize("role", ["supervisor", "coordinator"])
+def test_shard_0_outwaits_a_lock_that_lingers(new_run, tmp_path, role):
+    run = new_run()
+    alive = tmp_path / "alive"
+    with lingering_lock(run, role):
+        part = start_role(run, "shard", "--index=0", f"--health_file={alive}")
+        part.wait_for_output(f"already has a {role}.*waiting up to")
+        alive.unlink()
+        wait_until(alive.exists, "the health file again")
+    start_role(run, "shard", "--index=1")
+    start_role(run, "worker", "--workers=2")
+    assert run.finish() == run.clean_digest()
+
+
+def test_the_wait_for_a_lock_is_bounded_obeys_signals_and_is_only_for_a_role(new_run):
+    run = new_run()
+    with lingering_lock(run, "supervisor"):
+        stopped = start_role(run, "shard", "--index=0")
+        stopped.wait_for_output("waiting up to")
+        stopped.terminate()
+        whole = run.start()
+        for refused in whole, start_role(run, "shard", "--index=0", give_up_after=SHORT_S):
+            assert refused.wait() == 1
+            assert "already has a supervisor" in refused.output.splitlines()[-1]
+        assert "waiting" not in whole.output
 
 
 def test_the_health_file_is_touched_again_and_again(new_run, tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import processes
-from harness.run import Run
+from harness.run import SHORT_S, Run
 from harness.sandbox import ODD, Sandbox, launch
 from harness.slurm import Slurm
 
@@ -36,6 +36,13 @@ def wait_for(slurm, run, kind, count=1):
 def task_of(pid):
     """The supervisor, which is the process that Slurm started."""
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def command_of(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return b""
 
 
 def expect_clean_end(slurm, run, job):
@@ -128,6 +135,33 @@ def test_odd_text_stays_text_and_a_worker_in_the_queue_is_cancelled(slurm, tmp_p
     assert seen.read_bytes() == text.encode()
 
 
+def start_one_of_two_workers(slurm, run):
+    """Returns the ids of the shards' job, of the worker that waits, and of the one that is held."""
+    job = slurm.submit(write_script(slurm, run, 'launch.worker.slurm_args=["--hold"]'))
+    early, held = slurm.wait_until(slurm.workers, "the workers' jobs")
+    slurm.call("scontrol", "release", early)
+    log = slurm.sandbox.folder / f"slurm-{early}.out"
+    slurm.wait_until(lambda: log.exists() and f"waiting for job {job}" in log.read_text(), "a wait")
+    assert "worker-0" not in slurm.call("squeue", "--steps", "--format=%j")
+    return job, early, held
+
+
+def test_an_early_worker_starts_its_supervisor_only_after_the_shards(slurm, new_run):
+    run = new_run(min_workers=2)
+    job, _, held = start_one_of_two_workers(slurm, run)
+    slurm.call("scontrol", "release", held)
+    expect_clean_end(slurm, run, job)
+
+
+def test_an_early_worker_does_not_wait_for_a_job_that_is_gone(slurm, new_run):
+    job, early, _ = start_one_of_two_workers(slurm, new_run(min_workers=2, give_up_after=SHORT_S))
+    # So that the script cannot cancel its workers.
+    marker = f"job{int(job):05}/slurm_script".encode()
+    scripts = [pid for pid in processes.descendants() if marker in command_of(pid)]
+    processes.kill(scripts[0])
+    slurm.wait_until(lambda: early in slurm.workers("FAILED"), "the worker to give up")
+
+
 def test_a_task_with_no_restarts_left_stops_the_run_and_fails_the_job(slurm, new_run):
     run = new_run(max_restarts=0)
     gate = run.hold(1)
@@ -137,6 +171,36 @@ def test_a_task_with_no_restarts_left_stops_the_run_and_fails_the_job(slurm, new
     slurm.wait_for_empty_queue()
     assert slurm.field(job, "State") == "FAILED"
     assert "has no restarts left" in (slurm.sandbox.folder / f"slurm-{job}.out").read_text()
+
+
+def test_a_shard_that_exits_2_ends_the_others_at_once(slurm, new_run):
+    run = new_run()
+    gate = run.hold(1)
+    job = slurm.submit(write_script(slurm, run))
+    gate.wait(2)
+    run.job.write_text("not a job")
+    processes.kill(task_of(run.shard_pid(1)))
+    slurm.wait_for_empty_queue()
+    assert "ExitCode=2:0" in slurm.call("scontrol", "show", "job", job)
+    assert run.events("run_stopped")
+
+
+@pytest.mark.parametrize(
+    ("statuses", "worst"), [("1 2 143", 2), ("2 1 0", 2), ("143 1 143", 1), ("0 130 0", 130)]
+)
+def test_the_job_exits_with_the_status_that_says_most(new_run, statuses, worst):
+    script = launch("slurm", new_run(shards=3).job)
+    stand_ins = f"""
+        statuses=({statuses})
+        srun() {{ return "${{statuses[index]}}"; }}
+        sbatch() {{ cat >/dev/null; }}
+        squeue() {{ :; }}
+        scancel() {{ :; }}
+        scontrol() {{ :; }}
+        SLURM_JOB_ID=7
+    """
+    done = subprocess.run(["bash", "-c", stand_ins + script], timeout=processes.PATIENCE_S)
+    assert done.returncode == worst
 
 
 def test_the_script_explains_itself_outside_slurm(new_run):
