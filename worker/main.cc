@@ -110,7 +110,8 @@ class Worker {
 
   Status Join(const BuiltInModel& model, uint64_t seed, const Dataset& data) {
     ModelDeclaration declaration = {.samples = data.train->size(),
-                                    .eval_samples = data.eval ? data.eval->size() : 0};
+                                    .eval_samples = data.eval ? data.eval->size() : 0,
+                                    .data_version = data.version};
     const std::vector<InitialTensor> tensors = model.Initialize(seed, data.moments);
     for (const InitialTensor& tensor : tensors) {
       const auto role = tensor.dtype.empty() ? Tensor::Role::kTrained : Tensor::Role::kExact;

@@ -262,6 +262,41 @@ def test_bad_data_exits_2_with_its_place(new_run, clicks, tmp_path):
     assert not list(tmp_path.glob("*.part"))
 
 
+HEADER = ["user", "ad", "price", "age", "clicked"]
+
+
+def with_other_labels(rows):
+    return [[*row[:-1], 1 - row[-1]] for row in rows]
+
+
+def test_a_worker_with_other_samples_is_refused(new_run, clicks):
+    rows = clicks.rows["train"]
+    train = clicks.write("live.csv", HEADER, rows)
+    run = new_run(**clicks.job(model="linear", train=train), min_workers=2)
+    run.start_shards()
+    run.start_worker("first")
+    run.wait_for("worker_joined")
+    clicks.write("live.csv", HEADER, with_other_labels(rows))
+    other = run.start_worker("other")
+    assert other.wait() == 2
+    assert "is not what the run began with" in other.last_lines
+
+    clicks.write("live.csv", HEADER, rows, delimiter=";")
+    run.start_worker("same")
+    assert run.finish() == run.clean_digest()
+
+
+def test_a_resume_says_whether_the_samples_have_changed(new_run, clicks):
+    rows = clicks.rows["train"]
+    run = new_run(**clicks.job(model="linear", train=clicks.write("resumed.csv", HEADER, rows)))
+    run.train(steps=2)
+    for steps, samples in (4, rows), (6, with_other_labels(rows)):
+        clicks.write("resumed.csv", HEADER, samples, delimiter="\t")
+        pawl = run.start(steps=steps)
+        run.finish()
+        assert ("the training data has changed" in pawl.output) == (samples != rows)
+
+
 def test_a_cache_that_is_damaged_during_a_run_is_mended(new_run, clicks):
     run = new_run(**clicks.job(model="linear", eval=None, steps=26), min_workers=2)
     run.start_shards()

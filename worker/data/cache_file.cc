@@ -88,6 +88,7 @@ Status WriteCacheFile(SampleReader& reader, const TextFormat& format, uint64_t k
     if (indexed) PackAll(one.values, bytes);
     const uint32_t checksum = RecordChecksum(key, samples, std::string_view(bytes).substr(start));
     std::memcpy(&bytes[start], &checksum, sizeof checksum);
+    footer.contents.Add(std::string_view(bytes).substr(start + sizeof checksum));
     footer.records_end += bytes.size() - start;
     footer.largest_label = std::max<uint64_t>(footer.largest_label, one.labels[0]);
     for (size_t i = 0; i < moments.size(); ++i) moments[i].Add(one.features[i]);

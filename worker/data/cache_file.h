@@ -10,13 +10,14 @@
 #include "common/status.h"
 #include "worker/data/moments.h"
 #include "worker/data/sample_reader.h"
+#include "worker/data/sequence_hash.h"
 
 // One text file's samples in binary, to be read by index.
 //
 //   records   for each sample: a checksum, its label, its features, its ids, and their values
 //   index     for libsvm, whose records differ in size: where each starts, and where the last ends
 //   moments   of each feature
-//   footer    counts, and then a hash of the moments and the counts
+//   footer    counts and a hash of the samples, and then a hash of the moments and those
 //
 // csv records leave out the values, which are 1. A record's checksum also covers its number and the
 // file's key, and so the index needs none.
@@ -29,6 +30,7 @@ struct CacheFooter {
   uint64_t record_bytes = 0;  // 0 if there is an index.
   uint64_t records_end = 0;
   uint64_t largest_label = 0;
+  SequenceHash contents;  // Of the records without their checksums, so the key has no part in it.
 };
 
 // Writes all of the reader's samples to the empty `file`. `spool` is another empty file, for the

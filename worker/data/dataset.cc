@@ -10,6 +10,7 @@
 
 #include "common/device.h"
 #include "worker/data/idx.h"
+#include "worker/data/sequence_hash.h"
 #include "worker/data/tabular.h"
 
 namespace pawl {
@@ -126,6 +127,23 @@ Status CheckEvalFitsTrain(const LoadedJob& job, const IdxPair& eval, const IdxPa
   return {};
 }
 
+// Of the values as a model gets them, so the type that stores them does not matter.
+Result<std::string> HashIdxPair(const IdxPair& pair, const LoadOptions& options) {
+  constexpr uint64_t kSamplesBetweenChecks = 1024;
+  SequenceHash hash;
+  std::vector<float> sample(1 + pair.features->values_per_sample());
+  for (uint64_t i = 0; i < pair.labels.size(); ++i) {
+    if ((i + 1) % kSamplesBetweenChecks == 0 && options.interrupted()) {
+      return Status::Cancelled("interrupted while loading the data");
+    }
+    sample[0] = static_cast<float>(pair.labels[i]);  // Exact below kMaxClasses.
+    pair.features->DecodeSample(i, &sample[1]);
+    hash.Add(std::string_view(reinterpret_cast<const char*>(sample.data()),
+                              sample.size() * sizeof(float)));
+  }
+  return hash.Hex();
+}
+
 class IdxSamples final : public Samples {
  public:
   explicit IdxSamples(IdxPair& pair)
@@ -171,7 +189,11 @@ Result<Dataset> LoadDataset(const LoadedJob& job, const LoadOptions& options) {
     PAWL_RETURN_IF_ERROR(CheckEvalFitsTrain(job, pairs[1], train, classes));
     eval = std::make_unique<IdxSamples>(pairs[1]);
   }
-  return Dataset{std::make_unique<IdxSamples>(train), std::move(eval), classes};
+  PAWL_ASSIGN_OR_RETURN(std::string version, HashIdxPair(train, options));
+  return Dataset{.train = std::make_unique<IdxSamples>(train),
+                 .eval = std::move(eval),
+                 .classes = classes,
+                 .version = std::move(version)};
 }
 
 }  // namespace pawl

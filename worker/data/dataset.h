@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "common/job/job.h"
@@ -19,6 +20,7 @@ struct Dataset {
   std::unique_ptr<Samples> eval;  // Null if there is none.
   int32_t classes = 0;            // One more than the largest training label, and at least 2.
   std::vector<Moments> moments;  // Of each numeric column of a csv file, over the training samples.
+  std::string version;  // A hash in hex of the training samples, whatever files they came from.
 };
 
 // Loads the job's [data]. A bad or mismatched file is kBadInput, and the message starts with the

@@ -40,6 +40,7 @@ class CachedSamples final : public Samples {
     const std::vector<Moments> moments = file.TakeMoments();
     for (size_t i = 0; i < moments.size(); ++i) moments_[i].Add(moments[i]);
     largest_label_ = std::max(largest_label_, static_cast<int32_t>(file.footer().largest_label));
+    contents_.Add(file.footer().contents);
     starts_.push_back(size() + file.footer().samples);
     if (parts_.size() >= kMostOpenCacheFiles) file.Close();
     parts_.push_back({source, std::move(file)});
@@ -50,6 +51,7 @@ class CachedSamples final : public Samples {
   int64_t width() const override { return width_; }
   int32_t largest_label() const { return largest_label_; }
   const std::vector<Moments>& moments() const { return moments_; }
+  const SequenceHash& contents() const { return contents_; }
 
   Status Repair() override {
     Part& part = parts_[last_read_];
@@ -90,6 +92,7 @@ class CachedSamples final : public Samples {
   std::vector<Part> parts_;
   std::vector<uint64_t> starts_ = {0};  // Of each part, and the end of the last.
   std::vector<Moments> moments_;
+  SequenceHash contents_;
   int32_t largest_label_ = 0;
   size_t last_read_ = 0;
   std::string buffer_;
@@ -159,7 +162,9 @@ Result<Dataset> LoadTabular(const LoadedJob& job, const LoadOptions& options) {
     return Status::BadInput(fmt::format("{}: no sample of data.train has one of these labels",
                                         job.Where("data.positive")));
   }
-  Dataset dataset = {.classes = std::max(2, train.largest_label() + 1), .moments = train.moments()};
+  Dataset dataset = {.classes = std::max(2, train.largest_label() + 1),
+                     .moments = train.moments(),
+                     .version = train.contents().Hex()};
   LogMissingNumbers(data, train, options);
   if (sets.size() > 1) {
     const int32_t largest = sets[1].samples->largest_label();

@@ -62,6 +62,19 @@ class DatasetTest : public testing::Test {
   LoadOptions options_ = {.log = [this](std::string_view line) { log_.emplace_back(line); }};
 };
 
+TEST_F(DatasetTest, TheVersionFollowsTheTrainingSamplesAlone) {
+  const std::string version = Load()->version;
+  Write("train", IdxBytes(8, {3, 2}, {0, 51, 102, 153, 204, 255}));
+  Write("train_labels", IdxBytes(0x0b, {3}, {0, 2, 0, 0, 0, 1}));
+  Write("eval", IdxBytes(9, {1, 2}, {5, 6}));
+  EXPECT_EQ(Load()->version, version);
+  Write("train_labels", IdxBytes(8, {3}, {2, 1, 0}));
+  EXPECT_NE(Load()->version, version);
+  WriteGoodFiles();
+  Write("train", IdxBytes(8, {3, 2}, {0, 51, 102, 153, 204, 254}));
+  EXPECT_NE(Load()->version, version);
+}
+
 TEST_F(DatasetTest, GathersSamplesInTheOrderAsked) {
   const auto data = Load();
   ASSERT_TRUE(data.ok()) << data.status().message();

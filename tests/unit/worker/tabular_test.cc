@@ -110,6 +110,19 @@ TEST_F(TabularTest, FilesFollowEachOtherInSortedOrder) {
   EXPECT_PRED_FORMAT2(IsSubstring, "among 5 training samples: 1 in 'x'", log_);
 }
 
+TEST_F(TabularTest, TheVersionFollowsTheTrainingSamplesAlone) {
+  const std::string version = Load()->version;
+  Write("p/1", "Y;other;c;x\r\nfalse;7;\"p\";1.0\r\n");
+  Write("p/2", "x,c,y\n");
+  Write("p/3", "x,c,y\n2,q,1\nNA,p,0\n");
+  EXPECT_EQ(Load({"data.train=p/*", "data.eval=p/3"})->version, version);
+  for (const char* rows : {"1,p,1\n2,q,1\n,p,0\n", "1,p,0\n3,q,1\n,p,0\n", "1,p,0\n2,q,1\n,q,0\n",
+                           "2,q,1\n1,p,0\n,p,0\n"}) {
+    Write("a.csv", std::string("x,c,y\n") + rows);
+    EXPECT_NE(Load()->version, version) << rows;
+  }
+}
+
 TEST_F(TabularTest, MoreFilesThanStayOpen) {
   for (int i = 0; i < 260; ++i) Write(fmt::format("p/{:03}", i), fmt::format("x,c,y\n{},a,1", i));
   const auto data = Load({"data.train=?/[0-9]*"});
