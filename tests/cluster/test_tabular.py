@@ -297,6 +297,22 @@ def test_a_resume_says_whether_the_samples_have_changed(new_run, clicks):
         assert ("the training data has changed" in pawl.output) == (samples != rows)
 
 
+def test_a_worker_outlives_the_replacement_of_its_caches(new_run, clicks):
+    rows = clicks.rows["train"] + clicks.rows["eval"]
+    files = [clicks.write(f"many-{i:03}", HEADER, [row]) for i, row in enumerate(rows)]
+    settings = clicks.job(model="linear", train=clicks.folder / "many-*", steps=30)
+    run = new_run(**settings, min_workers=2)
+    run.start_shards()
+    first = run.start_worker("first")
+    run.wait_for("worker_joined")
+    for file in files:
+        file.chmod(0o660)
+    second = run.start_worker("second")
+    assert run.finish() == run.clean_digest()
+    assert second.output.count("converted") == len(files)
+    assert "damaged" not in first.output
+
+
 def test_a_cache_that_is_damaged_during_a_run_is_mended(new_run, clicks):
     run = new_run(**clicks.job(model="linear", eval=None, steps=26), min_workers=2)
     run.start_shards()

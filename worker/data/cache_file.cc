@@ -112,13 +112,13 @@ Status WriteCacheFile(SampleReader& reader, const TextFormat& format, uint64_t k
   return Drain(bytes, file);
 }
 
-Result<CacheFile> CacheFile::Open(const Path& path, uint64_t key) {
+Result<CacheFile> CacheFile::Open(const Path& path, std::optional<uint64_t> key) {
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file.valid()) return SystemError("cannot open " + path.string(), errno);
   return Adopt(std::move(file), path, key);
 }
 
-Result<CacheFile> CacheFile::Adopt(Descriptor file, const Path& path, uint64_t key) {
+Result<CacheFile> CacheFile::Adopt(Descriptor file, const Path& path, std::optional<uint64_t> key) {
   struct stat about = {};
   if (fstat(file.get(), &about) != 0) return SystemError("cannot read " + path.string(), errno);
   CacheFile cache;
@@ -143,7 +143,7 @@ Result<CacheFile> CacheFile::Adopt(Descriptor file, const Path& path, uint64_t k
   }
   std::string_view summary(bytes.data(), summary_bytes - kHashBytes);
   if (!bytes.ends_with(Hash(summary))) return cache.Damage("its end");
-  if (footer.key != key) return Status::NotFound(path.string() + " is out of date");
+  if (key && footer.key != *key) return Status::NotFound(path.string() + " is out of date");
   UnpackInto(summary, footer.features, cache.moments_);
   return cache;
 }
@@ -197,6 +197,18 @@ Status CacheFile::AppendRecord(uint64_t sample, std::string_view record, Batch& 
   batch.values.resize(batch.ids.size(), 1);
   batch.starts.push_back(std::ssize(batch.ids));
   return {};
+}
+
+bool CacheFile::FollowReplacement() {
+  Result<CacheFile> other = Open(path_, std::nullopt);
+  if (!other.ok() || other->footer_.key == footer_.key ||
+      other->footer_.contents != footer_.contents) {
+    return false;
+  }
+  if (file_.valid()) file_ = std::move(other->file_);
+  inode_ = other->inode_;
+  footer_ = other->footer_;
+  return true;
 }
 
 void CacheFile::Remove() const {

@@ -2,6 +2,7 @@
 #define PAWL_WORKER_DATA_CACHE_FILE_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,10 +41,10 @@ Status WriteCacheFile(SampleReader& reader, const TextFormat& format, uint64_t k
 
 class CacheFile {
  public:
-  // kNotFound if there is none, or it has another key. kDamaged if it is not whole.
-  static Result<CacheFile> Open(const Path& path, uint64_t key);
+  // kNotFound if there is none, or `key` is given and it has another. kDamaged if it is not whole.
+  static Result<CacheFile> Open(const Path& path, std::optional<uint64_t> key);
   // The same for a file that is open, and is or will be at `path`.
-  static Result<CacheFile> Adopt(Descriptor file, const Path& path, uint64_t key);
+  static Result<CacheFile> Adopt(Descriptor file, const Path& path, std::optional<uint64_t> key);
 
   const CacheFooter& footer() const { return footer_; }
   // Gives them once, since many files with many columns have a lot.
@@ -54,6 +55,9 @@ class CacheFile {
 
   // Saves a descriptor: from now on each read opens the file.
   void Close() { file_ = Descriptor(); }
+  // Moves on to a file with another key that has taken this one's place, if its samples are the
+  // same. False if there is no such file.
+  bool FollowReplacement();
   // Deletes the file, unless another has taken its place.
   void Remove() const;
 

@@ -43,7 +43,7 @@ class CachedSamples final : public Samples {
     contents_.Add(file.footer().contents);
     starts_.push_back(size() + file.footer().samples);
     if (parts_.size() >= kMostOpenCacheFiles) file.Close();
-    parts_.push_back({source, std::move(file)});
+    parts_.push_back({source.path, std::move(file)});
     return {};
   }
 
@@ -57,23 +57,38 @@ class CachedSamples final : public Samples {
     Part& part = parts_[last_read_];
     if (++part.repairs > kMostRepairs) {
       return Status::Failed(fmt::format("the cache of {} was damaged {} times; is the disk sound?",
-                                        part.source.path.string(), part.repairs));
+                                        part.source.string(), part.repairs));
     }
     part.file.Remove();
-    PAWL_ASSIGN_OR_RETURN(part.file, cache_.Obtain(part.source));
+    // The source may have new times, or another form, and still the same samples.
+    PAWL_ASSIGN_OR_RETURN(const Cache::Source source, cache_.Identify(part.source));
+    PAWL_ASSIGN_OR_RETURN(CacheFile file, cache_.Obtain(source));
+    if (file.footer().contents != part.file.footer().contents) {
+      return Status::BadInput(part.source.string() +
+                              ": it has changed since this worker started, and has other samples");
+    }
+    part.file = std::move(file);
     if (last_read_ >= kMostOpenCacheFiles) part.file.Close();
     return {};
   }
 
  private:
   struct Part {
-    Cache::Source source;
+    Path source;
     CacheFile file;
     int repairs = 0;
   };
 
-  // Neighbours are read together.
   Status Fetch(std::span<const int64_t> indices, Batch& batch) override {
+    while (true) {
+      Status status = Read(indices, batch);
+      // A file that is not kept open looks damaged once another worker has converted it again.
+      if (status.ok() || !parts_[last_read_].file.FollowReplacement()) return status;
+    }
+  }
+
+  // Neighbours are read together.
+  Status Read(std::span<const int64_t> indices, Batch& batch) {
     batch.Clear();
     for (size_t i = 0, count = 0; i < indices.size(); i += count) {
       const uint64_t first = indices[i];

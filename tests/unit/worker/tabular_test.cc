@@ -130,6 +130,19 @@ TEST_F(TabularTest, MoreFilesThanStayOpen) {
   std::vector<float> expected(260);
   std::iota(expected.begin(), expected.end(), 0);
   EXPECT_EQ(GatherAll(*data->train)->features, expected);
+
+  // Another worker replaces a cache that this one does not hold open.
+  for (size_t blanks = 1; blanks < 3; ++blanks) {
+    Write("p/259", "x,c,y\n259,a,1" + std::string(blanks, '\n'));
+    ASSERT_TRUE(Converts({"data.train=p/259"}));
+    const Result<Batch> batch = GatherAll(*data->train);
+    ASSERT_TRUE(batch.ok()) << batch.status().message();
+    EXPECT_EQ(batch->features, expected);
+  }
+  Write("p/259", "x,c,y\n259,a,0");
+  ASSERT_TRUE(Converts({"data.train=p/259"}));
+  EXPECT_EQ(GatherAll(*data->train).status().code(), Status::Code::kDamaged);
+  EXPECT_PRED_FORMAT2(IsSubstring, "259: it has changed", data->train->Repair().message());
 }
 
 TEST_F(TabularTest, ConvertsAgainOnlyIfTheSourceOrItsSettingsChange) {
@@ -160,8 +173,11 @@ TEST_F(TabularTest, ADamagedLibsvmCacheIsMadeAgain) {
   ExpectEveryDamageMended();
 }
 
-TEST_F(TabularTest, ARepairRefusesASourceThatHasChanged) {
+TEST_F(TabularTest, ARepairRefusesASourceOnlyIfItsSamplesHaveChanged) {
   const auto data = Load();
+  Write("a.csv", "x;c;y\n1;p;0\n2;q;1\n;p;0\n");
+  EXPECT_TRUE(data->train->Repair().ok());
+  EXPECT_EQ(GatherAll(*data->train)->labels, (std::vector<int32_t>{0, 1, 0}));
   Write("a.csv", "x,c,y\n5,p,0\n2,q,1\n,p,0\n");
   EXPECT_PRED_FORMAT2(IsSubstring, "a.csv: it has changed", data->train->Repair().message());
 }
