@@ -26,11 +26,8 @@ class CsvReader final : public SampleReader {
   }
 
   Result<bool> Append(Batch& batch) override {
-    do {
-      PAWL_ASSIGN_OR_RETURN(const bool found, ReadRecord());
-      if (!found) return false;
-    } while (record_.filled() == 0 || RepeatsHeader());
-    PAWL_RETURN_IF_ERROR(CheckWidth());
+    PAWL_ASSIGN_OR_RETURN(const bool found, FindRow());
+    if (!found) return false;
     for (const size_t cell : layout_.numeric) {
       const Result<float> number = IsMissingCell(record_[cell])
                                        ? std::numeric_limits<float>::quiet_NaN()
@@ -61,6 +58,21 @@ class CsvReader final : public SampleReader {
     return lines_.Refuse(first_line_, fmt::format("column {}{}: {}", cell + 1, name, complaint));
   }
 
+  // Reads up to the next row that has values.
+  Result<bool> FindRow() {
+    while (true) {
+      PAWL_ASSIGN_OR_RETURN(const bool found, ReadRecord());
+      if (!found) return false;
+      if (record_.filled() == 0) continue;
+      if (RepeatsHeader()) {
+        first_width_ = 0;
+        continue;
+      }
+      PAWL_RETURN_IF_ERROR(CheckWidth());
+      return true;
+    }
+  }
+
   Result<bool> ReadRecord() {
     record_.Clear();
     first_line_ = std::max(lines_.number(), layout_.lines_above) + 1;
@@ -84,18 +96,31 @@ class CsvReader final : public SampleReader {
     return true;
   }
 
-  // The header may end in a delimiter that the rows lack, or the rows in one that it lacks. But a
-  // row that differs from both the header and the first row has probably gained or lost a cell.
+  // The header may end in a delimiter that the rows lack, or the rows in one that it lacks.
+  bool FitsColumns(const CsvRecord& row) const {
+    return row.size() >= named_ && row.filled() <= layout_.names.size();
+  }
+
+  // Of two rows that differ, one has probably gained or lost a cell, even if both fit.
   Status CheckWidth() {
+    constexpr std::string_view kHint = "; a cell with a delimiter in it needs quotes";
     const size_t width = record_.size();
     const size_t columns = layout_.names.size();
-    if (first_width_ == 0 && width >= named_) first_width_ = width;
-    if (width == columns || (width == first_width_ && record_.filled() <= columns)) return {};
-    return Refuse(
-        std::min(width, columns),
-        fmt::format("the row has {} cell{}, and {} has {}{}", width, width == 1 ? "" : "s",
-                    layout_.has_header ? "the header" : "data.columns", columns,
-                    width > columns ? "; a cell with a delimiter in it needs quotes" : ""));
+    if (!FitsColumns(record_)) {
+      return Refuse(
+          std::min(width, columns),
+          fmt::format("the row has {} cell{}, and {} has {}{}", width, width == 1 ? "" : "s",
+                      layout_.has_header ? "the header" : "data.columns", columns,
+                      width > columns ? kHint : ""));
+    }
+    if (first_width_ == 0) {
+      first_width_ = width;
+      first_width_line_ = first_line_;
+    }
+    if (width == first_width_) return {};
+    return Refuse(std::min(width, first_width_),
+                  fmt::format("the row has {} cells, and that on line {} has {}{}", width,
+                              first_width_line_, first_width_, kHint));
   }
 
   LineReader& lines_;
@@ -105,7 +130,8 @@ class CsvReader final : public SampleReader {
   LabelParser labels_;
   std::vector<CellIds> ids_;
   uint64_t first_line_ = 0;  // Of the record.
-  size_t first_width_ = 0;
+  size_t first_width_ = 0;   // Of the first row below the latest header, or 0 before it.
+  uint64_t first_width_line_ = 0;
 };
 
 }  // namespace

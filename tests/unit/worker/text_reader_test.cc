@@ -18,6 +18,10 @@ constexpr char kCsvKeys[] =
     "format = 'csv'\nlabel = 'y'\nnumeric = ['age']\ncategorical = ['city']\n";
 constexpr char kLibsvmKeys[] = "format = 'libsvm'\n";
 const std::string kColumnKeys = kCsvKeys + "columns = ['age', 'city', 'y']\n"s;
+// With no numeric column, nearly any text passes for a sample.
+const std::string kWordKeys =
+    "format = 'csv'\nlabel = 'y'\npositive = ['yes']\ncategorical = ['a', 'b']\n";
+const std::string kWordColumnKeys = kWordKeys + "columns = ['y', 'a', 'b']\n";
 
 Result<Batch> ReadText(const std::string& text, const std::string& keys, bool labelled = true) {
   PAWL_ASSIGN_OR_RETURN(const LoadedJob job, ParseJob("[data]\n" + keys, {"job"}));
@@ -193,6 +197,14 @@ TEST(Csv, WhatIsMalformedOrAmbiguousIsRefusedWithItsPlace) {
                  {"age,city,y,city\n1,a,0,b\n", "f:1: column 4: ", "column 2 is named 'city'"},
                  {"1,a,0\n", "f:1: column 1: ", "data.columns"},
                  {"1,a,0\nage,city,y\n2,b,1\n", "f:1: column 1: ", "above the header on line 2"}});
+}
+
+TEST(Csv, ASpareDelimiterDoesNotHideAnUnquotedOne) {
+  ExpectTextsRefused(
+      kWordKeys, {{"y,a,b,note\nyes,Paris, TX,bx,\nno,ay,by,\n", "f:3: column 5: ", "line 2 has 5"},
+                  {"y,a,b,\nno,ay,by\nyes,Paris, TX,bx\n", "f:3: column 4: ", "line 2 has 3"},
+                  {"y,a,b,\nyes,Paris, TX,bx\nno,ay,by\n", "f:3: column 4: ", "line 2 has 4"}});
+  ExpectTheTwo("age,city,y,\n39,São Paulo,1,\nage,city,y\n-0.5,7,0\n", kCsvKeys);
 }
 
 TEST(Libsvm, FilesAsPeopleSaveThemGiveTheSameSamples) {
