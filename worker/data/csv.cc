@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <set>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "common/job/text.h"
@@ -12,6 +15,9 @@
 
 namespace pawl {
 namespace {
+
+// Columns may be named 0, 1, 2, and a row with such values is no sign of a header.
+bool IsWord(std::string_view name) { return !name.empty() && !ParseNumberCell(name).ok(); }
 
 class CsvReader final : public SampleReader {
  public:
@@ -68,6 +74,7 @@ class CsvReader final : public SampleReader {
         first_width_ = 0;
         continue;
       }
+      PAWL_RETURN_IF_ERROR(CheckNotAHeader());
       PAWL_RETURN_IF_ERROR(CheckWidth());
       return true;
     }
@@ -94,6 +101,41 @@ class CsvReader final : public SampleReader {
       if (!SameIgnoringCase(record_[cell], layout_.names[cell])) return false;
     }
     return true;
+  }
+
+  bool PermutesHeader() const {
+    if (record_.size() < named_) return false;
+    const auto names = std::span(layout_.names).first(named_);
+    const auto is_first = [&](const std::string& name) {
+      return SameIgnoringCase(record_[0], name);
+    };
+    if (std::ranges::none_of(names, is_first) || std::ranges::none_of(names, IsWord)) return false;
+    std::multiset<std::string> unseen;
+    for (const std::string& name : names) unseen.insert(LowerCase(name));
+    for (size_t cell = 0; cell < named_; ++cell) {
+      if (unseen.extract(LowerCase(record_[cell])).empty()) return false;
+    }
+    return true;
+  }
+
+  // With no numeric column, nothing else keeps an inexact header from becoming a sample.
+  Status CheckNotAHeader() const {
+    const bool permuted = PermutesHeader();
+    if (!permuted && (layout_.has_header || first_width_ != 0)) return {};
+    size_t own_names = 0;
+    std::optional<size_t> other;
+    for (size_t cell = 0; cell < std::min(named_, record_.size()); ++cell) {
+      if (SameIgnoringCase(record_[cell], layout_.names[cell])) {
+        own_names += IsWord(layout_.names[cell]) ? 1 : 0;
+      } else if (!other) {
+        other = cell;
+      }
+    }
+    if (!other || (!permuted && own_names < 2)) return {};
+    return Refuse(*other, fmt::format("this looks like a header, but it has '{}' here; {}",
+                                      Excerpt(record_[*other]),
+                                      permuted ? "columns in another order need a file of their own"
+                                               : "make it agree with data.columns, or remove it"));
   }
 
   // The header may end in a delimiter that the rows lack, or the rows in one that it lacks.

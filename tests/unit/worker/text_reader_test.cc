@@ -207,6 +207,14 @@ TEST(Csv, ASpareDelimiterDoesNotHideAnUnquotedOne) {
   ExpectTheTwo("age,city,y,\n39,São Paulo,1,\nage,city,y\n-0.5,7,0\n", kCsvKeys);
 }
 
+TEST(Csv, AnInexactHeaderIsNoSample) {
+  ExpectTextsRefused(
+      kWordKeys, {{"y,a,b\nyes,ax,bx\nY,b,a\nno,by,ay\n", "f:3: column 2 (a): ", "another order"}});
+  ExpectTextsRefused(kWordColumnKeys, {{"y,A1,b\nyes,ax,bx\n", "f:1: column 2 (a): ", "'A1'"}});
+  EXPECT_TRUE(ReadText("no,a,bx\nyes,a,b\n", kWordColumnKeys).ok());
+  EXPECT_TRUE(ReadText("0,1,2\n1,2,0\n", "format = 'csv'\nlabel = '0'\nnumeric = ['1', '2']").ok());
+}
+
 TEST(Libsvm, FilesAsPeopleSaveThemGiveTheSameSamples) {
   for (const char* text :
        {"1 0:2 18446744073709551615:-0.5\n0\n1 3:1\n",
