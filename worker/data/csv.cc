@@ -83,6 +83,8 @@ class CsvReader final : public SampleReader {
   Result<bool> ReadRecord() {
     record_.Clear();
     first_line_ = std::max(lines_.number(), layout_.lines_above) + 1;
+    std::optional<size_t> open_cell;  // The first that goes on over a line end.
+    bool all_rows = true;
     while (true) {
       PAWL_ASSIGN_OR_RETURN(const bool found, lines_.Next());
       if (!found && lines_.number() <= first_line_) return false;
@@ -90,8 +92,31 @@ class CsvReader final : public SampleReader {
       if (lines_.number() < first_line_) continue;
       const Result<bool> complete = record_.AddLine(lines_.line());
       if (!complete.ok()) return Refuse(record_.size(), complete.status().message());
-      if (*complete) return true;
+      if (*complete && !open_cell) return true;
+      if (!open_cell) open_cell = record_.size();
+      all_rows = all_rows && CouldStandAlone(lines_.line());
+      if (!*complete) continue;
+      if (!all_rows) return true;
+      return Refuse(*open_cell,
+                    fmt::format("the quote runs to line {}, over lines that each look like a row; "
+                                R"(if it is part of the text, quote the cell and write it as "")",
+                                lines_.number()));
     }
+  }
+
+  // Whether the line would be blank or a sample, if quotes meant nothing.
+  bool CouldStandAlone(std::string_view line) const {
+    std::string plain(line);
+    std::erase(plain, '"');
+    CsvRecord row(layout_.delimiter);
+    if (!row.AddLine(plain).ok()) return false;
+    if (row.filled() == 0 && TrimBlanks(line) == TrimBlanks(plain)) return true;
+    if (!FitsColumns(row) || (first_width_ != 0 && row.size() != first_width_)) return false;
+    const auto is_number = [&](size_t cell) {
+      return IsMissingCell(row[cell]) || ParseNumberCell(row[cell]).ok();
+    };
+    return std::ranges::all_of(layout_.numeric, is_number) &&
+           (!layout_.label || LabelParser(labels_).Parse(row[*layout_.label]).ok());
   }
 
   // As in files that were joined with their headers.

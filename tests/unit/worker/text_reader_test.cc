@@ -215,6 +215,17 @@ TEST(Csv, AnInexactHeaderIsNoSample) {
   EXPECT_TRUE(ReadText("0,1,2\n1,2,0\n", "format = 'csv'\nlabel = '0'\nnumeric = ['1', '2']").ok());
 }
 
+TEST(Csv, StrayQuotesSwallowNoRows) {
+  ExpectTextsRefused(
+      kWordKeys,
+      {{"y\ta\tb\nyes\tax\t\"big\nno\tay\tby\n\nno\taz\t5\"\n", "f:2: column 3 (b): ", "to line 5"},
+       {"y,a,b\nno,ay,by\nyes,\"big,bx\nno,5\",by\n", "f:3: column 2 (a): ", "to line 4"}});
+  for (const char* note : {"one\ntwo", "one\n", "one\nred, green, blue, grey"}) {
+    ExpectTheTwo(fmt::format("age,city,y,note\n39,São Paulo,1,\"{}\"\n-0.5,7,0,\n", note),
+                 kCsvKeys);
+  }
+}
+
 TEST(Libsvm, FilesAsPeopleSaveThemGiveTheSameSamples) {
   for (const char* text :
        {"1 0:2 18446744073709551615:-0.5\n0\n1 3:1\n",
