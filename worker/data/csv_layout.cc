@@ -137,15 +137,41 @@ class LayoutFinder {
                                           SpellDelimiter(layout.delimiter), kHeaderSearchLines,
                                           layout.names.size()));
     }
-    if (!format_.labelled && record.size() + 1 == layout.names.size()) {
-      auto label = std::ranges::find(layout.names, data_.label());
-      if (label == layout.names.end()) {
-        label = std::ranges::find(layout.names, FoldedName(data_.label()), FoldedName);
-      }
-      if (label != layout.names.end()) layout.names.erase(label);
+    const auto label = format_.labelled ? layout.names.end() : FindLabel(layout.names);
+    const size_t label_cell = label - layout.names.begin();
+    const bool full = record.size() == layout.names.size();
+    if (label != layout.names.end() && record.size() + 1 == layout.names.size()) {
+      layout.names.erase(label);
     }
     PAWL_RETURN_IF_ERROR(PlaceColumns(layout.lines_above + 1, layout));
+    const auto moves = [&](size_t cell) { return cell > label_cell; };
+    if (full &&
+        (std::ranges::any_of(layout.numeric, moves) ||
+         std::ranges::any_of(layout.categorical, moves)) &&
+        !LastColumnHasValue(layout)) {
+      return lines_.Refuse(
+          layout.lines_above + 1,
+          fmt::format("column {}: the rows have either a label and an empty last cell, or no label "
+                      "and a spare delimiter; add a header that names their columns",
+                      layout.names.size()));
+    }
     return layout;
+  }
+
+  std::vector<std::string>::iterator FindLabel(std::vector<std::string>& names) const {
+    const auto exact = std::ranges::find(names, data_.label());
+    if (exact != names.end()) return exact;
+    return std::ranges::find(names, FoldedName(data_.label()), FoldedName);
+  }
+
+  bool LastColumnHasValue(const CsvLayout& layout) const {
+    CsvRecord record(layout.delimiter);
+    for (size_t line = layout.lines_above; line < head_.size();) {
+      const std::optional<size_t> end = Split(line, record);
+      if (end && record.filled() >= layout.names.size()) return true;
+      line = end.value_or(line + 1);
+    }
+    return false;
   }
 
   // Whether it has a cell for each of data.columns, among which a prediction needs no label.

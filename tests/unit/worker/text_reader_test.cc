@@ -226,6 +226,18 @@ TEST(Csv, StrayQuotesSwallowNoRows) {
   }
 }
 
+TEST(Csv, APredictionDoesNotGuessWhetherRowsHaveALabel) {
+  EXPECT_PRED_FORMAT2(IsSubstring, "f:1: column 3: the rows have either",
+                      ReadText("ax,bx,\nay,by,\n", kWordColumnKeys, false).status().message());
+  for (const char* text :
+       {"yes,ax,\nno,ay,by\n", "ax,\nay,by\n", "yes,ax,,\nno,ay,by,\n", "a,b,\nax,,\nay,by,\n"}) {
+    const auto batch = ReadText(text, kWordColumnKeys, false);
+    ASSERT_TRUE(batch.ok()) << batch.status().message();
+    EXPECT_EQ(batch->ids.at(0), CellIds("a").Of("ax")) << text;
+  }
+  ExpectTheTwo("39,São Paulo,\n-0.5,7,\n", kColumnKeys, false);
+}
+
 TEST(Libsvm, FilesAsPeopleSaveThemGiveTheSameSamples) {
   for (const char* text :
        {"1 0:2 18446744073709551615:-0.5\n0\n1 3:1\n",
