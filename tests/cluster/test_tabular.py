@@ -236,6 +236,18 @@ def test_files_as_people_save_them_give_the_same_digest_and_predictions(new_run,
     assert np.array_equal(predict(run, unlabelled), np.tile(expected[::-1], 3))
 
 
+def test_predictions_stay_in_line_with_rows_of_empty_cells(new_run, clicks, tmp_path):
+    run = new_run(**clicks.job(model="linear"))
+    run.train()
+    data = tmp_path / "gaps.csv"
+    data.write_text("user,ad,price,age\nu 1,a,990,3\n,,?,?\nu 2,b,1010,4\n")
+    expected = predict(run, data)
+    data.write_text(data.read_text().replace("?", "") + ",,,\n,,,\n")
+    assert np.array_equal(predict(run, data), expected)
+    result = call("pawl", "predict", run.dir, "--data", data, "--out", tmp_path / "out")
+    assert "at the end of a table, and skipped: 2" in result.stderr
+
+
 def test_bad_data_exits_2_with_its_place(new_run, clicks, tmp_path):
     bad = tmp_path / "bad.csv"
     bad.write_text("user,ad,price,age,clicked\nu,a,1,2,0\n\nu,a,1,twelve,1\n")

@@ -90,8 +90,13 @@ class Predictions {
     while (true) {
       PAWL_ASSIGN_OR_RETURN(Batch* const batch, NextBatch());
       PAWL_ASSIGN_OR_RETURN(const bool found, reader->Append(*batch));
-      if (!found) return {};
+      if (!found) break;
     }
+    if (reader->empty_rows_skipped() > 0) {
+      fmt::print(stderr, "{}: rows of empty cells at the end of a table, and skipped: {}\n", name,
+                 reader->empty_rows_skipped());
+    }
+    return {};
   }
 
   Status AddIdx(ByteStream& stream, const std::string& name) {

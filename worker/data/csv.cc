@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/job/text.h"
@@ -32,17 +33,25 @@ class CsvReader final : public SampleReader {
   }
 
   Result<bool> Append(Batch& batch) override {
-    PAWL_ASSIGN_OR_RETURN(const bool found, FindRow());
-    if (!found) return false;
+    if (!holds_row_) {
+      PAWL_ASSIGN_OR_RETURN(holds_row_, FindRow());
+      if (!holds_row_) return false;
+    }
+    // The row waits while the empty ones above it are given.
+    holds_row_ = empty_rows_ > 0;
+    if (holds_row_) --empty_rows_;
+    const auto text = [this](size_t cell) {
+      return holds_row_ ? std::string_view("") : record_[cell];
+    };
     for (const size_t cell : layout_.numeric) {
-      const Result<float> number = IsMissingCell(record_[cell])
+      const Result<float> number = IsMissingCell(text(cell))
                                        ? std::numeric_limits<float>::quiet_NaN()
-                                       : ParseNumberCell(record_[cell]);
+                                       : ParseNumberCell(text(cell));
       if (!number.ok()) return Refuse(cell, number.status().message());
       batch.features.push_back(*number);
     }
     for (size_t i = 0; i < ids_.size(); ++i) {
-      batch.ids.push_back(ids_[i].Of(record_[layout_.categorical[i]]));
+      batch.ids.push_back(ids_[i].Of(text(layout_.categorical[i])));
       batch.values.push_back(1);
     }
     batch.starts.push_back(std::ssize(batch.ids));
@@ -56,6 +65,7 @@ class CsvReader final : public SampleReader {
   }
 
   uint64_t title_lines() const override { return layout_.title_lines; }
+  uint64_t empty_rows_skipped() const override { return empty_rows_skipped_; }
 
  private:
   Status Refuse(size_t cell, std::string_view complaint) const {
@@ -64,13 +74,18 @@ class CsvReader final : public SampleReader {
     return lines_.Refuse(first_line_, fmt::format("column {}{}: {}", cell + 1, name, complaint));
   }
 
-  // Reads up to the next row that has values.
+  // Reads up to the next row that has values. With no label to give, a row of empty cells is a
+  // sample too, but not at the end of a table, where spreadsheets leave such rows.
   Result<bool> FindRow() {
     while (true) {
       PAWL_ASSIGN_OR_RETURN(const bool found, ReadRecord());
-      if (!found) return false;
-      if (record_.filled() == 0) continue;
-      if (RepeatsHeader()) {
+      if (found && record_.filled() == 0) {
+        if (!layout_.label && FitsColumns(record_)) ++empty_rows_;
+        continue;
+      }
+      if (!found || RepeatsHeader()) {
+        empty_rows_skipped_ += std::exchange(empty_rows_, 0);
+        if (!found) return false;
         first_width_ = 0;
         continue;
       }
@@ -199,6 +214,9 @@ class CsvReader final : public SampleReader {
   uint64_t first_line_ = 0;  // Of the record.
   size_t first_width_ = 0;   // Of the first row below the latest header, or 0 before it.
   uint64_t first_width_line_ = 0;
+  bool holds_row_ = false;   // The record is yet to be given.
+  uint64_t empty_rows_ = 0;  // Above the record, and yet to be given.
+  uint64_t empty_rows_skipped_ = 0;
 };
 
 }  // namespace

@@ -123,15 +123,17 @@ class LayoutFinder {
     CsvLayout layout = {.names = {data_.columns().begin(), data_.columns().end()}};
     PAWL_ASSIGN_OR_RETURN(layout.delimiter, ChooseDelimiter(delimiters));
     CsvRecord record(layout.delimiter);
-    for (; layout.lines_above < head_.size(); ++layout.lines_above) {
+    size_t first = 0;  // The first row with values. The reader judges the empty ones above it.
+    for (; first < head_.size(); ++first) {
       // The reader says what is wrong with a malformed row.
-      if (!Split(layout.lines_above, record)) break;
+      if (!Split(first, record)) break;
       if (record.filled() == 0) continue;
       const bool words = record.size() == 1 && !ParseNumberCell(record[0]).ok();
       if (!record[0].starts_with("sep=") && (!words || Fits(record))) break;
       ++layout.title_lines;
+      layout.lines_above = first + 1;
     }
-    if (layout.lines_above == head_.size()) {
+    if (first == head_.size()) {
       return lines_.Refuse(1, fmt::format("column 1: split at {}, no row of the first {} has the "
                                           "{} cells of data.columns; is data.delimiter right?",
                                           SpellDelimiter(layout.delimiter), kHeaderSearchLines,
@@ -143,14 +145,14 @@ class LayoutFinder {
     if (label != layout.names.end() && record.size() + 1 == layout.names.size()) {
       layout.names.erase(label);
     }
-    PAWL_RETURN_IF_ERROR(PlaceColumns(layout.lines_above + 1, layout));
+    PAWL_RETURN_IF_ERROR(PlaceColumns(first + 1, layout));
     const auto moves = [&](size_t cell) { return cell > label_cell; };
     if (full &&
         (std::ranges::any_of(layout.numeric, moves) ||
          std::ranges::any_of(layout.categorical, moves)) &&
         !LastColumnHasValue(layout)) {
       return lines_.Refuse(
-          layout.lines_above + 1,
+          first + 1,
           fmt::format("column {}: the rows have either a label and an empty last cell, or no label "
                       "and a spare delimiter; add a header that names their columns",
                       layout.names.size()));

@@ -35,6 +35,9 @@ class SampleReader {
 
   // How many lines above the table were taken for its title.
   virtual uint64_t title_lines() const { return 0; }
+  // Without labels: how many rows of empty cells were not taken for samples, since they end a
+  // table.
+  virtual uint64_t empty_rows_skipped() const { return 0; }
 };
 
 }  // namespace pawl

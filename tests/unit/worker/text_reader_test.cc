@@ -238,6 +238,17 @@ TEST(Csv, APredictionDoesNotGuessWhetherRowsHaveALabel) {
   ExpectTheTwo("39,São Paulo,\n-0.5,7,\n", kColumnKeys, false);
 }
 
+TEST(Csv, APredictionKeepsRowsOfEmptyCells) {
+  const CellIds city("city");
+  const int64_t none = city.Of("");
+  for (const char* text : {"age,city\n,\n1,p\n\n,\n,\n2,q\n,\n", ",\n1,p\n,\n\n,\n2,q\n"}) {
+    const auto batch = ReadText(text, kColumnKeys, false);
+    ASSERT_TRUE(batch.ok()) << batch.status().message();
+    EXPECT_EQ(batch->ids, (std::vector{none, city.Of("p"), none, none, city.Of("q")})) << text;
+    EXPECT_TRUE(std::isnan(batch->features.at(0)));
+  }
+}
+
 TEST(Libsvm, FilesAsPeopleSaveThemGiveTheSameSamples) {
   for (const char* text :
        {"1 0:2 18446744073709551615:-0.5\n0\n1 3:1\n",
