@@ -236,6 +236,18 @@ def test_files_as_people_save_them_give_the_same_digest_and_predictions(new_run,
     assert np.array_equal(predict(run, unlabelled), np.tile(expected[::-1], 3))
 
 
+def test_predictions_stay_in_line_with_rows_of_empty_cells(new_run, clicks, tmp_path):
+    run = new_run(**clicks.job(model="linear"))
+    run.train()
+    data = tmp_path / "gaps.csv"
+    data.write_text("user,ad,price,age\nu 1,a,990,3\n,,?,?\nu 2,b,1010,4\n")
+    expected = predict(run, data)
+    data.write_text(data.read_text().replace("?", "") + ",,,\n,,,\n")
+    assert np.array_equal(predict(run, data), expected)
+    result = call("pawl", "predict", run.dir, "--data", data, "--out", tmp_path / "out")
+    assert "at the end of a table, and skipped: 2" in result.stderr
+
+
 def test_bad_data_exits_2_with_its_place(new_run, clicks, tmp_path):
     bad = tmp_path / "bad.csv"
     bad.write_text("user,ad,price,age,clicked\nu,a,1,2,0\n\nu,a,1,twelve,1\n")
@@ -260,6 +272,57 @@ def test_bad_data_exits_2_with_its_place(new_run, clicks, tmp_path):
         assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
     assert out.read_text() == "earlier"
     assert not list(tmp_path.glob("*.part"))
+
+
+HEADER = ["user", "ad", "price", "age", "clicked"]
+
+
+def with_other_labels(rows):
+    return [[*row[:-1], 1 - row[-1]] for row in rows]
+
+
+def test_a_worker_with_other_samples_is_refused(new_run, clicks):
+    rows = clicks.rows["train"]
+    train = clicks.write("live.csv", HEADER, rows)
+    run = new_run(**clicks.job(model="linear", train=train), min_workers=2)
+    run.start_shards()
+    run.start_worker("first")
+    run.wait_for("worker_joined")
+    clicks.write("live.csv", HEADER, with_other_labels(rows))
+    other = run.start_worker("other")
+    assert other.wait() == 2
+    assert "is not what the run began with" in other.last_lines
+
+    clicks.write("live.csv", HEADER, rows, delimiter=";")
+    run.start_worker("same")
+    assert run.finish() == run.clean_digest()
+
+
+def test_a_resume_says_whether_the_samples_have_changed(new_run, clicks):
+    rows = clicks.rows["train"]
+    run = new_run(**clicks.job(model="linear", train=clicks.write("resumed.csv", HEADER, rows)))
+    run.train(steps=2)
+    for steps, samples in (4, rows), (6, with_other_labels(rows)):
+        clicks.write("resumed.csv", HEADER, samples, delimiter="\t")
+        pawl = run.start(steps=steps)
+        run.finish()
+        assert ("the training data has changed" in pawl.output) == (samples != rows)
+
+
+def test_a_worker_outlives_the_replacement_of_its_caches(new_run, clicks):
+    rows = clicks.rows["train"] + clicks.rows["eval"]
+    files = [clicks.write(f"many-{i:03}", HEADER, [row]) for i, row in enumerate(rows)]
+    settings = clicks.job(model="linear", train=clicks.folder / "many-*", steps=30)
+    run = new_run(**settings, min_workers=2)
+    run.start_shards()
+    first = run.start_worker("first")
+    run.wait_for("worker_joined")
+    for file in files:
+        file.chmod(0o660)
+    second = run.start_worker("second")
+    assert run.finish() == run.clean_digest()
+    assert second.output.count("converted") == len(files)
+    assert "damaged" not in first.output
 
 
 def test_a_cache_that_is_damaged_during_a_run_is_mended(new_run, clicks):

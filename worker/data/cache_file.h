@@ -2,6 +2,7 @@
 #define PAWL_WORKER_DATA_CACHE_FILE_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,13 +11,14 @@
 #include "common/status.h"
 #include "worker/data/moments.h"
 #include "worker/data/sample_reader.h"
+#include "worker/data/sequence_hash.h"
 
 // One text file's samples in binary, to be read by index.
 //
 //   records   for each sample: a checksum, its label, its features, its ids, and their values
 //   index     for libsvm, whose records differ in size: where each starts, and where the last ends
 //   moments   of each feature
-//   footer    counts, and then a hash of the moments and the counts
+//   footer    counts and a hash of the samples, and then a hash of the moments and those
 //
 // csv records leave out the values, which are 1. A record's checksum also covers its number and the
 // file's key, and so the index needs none.
@@ -29,6 +31,7 @@ struct CacheFooter {
   uint64_t record_bytes = 0;  // 0 if there is an index.
   uint64_t records_end = 0;
   uint64_t largest_label = 0;
+  SequenceHash contents;  // Of the records without their checksums, so the key has no part in it.
 };
 
 // Writes all of the reader's samples to the empty `file`. `spool` is another empty file, for the
@@ -38,10 +41,10 @@ Status WriteCacheFile(SampleReader& reader, const TextFormat& format, uint64_t k
 
 class CacheFile {
  public:
-  // kNotFound if there is none, or it has another key. kDamaged if it is not whole.
-  static Result<CacheFile> Open(const Path& path, uint64_t key);
+  // kNotFound if there is none, or `key` is given and it has another. kDamaged if it is not whole.
+  static Result<CacheFile> Open(const Path& path, std::optional<uint64_t> key);
   // The same for a file that is open, and is or will be at `path`.
-  static Result<CacheFile> Adopt(Descriptor file, const Path& path, uint64_t key);
+  static Result<CacheFile> Adopt(Descriptor file, const Path& path, std::optional<uint64_t> key);
 
   const CacheFooter& footer() const { return footer_; }
   // Gives them once, since many files with many columns have a lot.
@@ -52,6 +55,9 @@ class CacheFile {
 
   // Saves a descriptor: from now on each read opens the file.
   void Close() { file_ = Descriptor(); }
+  // Moves on to a file with another key that has taken this one's place, if its samples are the
+  // same. False if there is no such file.
+  bool FollowReplacement();
   // Deletes the file, unless another has taken its place.
   void Remove() const;
 

@@ -40,9 +40,10 @@ class CachedSamples final : public Samples {
     const std::vector<Moments> moments = file.TakeMoments();
     for (size_t i = 0; i < moments.size(); ++i) moments_[i].Add(moments[i]);
     largest_label_ = std::max(largest_label_, static_cast<int32_t>(file.footer().largest_label));
+    contents_.Add(file.footer().contents);
     starts_.push_back(size() + file.footer().samples);
     if (parts_.size() >= kMostOpenCacheFiles) file.Close();
-    parts_.push_back({source, std::move(file)});
+    parts_.push_back({source.path, std::move(file)});
     return {};
   }
 
@@ -50,28 +51,44 @@ class CachedSamples final : public Samples {
   int64_t width() const override { return width_; }
   int32_t largest_label() const { return largest_label_; }
   const std::vector<Moments>& moments() const { return moments_; }
+  const SequenceHash& contents() const { return contents_; }
 
   Status Repair() override {
     Part& part = parts_[last_read_];
     if (++part.repairs > kMostRepairs) {
       return Status::Failed(fmt::format("the cache of {} was damaged {} times; is the disk sound?",
-                                        part.source.path.string(), part.repairs));
+                                        part.source.string(), part.repairs));
     }
     part.file.Remove();
-    PAWL_ASSIGN_OR_RETURN(part.file, cache_.Obtain(part.source));
+    // The source may have new times, or another form, and still the same samples.
+    PAWL_ASSIGN_OR_RETURN(const Cache::Source source, cache_.Identify(part.source));
+    PAWL_ASSIGN_OR_RETURN(CacheFile file, cache_.Obtain(source));
+    if (file.footer().contents != part.file.footer().contents) {
+      return Status::BadInput(part.source.string() +
+                              ": it has changed since this worker started, and has other samples");
+    }
+    part.file = std::move(file);
     if (last_read_ >= kMostOpenCacheFiles) part.file.Close();
     return {};
   }
 
  private:
   struct Part {
-    Cache::Source source;
+    Path source;
     CacheFile file;
     int repairs = 0;
   };
 
-  // Neighbours are read together.
   Status Fetch(std::span<const int64_t> indices, Batch& batch) override {
+    while (true) {
+      Status status = Read(indices, batch);
+      // A file that is not kept open looks damaged once another worker has converted it again.
+      if (status.ok() || !parts_[last_read_].file.FollowReplacement()) return status;
+    }
+  }
+
+  // Neighbours are read together.
+  Status Read(std::span<const int64_t> indices, Batch& batch) {
     batch.Clear();
     for (size_t i = 0, count = 0; i < indices.size(); i += count) {
       const uint64_t first = indices[i];
@@ -90,6 +107,7 @@ class CachedSamples final : public Samples {
   std::vector<Part> parts_;
   std::vector<uint64_t> starts_ = {0};  // Of each part, and the end of the last.
   std::vector<Moments> moments_;
+  SequenceHash contents_;
   int32_t largest_label_ = 0;
   size_t last_read_ = 0;
   std::string buffer_;
@@ -159,7 +177,9 @@ Result<Dataset> LoadTabular(const LoadedJob& job, const LoadOptions& options) {
     return Status::BadInput(fmt::format("{}: no sample of data.train has one of these labels",
                                         job.Where("data.positive")));
   }
-  Dataset dataset = {.classes = std::max(2, train.largest_label() + 1), .moments = train.moments()};
+  Dataset dataset = {.classes = std::max(2, train.largest_label() + 1),
+                     .moments = train.moments(),
+                     .version = train.contents().Hex()};
   LogMissingNumbers(data, train, options);
   if (sets.size() > 1) {
     const int32_t largest = sets[1].samples->largest_label();

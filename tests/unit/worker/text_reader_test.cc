@@ -18,6 +18,10 @@ constexpr char kCsvKeys[] =
     "format = 'csv'\nlabel = 'y'\nnumeric = ['age']\ncategorical = ['city']\n";
 constexpr char kLibsvmKeys[] = "format = 'libsvm'\n";
 const std::string kColumnKeys = kCsvKeys + "columns = ['age', 'city', 'y']\n"s;
+// With no numeric column, nearly any text passes for a sample.
+const std::string kWordKeys =
+    "format = 'csv'\nlabel = 'y'\npositive = ['yes']\ncategorical = ['a', 'b']\n";
+const std::string kWordColumnKeys = kWordKeys + "columns = ['y', 'a', 'b']\n";
 
 Result<Batch> ReadText(const std::string& text, const std::string& keys, bool labelled = true) {
   PAWL_ASSIGN_OR_RETURN(const LoadedJob job, ParseJob("[data]\n" + keys, {"job"}));
@@ -193,6 +197,56 @@ TEST(Csv, WhatIsMalformedOrAmbiguousIsRefusedWithItsPlace) {
                  {"age,city,y,city\n1,a,0,b\n", "f:1: column 4: ", "column 2 is named 'city'"},
                  {"1,a,0\n", "f:1: column 1: ", "data.columns"},
                  {"1,a,0\nage,city,y\n2,b,1\n", "f:1: column 1: ", "above the header on line 2"}});
+}
+
+TEST(Csv, ASpareDelimiterDoesNotHideAnUnquotedOne) {
+  ExpectTextsRefused(
+      kWordKeys, {{"y,a,b,note\nyes,Paris, TX,bx,\nno,ay,by,\n", "f:3: column 5: ", "line 2 has 5"},
+                  {"y,a,b,\nno,ay,by\nyes,Paris, TX,bx\n", "f:3: column 4: ", "line 2 has 3"},
+                  {"y,a,b,\nyes,Paris, TX,bx\nno,ay,by\n", "f:3: column 4: ", "line 2 has 4"}});
+  ExpectTheTwo("age,city,y,\n39,São Paulo,1,\nage,city,y\n-0.5,7,0\n", kCsvKeys);
+}
+
+TEST(Csv, AnInexactHeaderIsNoSample) {
+  ExpectTextsRefused(
+      kWordKeys, {{"y,a,b\nyes,ax,bx\nY,b,a\nno,by,ay\n", "f:3: column 2 (a): ", "another order"}});
+  ExpectTextsRefused(kWordColumnKeys, {{"y,A1,b\nyes,ax,bx\n", "f:1: column 2 (a): ", "'A1'"}});
+  EXPECT_TRUE(ReadText("no,a,bx\nyes,a,b\n", kWordColumnKeys).ok());
+  EXPECT_TRUE(ReadText("0,1,2\n1,2,0\n", "format = 'csv'\nlabel = '0'\nnumeric = ['1', '2']").ok());
+}
+
+TEST(Csv, StrayQuotesSwallowNoRows) {
+  ExpectTextsRefused(
+      kWordKeys,
+      {{"y\ta\tb\nyes\tax\t\"big\nno\tay\tby\n\nno\taz\t5\"\n", "f:2: column 3 (b): ", "to line 5"},
+       {"y,a,b\nno,ay,by\nyes,\"big,bx\nno,5\",by\n", "f:3: column 2 (a): ", "to line 4"}});
+  for (const char* note : {"one\ntwo", "one\n", "one\nred, green, blue, grey"}) {
+    ExpectTheTwo(fmt::format("age,city,y,note\n39,São Paulo,1,\"{}\"\n-0.5,7,0,\n", note),
+                 kCsvKeys);
+  }
+}
+
+TEST(Csv, APredictionDoesNotGuessWhetherRowsHaveALabel) {
+  EXPECT_PRED_FORMAT2(IsSubstring, "f:1: column 3: the rows have either",
+                      ReadText("ax,bx,\nay,by,\n", kWordColumnKeys, false).status().message());
+  for (const char* text :
+       {"yes,ax,\nno,ay,by\n", "ax,\nay,by\n", "yes,ax,,\nno,ay,by,\n", "a,b,\nax,,\nay,by,\n"}) {
+    const auto batch = ReadText(text, kWordColumnKeys, false);
+    ASSERT_TRUE(batch.ok()) << batch.status().message();
+    EXPECT_EQ(batch->ids.at(0), CellIds("a").Of("ax")) << text;
+  }
+  ExpectTheTwo("39,São Paulo,\n-0.5,7,\n", kColumnKeys, false);
+}
+
+TEST(Csv, APredictionKeepsRowsOfEmptyCells) {
+  const CellIds city("city");
+  const int64_t none = city.Of("");
+  for (const char* text : {"age,city\n,\n1,p\n\n,\n,\n2,q\n,\n", ",\n1,p\n,\n\n,\n2,q\n"}) {
+    const auto batch = ReadText(text, kColumnKeys, false);
+    ASSERT_TRUE(batch.ok()) << batch.status().message();
+    EXPECT_EQ(batch->ids, (std::vector{none, city.Of("p"), none, none, city.Of("q")})) << text;
+    EXPECT_TRUE(std::isnan(batch->features.at(0)));
+  }
 }
 
 TEST(Libsvm, FilesAsPeopleSaveThemGiveTheSameSamples) {
