@@ -86,7 +86,8 @@ Status Admission::Adopt(const proto::ModelSpec& model) {
 }
 
 bool Admission::ChangesData(const proto::ModelSpec& model) const {
-  return !plan_ && saved_model_ && saved_model_->data_version() != model.data_version();
+  return !plan_ && saved_model_ && saved_model_->has_data_version() && model.has_data_version() &&
+         saved_model_->data_version() != model.data_version();
 }
 
 Status Admission::CheckWorker(const proto::ModelSpec& model) const {
