@@ -112,19 +112,20 @@ def test_the_parts_of_a_step_show_a_worker_that_keeps_the_others_waiting(new_run
     gate = run.hold(5, slice=0)
     run.start()
     gate.wait()
-    # The wait is measured on the clock that the parts are.
-    held = status_when(
-        run, lambda shown: shown["step"] == 5 and (shown["seconds_since_step"] or 0) > 1
-    )
+
+    def has_paused_for_a_second(shown):
+        return any("paused" in m["state"] and m["for_seconds"] > 1 for m in shown["members"])
+
+    # Both are on the coordinator's clock, as the parts are.
+    held = status_when(run, has_paused_for_a_second)["seconds_since_step"]
     gate.release()
     run.finish()
     step = run.wait_for("step", step=6)
-    assert min(step.pull_ms, step.push_ms) > 0
-    assert (
-        step.pull_ms + step.compute_ms + step.push_ms + step.barrier_ms
-        >= 1e3 * held["seconds_since_step"]
-    )
-    assert min(step.compute_ms, step.barrier_ms) > max(step.pull_ms, step.push_ms)
+    assert step.pull_ms + step.compute_ms + step.push_ms + step.barrier_ms >= 1e3 * held
+    assert step.compute_ms >= 1e3 / 2, "one of the two workers held its task for that second"
+    assert step.barrier_ms > 0 and step.push_ms > 0
+    # Only the first weights cannot have been fetched ahead.
+    assert run.wait_for("step", step=1).pull_ms > 0
 
 
 def scrape(url):
