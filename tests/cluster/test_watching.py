@@ -198,7 +198,7 @@ def read_as_the_server_does(folder, tag):
 
 def test_tensorboard_has_each_step_once_across_a_rollback_and_a_new_coordinator(new_run):
     command = scripted_worker(eval_samples=9)
-    run = new_run(every_steps=4, eval_every_steps=5, worker_command=command, log_every_steps=1)
+    run = new_run(every_steps=4, eval_every_steps=5, worker_command=command, min_workers=2)
     first, second = run.hold(7), run.hold(11)
     run.start()
     run.wait_for("checkpoint", step=4)
@@ -206,7 +206,7 @@ def test_tensorboard_has_each_step_once_across_a_rollback_and_a_new_coordinator(
     run.wait_for("worker_evicted")
     first.release()
     run.wait_for("checkpoint", step=8)
-    second.wait()
+    run.wait_for("step", step=11)
     kill(run.shard_pid(0))
     second.release()
     run.finish()
