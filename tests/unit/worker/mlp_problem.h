@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <span>
 #include <vector>
 
 #include "common/random.h"
@@ -16,7 +16,7 @@ using TensorValues = std::vector<std::vector<float>>;
 // Equal bits, NaN included.
 inline bool SameBits(const TensorValues& a, const TensorValues& b) {
   return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
-    return x.size() == y.size() && std::memcmp(x.data(), y.data(), x.size() * sizeof(float)) == 0;
+    return std::ranges::equal(std::as_bytes(std::span(x)), std::as_bytes(std::span(y)));
   });
 }
 
