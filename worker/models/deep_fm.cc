@@ -131,15 +131,9 @@ const float* DeepFm::DeepForward(Weights weights, int64_t rows, const float* inp
     const int64_t in = widths_[k];
     const int64_t out = widths_[k + 1];
     CHECK_EQ(std::ssize(weights[tensor]), out * in);
-    layers_[k] = {.input = input, .weight = device_.Input(weights[tensor])};
+    layers_[k] = {rows, in, out, input, device_.Input(weights[tensor])};
     float* output = device_.Scratch(rows * out);
-    device_.Multiply({.rows = rows,
-                      .columns = out,
-                      .depth = in,
-                      .a = input,
-                      .b = layers_[k].weight,
-                      .b_transposed = true,
-                      .out = output});
+    device_.Multiply(layers_[k].Output(output));
     if (k + 1 < layers_.size()) {
       device_.BiasRelu(rows, out, device_.Input(weights[tensor + 1]), output);
     }
@@ -161,21 +155,10 @@ const float* DeepFm::DeepBackward(int64_t rows, float* delta, Gradients gradient
       device_.Deliver(bias_gradient, [&ready, tensor] { ready(tensor + 1); });
     }
     float* weight_gradient = device_.Output(gradients[tensor]);
-    device_.Multiply({.rows = out,
-                      .columns = in,
-                      .depth = rows,
-                      .a = delta,
-                      .a_transposed = true,
-                      .b = layers_[k].input,
-                      .out = weight_gradient});
+    device_.Multiply(layers_[k].WeightGradient(delta, weight_gradient));
     device_.Deliver(weight_gradient, [&ready, tensor] { ready(tensor); });
     float* below = device_.Scratch(rows * in);
-    device_.Multiply({.rows = rows,
-                      .columns = in,
-                      .depth = out,
-                      .a = delta,
-                      .b = layers_[k].weight,
-                      .out = below});
+    device_.Multiply(layers_[k].InputGradient(delta, below));
     delta = below;
   }
   return delta;

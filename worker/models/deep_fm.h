@@ -8,6 +8,7 @@
 #include "common/device.h"
 #include "common/status.h"
 #include "worker/data/samples.h"
+#include "worker/models/linear_layer.h"
 #include "worker/models/parts.h"
 
 namespace pawl {
@@ -53,11 +54,6 @@ class DeepFm {
   std::span<const float> logits() const { return logits_; }
 
  private:
-  // Device addresses, valid during one pass.
-  struct Layer {
-    const float* input = nullptr;   // (rows, in)
-    const float* weight = nullptr;  // (out, in)
-  };
   struct Pass {
     IdSamples samples;
     const float* sums = nullptr;
@@ -79,7 +75,7 @@ class DeepFm {
   const Shape shape_;
   const std::vector<int64_t> widths_;
   const size_t first_layer_;  // The index of layers.0.weight.
-  std::vector<Layer> layers_;
+  std::vector<LinearLayer> layers_;
   std::vector<float> scores_;
   std::vector<float> logits_;
 };

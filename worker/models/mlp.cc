@@ -73,16 +73,10 @@ float* Mlp::Forward(Weights weights, const Batch& batch) {
     const int64_t in = widths_[k];
     const int64_t out = widths_[k + 1];
     CHECK(std::ssize(weights[2 * k]) == out * in && std::ssize(weights[2 * k + 1]) == out);
-    layers_[k] = {.input = input, .weight = device_.Input(weights[2 * k])};
+    layers_[k] = {rows, in, out, input, device_.Input(weights[2 * k])};
     const float* bias = device_.Input(weights[2 * k + 1]);
     output = device_.Scratch(rows * out);
-    device_.Multiply({.rows = rows,
-                      .columns = out,
-                      .depth = in,
-                      .a = input,
-                      .b = layers_[k].weight,
-                      .b_transposed = true,
-                      .out = output});
+    device_.Multiply(layers_[k].Output(output));
     if (k + 1 < layers()) {
       device_.BiasRelu(rows, out, bias, output);
     } else {
@@ -105,22 +99,11 @@ void Mlp::Backward(int64_t rows, float* delta, Gradients gradients, const OnGrad
     device_.BiasReluBackward(rows, out, relu_output, delta, bias_gradient);
     device_.Deliver(bias_gradient, [&ready, k] { ready(2 * k + 1); });
     float* weight_gradient = device_.Output(gradients[2 * k]);
-    device_.Multiply({.rows = out,
-                      .columns = in,
-                      .depth = rows,
-                      .a = delta,
-                      .a_transposed = true,
-                      .b = layers_[k].input,
-                      .out = weight_gradient});
+    device_.Multiply(layers_[k].WeightGradient(delta, weight_gradient));
     device_.Deliver(weight_gradient, [&ready, k] { ready(2 * k); });
     if (k == 0) break;  // The features need no gradient.
     float* below = device_.Scratch(rows * in);
-    device_.Multiply({.rows = rows,
-                      .columns = in,
-                      .depth = out,
-                      .a = delta,
-                      .b = layers_[k].weight,
-                      .out = below});
+    device_.Multiply(layers_[k].InputGradient(delta, below));
     delta = below;
   }
 }

@@ -9,6 +9,7 @@
 #include "common/job/job.h"
 #include "common/status.h"
 #include "worker/data/samples.h"
+#include "worker/models/linear_layer.h"
 #include "worker/models/parts.h"
 
 namespace pawl {
@@ -39,12 +40,6 @@ class Mlp {
       const OnGradient& ready = [](size_t) {});
 
  private:
-  // Device addresses, valid during one pass.
-  struct Layer {
-    const float* input = nullptr;   // (rows, in)
-    const float* weight = nullptr;  // (out, in)
-  };
-
   size_t layers() const { return widths_.size() - 1; }
   // Returns the gradient with respect to the logits.
   float* Forward(Weights weights, const Batch& batch);
@@ -53,7 +48,7 @@ class Mlp {
 
   Device& device_;
   const std::vector<int64_t> widths_;
-  std::vector<Layer> layers_;
+  std::vector<LinearLayer> layers_;
   std::vector<float> scores_;  // Each row's loss, then each row's hit.
 };
 
