@@ -25,8 +25,10 @@ without_sanitizers = pytest.mark.skipif(
 
 
 def bare_environment():
-    """Nothing in it leads to the checkout, the build or any Python environment."""
-    return {"PATH": os.defpath}
+    """Nothing in it leads to the checkout, the build or any Python environment. OpenBLAS keeps its
+    settings, which decide a digest."""
+    openblas = {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
+    return {"PATH": os.defpath, **openblas}
 
 
 def output_of(*command, **options):
