@@ -6,10 +6,11 @@
 
 namespace pawl {
 
-Layout::Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_elements)
+Layout::Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_elements,
+               proto::TensorSpec::Form form)
     : parcels_by_shard_(shards) {
   for (const proto::TensorSpec& spec : model.tensors()) {
-    const uint64_t size = ElementCount(spec);
+    const uint64_t size = spec.form() == form ? ElementCount(spec) : 0;
     const auto tensor = static_cast<uint32_t>(tensors_.size());
     tensors_.push_back({elements_, size});
     for (uint64_t done = 0; done < size; done += kChunkElements) {

@@ -45,9 +45,9 @@ struct Parcel : Extent {
 // number of shards. A shard may have no parcel, and an empty tensor has no chunk.
 class Layout {
  public:
-  // `model` has passed CheckModel.
-  Layout(const proto::ModelSpec& model, uint32_t shards,
-         uint64_t parcel_elements = kParcelElements);
+  // `model` has passed CheckModel. Its tensors of another form count as empty.
+  Layout(const proto::ModelSpec& model, uint32_t shards, uint64_t parcel_elements = kParcelElements,
+         proto::TensorSpec::Form form = proto::TensorSpec::FLOATS);
 
   uint64_t elements() const { return elements_; }
   uint32_t shards() const { return static_cast<uint32_t>(parcels_by_shard_.size()); }

@@ -16,6 +16,10 @@ inline constexpr uint64_t kMaxNameBytes = 512;
 inline constexpr uint64_t kMaxShards = 1024;
 inline constexpr uint64_t kMaxWorkers = 16384;
 inline constexpr uint64_t kMaxMetrics = 256;
+// Of a slice or a metric, apart from 0. Beyond these, weighted gradients would leave f32's range.
+inline constexpr double kMinWeight = 1e-15;
+inline constexpr double kMaxWeight = 1e15;
+inline constexpr uint32_t kMaxParcelsCompared = 64;  // In one FrozenRequest.
 inline constexpr uint64_t kMaxErrorBytes = 16 << 10;
 inline constexpr int64_t kMaxFrameBytes = int64_t{128} << 20;
 

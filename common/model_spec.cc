@@ -3,55 +3,65 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <cfloat>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "common/hash.h"
 #include "common/limits.h"
 
 namespace pawl {
 
 namespace {
 
-// "(64)", or "(64) as a buffer of I64"
+// "(64)", or "(64) as a buffer of I64". It leaves out what may change when a run resumes.
 std::string DescribeTensor(const proto::TensorSpec& tensor) {
-  if (!tensor.buffer()) return FormatShape(tensor);
-  return fmt::format("{} as a buffer of {}", FormatShape(tensor),
-                     tensor.has_dtype() ? tensor.dtype() : "averaged floats");
+  if (tensor.buffer()) {
+    return fmt::format("{} as a buffer of {}", FormatShape(tensor),
+                       tensor.has_dtype() ? tensor.dtype() : "averaged floats");
+  }
+  if (IsLocal(tensor))
+    return fmt::format("{} of {} and local", FormatShape(tensor), tensor.dtype());
+  if (IsFloatDtype(DtypeOf(tensor))) return FormatShape(tensor);
+  return fmt::format("{} of {}", FormatShape(tensor), tensor.dtype());
+}
+
+// Format 1 has only exact buffers for what is now frozen bytes.
+bool HoldSameBytes(const proto::TensorSpec& a, const proto::TensorSpec& b) {
+  return a.has_dtype() && a.dtype() == b.dtype() && IsLocal(a) == IsLocal(b) &&
+         std::ranges::equal(a.shape(), b.shape());
+}
+
+Status CheckForm(const proto::TensorSpec& tensor) {
+  const bool bytes = tensor.form() != proto::TensorSpec::FLOATS;
+  if (tensor.has_dtype() && (tensor.buffer() == bytes || DtypeBytes(tensor.dtype()) == 0)) {
+    return Status::BadInput(fmt::format(
+        "tensor '{}' has dtype '{}'; only an exact buffer or a frozen tensor has one, such as I64",
+        tensor.name(), tensor.dtype().substr(0, 20)));
+  }
+  if ((bytes && !(tensor.frozen() && tensor.has_dtype())) ||
+      tensor.hash().size() != (IsLocal(tensor) ? kHashBytes : 0)) {
+    return Status::BadInput(fmt::format("frozen tensor '{}' is malformed", tensor.name()));
+  }
+  return {};
 }
 
 }  // namespace
 
-uint64_t DtypeBytes(std::string_view dtype) {
-  static constexpr std::array<std::pair<std::string_view, uint64_t>, 14> kSizes = {{{"BOOL", 1},
-                                                                                    {"U8", 1},
-                                                                                    {"I8", 1},
-                                                                                    {"U16", 2},
-                                                                                    {"I16", 2},
-                                                                                    {"F16", 2},
-                                                                                    {"BF16", 2},
-                                                                                    {"U32", 4},
-                                                                                    {"I32", 4},
-                                                                                    {"F32", 4},
-                                                                                    {"U64", 8},
-                                                                                    {"I64", 8},
-                                                                                    {"F64", 8},
-                                                                                    {"C64", 8}}};
-  for (const auto& [name, bytes] : kSizes) {
-    if (name == dtype) return bytes;
-  }
-  return 0;
-}
-
-uint64_t ElementCount(const proto::TensorSpec& tensor) {
+uint64_t ValueCount(const proto::TensorSpec& tensor) {
   constexpr uint64_t kTooMany = kMaxModelElements + 1;
-  uint64_t count = tensor.has_dtype() ? DtypeBytes(tensor.dtype()) : 1;
+  uint64_t count = 1;
   for (const uint64_t extent : tensor.shape()) {
     if (__builtin_mul_overflow(count, extent, &count) || count > kTooMany) count = kTooMany;
   }
   return count;
+}
+
+uint64_t ElementCount(const proto::TensorSpec& tensor) {
+  if (IsLocal(tensor)) return 0;
+  return IsExact(tensor) ? ByteCount(tensor)
+                         : (ByteCount(tensor) + sizeof(float) - 1) / sizeof(float);
 }
 
 std::string FormatShape(const proto::TensorSpec& tensor) {
@@ -93,17 +103,13 @@ Status CheckModel(const proto::ModelSpec& model) {
     const std::string& name = tensor.name();
     PAWL_RETURN_IF_ERROR(add_name(name));
     for (const std::string& alias : tensor.aliases()) PAWL_RETURN_IF_ERROR(add_name(alias));
-    if (tensor.has_dtype() && (!tensor.buffer() || DtypeBytes(tensor.dtype()) == 0)) {
-      return Status::BadInput(
-          fmt::format("tensor '{}' has dtype '{}'; only an exact buffer has one, such as I64", name,
-                      tensor.dtype().substr(0, 20)));
-    }
+    PAWL_RETURN_IF_ERROR(CheckForm(tensor));
     if (static_cast<uint64_t>(tensor.shape_size()) > kMaxTensorRank) {
       return Status::BadInput(
           fmt::format("tensor '{}' has more than {} dimensions", name, kMaxTensorRank));
     }
     elements += ElementCount(tensor);
-    if (elements > kMaxModelElements) {
+    if (std::max(elements, ValueCount(tensor)) > kMaxModelElements) {
       return Status::BadInput(fmt::format("with tensor '{}' {} the model has more than {} values",
                                           name, FormatShape(tensor), kMaxModelElements));
     }
@@ -142,8 +148,14 @@ Status CheckSameModel(const proto::ModelSpec& run, const proto::ModelSpec& worke
     const auto found = unmatched.extract(tensor.name());
     if (found.empty()) return differ(tensor.name(), FormatShape(tensor), "missing");
     const proto::TensorSpec& other = *found.mapped();
-    if (DescribeTensor(tensor) != DescribeTensor(other)) {
+    if (DescribeTensor(tensor) != DescribeTensor(other) && !HoldSameBytes(tensor, other)) {
       return differ(tensor.name(), DescribeTensor(tensor), DescribeTensor(other));
+    }
+    if (tensor.hash() != other.hash()) {
+      return Status::BadInput(fmt::format(
+          "frozen tensor '{}' has other values in the worker than in the run, which has only their "
+          "hash; load the base that the run began with",
+          tensor.name()));
     }
     if (!std::ranges::equal(tensor.aliases(), other.aliases())) {
       const auto ties = [](const proto::TensorSpec& spec) {
@@ -171,6 +183,30 @@ Status CheckSameModel(const proto::ModelSpec& run, const proto::ModelSpec& worke
                     worker.samples()));
   }
   return CheckSameTables(run, worker);
+}
+
+Status CheckSameFreezing(const proto::ModelSpec& run, const proto::ModelSpec& worker) {
+  const auto differ = [](const std::string& what, std::string in_run, std::string in_worker) {
+    return Status::BadInput(
+        fmt::format("{} is {} in the run and {} in the newcomer", what, in_run, in_worker));
+  };
+  const auto state = [](const auto& spec) { return spec.frozen() ? "frozen" : "trained"; };
+  const auto form = [](const proto::TensorSpec& spec) {
+    return spec.form() == proto::TensorSpec::FLOATS ? "held as floats" : "of " + spec.dtype();
+  };
+  for (int i = 0; i < run.tensors_size(); ++i) {
+    const proto::TensorSpec& ours = run.tensors(i);
+    const proto::TensorSpec& theirs = worker.tensors(i);
+    const std::string what = fmt::format("tensor '{}'", ours.name());
+    if (ours.frozen() != theirs.frozen()) return differ(what, state(ours), state(theirs));
+    if (form(ours) != form(theirs)) return differ(what, form(ours), form(theirs));
+  }
+  for (int i = 0; i < run.tables_size(); ++i) {
+    if (run.tables(i).frozen() == worker.tables(i).frozen()) continue;
+    return differ(fmt::format("table '{}'", run.tables(i).name()), state(run.tables(i)),
+                  state(worker.tables(i)));
+  }
+  return {};
 }
 
 Status CheckSameTables(const proto::ModelSpec& run, const proto::ModelSpec& worker) {

@@ -6,15 +6,32 @@
 #include <string_view>
 #include <vector>
 
+#include "common/dtype.h"
 #include "common/status.h"
 #include "proto/model.pb.h"
 
 namespace pawl {
 
-// The size of one value of a safetensors type, or 0 if the name is unknown.
-uint64_t DtypeBytes(std::string_view dtype);
+// Whether it is a buffer with a float for each of its bytes.
+inline bool IsExact(const proto::TensorSpec& tensor) {
+  return tensor.buffer() && tensor.has_dtype();
+}
+// Whether only workers have its values.
+inline bool IsLocal(const proto::TensorSpec& tensor) {
+  return tensor.form() == proto::TensorSpec::HASH;
+}
 
-// The floats that hold the tensor. Saturates just above kMaxModelElements.
+inline std::string DtypeOf(const proto::TensorSpec& tensor) {
+  return tensor.has_dtype() ? tensor.dtype() : std::string(kF32);
+}
+
+// The product of its shape. Saturates just above kMaxModelElements.
+uint64_t ValueCount(const proto::TensorSpec& tensor);
+// In its own dtype.
+inline uint64_t ByteCount(const proto::TensorSpec& tensor) {
+  return ValueCount(tensor) * DtypeBytes(DtypeOf(tensor));
+}
+// The floats that hold the tensor in a run or a checkpoint.
 uint64_t ElementCount(const proto::TensorSpec& tensor);
 
 // "(256, 784)"
@@ -31,10 +48,15 @@ inline std::string ValuesName(const proto::TableSpec& table) { return table.name
 Status CheckModel(const proto::ModelSpec& model);
 
 // kBadInput, naming the first difference and both descriptions, unless a worker's model has the
-// run's tensors and tables, in order, and the run's number of samples.
+// run's tensors and tables, in order, and the run's number of samples. A tensor may have been
+// frozen or thawed, and have another type of float, unless it is local.
 Status CheckSameModel(const proto::ModelSpec& run, const proto::ModelSpec& worker);
 
-// The same for the tables alone.
+// The same, for two models that passed that check and are to train together: each tensor and table
+// is frozen in both or in neither, and has the same form and dtype.
+Status CheckSameFreezing(const proto::ModelSpec& run, const proto::ModelSpec& worker);
+
+// CheckSameModel for the tables alone.
 Status CheckSameTables(const proto::ModelSpec& run, const proto::ModelSpec& worker);
 
 }  // namespace pawl

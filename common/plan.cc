@@ -106,12 +106,13 @@ Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const prot
   rules.resize(model.tensors_size());
   return std::make_shared<const Plan>(
       Plan{job, model, Layout(model, job.cluster().shards(), parcel_elements),
+           Layout(model, job.cluster().shards(), parcel_elements, proto::TensorSpec::BYTES),
            Batching(job, model.samples()), std::move(rules), std::move(table_rules)});
 }
 
-size_t Plan::SlotsOf(const Parcel& parcel) const {
+size_t Plan::SlotsOf(const Layout& its_layout, const Parcel& parcel) const {
   size_t slots = 0;
-  for (const Chunk& chunk : layout.ChunksOf(parcel)) {
+  for (const Chunk& chunk : its_layout.ChunksOf(parcel)) {
     slots = std::max(slots, rules[chunk.tensor].slots.size());
   }
   return slots;
@@ -131,9 +132,8 @@ std::pair<uint32_t, uint32_t> Plan::SlicesOf(const proto::Task& task) const {
           std::min(slices, (uint64_t{task.slice()} + 1) << task.level())};
 }
 
-float Plan::Share(uint64_t batch, uint32_t slice) const {
-  return static_cast<float>(static_cast<double>(batching.SliceSize(batch, slice)) /
-                            static_cast<double>(batching.BatchSize(batch)));
+float Plan::Share(uint64_t batch, double weight) const {
+  return static_cast<float>(weight / static_cast<double>(batching.BatchSize(batch)));
 }
 
 const std::string& Plan::OutputName(size_t output) const {

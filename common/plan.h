@@ -29,8 +29,8 @@ struct TensorRule {
   };
 
   bool buffer() const { return update != Update::kOptimize; }
-  // The factor for a slice with this share of the batch.
-  float Weighted(float share) const { return update == Update::kReplace ? 1 : share; }
+  // The factor for a push with this share of the batch. A worker has weighted its buffers itself.
+  float Weighted(float share) const { return buffer() ? 1 : share; }
   // Whether its gradient counts towards the norm, and is clipped.
   bool trained() const { return update == Update::kOptimize && !frozen; }
 
@@ -52,7 +52,8 @@ struct Plan {
                                                   uint64_t parcel_elements = kParcelElements);
 
   // The most slots that any chunk of the parcel has.
-  size_t SlotsOf(const Parcel& parcel) const;
+  size_t SlotsOf(const Parcel& parcel) const { return SlotsOf(layout, parcel); }
+  size_t SlotsOf(const Layout& its_layout, const Parcel& parcel) const;
   // Whether all of the parcel is frozen.
   bool IsConstant(const Parcel& parcel) const;
 
@@ -72,8 +73,9 @@ struct Plan {
 
   // The first of a task's slices, and the one after its last. None, if it has no such slices.
   std::pair<uint32_t, uint32_t> SlicesOf(const proto::Task& task) const;
-  // What a slice's gradient is weighted by.
-  float Share(uint64_t batch, uint32_t slice) const;
+  // What a slice of this weight is multiplied by before it is added. Unless the worker says
+  // otherwise, a slice weighs as much as it has samples.
+  float Share(uint64_t batch, double weight) const;
 
   // Outputs are numbered through the tensors, and then the tables.
   size_t outputs() const { return rules.size() + table_rules.size(); }
@@ -83,7 +85,8 @@ struct Plan {
 
   proto::Job job;
   proto::ModelSpec model;
-  Layout layout;
+  Layout layout;         // Of what takes part in a step.
+  Layout frozen_layout;  // Of the frozen tensors that the shards keep as bytes.
   Batching batching;
   std::vector<TensorRule> rules;        // By tensor.
   std::vector<TensorRule> table_rules;  // By table.

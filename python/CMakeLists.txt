@@ -1,4 +1,4 @@
-Python_add_library(pawl_python MODULE WITH_SOABI binding.cc)
+Python_add_library(pawl_python MODULE WITH_SOABI binding.cc checkpoint_binding.cc checksum.cc)
 target_link_libraries(pawl_python PRIVATE pawl_client pawl_checkpoint pybind11::headers)
 target_compile_definitions(pawl_python PRIVATE PAWL_VERSION="${PROJECT_VERSION}")
 # PyTorch brings another Protobuf under the same symbol names, so this exports its entry point alone.

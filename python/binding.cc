@@ -1,78 +1,30 @@
-// pawl._native: the C++ client and the checkpoint reader, for the package beside this file.
+// pawl._native: the C++ client, for the package beside this file.
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
+#include "python/binding.h"
 
-#include <memory>
 #include <optional>
 #include <stdexcept>
-#include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "common/fork_count.h"
 #include "common/job/duration.h"
-#include "common/model_spec.h"
-#include "common/rows.h"
 #include "pawl/client.h"
-#include "ps/checkpoint/reader.h"
-#include "ps/checkpoint/resolve.h"
-#include "ps/checkpoint/rocks.h"
-#include "ps/checkpoint/table_weights.h"
-#include "python/gil.h"
+#include "python/checksum.h"
 
 namespace pawl::python {
 namespace {
 
-namespace py = pybind11;
-
-// Names and messages hold paths and users' text, which need not be UTF-8.
-py::str Text(const std::string& bytes) {
-  return py::bytes(bytes).attr("decode")("utf-8", "replace");
-}
-
-[[noreturn]] void Raise(const Status& status) {
-  const bool input =
-      status.code() == Status::Code::kBadInput || status.code() == Status::Code::kNotFound;
-  const py::object kind = py::module_::import("pawl._errors").attr(input ? "InputError" : "Error");
-  PyErr_SetObject(kind.ptr(), Text(status.message()).ptr());
-  throw py::error_already_set();
-}
-
-// Memory for the buffer protocol. An array over it keeps its owner alive.
-struct Floats {
-  std::span<float> values;
-  std::shared_ptr<void> owner;
-};
-
-template <typename Value>
-std::span<Value> Elements(const py::buffer_info& info) {
-  using Plain = std::remove_const_t<Value>;
-  if (!py::detail::compare_buffer_info<Plain>::compare(info) || info.ndim != 1 ||
-      (info.size > 1 && info.strides[0] != sizeof(Value))) {
-    throw py::type_error("an array is not flat and contiguous, or is of the wrong type");
-  }
-  return {static_cast<Value*>(info.ptr), static_cast<size_t>(info.size)};
-}
-
-template <typename Call>
-auto WithoutGil(Call call) {
-  const ReleasedGil released;
-  return call();
-}
-
 struct DeclaredTensor {
   Tensor tensor;
-  std::shared_ptr<py::buffer_info> initial;
+  py::object values;  // The initial floats, or a Memory.
 };
 
-DeclaredTensor Declare(std::string name, std::vector<uint64_t> shape, const py::buffer& initial,
+DeclaredTensor Declare(std::string name, std::vector<uint64_t> shape, py::object values,
                        Tensor::Role role, std::string dtype, std::vector<std::string> aliases) {
-  auto info = std::make_shared<py::buffer_info>(initial.request());
-  const std::span<const float> values = Elements<const float>(*info);
-  return {{std::move(name), std::move(shape), values, role, std::move(dtype), std::move(aliases)},
-          std::move(info)};
+  Tensor tensor = {std::move(name),  std::move(shape),  {}, role,
+                   std::move(dtype), std::move(aliases)};
+  return {std::move(tensor), std::move(values)};
 }
 
 // A task that owns its samples.
@@ -85,10 +37,19 @@ class PythonClient {
  public:
   PythonClient(std::string job, std::vector<std::string> overrides, std::string name,
                const std::vector<DeclaredTensor>& tensors, std::vector<Table> tables,
-               uint64_t samples, uint64_t eval_samples) {
+               uint64_t samples, uint64_t eval_samples, std::string data_version) {
     ModelDeclaration model = {
-        .samples = samples, .eval_samples = eval_samples, .tables = std::move(tables)};
-    for (const DeclaredTensor& declared : tensors) model.tensors.push_back(declared.tensor);
+        {}, samples, eval_samples, std::move(tables), std::move(data_version)};
+    std::vector<py::buffer_info> initial;
+    for (const DeclaredTensor& declared : tensors) {
+      Tensor& tensor = model.tensors.emplace_back(declared.tensor);
+      if (tensor.role == Tensor::Role::kFrozen || tensor.role == Tensor::Role::kLocal) {
+        Attach(memories_.emplace_back(declared.values), tensor);
+      } else {
+        tensor.initial =
+            Elements<const float>(initial.emplace_back(py::buffer(declared.values).request()));
+      }
+    }
     const ClientOptions options = {std::move(job), std::move(overrides), std::move(name),
                                    [this] { return HandleSignals(); }};
     Wait([&] {
@@ -149,13 +110,27 @@ class PythonClient {
     }
   }
 
-  void Push(double loss, const Metrics& metrics) {
-    Wait([&, &client = client()] { return client.Push(loss, metrics); });
+  bool RecheckFrozen(size_t tensor) {
+    bool changed = false;
+    Wait([&, &client = client()] {
+      const Result<bool> outcome = client.RecheckFrozen(tensor);
+      changed = outcome.ok() && *outcome;
+      return outcome.status();
+    });
+    return changed;
   }
 
-  void Report(const Metrics& metrics, const std::vector<float>& logits,
+  void SetWeight(double weight) const {
+    if (const Status set = client().SetWeight(weight); !set.ok()) Raise(set);
+  }
+
+  void Push(double loss, const Metrics& metrics, const Metrics& weights) {
+    Wait([&, &client = client()] { return client.Push(loss, metrics, weights); });
+  }
+
+  void Report(const Metrics& metrics, const Metrics& weights, const std::vector<float>& logits,
               const std::vector<int32_t>& labels) {
-    Wait([&, &client = client()] { return client.Report(metrics, logits, labels); });
+    Wait([&, &client = client()] { return client.Report(metrics, logits, labels, weights); });
   }
 
   // A forked child may unwind through its parent's `with` block, and must not end the membership.
@@ -183,6 +158,38 @@ class PythonClient {
     if (!status.ok()) Raise(status);
   }
 
+  // Only handles go to the client, which may be destroyed without the GIL.
+  void Attach(py::handle memory, Tensor& tensor) {
+    tensor.read = [this, memory, name = tensor.name](uint64_t offset, std::span<std::byte> bytes) {
+      return CallBack(name, [&] { ReadMemory(memory, offset, bytes); });
+    };
+    tensor.write = [this, memory, name = tensor.name](uint64_t offset,
+                                                      std::span<const std::byte> bytes) {
+      return CallBack(name, [&] {
+        memory.attr("write")(
+            offset, py::bytearray(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+      });
+    };
+  }
+
+  // During a wait, which then raises what Python raised.
+  template <typename Call>
+  Status CallBack(const std::string& tensor, Call call) {
+    return released_->Retaken([&] {
+      std::string cause;
+      try {
+        call();
+        return Status();
+      } catch (const py::error_already_set& error) {
+        cause = error.what();
+        raised_ = error;
+      } catch (const py::builtin_exception& error) {
+        cause = error.what();
+      }
+      return Status::Failed(fmt::format("cannot copy frozen tensor '{}': {}", tensor, cause));
+    });
+  }
+
   bool forked() const { return ForkCount() != forks_at_join_; }
 
   bool HandleSignals() {
@@ -193,95 +200,30 @@ class PythonClient {
   }
 
   const uint64_t forks_at_join_ = ForkCount();
+  std::vector<py::object> memories_;
   std::shared_ptr<Client> client_;
   bool waiting_ = false;                   // Guarded by the GIL.
   const ReleasedGil* released_ = nullptr;  // Valid during a wait, for the waiting thread.
   std::optional<py::error_already_set> raised_;
 };
 
-py::bytes Resolve(const std::string& path) {
-  const Result<Path> folder =
-      WithoutGil([&] { return ResolveCheckpoint(RealStorage().files, path); });
-  if (!folder.ok()) Raise(folder.status());
-  return folder->string();
-}
-
-// pybind11 would try to copy a bare reader.
-struct Checkpoint {
-  std::unique_ptr<CheckpointReader> reader;
-};
-
-Checkpoint OpenCheckpoint(const std::string& path) {
-  Result<CheckpointReader> reader =
-      WithoutGil([&] { return CheckpointReader::Open(RealStorage(), path); });
-  if (!reader.ok()) Raise(reader.status());
-  return {std::make_unique<CheckpointReader>(*std::move(reader))};
-}
-
-py::list ReadTensors(const Checkpoint& checkpoint) {
-  CheckpointReader& reader = *checkpoint.reader;
-  py::list tensors;
-  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
-    const proto::TensorSpec& spec = reader.Spec(tensor);
-    const auto values = std::make_shared<std::vector<float>>(ElementCount(spec));
-    const Status read = WithoutGil([&] { return reader.ReadArray({tensor, 0}, *values); });
-    if (!read.ok()) Raise(read);
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    py::list names;
-    for (const std::string& name : NamesOf(spec)) names.append(Text(name));
-    tensors.append(py::make_tuple(names, std::vector(spec.shape().begin(), spec.shape().end()),
-                                  spec.dtype(), Floats{*values, values}));
-  }
-  return tensors;
-}
-
-py::list ListTables(const Checkpoint& checkpoint) {
-  py::list tables;
-  for (const proto::TableSpec& table : checkpoint.reader->manifest().model().tables()) {
-    tables.append(py::make_tuple(Text(table.name()), table.dim()));
-  }
-  return tables;
-}
-
-// The ids, each in the room of two floats, and their rows.
-std::pair<Floats, Floats> ReadRows(const Checkpoint& checkpoint, int table) {
-  constexpr size_t kRowsBetweenSignals = 1 << 16;
-  CheckpointReader& reader = *checkpoint.reader;
-  if (table < 0 || table >= reader.manifest().tables_size()) throw py::index_error();
-  const uint64_t count = TotalsOf(reader.manifest(), RowsStore(table)).records;
-  const auto ids = std::make_shared<std::vector<float>>();
-  const auto rows = std::make_shared<std::vector<float>>();
-  ids->reserve(count * kFloatsOf<int64_t>);
-  rows->reserve(count * reader.manifest().model().tables(table).dim());
-  Status read;
-  {
-    const ReleasedGil released;
-    read = VisitRows(reader, table, [&](int64_t id, std::span<const float> row) {
-      ids->resize(ids->size() + kFloatsOf<int64_t>);
-      StoreNumber(id, &ids->back() + 1 - kFloatsOf<int64_t>);
-      rows->insert(rows->end(), row.begin(), row.end());
-      if (ids->size() % (kRowsBetweenSignals * kFloatsOf<int64_t>) != 0) return Status();
-      return released.Retaken([] {
-        if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-        return Status();
-      });
-    });
-  }
-  if (!read.ok()) Raise(read);
-  return {{*ids, ids}, {*rows, rows}};
+// `address` is a tensor's, which the caller keeps alive.
+std::span<std::byte> BytesAt(uintptr_t address, size_t size) {
+  return {reinterpret_cast<std::byte*>(address), size};  // NOLINT(performance-no-int-to-ptr)
 }
 
 void DefineClient(py::module_& module) {
   using Self = const PythonClient&;
   py::class_<PythonClient>(module, "Client")
       .def(py::init<std::string, std::vector<std::string>, std::string,
-                    const std::vector<DeclaredTensor>&, std::vector<Table>, uint64_t, uint64_t>())
+                    const std::vector<DeclaredTensor>&, std::vector<Table>, uint64_t, uint64_t,
+                    std::string>())
       .def("next", &PythonClient::Next)
       .def("preview",
            [](Self self, uint64_t step, uint32_t slice) -> py::object {
              const std::optional<SlicePreview> preview = self.client().Preview(step, slice);
              if (!preview) return py::none();
-             return py::make_tuple(preview->seed, preview->indices);
+             return py::make_tuple(preview->seed, preview->epoch, preview->indices);
            })
       .def("weights", &PythonClient::Weights)
       .def("gradient", &PythonClient::Output<&Client::Gradient>)
@@ -289,6 +231,8 @@ void DefineClient(py::module_& module) {
       .def("send_ahead", [](Self self, size_t tensor) { self.client().SendAhead(tensor); })
       .def("lookup", &PythonClient::Lookup)
       .def("add_row_gradients", &PythonClient::AddRowGradients)
+      .def("recheck_frozen", &PythonClient::RecheckFrozen)
+      .def("set_weight", &PythonClient::SetWeight)
       .def("push", &PythonClient::Push)
       .def("report", &PythonClient::Report)
       .def("pause",
@@ -312,7 +256,8 @@ void Define(py::module_& module) {
       .value("TRAINED", Tensor::Role::kTrained)
       .value("FROZEN", Tensor::Role::kFrozen)
       .value("AVERAGED", Tensor::Role::kAveraged)
-      .value("EXACT", Tensor::Role::kExact);
+      .value("EXACT", Tensor::Role::kExact)
+      .value("LOCAL", Tensor::Role::kLocal);
   py::class_<Floats>(module, "Floats", py::buffer_protocol())
       .def_buffer([](Floats& floats) {
         return py::buffer_info(floats.values.data(), std::ssize(floats.values));
@@ -321,7 +266,7 @@ void Define(py::module_& module) {
         return reinterpret_cast<uintptr_t>(floats.values.data());
       });
   py::class_<DeclaredTensor>(module, "Tensor")
-      .def(py::init(&Declare), py::arg("name"), py::arg("shape"), py::arg("initial"),
+      .def(py::init(&Declare), py::arg("name"), py::arg("shape"), py::arg("values"),
            py::arg("role"), py::arg("dtype") = "", py::arg("aliases") = std::vector<std::string>());
   py::class_<Table>(module, "Table")
       .def(py::init([](std::string name, uint32_t dim, double init_scale, bool frozen) {
@@ -336,12 +281,12 @@ void Define(py::module_& module) {
       .def_readonly("indices", &OwnedTask::samples);
   DefineClient(module);
   module.def("parse_seconds", &ParseSeconds);
-  module.def("resolve_checkpoint", &Resolve);
-  py::class_<Checkpoint>(module, "Checkpoint")
-      .def(py::init(&OpenCheckpoint))
-      .def("tensors", &ReadTensors)
-      .def("tables", &ListTables)
-      .def("rows", &ReadRows);
+  module.def("checksum",
+             [](uintptr_t address, size_t size) { return Checksum(BytesAt(address, size)); });
+  module.def("overwrite", [](uintptr_t target, uintptr_t source, size_t size) {
+    return Overwrite(BytesAt(target, size), BytesAt(source, size));
+  });
+  DefineCheckpoint(module);
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ for purpose in "$@"; do
       packages+=(libgmock-dev libgtest-dev libfaketime patchelf git xz-utils)
       packages+=(iproute2 nftables)
       python_packages+=(matplotlib numpy pytest pytest-xdist safetensors tensorboard torch)
+      python_packages+=(bitsandbytes peft transformers)
       wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
       ;;
     lint)

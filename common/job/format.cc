@@ -1,5 +1,6 @@
 #include "common/job/format.h"
 
+#include <fmt/format.h>
 #include <glog/logging.h>
 
 #include <cctype>
@@ -71,6 +72,23 @@ nlohmann::ordered_json JobToJson(const proto::Job& job) {
   nlohmann::ordered_json json = SectionToJson(job, true);
   if (job.train().has_steps()) json["train"].erase("epochs");
   return json;
+}
+
+std::string DescribeOptimizer(const proto::OptimizerSettings& optimizer) {
+  const nlohmann::ordered_json all = SectionToJson(optimizer, true);
+  const auto shown = [&](const char* key) {
+    return all[key].is_string() ? all[key].get<std::string>() : all[key].dump();
+  };
+  std::string text = "optimizer: " + shown("kind");
+  if (!optimizer.has_kind()) text += " (the default; set optimizer.kind in the job for another)";
+  for (const char* key : {"lr", "schedule", "weight_decay"}) {
+    text += fmt::format(", {} {}", key, shown(key));
+  }
+  if (optimizer.has_momentum()) text += ", momentum " + shown("momentum");
+  if (const int groups = optimizer.group_size(); groups > 0) {
+    text += fmt::format(", and {} group{}", groups, groups == 1 ? "" : "s");
+  }
+  return text;
 }
 
 std::string ChoiceName(const google::protobuf::EnumValueDescriptor& value) {

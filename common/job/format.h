@@ -14,6 +14,9 @@ namespace pawl {
 // neither is left out, and so is train.epochs beside train.steps. Durations are in seconds.
 nlohmann::ordered_json JobToJson(const proto::Job& job);
 
+// For the log: "optimizer: adamw, lr 0.001, ..."
+std::string DescribeOptimizer(const proto::OptimizerSettings& optimizer);
+
 // An enum value as a job file spells it, such as "adamw".
 std::string ChoiceName(const google::protobuf::EnumValueDescriptor& value);
 

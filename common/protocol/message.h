@@ -12,7 +12,7 @@
 namespace pawl {
 
 // Processes of different versions refuse each other.
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 // A process's random identity. It is never 0.
 using Incarnation = uint64_t;

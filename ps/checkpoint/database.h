@@ -1,6 +1,7 @@
 #ifndef PAWL_PS_CHECKPOINT_DATABASE_H_
 #define PAWL_PS_CHECKPOINT_DATABASE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -62,6 +63,11 @@ struct Storage {
   FileSystem& files;
   Databases& databases;
 };
+
+// Gives the files of the database in `from` second names in the new folder `to`, and syncs it. It
+// never makes the parent, so a save that the coordinator has cleared away cannot come back.
+Status LinkDatabase(FileSystem& files, const Path& from, const Path& to,
+                    const proto::SavedShard& saved, std::atomic<uint64_t>& bytes_done);
 
 inline Storage RealStorage() { return {RealFileSystem(), RocksDatabases()}; }
 

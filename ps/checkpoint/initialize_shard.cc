@@ -10,6 +10,7 @@
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/safetensors.h"
 #include "ps/checkpoint/shard_io.h"
+#include "ps/checkpoint/tensor_bytes.h"
 
 namespace pawl {
 namespace {
@@ -23,9 +24,8 @@ class WeightSource {
   virtual std::vector<proto::TableSpec> Tables() const { return {}; }
   virtual int tensors() const = 0;
   virtual const proto::TensorSpec& Spec(int tensor) const = 0;
-  // The safetensors type of a tensor that can be read as bytes, and only of one.
-  virtual std::string Dtype(int tensor) const = 0;
-  virtual Status ReadChunk(int tensor, uint64_t index, bool as_bytes, std::span<float> values) = 0;
+  // Not to be read for a local tensor.
+  virtual TensorBytes Bytes(int tensor) = 0;
 };
 
 class CheckpointWeights final : public WeightSource {
@@ -37,15 +37,7 @@ class CheckpointWeights final : public WeightSource {
   }
   int tensors() const override { return reader_.tensors(); }
   const proto::TensorSpec& Spec(int tensor) const override { return reader_.Spec(tensor); }
-  std::string Dtype(int tensor) const override { return Spec(tensor).dtype(); }
-  Status ReadChunk(int tensor, uint64_t index, bool as_bytes, std::span<float> values) override {
-    if (Spec(tensor).has_dtype() && !as_bytes) {
-      return Status::BadInput(
-          fmt::format("tensor '{}' is an exact buffer in {}, and not in the model",
-                      Spec(tensor).name(), reader_.folder().string()));
-    }
-    return reader_.ReadChunk({tensor, 0}, index, values);
-  }
+  TensorBytes Bytes(int tensor) override { return TensorBytes::Of(reader_, tensor); }
 
  private:
   CheckpointReader reader_;
@@ -58,11 +50,7 @@ class SafetensorsWeights final : public WeightSource {
 
   int tensors() const override { return static_cast<int>(tensors_.size()); }
   const proto::TensorSpec& Spec(int tensor) const override { return tensors_[tensor].spec; }
-  std::string Dtype(int tensor) const override { return tensors_[tensor].dtype; }
-  Status ReadChunk(int tensor, uint64_t index, bool as_bytes, std::span<float> values) override {
-    return (as_bytes ? ReadSafeTensorBytes : ReadSafeTensor)(*file_, tensors_[tensor],
-                                                             index * kChunkElements, values);
-  }
+  TensorBytes Bytes(int tensor) override { return TensorBytes::Of(*file_, tensors_[tensor]); }
 
  private:
   std::unique_ptr<FileReader> file_;
@@ -96,7 +84,7 @@ Result<std::unique_ptr<WeightSource>> OpenWeightSource(Storage storage, const pr
 }
 
 // The source's index for each of the model's tensors that is not excluded.
-Result<std::vector<std::optional<int>>> MatchSource(const WeightSource& source, const Plan& plan) {
+Result<std::vector<std::optional<int>>> MatchSource(WeightSource& source, const Plan& plan) {
   const proto::ModelSettings& settings = plan.job.model();
   std::vector<bool> pattern_used(settings.init_exclude_size());
   const auto excluded = [&](const std::string& name) {
@@ -152,16 +140,19 @@ Result<std::vector<std::optional<int>>> MatchSource(const WeightSource& source, 
       const auto found = unmatched.extract(name);
       if (!found.empty() && wanted[i] && !matches[i]) matches[i] = found.mapped();
     }
-    if (!wanted[i]) continue;
+    if (!wanted[i] || (IsLocal(tensor) && !matches[i])) continue;
     if (!matches[i]) return differ(tensor.name(), "missing", FormatShape(tensor));
     const proto::TensorSpec& offered = source.Spec(*matches[i]);
     if (!std::ranges::equal(tensor.shape(), offered.shape())) {
       return differ(tensor.name(), FormatShape(offered), FormatShape(tensor));
     }
-    const std::string dtype = source.Dtype(*matches[i]);
-    if (tensor.has_dtype() && tensor.dtype() != dtype) {
-      return differ(tensor.name(), dtype.empty() ? "of floats" : dtype.substr(0, 20),
-                    tensor.dtype());
+    if (IsLocal(offered) && !IsLocal(tensor)) return differ(tensor.name(), "only a hash", "needed");
+    if (IsExact(offered) && !tensor.has_dtype()) {
+      return differ(tensor.name(), "an exact buffer", "of floats");
+    }
+    const std::string dtype = source.Bytes(*matches[i]).dtype;
+    if (IsExact(tensor) && tensor.dtype() != dtype) {
+      return differ(tensor.name(), dtype.substr(0, 20), tensor.dtype());
     }
   }
   for (const auto& [name, extra] : extra_tables) {
@@ -174,6 +165,45 @@ Result<std::vector<std::optional<int>>> MatchSource(const WeightSource& source, 
   return matches;
 }
 
+// The run cannot give workers the source's values for a local tensor, so they must have them.
+Status CheckLocalTensor(WeightSource& source, int offered, const proto::TensorSpec& tensor,
+                        const std::string& path) {
+  std::string hash = source.Spec(offered).hash();
+  if (!IsLocal(source.Spec(offered))) {
+    PAWL_ASSIGN_OR_RETURN(
+        hash, HashLocalTensor(source.Bytes(offered).As(tensor.dtype()).read, ByteCount(tensor)));
+  }
+  if (hash == tensor.hash()) return {};
+  return Status::BadInput(
+      fmt::format("tensor '{}' is local, and has other values in the worker than in {}; load them "
+                  "before joining, or skip it with model.init_exclude",
+                  tensor.name(), path));
+}
+
+// Zeros, except for the weights that `matches` finds in `source`.
+Result<ParcelState> InitialParcel(const Plan& plan, const Layout& layout, const Parcel& parcel,
+                                  WeightSource* source,
+                                  const std::vector<std::optional<int>>& matches) {
+  ParcelState state = {Buffer::Zeros(parcel.size)};
+  for (size_t slot = plan.SlotsOf(layout, parcel); slot-- > 0;) {
+    state.slots[slot] = Buffer::Zeros(parcel.size);
+  }
+  state.updates.resize(parcel.chunks);
+  for (const Chunk& chunk : layout.ChunksOf(parcel)) {
+    const std::optional<int>& match = matches[chunk.tensor];
+    if (!match) continue;
+    const proto::TensorSpec& tensor = plan.model.tensors(static_cast<int>(chunk.tensor));
+    const std::span<float> values = chunk.In(parcel, state.weights.mutable_values());
+    PAWL_RETURN_IF_ERROR(source->Bytes(*match).ReadChunk(tensor, chunk.index, values));
+    if (tensor.form() == proto::TensorSpec::FLOATS && !AllFinite(values)) {
+      return Status::BadInput(fmt::format("tensor '{}' in {} has a value that is not a finite f32",
+                                          source->Spec(*match).name(),
+                                          plan.job.model().init_from()));
+    }
+  }
+  return state;
+}
+
 Result<InitialState> BuildInitialState(Storage storage, const Plan& plan, uint32_t shard,
                                        TransferProgress& progress) {
   const std::string& path = plan.job.model().init_from();
@@ -184,31 +214,25 @@ Result<InitialState> BuildInitialState(Storage storage, const Plan& plan, uint32
     PAWL_ASSIGN_OR_RETURN(matches, MatchSource(*source, plan));
   }
 
+  const Status cancelled = Status::Cancelled("the initialisation was abandoned");
   InitialState initial;
-  for (const std::optional<int>& match : matches) initial.given.push_back(match.has_value());
-  for (const uint32_t parcel_index : plan.layout.ParcelsOf(shard)) {
-    if (progress.cancelled) return Status::Cancelled("the initialisation was abandoned");
-    const Parcel& parcel = plan.layout.parcels()[parcel_index];
-    ParcelState& state = initial.state.parcels.emplace_back();
-    state.weights = Buffer::Zeros(parcel.size);
-    for (size_t slot = plan.SlotsOf(parcel); slot-- > 0;) {
-      state.slots[slot] = Buffer::Zeros(parcel.size);
+  for (int i = 0; i < plan.model.tensors_size(); ++i) {
+    initial.given.push_back(matches[i].has_value());
+    const proto::TensorSpec& tensor = plan.model.tensors(i);
+    if (!matches[i] || !IsLocal(tensor) || i % plan.layout.shards() != shard) continue;
+    if (progress.cancelled) return cancelled;
+    PAWL_RETURN_IF_ERROR(CheckLocalTensor(*source, *matches[i], tensor, path));
+    progress.bytes += ByteCount(tensor);
+  }
+  for (const auto& [layout, parcels] : {std::pair(&plan.layout, &initial.state.parcels),
+                                        std::pair(&plan.frozen_layout, &initial.state.frozen)}) {
+    for (const uint32_t index : layout->ParcelsOf(shard)) {
+      if (progress.cancelled) return cancelled;
+      const Parcel& parcel = layout->parcels()[index];
+      PAWL_ASSIGN_OR_RETURN(parcels->emplace_back(),
+                            InitialParcel(plan, *layout, parcel, source.get(), matches));
+      progress.bytes += parcel.size * sizeof(float);
     }
-    state.updates.resize(parcel.chunks);
-    for (const Chunk& chunk : plan.layout.ChunksOf(parcel)) {
-      const std::optional<int>& match = matches[chunk.tensor];
-      if (!match) continue;
-      const std::span<float> values =
-          state.weights.mutable_values().subspan(chunk.offset - parcel.offset, chunk.size);
-      const bool as_bytes = plan.model.tensors(static_cast<int>(chunk.tensor)).has_dtype();
-      PAWL_RETURN_IF_ERROR(source->ReadChunk(*match, chunk.index, as_bytes, values));
-      if (!AllFinite(values)) {
-        return Status::BadInput(
-            fmt::format("tensor '{}' in {} has a value that is not a finite f32",
-                        source->Spec(*match).name(), path));
-      }
-    }
-    progress.bytes += parcel.size * sizeof(float);
   }
   return initial;
 }
@@ -220,6 +244,15 @@ Result<InitialState> InitializeShard(Storage storage, const Plan& plan, uint32_t
   Result<InitialState> initial = BuildInitialState(storage, plan, shard, progress);
   if (initial.ok() || initial.status().code() == Status::Code::kCancelled) return initial;
   return Status::BadInput("model.init_from: " + initial.status().message());
+}
+
+void TakeInitialParcel(const Layout& layout, const Parcel& parcel, const std::vector<bool>& given,
+                       std::span<const float> values, ParcelState& state) {
+  for (const Chunk& chunk : layout.ChunksOf(parcel)) {
+    if (given[chunk.tensor]) continue;
+    std::ranges::copy(chunk.In(parcel, values),
+                      chunk.In(parcel, state.weights.mutable_values()).begin());
+  }
 }
 
 }  // namespace pawl

@@ -6,6 +6,7 @@
 #include "common/shell/thread_team.h"
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/shard_io.h"
+#include "ps/checkpoint/tensor_bytes.h"
 
 namespace pawl {
 namespace {
@@ -15,6 +16,23 @@ struct PendingRead {
   uint64_t index;
   std::span<float> values;
 };
+
+// A chunk of a tensor that was saved in another form or type.
+struct PendingConversion {
+  int saved;  // The tensor's index in the checkpoint.
+  const proto::TensorSpec* target;
+  uint64_t index;
+  std::span<float> values;
+};
+
+struct PendingWork {
+  std::vector<std::vector<PendingRead>> reads;  // By the shard that saved them.
+  std::vector<PendingConversion> conversions;
+};
+
+bool HaveSameChunks(const proto::TensorSpec& a, const proto::TensorSpec& b) {
+  return DtypeOf(a) == DtypeOf(b) && IsExact(a) == IsExact(b);
+}
 
 std::string OptimizerName(proto::OptimizerSettings::Kind kind) {
   return ChoiceName(*proto::OptimizerSettings::Kind_descriptor()->FindValueByNumber(kind));
@@ -35,7 +53,10 @@ Result<std::vector<int>> MatchSavedTensors(const CheckpointReader& reader, const
     if (!std::ranges::equal(tensor.shape(), reader.Spec(*found).shape())) {
       return differ(tensor.name(), FormatShape(reader.Spec(*found)), FormatShape(tensor));
     }
-    if (tensor.dtype() != reader.Spec(*found).dtype()) {
+    const proto::TensorSpec& spec = reader.Spec(*found);
+    const bool converts = !IsExact(spec) && !IsExact(tensor) && IsFloatDtype(DtypeOf(spec)) &&
+                          IsFloatDtype(DtypeOf(tensor));
+    if (spec.hash() != tensor.hash() || (spec.dtype() != tensor.dtype() && !converts)) {
       return differ(tensor.name(), "of one type", "of another");
     }
     // Optimizers use the same slot names for different things.
@@ -55,28 +76,37 @@ Result<std::vector<int>> MatchSavedTensors(const CheckpointReader& reader, const
   return matches;
 }
 
-// Allocates a parcel, zeroes what the checkpoint lacks, and adds the rest to `reads`, which is by
-// the shard that saved it.
-ParcelState PrepareParcel(const CheckpointReader& reader, const Plan& plan, const Parcel& parcel,
-                          const std::vector<int>& matches,
-                          std::vector<std::vector<PendingRead>>& reads) {
+// Allocates a parcel, zeroes what the checkpoint lacks, and adds the rest to `work`.
+ParcelState PrepareParcel(const CheckpointReader& reader, const Plan& plan, const Layout& layout,
+                          const Parcel& parcel, const std::vector<int>& matches,
+                          PendingWork& work) {
   ParcelState state;
-  const size_t slots = plan.SlotsOf(parcel);
+  const size_t slots = plan.SlotsOf(layout, parcel);
   state.weights = Buffer::Allocate(parcel.size);
   for (size_t slot = 0; slot < slots; ++slot) state.slots[slot] = Buffer::Allocate(parcel.size);
-  for (const Chunk& chunk : plan.layout.ChunksOf(parcel)) {
+  for (const Chunk& chunk : layout.ChunksOf(parcel)) {
     const auto part = [&](Buffer& buffer) {
       return buffer.mutable_values().subspan(chunk.offset - parcel.offset, chunk.size);
     };
     const int tensor = matches[chunk.tensor];
-    std::vector<PendingRead>& from_shard = reads[reader.ShardOf(tensor, chunk.index)];
-    from_shard.push_back({{tensor, 0}, chunk.index, part(state.weights)});
-    uint64_t updates = reader.Updates(tensor, chunk.index);
+    const auto read = [&](ArrayId id, Buffer& buffer) {
+      work.reads[reader.ShardOf(tensor, chunk.index)].push_back({id, chunk.index, part(buffer)});
+    };
+    const proto::TensorSpec& target = plan.model.tensors(static_cast<int>(chunk.tensor));
+    uint64_t updates = 0;
+    if (HaveSameChunks(reader.Spec(tensor), target)) {
+      read({tensor, 0}, state.weights);
+      updates = reader.Updates(tensor, chunk.index);
+    } else {
+      // One of the two is frozen, so no slot is read.
+      work.conversions.push_back({tensor, &target, chunk.index, part(state.weights)});
+      updates = reader.MostUpdates(tensor);
+    }
     const std::vector<std::string>& needed = plan.rules[chunk.tensor].slots;
     for (size_t slot = 0; slot < slots; ++slot) {
       if (slot < needed.size()) {
         if (const std::optional<ArrayId> id = reader.FindArray(tensor, needed[slot])) {
-          from_shard.push_back({*id, chunk.index, part(state.slots[slot])});
+          read(*id, state.slots[slot]);
           continue;
         }
         updates = 0;
@@ -98,11 +128,16 @@ Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan
   PAWL_ASSIGN_OR_RETURN(const std::vector<int> matches, MatchSavedTensors(reader, plan));
 
   ShardState state = {.step = reader.manifest().step()};
-  std::vector<std::vector<PendingRead>> reads(reader.manifest().shards_size());
-  for (const uint32_t parcel : plan.layout.ParcelsOf(shard)) {
-    if (progress.cancelled) return cancelled;
-    state.parcels.push_back(
-        PrepareParcel(reader, plan, plan.layout.parcels()[parcel], matches, reads));
+  PendingWork work;
+  std::vector<std::vector<PendingRead>>& reads = work.reads;
+  reads.resize(reader.manifest().shards_size());
+  for (const auto& [layout, parcels] :
+       {std::pair(&plan.layout, &state.parcels), std::pair(&plan.frozen_layout, &state.frozen)}) {
+    for (const uint32_t parcel : layout->ParcelsOf(shard)) {
+      if (progress.cancelled) return cancelled;
+      parcels->push_back(
+          PrepareParcel(reader, plan, *layout, layout->parcels()[parcel], matches, work));
+    }
   }
 
   // One database is open at a time, and each array is read in the order in which it is stored.
@@ -126,6 +161,12 @@ Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan
     });
     for (const Status& outcome : outcomes) PAWL_RETURN_IF_ERROR(outcome);
     reader.CloseShard(source);
+  }
+  for (const PendingConversion& conversion : work.conversions) {
+    if (progress.cancelled) return cancelled;
+    PAWL_RETURN_IF_ERROR(TensorBytes::Of(reader, conversion.saved)
+                             .ReadChunk(*conversion.target, conversion.index, conversion.values));
+    progress.bytes += conversion.values.size_bytes();
   }
   return state;
 }

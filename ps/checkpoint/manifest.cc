@@ -44,7 +44,9 @@ Status CheckSavedTensors(const proto::Manifest& manifest) {
                                        manifest.tensors_size(), manifest.model().tensors_size()));
   }
   for (int i = 0; i < manifest.tensors_size(); ++i) {
-    if (HasPlainSlots(manifest.tensors(i))) continue;
+    const bool floats = manifest.model().tensors(i).form() == proto::TensorSpec::FLOATS;
+    if (HasPlainSlots(manifest.tensors(i)) && (floats || manifest.tensors(i).slots().empty()))
+      continue;
     return Status::Damaged(
         fmt::format("the slots of tensor '{}' are malformed", manifest.model().tensors(i).name()));
   }
@@ -124,11 +126,18 @@ std::vector<SavedDatabase> DatabasesOf(const proto::Manifest& manifest, int shar
     databases.push_back(
         {LayerName(shard, layer.step()), &layer.database(), layer.step() != manifest.step()});
   }
+  if (const proto::SavedShard& saved = manifest.shards(shard); saved.has_frozen()) {
+    databases.push_back({FrozenName(shard), &saved.frozen(), saved.frozen_inherited()});
+  }
   return databases;
 }
 
 uint64_t ChunkCount(const proto::TensorSpec& tensor) {
   return (ElementCount(tensor) + kChunkElements - 1) / kChunkElements;
+}
+
+uint64_t ChunkSize(const proto::TensorSpec& tensor, uint64_t index) {
+  return std::min(kChunkElements, ElementCount(tensor) - index * kChunkElements);
 }
 
 Result<ChunkPlaces> PlaceChunks(const proto::Manifest& manifest) {
@@ -190,6 +199,9 @@ std::string ComputeDigest(const proto::Manifest& manifest, const ChunkPlaces& pl
     text(tensor.name());
     number(tensor.shape_size());
     for (const uint64_t extent : tensor.shape()) number(extent);
+    // F32 has the same chunks in either form, and keeps the digest that format 1 gave it.
+    if (IsLocal(tensor) || (!IsExact(tensor) && DtypeOf(tensor) != kF32)) text(tensor.dtype());
+    bytes += tensor.hash();
     number(manifest.tensors(i).slots_size());
     for (const std::string& slot : manifest.tensors(i).slots()) text(slot);
     for (const ChunkPlace& place : places[i]) {

@@ -13,7 +13,7 @@
 
 namespace pawl {
 
-inline constexpr SealedFormat kManifestFormat = {"PAWLCKPT", 1};
+inline constexpr SealedFormat kManifestFormat = {"PAWLCKPT", 2};
 
 // Where a manifest describes a chunk: shards(shard).chunks(position).
 struct ChunkPlace {
@@ -31,10 +31,12 @@ struct SavedDatabase {
   bool inherited = false;  // From an earlier checkpoint.
 };
 
-// The shard's chunks, and then its layers of rows.
+// The shard's chunks, then its layers of rows, and last its frozen chunks if it has any apart.
 std::vector<SavedDatabase> DatabasesOf(const proto::Manifest& manifest, int shard);
 
 uint64_t ChunkCount(const proto::TensorSpec& tensor);
+// In floats.
+uint64_t ChunkSize(const proto::TensorSpec& tensor, uint64_t index);
 
 // kDamaged unless all but the digest is well formed, and each chunk is there exactly once.
 Result<ChunkPlaces> PlaceChunks(const proto::Manifest& manifest);

@@ -29,6 +29,8 @@ std::vector<uint64_t> StepsAmong(const std::vector<std::string>& names) {
 
 std::string ShardName(uint32_t shard) { return fmt::format("shard-{}", shard); }
 
+std::string FrozenName(uint32_t shard) { return fmt::format("shard-{}-frozen", shard); }
+
 std::string LayerName(uint32_t shard, uint64_t step) {
   return fmt::format("shard-{}-rows-{}", shard, step);
 }

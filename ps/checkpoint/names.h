@@ -22,6 +22,7 @@ std::optional<uint64_t> ParseStepName(std::string_view name);
 std::vector<uint64_t> StepsAmong(const std::vector<std::string>& names);
 
 std::string ShardName(uint32_t shard);
+std::string FrozenName(uint32_t shard);
 // Of the layer of rows that the shard first wrote at that step.
 std::string LayerName(uint32_t shard, uint64_t step);
 

@@ -62,7 +62,15 @@ std::optional<ArrayId> CheckpointReader::FindArray(int tensor, std::string_view 
 }
 
 uint64_t CheckpointReader::ChunkSize(int tensor, uint64_t index) const {
-  return std::min(kChunkElements, ElementCount(Spec(tensor)) - index * kChunkElements);
+  return pawl::ChunkSize(Spec(tensor), index);
+}
+
+uint64_t CheckpointReader::MostUpdates(int tensor) const {
+  uint64_t most = 0;
+  for (uint64_t index = 0; index < Chunks(tensor); ++index) {
+    most = std::max(most, Updates(tensor, index));
+  }
+  return most;
 }
 
 Status CheckpointReader::ReadChunk(ArrayId id, uint64_t index, std::span<float> values) {
@@ -71,9 +79,11 @@ Status CheckpointReader::ReadChunk(ArrayId id, uint64_t index, std::span<float> 
   const int shard = ShardOf(id.tensor, index);
   PAWL_RETURN_IF_ERROR(OpenShard(shard));
   const std::string& name = Spec(id.tensor).name();
-  Status status = shards_[shard].front()->Read(ChunkKey(name, ArrayName(id), index), values);
+  const bool apart = manifest_.tensors(id.tensor).frozen() && manifest_.shards(shard).has_frozen();
+  DatabaseReader& database = *(apart ? shards_[shard].back() : shards_[shard].front());
+  Status status = database.Read(ChunkKey(name, ArrayName(id), index), values);
   if (status.ok() && Hash(BytesOf(values)) != Saved(id.tensor, index).hashes(id.array)) {
-    status = Status::Damaged((folder_ / ShardName(shard)).string() +
+    status = Status::Damaged((folder_ / (apart ? FrozenName(shard) : ShardName(shard))).string() +
                              " is damaged: a checksum does not match");
   }
   if (status.ok()) return status;

@@ -48,6 +48,8 @@ class CheckpointReader {
   uint64_t Chunks(int tensor) const { return places_[tensor].size(); }
   uint64_t ChunkSize(int tensor, uint64_t index) const;
   uint64_t Updates(int tensor, uint64_t index) const { return Saved(tensor, index).updates(); }
+  // Of any of its chunks.
+  uint64_t MostUpdates(int tensor) const;
   int ShardOf(int tensor, uint64_t index) const { return places_[tensor][index].shard; }
 
   // `values` has ChunkSize floats.

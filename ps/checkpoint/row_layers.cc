@@ -16,18 +16,6 @@ uint64_t RecordsInBlock(size_t width) { return std::max<uint64_t>(1, (1 << 18) /
 
 std::string BlockKey(int store, int block) { return fmt::format("{:08}/{:010}", store, block); }
 
-Status LinkLayer(FileSystem& files, const Path& from, const Path& to,
-                 const proto::SavedLayer& layer, TransferProgress& progress) {
-  // MakeFolder would bring back a save that the coordinator has cleared away.
-  PAWL_RETURN_IF_ERROR(files.List(to.parent_path()).status());
-  PAWL_RETURN_IF_ERROR(files.MakeFolder(to));
-  for (const proto::SavedFile& file : layer.database().files()) {
-    PAWL_RETURN_IF_ERROR(files.Link(from / file.name(), to / file.name()));
-    progress.bytes += file.bytes();
-  }
-  return files.SyncFolder(to);
-}
-
 Status CheckFinite(const Plan& plan, int store, size_t width, std::span<const float> records) {
   for (size_t at = 0; store == RowsStore(store / 2) && at < records.size(); at += width) {
     if (AllFinite(records.subspan(at + kRecordHeader, width - kRecordHeader))) continue;
@@ -84,8 +72,8 @@ Result<proto::SavedRows> SaveRows(Storage storage, const Path& save_folder, cons
   const Path parent = save_folder.parent_path() / StepName(snapshot.parent_step);
   for (const proto::SavedLayer& layer : snapshot.below) {
     const std::string name = LayerName(shard, layer.step());
-    PAWL_RETURN_IF_ERROR(
-        LinkLayer(storage.files, parent / name, save_folder / name, layer, progress));
+    PAWL_RETURN_IF_ERROR(LinkDatabase(storage.files, parent / name, save_folder / name,
+                                      layer.database(), progress.bytes));
     *rows.add_layers() = layer;
   }
 

@@ -3,8 +3,6 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -20,50 +18,6 @@ using nlohmann::json;
 constexpr uint64_t kHeaderLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr std::string_view kMetadataKey = "__metadata__";
-
-float FromF32(const char* bytes) { return LoadNumber<float>(bytes); }
-
-float FromF64(const char* bytes) { return static_cast<float>(LoadNumber<double>(bytes)); }
-
-float FromBf16(const char* bytes) {
-  return std::bit_cast<float>(uint32_t{LoadNumber<uint16_t>(bytes)} << 16);
-}
-
-float FromF16(const char* bytes) {
-  const uint32_t half = LoadNumber<uint16_t>(bytes);
-  const uint32_t exponent = (half >> 10) & 0x1f;
-  const uint32_t fraction = half & 0x3ff;
-  const uint32_t wide_exponent = exponent == 0x1f ? 0xff : exponent + (127 - 15);
-  const float magnitude = exponent == 0
-                              ? static_cast<float>(fraction) * 0x1p-24F
-                              : std::bit_cast<float>(wide_exponent << 23 | fraction << 13);
-  return (half & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
-template <float (*Convert)(const char*)>
-void ConvertAll(std::string_view bytes, std::span<float> values) {
-  const size_t stride = bytes.size() / values.size();
-  for (size_t i = 0; i < values.size(); ++i) values[i] = Convert(&bytes[i * stride]);
-}
-
-struct FloatType {
-  std::string_view name;
-  void (*convert)(std::string_view bytes, std::span<float> values);
-};
-
-constexpr std::array<FloatType, 4> kFloatTypes = {{{"F32", ConvertAll<FromF32>},
-                                                   {"F16", ConvertAll<FromF16>},
-                                                   {"BF16", ConvertAll<FromBf16>},
-                                                   {"F64", ConvertAll<FromF64>}}};
-
-const FloatType* FindFloatType(std::string_view name) {
-  const auto found = std::ranges::find(kFloatTypes, name, &FloatType::name);
-  return found == kFloatTypes.end() ? nullptr : &*found;
-}
-
-std::string ExportedDtype(const proto::TensorSpec& tensor) {
-  return tensor.has_dtype() ? tensor.dtype() : "F32";
-}
 
 class MemoryFile final : public FileReader {
  public:
@@ -113,7 +67,7 @@ Result<SafeTensor> ParseSafeTensor(const std::string& name, const json& entry, u
   SafeTensor tensor = {.dtype = entry["dtype"].get<std::string>()};
   tensor.spec.set_name(name);
   for (const json& extent : entry["shape"]) tensor.spec.add_shape(extent.get<uint64_t>());
-  const uint64_t elements = ElementCount(tensor.spec);
+  const uint64_t elements = ValueCount(tensor.spec);
   if (elements > kMaxModelElements) return fault("is too large");
 
   const auto begin = entry["data_offsets"][0].get<uint64_t>();
@@ -168,36 +122,11 @@ Result<std::vector<SafeTensor>> ParseSafetensors(std::string_view file) {
   return ReadSafetensorsHeader(reader);
 }
 
-Status ReadSafeTensor(FileReader& file, const SafeTensor& tensor, uint64_t first,
-                      std::span<float> values) {
-  const FloatType* type = FindFloatType(tensor.dtype);
-  if (type == nullptr) {
-    return Status::BadInput(fmt::format("tensor '{}' has dtype {}, not F32, F16, BF16 or F64",
-                                        tensor.spec.name(), tensor.dtype.substr(0, 20)));
-  }
-  CHECK_LE(first + values.size(), ElementCount(tensor.spec));
-  if (values.empty()) return {};
-  const uint64_t width = DtypeBytes(tensor.dtype);
-  std::string bytes(values.size() * width, '\0');
-  PAWL_RETURN_IF_ERROR(file.Read(tensor.offset + first * width, bytes));
-  type->convert(bytes, values);
-  return {};
-}
-
-Status ReadSafeTensorBytes(FileReader& file, const SafeTensor& tensor, uint64_t first,
-                           std::span<float> values) {
-  CHECK_LE(first + values.size(), ElementCount(tensor.spec) * DtypeBytes(tensor.dtype));
-  std::string bytes(values.size(), '\0');
-  PAWL_RETURN_IF_ERROR(file.Read(tensor.offset + first, bytes));
-  std::ranges::transform(bytes, values.begin(), [](unsigned char byte) { return byte; });
-  return {};
-}
-
 std::vector<int> SafetensorsOrder(const proto::ModelSpec& model) {
   std::vector<int> order(model.tensors_size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),
-                           [&](int i) { return DtypeBytes(ExportedDtype(model.tensors(i))); });
+                           [&](int i) { return DtypeBytes(DtypeOf(model.tensors(i))); });
   return order;
 }
 
@@ -217,9 +146,9 @@ Result<std::string> MakeSafetensorsHeader(const proto::ModelSpec& model,
             "safetensors cannot hold a tensor named {}: the name is reserved or not UTF-8",
             quoted));
       }
-      const uint64_t end = offset + ElementCount(tensor) * (tensor.has_dtype() ? 1 : sizeof(float));
+      const uint64_t end = offset + ByteCount(tensor);
       header[name] = {
-          {"dtype", ExportedDtype(tensor)},
+          {"dtype", DtypeOf(tensor)},
           {"shape", std::vector<uint64_t>(tensor.shape().begin(), tensor.shape().end())},
           {"data_offsets", {offset, end}}};
       offset = end;

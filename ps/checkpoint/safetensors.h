@@ -29,23 +29,12 @@ Result<std::vector<SafeTensor>> ReadSafetensorsHeader(FileReader& file);
 // The same for a file in memory. It takes any bytes.
 Result<std::vector<SafeTensor>> ParseSafetensors(std::string_view file);
 
-// Converts the tensor's values from number `first` on to f32. The range lies within the tensor.
-// kBadInput unless the dtype is F32, F16, BF16 or F64.
-Status ReadSafeTensor(FileReader& file, const SafeTensor& tensor, uint64_t first,
-                      std::span<float> values);
-
-// The tensor's bytes from number `first` on, a float for each. Its dtype is known, and the range
-// lies within it.
-Status ReadSafeTensorBytes(FileReader& file, const SafeTensor& tensor, uint64_t first,
-                           std::span<float> values);
-
 // The model's tensors in the order in which a file holds them: the widest types first, so that each
 // is aligned.
 std::vector<int> SafetensorsOrder(const proto::ModelSpec& model);
 
 // All that comes before the bytes of the model's tensors. They follow in SafetensorsOrder, once for
-// each of their names: an exact buffer in its dtype, and the rest as F32. kBadInput for a name that
-// the format cannot hold.
+// each of their names, and each in its dtype. kBadInput for a name that the format cannot hold.
 Result<std::string> MakeSafetensorsHeader(const proto::ModelSpec& model,
                                           const std::map<std::string, std::string>& metadata);
 

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "common/plan.h"
@@ -20,16 +21,19 @@ struct TransferProgress {
   std::atomic<bool> cancelled{false};  // The transfer soon returns kCancelled.
 };
 
-// Writes and syncs `save_folder`/shard-K. It never makes `save_folder`, so a save that the
-// coordinator has cleared away cannot come back. State that is not finite is a failure.
+// Writes and syncs the shard's databases in `save_folder`. Frozen chunks have one of their own,
+// which is linked from the newest checkpoint beside that folder if that has the same. It never
+// makes `save_folder`, so a save that the coordinator has cleared away cannot come back. State that
+// is not finite is a failure.
 Result<proto::SavedShard> SaveShard(Storage storage, const Path& save_folder, const Plan& plan,
                                     uint32_t shard, const ShardState& state,
                                     TransferProgress& progress);
 
 // Reads this shard's chunks from a checkpoint that any number of shards wrote, and checks their
-// hashes. A slot that was not saved starts at zero, and restarts its chunk's count of updates.
-// kDamaged only if the checkpoint is at fault. kBadInput if it holds other tensors than the plan,
-// or slots of another kind of optimizer.
+// hashes. A tensor that was saved in another form or type of float is converted. A slot that was
+// not saved starts at zero, and restarts its chunk's count of updates. kDamaged only if the
+// checkpoint is at fault. kBadInput if it holds other tensors than the plan, or slots of another
+// kind of optimizer.
 Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan& plan,
                              uint32_t shard, TransferProgress& progress, size_t threads = 1);
 
@@ -43,6 +47,10 @@ struct InitialState {
 // model.
 Result<InitialState> InitializeShard(Storage storage, const Plan& plan, uint32_t shard,
                                      TransferProgress& progress);
+
+// Gives a new run's parcel a worker's `values`, except in the tensors that were `given`.
+void TakeInitialParcel(const Layout& layout, const Parcel& parcel, const std::vector<bool>& given,
+                       std::span<const float> values, ParcelState& state);
 
 }  // namespace pawl
 

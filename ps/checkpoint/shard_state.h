@@ -22,6 +22,7 @@ struct ParcelState {
 struct ShardState {
   uint64_t step = 0;
   std::vector<ParcelState> parcels;  // In the order of Layout::ParcelsOf.
+  std::vector<ParcelState> frozen;   // The same for Plan::frozen_layout. They have no slots.
 };
 
 }  // namespace pawl

@@ -4,7 +4,7 @@
 
 #include "common/model_spec.h"
 #include "common/rows.h"
-#include "ps/checkpoint/safetensors.h"
+#include "ps/checkpoint/tensor_bytes.h"
 
 namespace pawl {
 namespace {
@@ -31,6 +31,7 @@ Status ReadExportedTable(Storage storage, const Path& source, const proto::Table
     return LacksTable(source, table);
   }
   const uint64_t rows_at_once = std::max<uint64_t>(1, kParcelElements / table.dim());
+  const TensorBytes floats = TensorBytes::Of(*file, *values).As(std::string(kF32));
   std::vector<int64_t> ids;
   std::vector<float> rows;
   for (uint64_t first = 0; first < keys->spec.shape(0); first += ids.size()) {
@@ -39,7 +40,8 @@ Status ReadExportedTable(Storage storage, const Path& source, const proto::Table
     PAWL_RETURN_IF_ERROR(
         file->Read(keys->offset + first * sizeof(int64_t),
                    {reinterpret_cast<char*>(ids.data()), ids.size() * sizeof(int64_t)}));
-    PAWL_RETURN_IF_ERROR(ReadSafeTensor(*file, *values, first * table.dim(), rows));
+    PAWL_RETURN_IF_ERROR(
+        floats.read(first * table.dim() * sizeof(float), std::as_writable_bytes(std::span(rows))));
     for (size_t i = 0; i < ids.size(); ++i) {
       PAWL_RETURN_IF_ERROR(visit(ids[i], std::span(rows).subspan(i * table.dim(), table.dim())));
     }

@@ -17,17 +17,6 @@ Status Differs(std::string_view what, const Value& in_run, const Value& in_newco
       fmt::format("{} is {} in the run and {} in the newcomer", what, in_run, in_newcomer));
 }
 
-template <typename Specs>
-Status CheckSameFrozen(std::string_view what, const Specs& in_run, const Specs& in_newcomer) {
-  for (int i = 0; i < in_run.size(); ++i) {
-    const bool frozen = in_run[i].frozen();
-    if (frozen == in_newcomer[i].frozen()) continue;
-    return Differs<std::string>(fmt::format("{} '{}'", what, in_run[i].name()),
-                                frozen ? "frozen" : "trained", frozen ? "trained" : "frozen");
-  }
-  return {};
-}
-
 }  // namespace
 
 Admission::Admission(proto::Job job, std::string run_id, uint64_t parcel_elements)
@@ -112,8 +101,7 @@ Status Admission::CheckWorker(const proto::ModelSpec& model) const {
         "and resume the run to go on with the new",
         model.data_version(), plan_->model.data_version()));
   }
-  PAWL_RETURN_IF_ERROR(CheckSameFrozen("tensor", plan_->model.tensors(), model.tensors()));
-  return CheckSameFrozen("table", plan_->model.tables(), model.tables());
+  return CheckSameFreezing(plan_->model, model);
 }
 
 }  // namespace pawl

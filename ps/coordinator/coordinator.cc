@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/job/changes.h"
+#include "common/job/format.h"
 #include "common/protocol/endings.h"
 #include "common/run_record.h"
 #include "ps/checkpoint/names.h"
@@ -18,7 +19,8 @@ Coordinator::Coordinator(const Options& options, FileSystem& files)
       admission_(options.job, options.run_id, options.parcel_elements),
       roster_(outbox(), timing(), options.job.cluster().shards()),
       board_(timing(), options.job.faults().backup_tasks()),
-      saver_(outbox(), timing(), store_, incarnation_) {
+      saver_(outbox(), timing(), store_, incarnation_),
+      idle_steps_(outbox()) {
   Recover();
 }
 
@@ -107,6 +109,7 @@ void Coordinator::OnStartFound(RunStore::Start start) {
     if (!changes.ok()) return End(FailedEnding(changes.status()));
     saver_.SetRecentLosses(start.record.recent_losses());
     outbox().Emit(Event::RUN_STARTED).set_step(step());
+    outbox().Note(DescribeOptimizer(job().optimizer()));
     for (const JobChange& change : *changes) outbox().Note(change.line);
   }
   phase_ = Phase::kGathering;
@@ -171,6 +174,7 @@ void Coordinator::AdvanceRunning() {
                      victims_.lower_bound({*batch + 1, 0, 0}));
       saver_.SetPosition(stepper_->position());
       progress_.OnCommit(now(), step());
+      idle_steps_.OnCommit(stepper_->trained());
       committed_at_ = now();
       step_began_ = now();
     }
@@ -235,6 +239,7 @@ void Coordinator::End(proto::Ending ending) {
 
   std::optional<proto::RunRecord::Finished> finished;
   if (ending_.kind() == proto::Ending::FINISHED) {
+    idle_steps_.OnFinish();
     finished.emplace().set_step(step());
     finished->set_digest(saver_.saved()->digest);
     *finished->mutable_job() = job();

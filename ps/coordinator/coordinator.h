@@ -13,6 +13,7 @@
 #include "common/protocol/machine.h"
 #include "common/protocol/rejections.h"
 #include "ps/coordinator/admission.h"
+#include "ps/coordinator/idle_steps.h"
 #include "ps/coordinator/progress.h"
 #include "ps/coordinator/roster.h"
 #include "ps/coordinator/run_store.h"
@@ -118,6 +119,7 @@ class Coordinator final : public Machine {
   Saver saver_;
   std::optional<Stepper> stepper_;  // Once the generation is loaded.
   Progress progress_;
+  IdleSteps idle_steps_;
   Rejections rejections_;
 
   Phase phase_ = Phase::kFinding;

@@ -94,7 +94,16 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
     if (!IsReady(*roster.shard(shard))) return std::nullopt;
   }
   if (FollowCulprit(roster)) return std::nullopt;
-  const std::vector<double> squared_norms = SquaredNormsByOutput(roster);
+  const double weight = skipping_ ? 0 : TotalWeight();
+  if (!skipping_ && weight == 0) {
+    SkipStep();
+    return std::nullopt;
+  }
+  // Slices were multiplied by their weight over the batch's samples, and not over the total weight.
+  const double scale =
+      skipping_ ? 1 : static_cast<double>(plan_->batching.BatchSize(batch())) / weight;
+  std::vector<double> squared_norms = SquaredNormsByOutput(roster);
+  for (double& norm : squared_norms) norm *= scale * scale;
   double total = 0;
   for (size_t output = 0; output < squared_norms.size(); ++output) {
     total += squared_norms[output];
@@ -114,17 +123,19 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
   commit.set_attempt(attempt_);
   commit.set_lr(LearningRate(plan_->job.optimizer(), step_, plan_->batching.total_steps()));
   if (train.clip_norm() > 0 && train.clip_scope() == proto::TrainSettings::TENSOR) {
-    for (const double norm : squared_norms) commit.add_clip(ClipFactor(train.clip_norm(), norm));
+    for (const double norm : squared_norms) {
+      commit.add_clip(scale * ClipFactor(train.clip_norm(), norm));
+    }
   } else {
-    commit.add_clip(ClipFactor(train.clip_norm(), total));
+    commit.add_clip(scale * ClipFactor(train.clip_norm(), total));
   }
+  trained_ = total > 0;
 
   times_.OnCommit(now, turns_ ? board_.workers() : std::min(board_.workers(), results_.size()));
   if (!skipping_) {
-    const auto samples = static_cast<double>(plan_->batching.BatchSize(batch()));
     loss_ = 0;
     for (uint32_t slice = 0; slice < results_.size(); ++slice) {
-      *loss_ += results_[slice].loss() * (static_cast<double>(SliceSize(slice)) / samples);
+      *loss_ += results_[slice].loss() * (SliceWeight(slice) / weight);
     }
     if ((step_ + 1) % plan_->job.run().log_every_steps() == 0) {
       proto::Event& event = outbox_.Emit(proto::Event::STEP);
@@ -317,27 +328,39 @@ std::vector<double> Stepper::SquaredNormsByOutput(const Roster& roster) const {
 void Stepper::AddMeanMetrics(proto::Event& event) const {
   struct Mean {
     double sum = 0;
-    double samples = 0;
+    double weight = 0;
   };
   std::map<std::string, Mean> means;
   for (uint32_t slice = 0; slice < results_.size(); ++slice) {
-    const auto samples = static_cast<double>(SliceSize(slice));
     for (const proto::Metric& metric : results_[slice].metrics()) {
+      const double weight = metric.has_weight() ? metric.weight() : SliceSize(slice);
+      if (weight == 0) continue;  // Its value may be 0 / 0.
       Mean& mean = means[metric.name()];
-      mean.sum += metric.value() * samples;
-      mean.samples += samples;
+      mean.sum += metric.value() * weight;
+      mean.weight += weight;
     }
   }
   for (const auto& [name, mean] : means) {
     proto::Metric& metric = *event.add_metrics();
     metric.set_name(name);
-    metric.set_value(mean.sum / mean.samples);
+    metric.set_value(mean.sum / mean.weight);
   }
 }
 
-uint64_t Stepper::SliceSize(uint32_t slice) const {
-  return evaluating_ ? plan_->batching.EvalSliceSize(plan_->model.eval_samples(), slice)
-                     : plan_->batching.SliceSize(batch(), slice);
+double Stepper::SliceSize(uint32_t slice) const {
+  return static_cast<double>(evaluating_
+                                 ? plan_->batching.EvalSliceSize(plan_->model.eval_samples(), slice)
+                                 : plan_->batching.SliceSize(batch(), slice));
+}
+
+double Stepper::SliceWeight(uint32_t slice) const {
+  return results_[slice].has_weight() ? results_[slice].weight() : SliceSize(slice);
+}
+
+double Stepper::TotalWeight() const {
+  double total = 0;
+  for (uint32_t slice = 0; slice < results_.size(); ++slice) total += SliceWeight(slice);
+  return total;
 }
 
 std::string DescribeSlice(const Plan& plan, const proto::Task& task) {

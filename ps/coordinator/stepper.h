@@ -37,6 +37,8 @@ class Stepper {
   // Whether the last step and its evaluation are behind it.
   bool done() const { return step_ >= plan_->batching.total_steps() && !evaluating_; }
   std::optional<double> loss() const { return loss_; }
+  // Whether the latest commit had a gradient other than zero.
+  bool trained() const { return trained_; }
   StepTimes& times() { return times_; }
   const StepTimes& times() const { return times_; }
   // Why the run cannot go on.
@@ -91,7 +93,10 @@ class Stepper {
   void AddMeanMetrics(proto::Event& event) const;
   // While the step is at the barrier.
   uint64_t batch() const { return turns_ ? turns_->batch() : step_; }
-  uint64_t SliceSize(uint32_t slice) const;
+  double SliceSize(uint32_t slice) const;
+  double SliceWeight(uint32_t slice) const;
+  // In slice order.
+  double TotalWeight() const;
 
   Outbox& outbox_;
   TaskBoard& board_;
@@ -110,6 +115,7 @@ class Stepper {
   std::vector<uint64_t> revoked_tasks_;
   std::optional<proto::Commit> commit_;
   std::optional<double> loss_;
+  bool trained_ = false;
   StepTimes times_;
   Status failure_;
   bool news_ = true;

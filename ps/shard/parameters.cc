@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include "common/narrowing.h"
 #include "ps/shard/optimizer.h"
@@ -27,6 +28,7 @@ Parameters::Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, Initial
                        std::shared_ptr<Tables> tables, BufferPool spares, ThreadTeam& team)
     : plan_(std::move(plan)),
       shard_(shard),
+      frozen_(plan_->frozen_layout, shard, std::exchange(start.state.frozen, {}), start.given),
       state_(std::move(start.state)),
       tables_(std::move(tables)),
       spares_(std::move(spares)),
@@ -61,7 +63,7 @@ bool Parameters::Fits(const proto::Push& push, const Buffer& payload) const {
   if (!push.table_rows().empty()) return RowSum::Fits(*plan_, shard_, push, payload);
   if (push.level() > 31 ||
       (uint64_t{push.index()} << push.level()) >= plan_->batching.Slices(push.step()) ||
-      !(push.share() > 0 && push.share() <= 1) || push.parcels().empty() ||
+      !(push.share() > 0 && std::isfinite(push.share())) || push.parcels().empty() ||
       !IsAscending(push.parcels()) || !IsAscending(push.absent_chunks())) {
     return false;
   }
@@ -84,11 +86,8 @@ void Parameters::TakeInitialWeights(const proto::Push& push, const Buffer& paylo
   if (!awaited_[parcel.position]) return;
   awaited_[parcel.position] = false;
   --awaited_count_;
-  const std::span<float> weights = state_.parcels[parcel.position].weights.mutable_values();
-  for (const Chunk& chunk : plan_->layout.ChunksOf(parcel)) {
-    if (given_[chunk.tensor]) continue;
-    std::ranges::copy(chunk.In(parcel, payload.values()), chunk.In(parcel, weights).begin());
-  }
+  TakeInitialParcel(plan_->layout, parcel, given_, payload.values(),
+                    state_.parcels[parcel.position]);
 }
 
 void Parameters::TakeGradient(Incarnation worker, const proto::Push& push, Buffer payload) {
@@ -181,7 +180,7 @@ Result<proto::Segment> Parameters::Publish() {
 
 ShardState Parameters::Snapshot() {
   ApplyAll();
-  return state_;
+  return {state_.step, state_.parcels, frozen_.parcels()};
 }
 
 std::optional<std::span<const float>> Parameters::Peek(const Parcel& parcel) const {
@@ -276,6 +275,7 @@ uint64_t Parameters::WorstCaseBytes(const Plan& plan, uint32_t shard) {
     const Parcel& parcel = plan.layout.parcels()[index];
     elements += parcel.size * (2 * (1 + plan.SlotsOf(parcel)) + others);
   }
+  for (const Extent& extent : plan.frozen_layout.ExtentsOf(shard)) elements += extent.size;
   return elements * sizeof(float);
 }
 

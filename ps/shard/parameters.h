@@ -12,6 +12,7 @@
 #include "proto/wire.pb.h"
 #include "ps/checkpoint/shard_io.h"
 #include "ps/checkpoint/shard_state.h"
+#include "ps/shard/frozen_parcels.h"
 #include "ps/shard/gradient_sum.h"
 #include "ps/shard/published_weights.h"
 #include "ps/tables/tables.h"
@@ -35,11 +36,13 @@ class Parameters {
 
   uint64_t step() const { return state_.step; }
   uint32_t attempt() const { return attempt_; }
-  bool awaiting_weights() const { return awaited_count_ > 0; }
+  bool awaiting_weights() const { return awaited_count_ > 0 || !frozen_.complete(); }
   // Whether the attempt has all that it needs.
   bool ready() const { return incomplete_ == 0 && (!row_sum_ || row_sum_->complete()); }
   // They are always at this step.
   Tables& tables() const { return *tables_; }
+
+  FrozenParcels& frozen() { return frozen_; }
 
   // Null unless this shard has that parcel.
   const Parcel* Find(uint32_t parcel) const;
@@ -84,7 +87,8 @@ class Parameters {
 
   std::shared_ptr<const Plan> plan_;
   uint32_t shard_;
-  ShardState state_;
+  FrozenParcels frozen_;
+  ShardState state_;  // Without its frozen parcels.
   std::shared_ptr<Tables> tables_;
   BufferPool spares_;
   BufferPool pool_;

@@ -55,6 +55,8 @@ void Shard::OnIncoming(Incoming incoming) {
     OnPull(incoming.peer, header.pull());
   } else if (header.has_lookup()) {
     OnLookup(incoming.peer, std::move(incoming.message));
+  } else if (header.has_frozen_request()) {
+    OnFrozen(incoming.peer, header.frozen_request(), incoming.message.payload);
   } else if (header.has_probe()) {
     outbox().SendTo(incoming.peer).mutable_probe()->set_shard_incarnation(incarnation_);
   } else {
@@ -237,6 +239,27 @@ void Shard::OnLookup(Peer worker, Message message) {
            .mutable_rows();
   *rows.mutable_generation() = generation_;
   rows.set_number(lookup.number());
+}
+
+void Shard::OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buffer& payload) {
+  if (!SameGeneration(request.generation(), generation_) || !parameters_) return;
+  FrozenParcels& frozen = parameters_->frozen();
+  if (!frozen.Fits(request, payload)) return Reject("a frozen parcel that does not fit the model");
+  std::optional<uint32_t> different;
+  if (request.hashes().empty()) {
+    frozen.Take(request, payload);
+    changed_ = changed_ || !parameters_->awaiting_weights();
+  } else {
+    if (!frozen.complete()) return;
+    different = frozen.FirstDifferent(request);
+  }
+  proto::FrozenReply& reply =
+      *outbox()
+           .SendTo(worker, different ? frozen.parcels()[*different].weights : Buffer())
+           .mutable_frozen_reply();
+  *reply.mutable_generation() = generation_;
+  reply.set_number(request.number());
+  if (different) reply.set_position(*different);
 }
 
 // In async mode a later step's will do, until the last.

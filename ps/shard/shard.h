@@ -49,6 +49,7 @@ class Shard final : public Machine {
   void Obey(const proto::ShardOrder& order);
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnLookup(Peer worker, Message message);
+  void OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buffer& payload);
   // Whether the weights or rows of that step are no longer to be had.
   bool IsPast(uint64_t step) const;
   void OnPush(Peer worker, const proto::Push& push, Buffer payload);

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from pawl import _errors, _native
 from pawl._checkpoint import Checkpoint, Floats, StrPath, as_array
 from pawl._errors import InputError
-from pawl._membership import BaseTask, Evaluation, Indices, Membership, Metrics, indices_of
+from pawl._membership import BaseTask, Indices, Membership, indices_of
+from pawl._metrics import Evaluation, Metrics
 from pawl._tables import RunRows, Table, as_ids
 
 # A tensor's index and shape, by name.
@@ -88,8 +89,16 @@ class Task(BaseTask):
         self._check_open()
         self._run._table(table).add_gradients(as_ids(ids), gradients)
 
-    def push(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
-        """Sends the gradients. `loss` and `metrics` are means over the slice."""
+    def push(
+        self,
+        loss: SupportsFloat,
+        metrics: Metrics | None = None,
+        *,
+        weight: SupportsFloat | None = None,
+    ) -> None:
+        """Sends the gradients. `loss` is a mean over the slice's samples, or else over `weight`
+        things, such as tokens. Each metric is a mean over the samples, or a `pawl.Mean`."""
+        self._begin_push(weight)
         self._push(loss, metrics)
         self.gradients._seal()
 
@@ -111,12 +120,15 @@ class Run(Membership):
         job: StrPath | None,
         name: str | None,
         overrides: Sequence[str],
+        data_version: str | None = None,
     ) -> None:
         tensors = [
             _native.Tensor(key, array.shape, array.ravel(), _native.Role.TRAINED)
             for key, array in arrays.items()
         ]
-        super().__init__(tensors, tables, samples, evaluate, eval_samples, job, name, overrides)
+        super().__init__(
+            tensors, tables, samples, evaluate, eval_samples, job, name, overrides, data_version
+        )
         self._places: Places = {key: (i, arrays[key].shape) for i, key in enumerate(arrays)}
         self._weights = {
             key: as_array(memoryview(self._client.weights(index)).toreadonly()).reshape(shape)
@@ -156,7 +168,7 @@ def _as_floats(name: object, values: ArrayLike) -> Floats:
     array = np.asarray(values)
     if not isinstance(name, str) or array.dtype.kind not in "fiu":
         raise InputError(f"weights are real arrays by name; {name!r} is of {array.dtype}")
-    return array.astype(np.float32, copy=False)
+    return np.require(array, np.float32, "A")
 
 
 def join(
@@ -169,6 +181,7 @@ def join(
     job: StrPath | None = None,
     name: str | None = None,
     overrides: Sequence[str] = (),
+    data_version: str | None = None,
 ) -> Run:
     """Waits until the run admits this worker, or is found to have ended.
 
@@ -181,6 +194,7 @@ def join(
         job: The job file, for a worker that `pawl run` did not start.
         name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
         overrides: Settings as "section.key=value".
+        data_version: A name or hash for the training data. A worker with another is refused.
     """
     with _errors.fatal_if_uncaught():
         if not isinstance(weights, Mapping):
@@ -192,4 +206,6 @@ def join(
                 f'tables must be a dict such as {{"items": pawl.Table(8)}}: {tables!r}'
             )
         arrays = {key: _as_floats(key, values) for key, values in weights.items()}
-        return Run(arrays, tables, samples, evaluate, eval_samples, job, name, overrides)
+        return Run(
+            arrays, tables, samples, evaluate, eval_samples, job, name, overrides, data_version
+        )

@@ -1,7 +1,6 @@
 """Reads checkpoints, outside any run."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,11 +21,15 @@ _NUMPY_TYPES = {"BOOL": "?", "C64": "c8"} | {
 }
 
 
+_FLOATS = ("F16", "BF16", "F32", "F64")
+
+
 class SavedTensor(NamedTuple):
     names: list[str]
     shape: list[int]
-    dtype: str  # Of an exact buffer, whose values are its bytes. Otherwise empty.
-    values: Floats
+    dtype: str  # By its name in safetensors.
+    exact: bool
+    hash: bytes  # Of a local tensor, which has no values here. Otherwise empty.
 
 
 def as_array(memory: Any) -> Floats:
@@ -43,6 +46,7 @@ class Checkpoint:
     """It stays readable if a live run prunes it.
 
     Attributes:
+        tensors: In the model's order.
         tables: The width of each one's rows, by name.
     """
 
@@ -56,20 +60,24 @@ class Checkpoint:
             )
         self.path = path
         self._reader = _native.Checkpoint(os.fsencode(path))
+        self.tensors = [SavedTensor(*fields) for fields in self._reader.tensors()]
         self.tables = dict(self._reader.tables())
 
-    def tensors(self) -> Iterator[SavedTensor]:
-        for names, shape, dtype, memory in self._reader.tensors():
-            yield SavedTensor(names, shape, dtype, as_array(memory))
+    def read(self, tensor: int, dtype: str) -> NDArray[np.uint8]:
+        """The bytes of a tensor that is not local, in its own type or another type of float."""
+        return np.frombuffer(self._reader.read(tensor, dtype), np.uint8)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """The tensors by name, each in its own shape and type."""
+        """The tensors that are not local, by name. Floats are f32, except in exact buffers."""
         arrays: dict[str, NDArray[Any]] = {}
-        for names, shape, dtype, values in self.tensors():
-            array: NDArray[Any] = values.astype(np.uint8) if dtype else values.reshape(shape)
+        for index, tensor in enumerate(self.tensors):
+            if tensor.hash:
+                continue
+            dtype = "F32" if tensor.dtype in _FLOATS and not tensor.exact else tensor.dtype
+            array: NDArray[Any] = self.read(index, dtype)
             if dtype in _NUMPY_TYPES:
-                array = array.view(_NUMPY_TYPES[dtype]).reshape(shape)
-            arrays.update(dict.fromkeys(names, array))
+                array = array.view(_NUMPY_TYPES[dtype]).reshape(tensor.shape)
+            arrays.update(dict.fromkeys(tensor.names, array))
         return arrays
 
     def require_table(self, name: str, dim: int | None) -> None:
@@ -87,8 +95,8 @@ class Checkpoint:
 def load(checkpoint: StrPath) -> dict[str, NDArray[Any]]:
     """The weights of a checkpoint, or of a run folder's newest, by name.
 
-    A table is NAME.keys, ascending, and NAME.values. A buffer of a type that NumPy lacks comes as
-    flat bytes.
+    A table is NAME.keys, ascending, and NAME.values. Floats are f32, except in exact buffers. Any
+    other type that NumPy lacks comes as flat bytes. Local tensors are left out.
     """
     saved = Checkpoint(checkpoint)
     arrays = saved.arrays()

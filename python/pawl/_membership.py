@@ -6,7 +6,9 @@ import datetime
 import numbers
 import operator
 import os
+import re
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,11 +22,9 @@ from numpy.typing import NDArray
 from pawl import _errors, _native
 from pawl._checkpoint import StrPath
 from pawl._errors import Error, InputError, wrong_type
+from pawl._metrics import Evaluation, Metrics, as_number, as_weight, split_evaluation, split_metrics
 from pawl._tables import RunRows, Table
 
-Metrics = Mapping[str, SupportsFloat]
-# Its "auc" may be a pair: logits and labels.
-Evaluation = Mapping[str, SupportsFloat | tuple[Any, Any]]
 Indices = NDArray[np.int64]
 
 
@@ -58,41 +58,15 @@ def _count(name: str, value: Any) -> int:
     return count
 
 
-def _number(what: str, value: Any) -> float:
-    try:
-        return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{what} must be one number, a mean over the samples: {error}") from None
-
-
-def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
-    if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
-        raise InputError(f"metrics must be a dict of numbers by name, not {metrics!r}")
-    return {name: _number(f"metric '{name}'", value) for name, value in metrics.items()}
-
-
-def _vector(values: Any) -> NDArray[np.float32]:
-    if hasattr(values, "detach"):  # A torch tensor, on any device and of any type.
-        values = values.detach().float().cpu().numpy()
-    return np.asarray(values, np.float32).reshape(-1)
-
-
-def _report(evaluation: Evaluation) -> tuple[dict[str, float], list[float], list[int]]:
-    if not isinstance(evaluation, Mapping):
-        raise wrong_type("what evaluate returns", 'a dict such as {"loss": loss}', evaluation)
-    pair = evaluation.get("auc")
-    if not isinstance(pair, tuple):
-        return _numbers(evaluation), [], []
-    try:
-        logits, labels = map(_vector, pair)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"'auc' must be a pair of arrays, (logits, labels): {error}") from None
-    if logits.size != labels.size:
-        raise InputError(f"'auc' has {logits.size} logits and {labels.size} labels; give one each")
-    if (others := labels[(labels != 0) & (labels != 1)]).size > 0:
-        raise InputError(f"'auc' is (logits, labels), and a label is 0 or 1, not {others[0]}")
-    means = {name: value for name, value in evaluation.items() if name != "auc"}
-    return _numbers(means), logits.tolist(), labels.astype(int).tolist()
+def _warn_of_random_hashes() -> None:
+    """Python reads the variable at its start, so os.environ may not show what it uses."""
+    variables = Path("/proc/self/environ").read_bytes().split(b"\0")
+    if not any(re.fullmatch(rb"PYTHONHASHSEED=\d+", variable) for variable in variables):
+        print(
+            "warning: a set of strings, such as of labels, has another order in each worker; "
+            "start every worker with PYTHONHASHSEED=1, as `pawl run` does",
+            file=sys.stderr,
+        )
 
 
 def _seconds(limit: str | float | datetime.timedelta) -> float:
@@ -132,9 +106,13 @@ class BaseTask:
         if self._pushed:
             raise InputError(f"slice {self.slice} of step {self.step} has already been pushed")
 
-    def _push(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
+    def _begin_push(self, weight: SupportsFloat | None) -> None:
         self._check_open()
-        arguments = _number("the loss", loss), _numbers({} if metrics is None else metrics)
+        if weight is not None:
+            self._client.set_weight(as_weight("the loss", weight))
+
+    def _push(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
+        arguments = as_number("the loss", loss), *split_metrics({} if metrics is None else metrics)
         self._pushed = True
         try:
             self._client.push(*arguments)
@@ -162,6 +140,7 @@ class Membership(abc.ABC):
         job: StrPath | None,
         name: str | None,
         overrides: Sequence[str],
+        data_version: str | None,
     ) -> None:
         if evaluate is not None and not callable(evaluate):
             raise wrong_type("evaluate", "a function of the samples' indices", evaluate)
@@ -175,6 +154,8 @@ class Membership(abc.ABC):
             raise InputError('overrides must be a list such as ["optimizer.lr=0.1"]')
         if not isinstance(name, str | None):
             raise wrong_type("name", "a string", name)
+        if not isinstance(data_version, str | None):
+            raise wrong_type("data_version", "a string", data_version)
         _catch_sigterm()
         try:
             self._client = _native.Client(
@@ -188,10 +169,12 @@ class Membership(abc.ABC):
                 ],
                 _count("samples", samples),
                 eval_samples,
+                os.fsencode(data_version or ""),
             )
         except BaseException:
             _release_sigterm()
             raise
+        _warn_of_random_hashes()
         self.name = self._client.name
         self.dir = Path(os.fsdecode(self._client.run_dir))
         self.finished = False
@@ -249,16 +232,19 @@ class Membership(abc.ABC):
                 "the run has ended, so this loop is empty; one loop covers every epoch, "
                 "and train.epochs in the job says how many"
             )
-        while (task := self._client.next()) is not None:
+        while (task := self._next()) is not None:
             if task.evaluation:
                 assert self._evaluate is not None
-                self._client.report(*_report(self._answer(task, self._evaluate)))
+                self._client.report(*split_evaluation(self._answer(task, self._evaluate)))
             else:
                 yield task
         self._out_of_tasks = True
         _release_sigterm()
         if self._client.finished and not self.finished:
             self._finish()
+
+    def _next(self) -> _native.Task | None:
+        return self._client.next()
 
     def _finish(self) -> None:
         for rows in self._rows.values():

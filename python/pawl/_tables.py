@@ -121,7 +121,7 @@ class RunRows:
                 f"table '{self.name}' has rows of {self.dim}, so ids of shape {ids.shape} need "
                 f"gradients of shape {(*ids.shape, self.dim)}, not {np.shape(gradients)}"
             )
-        flat = np.ascontiguousarray(gradients, np.float32).reshape(-1)
+        flat = np.require(gradients, np.float32, ["C", "A"]).reshape(-1)
         self._client.add_row_gradients(self._index, ids.reshape(-1), flat)
 
     def held(self) -> HeldRows:

@@ -4,7 +4,7 @@
 
 #include "common/bytes.h"
 #include "common/model_spec.h"
-#include "ps/checkpoint/safetensors.h"
+#include "ps/checkpoint/tensor_bytes.h"
 #include "tests/fuzz/target.h"
 
 namespace pawl::fuzz {
@@ -34,9 +34,9 @@ bool ReadWholeSafetensors(std::string_view bytes) {
   StrictFile file(bytes);
   for (const SafeTensor& tensor : *tensors) {
     CHECK_LE(tensor.offset, bytes.size());
-    if (!ReadSafeTensor(file, tensor, 0, {}).ok()) continue;  // Not floats.
-    std::vector<float> values(ElementCount(tensor.spec));
-    CHECK(ReadSafeTensor(file, tensor, 0, values).ok());
+    if (!IsFloatDtype(tensor.dtype)) continue;
+    std::vector<std::byte> values(ValueCount(tensor.spec) * sizeof(double));
+    CHECK(TensorBytes::Of(file, tensor).As("F64").read(0, values).ok());
   }
   return true;
 }

@@ -114,6 +114,24 @@ RULES = [
         "step - std::min(step, staleness)",
         "0",
     ),
+    (
+        "a worker gets the frozen bytes in which the run differs from it",
+        "ps/shard/frozen_parcels.cc",
+        "if (request.hashes(i) != HashesAt(position)) return position;",
+        "if (i > 0 && request.hashes(i) != HashesAt(position)) return position;",
+    ),
+    (
+        "a frozen tensor that the program has changed is pulled again before the next slice",
+        "worker/client/session.cc",
+        "if (task_ready()) stage_ = Stage::kPulling;",
+        "",
+    ),
+    (
+        "a slice of weight 0 adds nothing",
+        "worker/client/session.cc",
+        "if (contribution_->weight() == 0) rows_.Clear();",
+        "",
+    ),
 ]
 
 

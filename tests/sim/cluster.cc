@@ -114,8 +114,9 @@ void Cluster::StartWorker(size_t index) {
   Process& process = *(worker.process = &world_.Spawn(fmt::format("worker-{}", index)));
   const Incarnation id = scheduler_.random().Next() | 1;
   worker.memory = std::make_unique<WorkerMemory>(tensors_.elements(), PickHost());
-  std::ranges::copy(InitialWeights(scenario_, scheduler_.Chance(0.5) ? 1 : 0),
-                    worker.memory->weights().begin());
+  const int variant = scheduler_.Chance(0.5) ? 1 : 0;
+  std::ranges::copy(InitialWeights(scenario_, variant), worker.memory->weights().begin());
+  DeclareFrozen(worker, variant);
   proto::Hello hello = MakeHello(job_, process.name, 0, "host");
   *hello.mutable_model() = scenario_.model;
   auto machine = std::make_unique<Session>(job_, hello, *worker.memory);
@@ -157,12 +158,41 @@ void Cluster::RestartLater(Process& process, std::function<void()> start) {
   };
 }
 
+void Cluster::DeclareFrozen(WorkerProcess& worker, int variant) {
+  worker.frozen = InitialFrozenBytes(scenario_, variant);
+  for (size_t index = 0; index < worker.frozen.size(); ++index) {
+    const std::span<std::byte> own = worker.frozen[index];
+    Tensor tensor;
+    tensor.read = [own](uint64_t offset, std::span<std::byte> bytes) {
+      std::ranges::copy(own.subspan(offset, bytes.size()), bytes.begin());
+      return Status();
+    };
+    tensor.write = [this, &worker, own](uint64_t offset, std::span<const std::byte> bytes) {
+      referee_.Expect(!worker.session->computing(), "a frozen tensor changed during a task");
+      std::ranges::copy(bytes, own.subspan(offset).begin());
+      return Status();
+    };
+    std::ignore = worker.memory->frozen().Add(index, tensor, own.size());
+  }
+}
+
+void Cluster::ChangeFrozen(WorkerProcess& worker) {
+  const size_t tensor = scheduler_.random().Below(worker.frozen.size());
+  if (worker.frozen[tensor].empty() || worker.session->pushing() || worker.session->ending())
+    return;
+  referee_.Count("frozen tensor changed");
+  worker.frozen[tensor].back() ^= std::byte{1};
+  referee_.Expect(*worker.memory->frozen().Recheck(tensor), "a change went unnoticed");
+  worker.session->OnFrozenChanged(scheduler_.now());
+}
+
 void Cluster::AfterWorkerInput(WorkerProcess& worker) {
   Session& session = *worker.session;
   if (session.ending()) {
     if (session.has_final_weights()) {
       referee_.Count("final weights");
       referee_.CheckWeights(job_.train().steps(), worker.memory->weights());
+      referee_.CheckFrozen(worker.frozen);
     }
     worker.node->busy = true;
     return Exit(*worker.process);
@@ -173,6 +203,7 @@ void Cluster::AfterWorkerInput(WorkerProcess& worker) {
     // Shared weights move on once others have done a task's slices.
     if (!referee_.IsPast(session.generation(), worker.task->step)) {
       referee_.CheckWeights(worker.task->step, worker.memory->weights());
+      referee_.CheckFrozen(worker.frozen);
     }
   }
   if (worker.task == nullptr || !LookUpRows(worker)) return;
@@ -184,7 +215,10 @@ void Cluster::AfterWorkerInput(WorkerProcess& worker) {
   scheduler_.After(time, [this, &worker, &task] {
     // Ahead of the messages that arrived meanwhile.
     auto waiting = std::exchange(worker.node->backlog, {});
-    world_.Input(*worker.node, [this, &worker, &task] { Compute(worker, task); });
+    world_.Input(*worker.node, [this, &worker, &task] {
+      Compute(worker, task);
+      if (!worker.session->computing() && scheduler_.Chance(0.2)) ChangeFrozen(worker);
+    });
     std::ranges::move(waiting, std::back_inserter(worker.node->backlog));
     world_.SetBusy(*worker.node, false);
   });
@@ -218,6 +252,8 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   const size_t last = tensors_.tensors().size() - 1;
   const bool nan = flaw == Flaw::kNaN ||
                    (scenario_.nan_step && task.seed == batching_.SliceSeed(*scenario_.nan_step, 0));
+  if (const std::optional<double> weight = scenario_.WeightOf(task.seed))
+    session.SetWeight(*weight);
   std::vector<float> gradient;
   for (size_t tensor = 0; tensor < tensors_.tensors().size(); ++tensor) {
     const Extent& extent = tensors_.tensors()[tensor];

@@ -33,6 +33,7 @@ class Cluster {
     Node* node = nullptr;
     Session* session = nullptr;
     std::unique_ptr<WorkerMemory> memory;
+    FrozenBytes frozen;
     Flaw flaw = Flaw::kNone;
     const Task* task = nullptr;            // Until its rows are here.
     std::vector<std::vector<float>> rows;  // By table. The last may be on their way.
@@ -57,6 +58,9 @@ class Cluster {
   void StartWorker(size_t index);
   void AddHeartbeats(Process& process, Incarnation incarnation, std::shared_ptr<Pulse> pulse);
   void RestartLater(Process& process, std::function<void()> start);
+  void DeclareFrozen(WorkerProcess& worker, int variant);
+  // As a script may, between tasks.
+  void ChangeFrozen(WorkerProcess& worker);
   void AfterWorkerInput(WorkerProcess& worker);
   // Returns whether all the rows are here.
   bool LookUpRows(WorkerProcess& worker);

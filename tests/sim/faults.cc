@@ -163,7 +163,10 @@ void Faults::DamageNewestCheckpoint() {
   if (steps.size() < 2) return;
   damaged_ = true;
   referee_.AllowDamage();
-  const std::vector<Path> files = world_.disk().FilesUnder(folder / StepName(steps.back()));
+  std::vector<Path> files = world_.disk().FilesUnder(folder / StepName(steps.back()));
+  // Every checkpoint has those same files.
+  std::erase_if(files,
+                [](const Path& file) { return file.parent_path().string().ends_with("-frozen"); });
   std::ignore = world_.disk().FlipByte(files[scheduler_.random().Below(files.size())],
                                        scheduler_.random().Next());
   world_.Kill(AnyShard(), true);

@@ -31,12 +31,25 @@ std::vector<float> InitialWeights(const Scenario& scenario, int variant) {
   Random random(DeriveSeed(scenario.job.run().seed(), scenario.async() ? 0 : variant));
   std::vector<float> weights;
   for (const proto::TensorSpec& tensor : scenario.model.tensors()) {
+    if (tensor.form() == proto::TensorSpec::BYTES) continue;
     std::generate_n(std::back_inserter(weights), ElementCount(tensor), [&] {
       return static_cast<float>(tensor.has_dtype() || scenario.async() ? random.Below(256)
                                                                        : random.Uniform() - 0.5);
     });
   }
   return weights;
+}
+
+FrozenBytes InitialFrozenBytes(const Scenario& scenario, int variant) {
+  FrozenBytes tensors;
+  for (const proto::TensorSpec& tensor : scenario.model.tensors()) {
+    // The variants agree in some tensors.
+    const bool same = scenario.async() || tensors.size() % 3 == 0;
+    Random random(DeriveSeed(scenario.job.run().seed(), 2 * tensors.size() + (same ? 0 : variant)));
+    tensors.emplace_back(tensor.form() == proto::TensorSpec::BYTES ? ByteCount(tensor) : 0);
+    for (std::byte& byte : tensors.back()) byte = static_cast<std::byte>(random.Below(256));
+  }
+  return tensors;
 }
 
 bool ComputeGradient(bool async, const proto::ModelSpec& model, size_t tensor,
@@ -55,7 +68,10 @@ bool ComputeGradient(bool async, const proto::ModelSpec& model, size_t tensor,
   return true;
 }
 
-Oracle::Oracle(const Scenario& scenario, int variant) : first_step_(scenario.first_step) {
+Oracle::Oracle(const Scenario& scenario, int variant)
+    : scenario_(scenario),
+      frozen_(InitialFrozenBytes(scenario, variant)),
+      first_step_(scenario.first_step) {
   proto::Job job = scenario.job;
   job.mutable_cluster()->set_shards(1);
   plan_ = *Plan::Make(job, scenario.model);
@@ -64,9 +80,10 @@ Oracle::Oracle(const Scenario& scenario, int variant) : first_step_(scenario.fir
                      {zeros, zeros},
                      std::vector<uint64_t>(plan_->rules.size())});
   for (int table = 0; table < plan_->model.tables_size(); ++table)
-    states_[0].tables.emplace_back(*plan_, table);
+    states_[0].tables.emplace_back(scenario, *plan_, table);
   for (uint64_t step = first_step_; step < plan_->batching.total_steps(); ++step) {
-    states_.push_back(Next(step, step == scenario.nan_step));
+    states_.push_back(
+        Next(step, step == scenario.nan_step || scenario.TotalWeight(plan_->batching, step) == 0));
   }
 }
 
@@ -99,7 +116,7 @@ bool Oracle::HasFinalWeights(Storage storage) const {
   std::vector<float> weights(plan_->layout.elements());
   for (int tensor = 0; tensor < reader->tensors(); ++tensor) {
     const std::span<float> values = plan_->layout.tensors()[tensor].In({}, std::span(weights));
-    if (!reader->ReadArray({tensor, 0}, values).ok()) return false;
+    if (!values.empty() && !reader->ReadArray({tensor, 0}, values).ok()) return false;
   }
   for (int table = 0; table < plan_->model.tables_size(); ++table) {
     std::map<int64_t, std::vector<float>> rows;
@@ -122,10 +139,20 @@ std::string Oracle::Save(Storage storage, uint64_t step) const {
   for (const Chunk& chunk : plan_->layout.chunks())
     parcel.updates.push_back(state.updates[chunk.tensor]);
 
+  ShardState all_state = {step, {parcel}};
+  for (const Parcel& frozen : plan_->frozen_layout.parcels()) {
+    ParcelState& held = all_state.frozen.emplace_back(ParcelState{Buffer::Zeros(frozen.size)});
+    held.updates.resize(frozen.chunks);
+    for (const Chunk& chunk : plan_->frozen_layout.ChunksOf(frozen)) {
+      const std::span<float> values = chunk.In(frozen, held.weights.mutable_values());
+      std::ranges::copy(frozen_[chunk.tensor], std::as_writable_bytes(values).begin());
+    }
+  }
+
   Catalog catalog(storage.files, plan_->job.run().dir());
   const Path folder = *catalog.BeginSave("oracle");
   TransferProgress progress;
-  proto::SavedShard saved = *SaveShard(storage, folder, *plan_, 0, {step, {parcel}}, progress);
+  proto::SavedShard saved = *SaveShard(storage, folder, *plan_, 0, all_state, progress);
   for (const TableOracle& table : state.tables) table.Describe(*saved.mutable_rows());
   proto::BatchPosition position;
   position.set_next(step);
@@ -157,8 +184,10 @@ std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uin
   const proto::TensorSpec& spec = plan_->model.tensors(static_cast<int>(tensor));
   if (spec.has_dtype()) return first == 0 ? gradient : std::vector<float>();
   for (size_t i = 0; spec.buffer() && i < start.size(); ++i) gradient[i] = start[i] - gradient[i];
-  const auto share = static_cast<float>(static_cast<double>(samples.size()) /
-                                        static_cast<double>(batching.BatchSize(step)));
+  const double weight = spec.buffer() ? static_cast<double>(samples.size())
+                                      : scenario_.WeightOf(batching, step, first);
+  if (weight == 0) return {};
+  const auto share = static_cast<float>(weight / static_cast<double>(batching.BatchSize(step)));
   const bool narrow =
       plan_->job.train().gradient_dtype() == proto::TrainSettings::BF16 && !spec.buffer();
   for (float& value : gradient) value = narrow ? NearestBf16(value * share) : value * share;
@@ -168,23 +197,27 @@ std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uin
 Oracle::State Oracle::Next(uint64_t step, bool skip) const {
   const proto::Job& job = plan_->job;
   std::vector<std::vector<float>> gradients(plan_->rules.size());
+  const double scale = skip ? 1
+                            : static_cast<double>(plan_->batching.BatchSize(step)) /
+                                  scenario_.TotalWeight(plan_->batching, step);
   double total = 0;
   for (size_t tensor = 0; tensor < gradients.size(); ++tensor) {
     if (skip || plan_->rules[tensor].frozen) continue;
     gradients[tensor] = Sum(step, tensor, 0, std::bit_ceil(job.train().slices()));
-    if (plan_->rules[tensor].trained()) total += SquaredNorm(gradients[tensor]);
+    if (plan_->rules[tensor].trained()) total += SquaredNorm(gradients[tensor]) * (scale * scale);
   }
 
   State next = states_.back();
   std::vector<TableOracle::Gradients> rows(next.tables.size());
   for (size_t table = 0; !skip && table < rows.size(); ++table) {
     rows[table] = next.tables[table].Sum(step, 0, std::bit_ceil(job.train().slices()));
-    total += TableOracle::SquaredNorm(rows[table]);
+    total += TableOracle::SquaredNorm(rows[table]) * (scale * scale);
   }
   const auto clip = [&](double own) {
     const bool global = job.train().clip_scope() == proto::TrainSettings::GLOBAL;
     const double limit = job.train().clip_norm();
-    return limit > 0 ? std::min(1.0, limit / (std::sqrt(global ? total : own) + 1e-6)) : 1.0;
+    const double norm = std::sqrt(global ? total : own * (scale * scale));
+    return scale * (limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1.0);
   };
   const double lr = LearningRate(job.optimizer(), step, plan_->batching.total_steps());
   for (size_t tensor = 0; tensor < gradients.size(); ++tensor) {

@@ -18,6 +18,10 @@ namespace pawl::sim {
 // Workers start from one of two sets of weights, which a run must never mix.
 std::vector<float> InitialWeights(const Scenario& scenario, int variant);
 
+// The same for the bytes of the frozen tensors, by tensor. Any other has none.
+using FrozenBytes = std::vector<std::vector<std::byte>>;
+FrozenBytes InitialFrozenBytes(const Scenario& scenario, int variant);
+
 // The simulated model. Its gradient depends on the weights, the samples and the task's seed, so any
 // lost, repeated or misplaced update changes all that follows. Returns false for no gradient. In
 // async mode it is a whole number, whatever the weights.
@@ -34,6 +38,7 @@ class Oracle {
   const std::vector<float>* WeightsAt(uint64_t step) const;
   // As a worker sees them. Empty for such a step.
   std::vector<float> PulledAt(uint64_t step) const;
+  const FrozenBytes& frozen() const { return frozen_; }
   std::string DigestAt(uint64_t step) const;
   // Whether the run's newest checkpoint has the final weights and rows.
   bool HasFinalWeights(Storage storage) const;
@@ -54,6 +59,8 @@ class Oracle {
   std::vector<float> Sum(uint64_t step, size_t tensor, uint32_t first, uint32_t count) const;
   State Next(uint64_t step, bool skip) const;
 
+  const Scenario& scenario_;
+  const FrozenBytes frozen_;
   std::shared_ptr<const Plan> plan_;
   uint64_t first_step_;
   std::vector<State> states_;

@@ -54,6 +54,8 @@ void Referee::OnMessage(const proto::Envelope& header) {
   if (push.level() > 0) Count("pre-summed push");
   if (header.push_ack().declined()) Count("declined push");
   if (header.has_lookup()) Count("lookup");
+  if (header.frozen_reply().has_position()) Count("frozen parcel pulled");
+  if (header.report().shard().save().saved().frozen_inherited()) Count("frozen chunks linked");
   if (header.report().shard().save().saved().rows().layers_size() > 1) Count("incremental save");
   const proto::Task& task = header.order().task();
   if (task.has_turn()) Count(task.turn().attempt() > 0 ? "turn after a broken one" : "turn");
@@ -85,6 +87,12 @@ void Referee::OnEvent(const proto::Event& event) {
       if (next_step_event_ && scenario_.nan_step &&
           (scenario_.async() ? event.step() > *next_step_event_
                              : *next_step_event_ - 1 == *scenario_.nan_step)) {
+        ++*next_step_event_;
+      }
+      while (scenario_.weighted && next_step_event_ && *next_step_event_ < event.step() &&
+             scenario_.TotalWeight(Batching(scenario_.job, scenario_.model.samples()),
+                                   *next_step_event_ - 1) == 0) {
+        ++tally_["step of weight 0"];
         ++*next_step_event_;
       }
       Expect(
@@ -121,6 +129,11 @@ void Referee::CheckWeights(uint64_t step, std::span<const float> weights) {
     oracle_.emplace(scenario_, SameBits(weights, Oracle(scenario_, 0).PulledAt(step)) ? 0 : 1);
   Expect(SameBits(weights, oracle_->PulledAt(step)),
          "a worker got other weights than in the fault-free run");
+}
+
+void Referee::CheckFrozen(const FrozenBytes& frozen) {
+  Expect(frozen == (oracle_ ? oracle_->frozen() : InitialFrozenBytes(scenario_, 0)),
+         "a worker has other frozen tensors than the run");
 }
 
 bool Referee::IsPast(const proto::Generation& generation, uint64_t step) {

@@ -34,6 +34,8 @@ class Referee {
   void OnCoordinatorStarted(Incarnation coordinator);
   // The whole model, as a worker is about to use it.
   void CheckWeights(uint64_t step, std::span<const float> weights);
+  // After that, for the same worker.
+  void CheckFrozen(const FrozenBytes& frozen);
   // Whether a shard of the generation has committed that step.
   bool IsPast(const proto::Generation& generation, uint64_t step);
   // After each input to a shard. `pushed` is the generation of the input, if that was a push.

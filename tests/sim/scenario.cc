@@ -137,7 +137,37 @@ void ChooseAsync(Dice& dice, Scenario& scenario) {
   for (proto::TableSpec& table : *scenario.model.mutable_tables()) table.clear_init_scale();
 }
 
+void ChooseFrozenBytes(Dice& dice, Scenario& scenario) {
+  for (uint32_t i = dice.Between(1, 4); i > 0; --i) {
+    proto::TensorSpec& tensor = *scenario.model.add_tensors();
+    tensor.set_name(fmt::format("f{}", i));
+    tensor.add_shape(dice.Between(0, 70));
+    tensor.set_frozen(true);
+    tensor.set_dtype(dice.Pick({"U8", "BF16", "F32"}));
+    tensor.set_form(proto::TensorSpec::BYTES);
+    const int last = scenario.model.tensors_size() - 1;
+    scenario.model.mutable_tensors()->SwapElements(last, last - 1);
+  }
+}
+
 }  // namespace
+
+std::optional<double> Scenario::WeightOf(uint64_t slice_seed) const {
+  if (!weighted) return std::nullopt;
+  return Dice(slice_seed).Pick<std::optional<double>>({std::nullopt, 0, 0.3, 7, 1000});
+}
+
+double Scenario::WeightOf(const Batching& batching, uint64_t step, uint32_t slice) const {
+  return WeightOf(batching.SliceSeed(step, slice)).value_or(batching.SliceSize(step, slice));
+}
+
+double Scenario::TotalWeight(const Batching& batching, uint64_t step) const {
+  double total = 0;
+  for (uint32_t slice = 0; slice < batching.Slices(step); ++slice) {
+    total += WeightOf(batching, step, slice);
+  }
+  return total;
+}
 
 Scenario Scenario::FromSeed(uint64_t seed) {
   Dice dice(Scramble(seed));
@@ -150,6 +180,8 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   ChooseResilience(dice, scenario);
   if (dice.OneIn(3)) ChooseTables(dice, scenario);
   if (dice.OneIn(4)) ChooseAsync(dice, scenario);
+  if (dice.OneIn(3)) ChooseFrozenBytes(dice, scenario);
+  scenario.weighted = !scenario.async() && !scenario.nan_step && dice.OneIn(3);
   return scenario;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "common/batching.h"
 #include "proto/job.pb.h"
 #include "proto/model.pb.h"
 
@@ -21,6 +22,11 @@ struct Scenario {
 
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
 
+  // What workers give the slice with this seed. Nothing if they leave it at its samples.
+  std::optional<double> WeightOf(uint64_t slice_seed) const;
+  double WeightOf(const Batching& batching, uint64_t step, uint32_t slice) const;
+  double TotalWeight(const Batching& batching, uint64_t step) const;
+
   proto::Job job;
   proto::ModelSpec model;
   uint64_t parcel_elements = 0;
@@ -28,6 +34,7 @@ struct Scenario {
   uint64_t first_step = 0;
   // A batch whose gradient is NaN on every worker, and which the job skips.
   std::optional<uint64_t> nan_step;
+  bool weighted = false;
   // Whether evicted processes are killed, or left to find out.
   bool supervised = false;
   double slowest_task_seconds = 0;

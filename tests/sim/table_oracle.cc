@@ -43,6 +43,8 @@ TableOracle::Gradients TableOracle::Sum(uint64_t step, uint32_t first, uint32_t 
     }
     return sum;
   }
+  const double weight = scenario_->WeightOf(plan_->batching, step, first);
+  if (weight == 0) return {};
   const uint64_t seed = plan_->batching.SliceSeed(step, first);
   const std::vector<int64_t> ids = IdsOfSlice(table_, seed);
   std::vector<float> rows(ids.size() * dim);
@@ -57,7 +59,7 @@ TableOracle::Gradients TableOracle::Sum(uint64_t step, uint32_t first, uint32_t 
   ComputeRowGradients(plan_->async(), table_, seed, rows);
   for (size_t i = 0; i < ids.size(); ++i) add(ids[i], 1, &rows[i * dim]);
   for (auto& [id, gradient] : sum) {
-    for (float& value : gradient.values) value *= plan_->Share(step, first);
+    for (float& value : gradient.values) value *= plan_->Share(step, weight);
   }
   return sum;
 }

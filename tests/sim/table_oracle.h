@@ -9,6 +9,7 @@
 #include "common/plan.h"
 #include "proto/checkpoint.pb.h"
 #include "ps/shard/optimizer.h"
+#include "tests/sim/scenario.h"
 
 namespace pawl::sim {
 
@@ -27,8 +28,9 @@ class TableOracle {
   };
   using Gradients = std::map<int64_t, Gradient>;
 
-  // `plan` outlives it.
-  TableOracle(const Plan& plan, int table) : plan_(&plan), table_(table) {}
+  // `scenario` and `plan` outlive it.
+  TableOracle(const Scenario& scenario, const Plan& plan, int table)
+      : scenario_(&scenario), plan_(&plan), table_(table) {}
 
   // Of the slices from `first` on, in a subtree of `count`.
   Gradients Sum(uint64_t step, uint32_t first, uint32_t count) const;
@@ -50,6 +52,7 @@ class TableOracle {
   const TensorRule& rule() const { return plan_->table_rules[table_]; }
   uint32_t CountOf(int64_t id) const;
 
+  const Scenario* scenario_;
   const Plan* plan_;
   int table_;
   Store rows_;

@@ -3,13 +3,19 @@
 #include <gflags/gflags.h>
 
 #include <algorithm>
+#include <array>
 
 #include "common/open_files.h"
 #include "common/program/program.h"
+#include "common/strings.h"
 #include "ps/checkpoint/verify.h"
 #include "tools/ckpt/subcommands.h"
 #include "tools/command/flags.h"
 #include "tools/command/terminal.h"
+
+DEFINE_bool(trained_only, false, "Export only what the run trains or has changed");
+DEFINE_bool(tied_once, false, "Export a tied tensor under one name");
+DEFINE_string(dtype, "f32", "The type of the exported floats");
 
 namespace pawl {
 namespace {
@@ -20,6 +26,9 @@ constexpr std::string_view kCkptUsage = R"(Usage:
   pawl ckpt verify CKPT              read every byte; exit 1 names what is damaged
   pawl ckpt diff CKPT CKPT           per-tensor differences; exit 0 if equal, 1 if not
   pawl ckpt export CKPT --out FILE   the weights as safetensors
+      --trained_only                 only what the run trains or has changed, such as an adapter
+      --dtype f32|bf16|f16           the type of the floats; the default is f32
+      --tied_once                    a tied tensor under one name, for safetensors' load_model
 
 CKPT is a checkpoint's folder, or a run folder for its newest.)";
 
@@ -50,8 +59,16 @@ Result<int> RunDiff(const Operands& paths, std::string& output) {
 
 Result<int> RunExport(const Operands& paths, std::string& output) {
   if (FLAGS_out.empty()) return Status::BadInput("pawl ckpt export needs --out FILE.safetensors");
+  constexpr std::array<std::string_view, 3> kDtypes = {kF32, "BF16", "F16"};
+  const auto* const dtype = std::ranges::find_if(
+      kDtypes, [](std::string_view name) { return SameIgnoringCase(name, FLAGS_dtype); });
+  if (dtype == kDtypes.end()) {
+    return Status::BadInput(
+        fmt::format("--dtype is f32, bf16 or f16, not '{}'", Printable(FLAGS_dtype)));
+  }
   CatchStopSignals();
-  const Status status = ckpt::Export(RealStorage(), paths[0], FLAGS_out, output);
+  const Status status = ckpt::Export(RealStorage(), paths[0], FLAGS_out, output,
+                                     {FLAGS_trained_only, FLAGS_tied_once, std::string(*dtype)});
   if (status.code() == Status::Code::kCancelled) return kExitSignalBase + StopSignal();
   return SuccessOr(status);
 }
@@ -64,12 +81,15 @@ struct CkptSubcommand {
 };
 
 Result<int> DispatchCkpt(const std::vector<std::string>& arguments, std::string& output) {
-  const std::vector<CkptSubcommand> subcommands = {{"list", 1, {"json"}, RunList},
-                                                   {"show", 1, {"json"}, RunShow},
-                                                   {"verify", 1, {}, RunVerify},
-                                                   {"diff", 2, {}, RunDiff},
-                                                   {"export", 1, {"out"}, RunExport}};
-  PAWL_ASSIGN_OR_RETURN(Operands words, ParseFlags(arguments, {"json", "out"}, kCkptUsage));
+  const std::vector<CkptSubcommand> subcommands = {
+      {"list", 1, {"json"}, RunList},
+      {"show", 1, {"json"}, RunShow},
+      {"verify", 1, {}, RunVerify},
+      {"diff", 2, {}, RunDiff},
+      {"export", 1, {"out", "trained_only", "tied_once", "dtype"}, RunExport}};
+  PAWL_ASSIGN_OR_RETURN(
+      Operands words,
+      ParseFlags(arguments, {"json", "out", "trained_only", "tied_once", "dtype"}, kCkptUsage));
   if (words.empty()) {
     return Status::BadInput(fmt::format("pawl ckpt needs a command\n{}", kCkptUsage));
   }

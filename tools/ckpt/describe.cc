@@ -12,6 +12,7 @@
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/resolve.h"
 #include "ps/checkpoint/table_weights.h"
+#include "ps/checkpoint/tensor_bytes.h"
 #include "tools/ckpt/subcommands.h"
 #include "tools/command/terminal.h"
 
@@ -48,15 +49,19 @@ std::string KindName(proto::OptimizerSettings::Kind kind) {
   return ChoiceName(*proto::OptimizerSettings::Kind_descriptor()->FindValueByNumber(kind));
 }
 
-Result<double> WeightNorm(CheckpointReader& reader, int tensor) {
+// Nothing unless its values are floats, and in the checkpoint.
+Result<std::optional<double>> WeightNorm(CheckpointReader& reader, int tensor) {
+  const proto::TensorSpec numbers = AsNumbers(reader.Spec(tensor));
+  if (numbers.has_dtype()) return std::optional<double>();
+  const TensorBytes bytes = TensorBytes::Of(reader, tensor);
   double squared = 0;
   std::vector<float> values;
-  for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
-    values.resize(reader.ChunkSize(tensor, index));
-    PAWL_RETURN_IF_ERROR(reader.ReadChunk({tensor, 0}, index, values));
+  for (uint64_t index = 0; index < ChunkCount(numbers); ++index) {
+    values.resize(ChunkSize(numbers, index));
+    PAWL_RETURN_IF_ERROR(bytes.ReadChunk(numbers, index, values));
     squared += SquaredNorm(values);
   }
-  return std::sqrt(squared);
+  return std::optional(std::sqrt(squared));
 }
 
 std::string RuleName(const proto::SavedTensor& saved) {
@@ -136,24 +141,20 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
   for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
     const proto::TensorSpec& spec = reader.Spec(tensor);
     const proto::SavedTensor& saved = manifest.tensors(tensor);
-    PAWL_ASSIGN_OR_RETURN(const double norm, WeightNorm(reader, tensor));
-    if (!spec.buffer()) parameters += ElementCount(spec);
-    const std::string rule = spec.buffer() ? "buffer" : RuleName(saved);
-    uint64_t updates = 0;
-    for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
-      updates = std::max(updates, reader.Updates(tensor, index));
-    }
+    PAWL_ASSIGN_OR_RETURN(const std::optional<double> norm, WeightNorm(reader, tensor));
+    if (!spec.buffer()) parameters += ValueCount(spec);
+    const std::string rule = spec.buffer() ? "buffer" : IsLocal(spec) ? "local" : RuleName(saved);
+    const uint64_t updates = reader.MostUpdates(tensor);
     tensors.push_back({{"name", spec.name()},
                        {"shape", std::vector(spec.shape().begin(), spec.shape().end())},
                        {"aliases", std::vector(spec.aliases().begin(), spec.aliases().end())},
                        {"dtype", DtypeOf(spec)},
-                       {"norm", spec.has_dtype() ? Json() : Json(norm)},
+                       {"norm", norm ? Json(*norm) : Json()},
                        {"optimizer", rule},
                        {"updates", updates},
                        {"slots", std::vector(saved.slots().begin(), saved.slots().end())}});
     rows.push_back({Printable(fmt::format("{}", fmt::join(NamesOf(spec), " = "))),
-                    FormatShape(spec),
-                    spec.has_dtype() ? spec.dtype() : fmt::format("{:.6g}", norm), rule,
+                    FormatShape(spec), norm ? fmt::format("{:.6g}", *norm) : spec.dtype(), rule,
                     std::to_string(updates), fmt::format("{}", fmt::join(saved.slots(), " "))});
   }
 

@@ -2,13 +2,22 @@
 #include <bit>
 #include <cmath>
 
+#include "common/hash.h"
 #include "common/model_spec.h"
-#include "ps/checkpoint/reader.h"
+#include "ps/checkpoint/names.h"
+#include "ps/checkpoint/tensor_bytes.h"
 #include "tools/ckpt/subcommands.h"
 #include "tools/command/terminal.h"
 
 namespace pawl::ckpt {
 namespace {
+
+// `numbers` is AsNumbers of the tensor.
+Status ReadNumbers(CheckpointReader& reader, ArrayId id, const proto::TensorSpec& numbers,
+                   uint64_t index, std::span<float> values) {
+  if (id.array > 0) return reader.ReadChunk(id, index, values);
+  return TensorBytes::Of(reader, id.tensor).ReadChunk(numbers, index, values);
+}
 
 // Empty if the arrays have the same bits.
 Result<std::string> DiffArrays(CheckpointReader& first, ArrayId in_first, CheckpointReader& second,
@@ -18,11 +27,12 @@ Result<std::string> DiffArrays(CheckpointReader& first, ArrayId in_first, Checkp
   double squared = 0;
   std::vector<float> a;
   std::vector<float> b;
-  for (uint64_t index = 0; index < first.Chunks(in_first.tensor); ++index) {
-    a.resize(first.ChunkSize(in_first.tensor, index));
+  const proto::TensorSpec numbers = AsNumbers(first.Spec(in_first.tensor));
+  for (uint64_t index = 0; index < ChunkCount(numbers); ++index) {
+    a.resize(ChunkSize(numbers, index));
     b.resize(a.size());
-    PAWL_RETURN_IF_ERROR(first.ReadChunk(in_first, index, a));
-    PAWL_RETURN_IF_ERROR(second.ReadChunk(in_second, index, b));
+    PAWL_RETURN_IF_ERROR(ReadNumbers(first, in_first, numbers, index, a));
+    PAWL_RETURN_IF_ERROR(ReadNumbers(second, in_second, numbers, index, b));
     for (size_t i = 0; i < a.size(); ++i) {
       if (std::bit_cast<uint32_t>(a[i]) == std::bit_cast<uint32_t>(b[i])) continue;
       const double gap = std::abs(static_cast<double>(a[i]) - b[i]);
@@ -33,8 +43,7 @@ Result<std::string> DiffArrays(CheckpointReader& first, ArrayId in_first, Checkp
   }
   if (differing == 0) return std::string();
   return fmt::format("{} of {} values differ, by at most {:.6g}; the difference has norm {:.6g}",
-                     differing, ElementCount(first.Spec(in_first.tensor)), largest,
-                     std::sqrt(squared));
+                     differing, ElementCount(numbers), largest, std::sqrt(squared));
 }
 
 Status DiffTensors(CheckpointReader& first, int a, CheckpointReader& second, int b,
@@ -46,9 +55,16 @@ Status DiffTensors(CheckpointReader& first, int a, CheckpointReader& second, int
     report("shape", FormatShape(first.Spec(a)) + " and " + FormatShape(second.Spec(b)));
     return {};
   }
-  if (first.Spec(a).dtype() != second.Spec(b).dtype()) {
-    report("dtype", DtypeOf(first.Spec(a)) + " and " + DtypeOf(second.Spec(b)));
+  if (first.Spec(a).hash() != second.Spec(b).hash()) {
+    const auto held = [](const proto::TensorSpec& spec) {
+      return IsLocal(spec) ? "local with hash " + ToHex(spec.hash()) : "kept";
+    };
+    report(kWeightsName, held(first.Spec(a)) + " and " + held(second.Spec(b)));
     return {};
+  }
+  if (DtypeOf(first.Spec(a)) != DtypeOf(second.Spec(b))) {
+    report("dtype", DtypeOf(first.Spec(a)) + " and " + DtypeOf(second.Spec(b)));
+    if (AsNumbers(first.Spec(a)).has_dtype() || AsNumbers(second.Spec(b)).has_dtype()) return {};
   }
   for (ArrayId id = {a, 0}; id.array < first.Arrays(a); ++id.array) {
     std::string difference = "only in the first";
@@ -61,7 +77,7 @@ Status DiffTensors(CheckpointReader& first, int a, CheckpointReader& second, int
     const std::string_view array = second.ArrayName(id);
     if (!first.FindArray(a, array)) report(array, "only in the second");
   }
-  for (uint64_t index = 0; index < first.Chunks(a); ++index) {
+  for (uint64_t index = 0; index < std::min(first.Chunks(a), second.Chunks(b)); ++index) {
     if (first.Updates(a, index) == second.Updates(b, index)) continue;
     report("updates", fmt::format("{} and {}", first.Updates(a, index), second.Updates(b, index)));
     break;

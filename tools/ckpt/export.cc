@@ -7,86 +7,132 @@
 #include "ps/checkpoint/reader.h"
 #include "ps/checkpoint/safetensors.h"
 #include "ps/checkpoint/table_weights.h"
+#include "ps/checkpoint/tensor_bytes.h"
 #include "tools/ckpt/subcommands.h"
 #include "tools/command/output_file.h"
+#include "tools/command/terminal.h"
 
 namespace pawl::ckpt {
 namespace {
 
-Status WriteTensor(CheckpointReader& reader, int tensor, OutputFile& file) {
-  const bool exact = reader.Spec(tensor).has_dtype();
-  std::vector<float> values;
-  std::string bytes;
-  for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
-    if (StopSignal() != 0) return Status::Cancelled("the export was stopped");
-    values.resize(reader.ChunkSize(tensor, index));
-    PAWL_RETURN_IF_ERROR(reader.ReadChunk({tensor, 0}, index, values));
-    if (exact) {
-      bytes.resize(values.size());
-      std::ranges::transform(values, bytes.begin(),
-                             [](float value) { return static_cast<unsigned char>(value); });
+// What the file is to hold.
+struct Contents {
+  // Where one of its tensors comes from.
+  struct Source {
+    enum class Kind { kTensor, kKeys, kValues };
+    Kind kind;
+    int index;  // Of the checkpoint's tensor or table.
+  };
+
+  proto::TensorSpec& Add(Source source) {
+    sources.push_back(source);
+    return *model.add_tensors();
+  }
+
+  proto::ModelSpec model;
+  std::vector<Source> sources;  // By tensor of that model.
+};
+
+using SourceKind = Contents::Source::Kind;
+
+constexpr uint64_t kBytesAtOnce = 1 << 20;
+
+// A buffer, or a tensor that is frozen now, counts once a step has changed it.
+bool IsTrained(const CheckpointReader& reader, int tensor) {
+  return (!reader.Spec(tensor).buffer() && !reader.manifest().tensors(tensor).frozen()) ||
+         reader.MostUpdates(tensor) > 0;
+}
+
+Result<Contents> ChooseContents(const CheckpointReader& reader, const ExportOptions& options) {
+  Contents contents;
+  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
+    if (options.trained_only && !IsTrained(reader, tensor)) continue;
+    proto::TensorSpec& spec = contents.Add({SourceKind::kTensor, tensor}) = reader.Spec(tensor);
+    if (IsLocal(spec)) {
+      return Status::BadInput(
+          fmt::format("frozen tensor '{}' is local, so the checkpoint has only its hash; export "
+                      "the rest with --trained_only",
+                      Printable(spec.name())));
     }
-    PAWL_RETURN_IF_ERROR(file.Write(exact ? bytes : BytesOf(values)));
+    if (!IsExact(spec) && IsFloatDtype(DtypeOf(spec))) spec.set_dtype(options.dtype);
+    if (options.tied_once) spec.clear_aliases();
+  }
+  const proto::Manifest& manifest = reader.manifest();
+  for (int table = 0; table < manifest.tables_size(); ++table) {
+    if (options.trained_only && manifest.tables(table).frozen()) continue;
+    const proto::TableSpec& spec = manifest.model().tables(table);
+    const uint64_t rows = TotalsOf(manifest, RowsStore(table)).records;
+    proto::TensorSpec& keys = contents.Add({SourceKind::kKeys, table});
+    keys.set_name(KeysName(spec));
+    keys.set_dtype("I64");
+    keys.add_shape(rows);
+    proto::TensorSpec& values = contents.Add({SourceKind::kValues, table});
+    values.set_name(ValuesName(spec));
+    values.set_dtype(options.dtype);
+    values.add_shape(rows);
+    values.add_shape(spec.dim());
+    if (ValueCount(values) > kMaxModelElements) {
+      return Status::Failed(
+          fmt::format("table '{}' is too large for one safetensors file", spec.name()));
+    }
+  }
+  return contents;
+}
+
+Status WritePiece(std::string_view bytes, OutputFile& file) {
+  return StopSignal() != 0 ? Status::Cancelled("the export was stopped") : file.Write(bytes);
+}
+
+Status WriteTensor(const TensorBytes& tensor, uint64_t size, OutputFile& file) {
+  std::string bytes;
+  for (uint64_t offset = 0; offset < size; offset += bytes.size()) {
+    bytes.resize(std::min(kBytesAtOnce, size - offset));
+    PAWL_RETURN_IF_ERROR(tensor.read(offset, std::as_writable_bytes(std::span(bytes))));
+    PAWL_RETURN_IF_ERROR(WritePiece(bytes, file));
   }
   return {};
 }
 
-Status WriteTable(CheckpointReader& reader, int table, bool keys, OutputFile& file) {
-  constexpr size_t kBytesAtOnce = 1 << 20;
+// `spec` is the table's keys or its values.
+Status WriteTable(CheckpointReader& reader, Contents::Source source, const proto::TensorSpec& spec,
+                  OutputFile& file) {
   std::string bytes;
-  const auto flush = [&] {
-    if (StopSignal() != 0) return Status::Cancelled("the export was stopped");
-    PAWL_RETURN_IF_ERROR(file.Write(bytes));
-    bytes.clear();
-    return Status();
-  };
-  PAWL_RETURN_IF_ERROR(VisitRows(reader, table, [&](int64_t id, std::span<const float> row) {
-    if (keys) {
+  const auto visit = [&](int64_t id, std::span<const float> row) {
+    if (source.kind == SourceKind::kKeys) {
       AppendNumber(static_cast<uint64_t>(id), bytes);
     } else {
-      bytes += BytesOf(row);
+      const size_t size = row.size() * DtypeBytes(spec.dtype());
+      bytes.resize(bytes.size() + size);
+      if (!ConvertFloats(kF32, std::as_bytes(row), spec.dtype(),
+                         std::as_writable_bytes(std::span(bytes)).last(size))) {
+        return TooLarge(spec.name(), spec.dtype());
+      }
     }
-    return bytes.size() < kBytesAtOnce ? Status() : flush();
-  }));
-  return flush();
+    return bytes.size() < kBytesAtOnce ? Status() : WritePiece(std::exchange(bytes, {}), file);
+  };
+  PAWL_RETURN_IF_ERROR(VisitRows(reader, source.index, visit));
+  return WritePiece(bytes, file);
 }
 
-// The model's tensors, and then the keys and the values of each table.
-Result<proto::ModelSpec> ExportedModel(const proto::Manifest& manifest) {
-  proto::ModelSpec model = manifest.model();
-  for (int table = 0; table < model.tables_size(); ++table) {
-    const uint64_t rows = TotalsOf(manifest, RowsStore(table)).records;
-    proto::TensorSpec& keys = *model.add_tensors();
-    keys.set_name(KeysName(model.tables(table)));
-    keys.set_dtype("I64");
-    keys.add_shape(rows);
-    proto::TensorSpec& values = *model.add_tensors();
-    values.set_name(ValuesName(model.tables(table)));
-    values.add_shape(rows);
-    values.add_shape(model.tables(table).dim());
-    if (std::max(ElementCount(keys), ElementCount(values)) > kMaxModelElements) {
-      return Status::Failed(fmt::format("table '{}' is too large for one safetensors file",
-                                        model.tables(table).name()));
-    }
-  }
-  return model;
-}
-
-Status WriteWeights(CheckpointReader& reader, OutputFile& file) {
+Status WriteWeights(CheckpointReader& reader, const ExportOptions& options, OutputFile& file) {
   const proto::Manifest& manifest = reader.manifest();
-  PAWL_ASSIGN_OR_RETURN(const proto::ModelSpec model, ExportedModel(manifest));
-  PAWL_ASSIGN_OR_RETURN(const std::string header,
-                        MakeSafetensorsHeader(model, {{"format", "pt"},
-                                                      {"step", std::to_string(manifest.step())},
-                                                      {"digest", manifest.digest()}}));
+  PAWL_ASSIGN_OR_RETURN(const Contents contents, ChooseContents(reader, options));
+  PAWL_ASSIGN_OR_RETURN(
+      const std::string header,
+      MakeSafetensorsHeader(contents.model, {{"format", "pt"},
+                                             {"step", std::to_string(manifest.step())},
+                                             {"digest", manifest.digest()}}));
   PAWL_RETURN_IF_ERROR(file.Write(header));
-  for (const int tensor : SafetensorsOrder(model)) {
-    if (const int part = tensor - reader.tensors(); part >= 0) {
-      PAWL_RETURN_IF_ERROR(WriteTable(reader, part / 2, part % 2 == 0, file));
+  for (const int tensor : SafetensorsOrder(contents.model)) {
+    const proto::TensorSpec& spec = contents.model.tensors(tensor);
+    const Contents::Source source = contents.sources[tensor];
+    if (source.kind != SourceKind::kTensor) {
+      PAWL_RETURN_IF_ERROR(WriteTable(reader, source, spec, file));
       continue;
     }
-    for (int copy = 0; copy <= reader.Spec(tensor).aliases_size(); ++copy) {
-      PAWL_RETURN_IF_ERROR(WriteTensor(reader, tensor, file));
+    const TensorBytes bytes = TensorBytes::Of(reader, source.index).As(DtypeOf(spec));
+    for (int copy = 0; copy <= spec.aliases_size(); ++copy) {
+      PAWL_RETURN_IF_ERROR(WriteTensor(bytes, ByteCount(spec), file));
     }
   }
   return file.Commit();
@@ -94,7 +140,8 @@ Status WriteWeights(CheckpointReader& reader, OutputFile& file) {
 
 }  // namespace
 
-Status Export(Storage storage, const Path& path, const Path& file, std::string& output) {
+Status Export(Storage storage, const Path& path, const Path& file, std::string& output,
+              const ExportOptions& options) {
   PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(storage, path));
   if (std::error_code missing; exists(file, missing) && !is_regular_file(file, missing)) {
     return Status::BadInput(
@@ -102,7 +149,7 @@ Status Export(Storage storage, const Path& path, const Path& file, std::string& 
   }
   OutputFile weights(file);
   PAWL_RETURN_IF_ERROR(weights.Open());
-  PAWL_RETURN_IF_ERROR(WriteWeights(reader, weights));
+  PAWL_RETURN_IF_ERROR(WriteWeights(reader, options, weights));
   output +=
       fmt::format("wrote the weights of step {} to {}\n", reader.manifest().step(), file.string());
   return {};

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "common/dtype.h"
 #include "common/status.h"
 #include "ps/checkpoint/reader.h"
 
@@ -20,13 +21,15 @@ Result<bool> Diff(Storage storage, const Path& first, const Path& second, std::s
 
 Status DiffTables(CheckpointReader& first, CheckpointReader& second, std::string& output);
 
-// Leaves `file` as it was unless it succeeds. kCancelled once a stop signal was caught.
-Status Export(Storage storage, const Path& path, const Path& file, std::string& output);
+struct ExportOptions {
+  bool trained_only = false;              // Only what the run trains or has changed.
+  bool tied_once = false;                 // A tied tensor under its first name alone.
+  std::string dtype = std::string(kF32);  // For floats, other than exact buffers.
+};
 
-// As it is exported.
-inline std::string DtypeOf(const proto::TensorSpec& tensor) {
-  return tensor.has_dtype() ? tensor.dtype() : "F32";
-}
+// Leaves `file` as it was unless it succeeds. kCancelled once a stop signal was caught.
+Status Export(Storage storage, const Path& path, const Path& file, std::string& output,
+              const ExportOptions& options = {});
 
 }  // namespace pawl::ckpt
 

@@ -70,7 +70,8 @@ Result<Command> WorkerCommand(const LoadedJob& job, const JobSource& source,
       *program, {words.begin(), words.end()}, InheritedEnvironment(), folder, kExitBadInput};
   // Libraries would start a thread for each core in each worker, and round differently by host.
   // Python would hold back what it prints into a pipe, and lose it in a kill.
-  for (const char* variable : {"OMP_NUM_THREADS", "PYTHONUNBUFFERED"}) {
+  // It would also give each process its own order for a set of strings, such as a list of labels.
+  for (const char* variable : {"OMP_NUM_THREADS", "PYTHONUNBUFFERED", "PYTHONHASHSEED"}) {
     if (std::getenv(variable) == nullptr)
       command.environment.push_back(fmt::format("{}=1", variable));
   }

@@ -89,6 +89,7 @@ void Keeper::OnStatus(Time time, const proto::RunStatus& status, Time asked) {
   watchdog_.OnStatus(status, asked);
   restarts_.OnStatus(status);
   ending_ = status.ending();
+  any_worker_joined_ = status.has_total_steps();
   for (size_t i = 0; i < children_.size() && phase_ == Phase::kRunning && !ending_; ++i) {
     if (children_[i].state == Child::State::kExited && children_[i].exit_time <= asked) Judge(i);
   }
@@ -133,7 +134,13 @@ void Keeper::Judge(size_t index) {
   if (!roster_.IsShard(index) && departure.exit.IsOnPurpose()) {
     return host_.Say(departure.name + " was told to stop, so it is not restarted");
   }
-  if (departure.exit.HasStatus(0)) child.departure.error = "the run had not ended";
+  if (departure.exit.HasStatus(0)) {
+    child.departure.error =
+        has_worker_command_ && !roster_.IsShard(index) && !any_worker_joined_
+            ? "no worker had joined the run; cluster.worker_command must run a script that calls "
+              "pawl.torch.join, pawl.join or Client::Join, and stays in its loop"
+            : "the run had not ended";
+  }
   const std::optional<Duration> delay = restarts_.OnFailure(index, child.lifetime);
   if (!delay) {
     const std::string cause = DescribeGivingUp(departure);

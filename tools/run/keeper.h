@@ -142,6 +142,7 @@ class Keeper {
   RestartPolicy restarts_;
   Time phase_since_;
   std::optional<Time> first_signal_time_;
+  bool any_worker_joined_ = false;  // As the latest status has it.
   bool announced_long_wait_ = false;
   std::optional<Verdict> verdict_;
 };

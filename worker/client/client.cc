@@ -24,6 +24,7 @@ class Client::Impl {
         memory_(model_.elements, SharingGroup(identity_.job.cluster())) {
     float* next = memory_.weights().data();
     for (const Tensor& tensor : tensors) next = std::ranges::copy(tensor.initial, next).out;
+    memory_.frozen() = std::move(model_.frozen);
     *identity_.hello.mutable_model() = model_.spec;
     if (options_.log) return;
     options_.log = [](std::string_view line) {
@@ -77,6 +78,18 @@ class Client::Impl {
     return session().Output(tensor);
   }
 
+  Status SetWeight(double weight) {
+    PAWL_RETURN_IF_ERROR(CheckTask());
+    if (task_->evaluation)
+      return Status::BadInput("an evaluation has weights only for its metrics");
+    if (session().IsAnyClosed()) {
+      return Status::BadInput("a slice's weight must be set before any tensor is sent ahead");
+    }
+    PAWL_RETURN_IF_ERROR(CheckWeight("a slice", weight));
+    session().SetWeight(weight);
+    return {};
+  }
+
   void SendAhead(size_t tensor) {
     RequireTraining(tensor);
     session().Close(tensor);
@@ -109,19 +122,35 @@ class Client::Impl {
     session().AddRowGradients(table, ids, gradients);
   }
 
-  Status Answer(bool evaluation, double loss, const Metrics& metrics, const Ranking& ranking = {}) {
+  Status Answer(bool evaluation, double loss, const Metrics& metrics, const Metrics& weights,
+                const Ranking& ranking = {}) {
     PAWL_RETURN_IF_ERROR(CheckTask());
     if (evaluation != task_->evaluation) {
       return Status::BadInput("an evaluation is answered with Report, and training with Push");
     }
-    PAWL_RETURN_IF_ERROR(CheckMetrics(metrics, evaluation));
+    PAWL_RETURN_IF_ERROR(CheckMetrics(metrics, weights, evaluation));
     if (evaluation) {
-      session().Report(metrics, ranking);
+      session().Report(metrics, ranking, weights);
     } else {
-      session().Push(Now(), loss, metrics);
+      session().Push(Now(), loss, metrics, weights);
     }
     connection_->Flush();
     return RunUntil([&] { return !session().pushing(); });
+  }
+
+  Result<bool> RecheckFrozen(size_t tensor) {
+    PAWL_RETURN_IF_ERROR(CheckProcess());
+    if (!memory_.frozen().Has(tensor)) return Status::BadInput("no such frozen tensor has a dtype");
+    if (connection_ && session().computing()) {
+      return Status::BadInput("each task must be pushed before the next is taken");
+    }
+    PAWL_ASSIGN_OR_RETURN(const bool changed, memory_.frozen().Recheck(tensor));
+    if (changed && connection_) {
+      session().OnFrozenChanged(Now());
+    } else if (changed) {
+      has_final_weights_ = false;
+    }
+    return changed;
   }
 
   void SetPause(Time until, std::string_view reason) {
@@ -316,6 +345,8 @@ std::span<float> Client::Gradient(size_t tensor) { return impl_->Output(tensor, 
 
 std::span<float> Client::NewValues(size_t tensor) { return impl_->Output(tensor, true); }
 
+Status Client::SetWeight(double weight) { return impl_->SetWeight(weight); }
+
 void Client::SendAhead(size_t tensor) { impl_->SendAhead(tensor); }
 
 Status Client::Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows) {
@@ -327,14 +358,16 @@ void Client::AddRowGradients(size_t table, std::span<const int64_t> ids,
   impl_->AddRowGradients(table, ids, gradients);
 }
 
+Result<bool> Client::RecheckFrozen(size_t tensor) { return impl_->RecheckFrozen(tensor); }
+
 uint64_t Client::memory_version() const { return impl_->memory_version(); }
 
-Status Client::Push(double loss, const Metrics& metrics) {
-  return impl_->Answer(false, loss, metrics);
+Status Client::Push(double loss, const Metrics& metrics, const Metrics& metric_weights) {
+  return impl_->Answer(false, loss, metrics, metric_weights);
 }
 
 Status Client::Report(const Metrics& metrics, std::span<const float> logits,
-                      std::span<const int32_t> labels) {
+                      std::span<const int32_t> labels, const Metrics& metric_weights) {
   if (logits.size() != labels.size() ||
       !std::ranges::all_of(labels, [](int32_t label) { return label == 0 || label == 1; })) {
     return Status::BadInput("each logit needs a label, which is 0 or 1");
@@ -344,7 +377,7 @@ Status Client::Report(const Metrics& metrics, std::span<const float> logits,
   }
   Ranking ranking;
   for (size_t i = 0; i < logits.size(); ++i) ranking.Add(logits[i], labels[i] == 1);
-  return impl_->Answer(true, 0, metrics, ranking);
+  return impl_->Answer(true, 0, metrics, metric_weights, ranking);
 }
 
 void Client::Pause(std::string_view reason, std::chrono::milliseconds limit) {

@@ -31,9 +31,40 @@ std::span<float> Contribution::Output(size_t tensor) {
   return Values(stack_.back(), tensor);
 }
 
+void Contribution::SetWeight(double weight) {
+  weight_ = weight;
+  if (!careful_) stack_.back().share = Share();
+}
+
+bool Contribution::HasGradient() const {
+  for (size_t tensor = 0; tensor < closed_.size(); ++tensor) {
+    if (stack_.back().present[tensor] && !plan_.rules[tensor].buffer()) return true;
+  }
+  return false;
+}
+
+bool Contribution::AllGradientsZero() {
+  for (size_t tensor = 0; tensor < closed_.size(); ++tensor) {
+    if (!stack_.back().present[tensor] || plan_.rules[tensor].buffer()) continue;
+    if (SquaredNorm(Values(stack_.back(), tensor)) != 0) return false;
+  }
+  return true;
+}
+
+// A slice of weight 0 has nothing to multiply, and shards refuse a share of 0.
+float Contribution::Share() const {
+  return weight_ > 0 ? plan_.Share(BatchOf(task_), *weight_) : ShareOfSamples();
+}
+
+float Contribution::ShareOfSamples() const {
+  const uint64_t batch = BatchOf(task_);
+  return plan_.Share(batch, static_cast<double>(plan_.batching.SliceSize(batch, slice_)));
+}
+
 void Contribution::Close(size_t tensor, std::vector<uint32_t>& complete) {
   if (closed_[tensor]) return;
   closed_[tensor] = true;
+  if (weight_ == 0 && !plan_.rules[tensor].buffer()) stack_.back().present[tensor] = false;
   if (!unfit_ && stack_.back().present[tensor] && !Prepare(tensor)) unfit_ = tensor;
   if (!alone_ || unfit_) return;
   for (const Chunk& chunk : plan_.layout.ChunksOfTensor(tensor)) {
@@ -86,29 +117,33 @@ void Contribution::OnDelivered() {
 }
 
 void Contribution::BeginSlice(const WorkerMemory::Slot& slot) {
+  weight_.reset();
   closed_.assign(plan_.rules.size(), false);
   stack_.push_back({0, slot.values, closed_, careful_ ? 1 : Share()});
 }
 
 bool Contribution::Prepare(size_t tensor) {
-  const TensorRule& rule = plan_.rules[tensor];
-  const std::span<float> values = Values(stack_.back(), tensor);
-  if (rule.buffer()) {
-    const std::span<const float> start = plan_.layout.tensors()[tensor].In({}, memory_.weights());
-    const bool replace = rule.update == TensorRule::Update::kReplace;
-    if ((replace && slice_ > 0) || std::ranges::equal(start, values)) {
-      stack_.back().present[tensor] = false;
-      return true;
-    }
-    const bool exact = plan_.model.tensors(static_cast<int>(tensor)).has_dtype();
-    if (replace) return exact ? AllBytes(values) : AllFinite(values);
-    std::ranges::transform(start, values, values.begin(), std::minus());
-  }
+  if (plan_.rules[tensor].buffer()) return PrepareBuffer(tensor);
   if (!careful_) return true;
-  if (rule.buffer() || !plan_.NarrowsGradients())
-    return Sum({{values, Share()}}, values).first_finite;
+  const std::span<float> values = Values(stack_.back(), tensor);
+  if (!plan_.NarrowsGradients()) return Sum({{values, Share()}}, values).first_finite;
   RoundToBf16({values, Share()}, values);
   return AllFinite(values);
+}
+
+// Running statistics are means over samples, whatever the loss is a mean over.
+bool Contribution::PrepareBuffer(size_t tensor) {
+  const std::span<float> values = Values(stack_.back(), tensor);
+  const std::span<const float> start = plan_.layout.tensors()[tensor].In({}, memory_.weights());
+  const bool replace = plan_.rules[tensor].update == TensorRule::Update::kReplace;
+  if ((replace && slice_ > 0) || std::ranges::equal(start, values)) {
+    stack_.back().present[tensor] = false;
+    return true;
+  }
+  const bool exact = plan_.model.tensors(static_cast<int>(tensor)).has_dtype();
+  if (replace) return exact ? AllBytes(values) : AllFinite(values);
+  std::ranges::transform(start, values, values.begin(), std::minus());
+  return Sum({{values, ShareOfSamples()}}, values).first_finite;
 }
 
 void Contribution::MergeTop() {

@@ -1,6 +1,7 @@
 #ifndef PAWL_WORKER_CLIENT_CONTRIBUTION_H_
 #define PAWL_WORKER_CLIENT_CONTRIBUTION_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -31,14 +32,23 @@ class Contribution {
   std::span<float> Output(size_t tensor);
   bool IsClosed(size_t tensor) const { return closed_[tensor]; }
 
+  // Gives the slice in hand another weight than its samples. Not after Close. With 0, it has no
+  // gradients, whatever the program writes.
+  void SetWeight(double weight);
+  std::optional<double> weight() const { return weight_; }
+  bool IsAnyClosed() const { return std::ranges::count(closed_, true) > 0; }
+  // Whether the slice in hand has a gradient for any tensor, and whether all that it has are zero.
+  bool HasGradient() const;
+  bool AllGradientsZero();
+
   // The tensor will not change again in this slice. Appends the parcels that may now be pushed.
   void Close(size_t tensor, std::vector<uint32_t>& complete);
   // Closes every tensor. Returns true, with all the parcels that were left, after the task's last
   // slice. Otherwise it turns to the next.
   bool EndSlice(std::vector<uint32_t>& complete);
 
-  // What the slice in hand is weighted by.
-  float Share() const { return plan_.Share(BatchOf(task_), slice_); }
+  // What the gradients of the slice in hand are multiplied by.
+  float Share() const;
   // A tensor of the slice in hand that is unfit to push.
   std::optional<size_t> unfit() const { return unfit_; }
   // Valid for the parcels that are complete. In async mode it lacks the turn's step and attempt.
@@ -56,6 +66,8 @@ class Contribution {
 
   void BeginSlice(const WorkerMemory::Slot& slot);
   bool Prepare(size_t tensor);
+  bool PrepareBuffer(size_t tensor);
+  float ShareOfSamples() const;
   void MergeTop();
   std::span<float> Values(Partial& partial, size_t tensor) const;
 
@@ -70,6 +82,7 @@ class Contribution {
   const bool careful_;  // Values are scaled and checked as they are closed.
 
   std::vector<Partial> stack_;         // Levels fall towards the top, which is the slice in hand.
+  std::optional<double> weight_;       // Of the slice in hand, if the program gave one.
   std::vector<bool> closed_;           // By tensor.
   std::vector<uint32_t> open_chunks_;  // By parcel.
   std::optional<size_t> unfit_;

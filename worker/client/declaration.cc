@@ -6,6 +6,7 @@
 
 #include "common/bytes.h"
 #include "common/event_log.h"
+#include "common/hash.h"
 #include "common/job/inherited.h"
 #include "common/limits.h"
 #include "common/math/vector_ops.h"
@@ -15,6 +16,36 @@
 #include "common/worker_environment.h"
 
 namespace pawl {
+namespace {
+
+Result<proto::TensorSpec> SpecOf(const Tensor& tensor) {
+  using Role = Tensor::Role;
+  const auto misuse = [&](std::string_view what) {
+    return Status::BadInput(fmt::format("tensor '{}': {}", tensor.name, what));
+  };
+  const bool typed = !tensor.dtype.empty();
+  const bool local = tensor.role == Role::kLocal;
+  if (tensor.role != Role::kFrozen && typed != (local || tensor.role == Role::kExact)) {
+    return misuse(fmt::format("the role {} and a dtype go together", local ? "kLocal" : "kExact"));
+  }
+  proto::TensorSpec spec;
+  spec.set_name(tensor.name);
+  spec.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+  spec.set_frozen(local || tensor.role == Role::kFrozen);
+  if (tensor.role == Role::kExact || tensor.role == Role::kAveraged) spec.set_buffer(true);
+  if (typed) spec.set_dtype(tensor.dtype);
+  for (const std::string& alias : tensor.aliases) spec.add_aliases(alias);
+  if (!typed || !spec.frozen()) return spec;
+
+  if (!tensor.read || (!local && !tensor.write) || !tensor.initial.empty()) {
+    return misuse("a frozen tensor with a dtype has `read` and `write` in place of `initial`");
+  }
+  spec.set_form(local ? proto::TensorSpec::HASH : proto::TensorSpec::BYTES);
+  if (local) spec.mutable_hash()->resize(kHashBytes);  // It is read once the model is checked.
+  return spec;
+}
+
+}  // namespace
 
 Result<WorkerIdentity> Identify(const ClientOptions& options) {
   WorkerEnvironment given = {.source = {.file = options.job}};
@@ -41,18 +72,7 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
   declared.spec.set_eval_samples(model.eval_samples);
   if (!model.data_version.empty()) declared.spec.set_data_version(model.data_version);
   for (const Tensor& tensor : model.tensors) {
-    proto::TensorSpec& spec = *declared.spec.add_tensors();
-    spec.set_name(tensor.name);
-    spec.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
-    spec.set_frozen(tensor.role == Tensor::Role::kFrozen);
-    const bool exact = tensor.role == Tensor::Role::kExact;
-    if (exact || tensor.role == Tensor::Role::kAveraged) spec.set_buffer(true);
-    if (exact != !tensor.dtype.empty()) {
-      return Status::BadInput(
-          fmt::format("tensor '{}': the role kExact and a dtype go together", tensor.name));
-    }
-    if (exact) spec.set_dtype(tensor.dtype);
-    for (const std::string& alias : tensor.aliases) spec.add_aliases(alias);
+    PAWL_ASSIGN_OR_RETURN(*declared.spec.add_tensors(), SpecOf(tensor));
   }
   for (const Table& table : model.tables) {
     proto::TableSpec& spec = *declared.spec.add_tables();
@@ -68,10 +88,15 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
   declared.elements = layout.elements();
   for (size_t i = 0; i < model.tensors.size(); ++i) {
     const Tensor& tensor = model.tensors[i];
+    proto::TensorSpec& spec = *declared.spec.mutable_tensors(static_cast<int>(i));
+    if (spec.form() != proto::TensorSpec::FLOATS) {
+      PAWL_RETURN_IF_ERROR(declared.frozen.Add(i, tensor, ByteCount(spec)));
+      if (IsLocal(spec)) spec.set_hash(Hash(declared.frozen.HashesOf(i)));
+      continue;
+    }
     if (tensor.initial.size() != declared.tensors[i].size) {
-      return Status::BadInput(fmt::format(
-          "tensor '{}' is {}, and has {} initial values", tensor.name,
-          FormatShape(declared.spec.tensors(static_cast<int>(i))), tensor.initial.size()));
+      return Status::BadInput(fmt::format("tensor '{}' is {}, and has {} initial values",
+                                          tensor.name, FormatShape(spec), tensor.initial.size()));
     }
     if (!AllFinite(tensor.initial)) {
       return Status::BadInput(fmt::format("tensor '{}' starts with NaN or infinity", tensor.name));
@@ -84,7 +109,19 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
   return declared;
 }
 
-Status CheckMetrics(const Metrics& metrics, bool evaluation) {
+Status CheckWeight(std::string_view what, double weight) {
+  if (weight == 0 || (weight >= kMinWeight && weight <= kMaxWeight)) return {};
+  return Status::BadInput(fmt::format("the weight of {} must be 0, or from {:g} to {:g}, not {}",
+                                      what, kMinWeight, kMaxWeight, weight));
+}
+
+Status CheckMetrics(const Metrics& metrics, const Metrics& weights, bool evaluation) {
+  for (const auto& [name, weight] : weights) {
+    if (!metrics.contains(name)) {
+      return Status::BadInput(fmt::format("'{}' has a weight, and is not a metric", name));
+    }
+    PAWL_RETURN_IF_ERROR(CheckWeight(fmt::format("metric '{}'", name), weight));
+  }
   if (metrics.size() > kMaxMetrics) {
     return Status::BadInput(fmt::format("a task has at most {} metrics", kMaxMetrics));
   }

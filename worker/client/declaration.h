@@ -1,7 +1,7 @@
 #ifndef PAWL_WORKER_CLIENT_DECLARATION_H_
 #define PAWL_WORKER_CLIENT_DECLARATION_H_
 
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/layout.h"
@@ -9,6 +9,7 @@
 #include "pawl/client.h"
 #include "proto/job.pb.h"
 #include "proto/wire.pb.h"
+#include "worker/client/frozen_tensors.h"
 
 // Checks what a program gives the client, and puts it in the protocol's terms.
 namespace pawl {
@@ -24,11 +25,14 @@ struct DeclaredModel {
   proto::ModelSpec spec;
   std::vector<Extent> tensors;
   uint64_t elements = 0;
+  FrozenTensors frozen;
 };
 
 Result<DeclaredModel> Declare(const ModelDeclaration& model);
 
-Status CheckMetrics(const Metrics& metrics, bool evaluation);
+// `what` is whatever has the weight, such as "a slice".
+Status CheckWeight(std::string_view what, double weight);
+Status CheckMetrics(const Metrics& metrics, const Metrics& weights, bool evaluation);
 
 }  // namespace pawl
 

@@ -25,6 +25,7 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
       generation_(std::move(generation)),
       plan_(std::move(plan)),
       memory_(memory),
+      frozen_(generation_, plan_->frozen_layout, memory.frozen()),
       held_steps_(plan_->layout.parcels().size()),
       awaited_(held_steps_.size()) {
   memory_.BeginGeneration();
@@ -37,7 +38,10 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
     shards_.push_back({.endpoint = std::move(endpoint),
                        .patience = timing.redial_after,
                        .wants_window = may_share});
-    if (!plan_->layout.ParcelsOf(shard).empty() || plan_->has_tables()) Dial(shard);
+    if (!plan_->layout.ParcelsOf(shard).empty() || !plan_->frozen_layout.ParcelsOf(shard).empty() ||
+        plan_->has_tables()) {
+      Dial(shard);
+    }
   }
 }
 
@@ -51,6 +55,7 @@ void Exchange::Pull(Time now, uint64_t step) {
   BeginWait(now, step);
   AwaitParcels();
   Prefetch(step);
+  BeginFrozen(FrozenTransfer::Direction::kPull);
   for (uint32_t parcel = 0; parcel < held_steps_.size(); ++parcel) {
     if (Holds(parcel, step)) Settle(now, parcel);
   }
@@ -116,6 +121,7 @@ void Exchange::Push(Time now, Outgoing outgoing, std::span<const uint32_t> parce
     Request(shard, std::move(push_->rows[shard]));
   }
   Send(*push_, parcels);
+  if (push_->header.initial_weights()) BeginFrozen(FrozenTransfer::Direction::kPush);
 }
 
 void Exchange::StopWaiting() {
@@ -129,6 +135,7 @@ void Exchange::StopWaiting() {
 }
 
 Exchange::Wait Exchange::wait() const {
+  if (!failure_.ok()) return Wait::kPending;
   if (refused_ || newest_step_ > wait_step_) return Wait::kStale;
   return awaited_count_ == 0 ? Wait::kDone : Wait::kPending;
 }
@@ -144,6 +151,8 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
     OnWeights(now, header.weights(), incoming.message.payload);
   } else if (header.has_rows()) {
     OnRows(now, shard, incoming.message);
+  } else if (header.has_frozen_reply()) {
+    OnFrozen(now, shard, incoming.message);
   } else if (header.has_probe()) {
     // The new connection works, so the old one may only have been slow.
     ShardLink& link = shards_[shard];
@@ -226,6 +235,28 @@ void Exchange::OnRows(Time now, uint32_t shard, const Message& message) {
   SettleRequest(now, shard);
 }
 
+void Exchange::BeginFrozen(FrozenTransfer::Direction direction) {
+  frozen_.Begin(direction);
+  for (uint32_t shard = 0; shard < shards_.size(); ++shard) RequestFrozen(shard);
+}
+
+void Exchange::RequestFrozen(uint32_t shard) {
+  if (!failure_.ok()) return;
+  Result<std::optional<Message>> request = frozen_.NextRequest(shard);
+  failure_ = request.status();
+  if (request.ok() && *request) Request(shard, **std::move(request));
+}
+
+void Exchange::OnFrozen(Time now, uint32_t shard, const Message& message) {
+  const std::optional<Message>& request = shards_[shard].request;
+  if (!request || !request->header.has_frozen_request() || !failure_.ok()) return;
+  const Result<bool> taken = frozen_.Take(shard, request->header.frozen_request(), message);
+  failure_ = taken.status();
+  if (!taken.ok() || !*taken) return;
+  SettleRequest(now, shard);
+  RequestFrozen(shard);
+}
+
 void Exchange::OnAck(Time now, uint32_t shard, const proto::PushAck& ack) {
   if (!push_ || !SameGeneration(ack.generation(), generation_) ||
       ack.task() != push_->header.task()) {
@@ -235,7 +266,7 @@ void Exchange::OnAck(Time now, uint32_t shard, const proto::PushAck& ack) {
     if (std::exchange(shards_[shard].reads_segments, false)) SendAwaited(shard);
     return;
   }
-  if (ack.rows()) SettleRequest(now, shard);
+  if (ack.rows() && !push_->rows.empty()) SettleRequest(now, shard);
   for (const uint32_t parcel : ack.parcels()) {
     if (parcel < awaited_.size()) Settle(now, parcel);
   }
@@ -252,7 +283,7 @@ void Exchange::Tick(Time now) {
     if (link.request) SendRequest(shard);
     if (push_) {
       SendAwaited(shard);
-    } else if (!link.request) {
+    } else if (!computing_) {
       SendPull(shard, wait_step_);
     }
   }

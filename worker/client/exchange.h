@@ -10,6 +10,7 @@
 #include "common/buffer.h"
 #include "common/plan.h"
 #include "common/protocol/machine.h"
+#include "worker/client/frozen_transfer.h"
 #include "worker/client/worker_memory.h"
 
 namespace pawl {
@@ -36,8 +37,10 @@ class Exchange {
 
   // Asks for a step's weights, unless they are here or on their way.
   void Prefetch(uint64_t step);
-  // The same, and waits for them.
+  // The same, and waits for them and for any frozen bytes that differ.
   void Pull(Time now, uint64_t step);
+  // Of the same step, because the program has changed a frozen tensor.
+  void PullAgain(Time now) { Pull(now, wait_step_); }
   // Asks each shard for the rows of the ids in its payload, if it has any, and waits for them.
   void Lookup(Time now, uint64_t step, uint32_t table, bool training, std::vector<Buffer> ids);
   // By shard, once that is done.
@@ -53,6 +56,8 @@ class Exchange {
   enum class Wait { kPending, kDone, kStale };
   // Of the latest Pull, Lookup or Push.
   Wait wait() const;
+  // Why the program's frozen tensors could not be read or written. The wait then stays pending.
+  const Status& failure() const { return failure_; }
 
   void Receive(Time now, const Incoming& incoming);
   void Tick(Time now);
@@ -67,7 +72,7 @@ class Exchange {
     std::optional<uint64_t> asked_for_step;
     size_t next_to_ask = 0;          // Among its parcels.
     size_t awaited = 0;              // Parcels, acknowledgements or answers.
-    std::optional<Message> request;  // A lookup or a push of rows, until it is answered.
+    std::optional<Message> request;  // About rows or frozen bytes, until it is answered.
     Time heard;
     // How long a parcel may take before the connection is thrown away.
     Duration patience;
@@ -86,6 +91,9 @@ class Exchange {
   void SettleRequest(Time now, uint32_t shard);
   void NoteAnswer(Time now, ShardLink& link);
   void OnRows(Time now, uint32_t shard, const Message& message);
+  void BeginFrozen(FrozenTransfer::Direction direction);
+  void RequestFrozen(uint32_t shard);
+  void OnFrozen(Time now, uint32_t shard, const Message& message);
   void SendPull(uint32_t shard, uint64_t step);
   void AskForMore(uint32_t shard, size_t parcels);
   void OnWeights(Time now, const proto::Weights& weights, const Buffer& payload);
@@ -104,6 +112,8 @@ class Exchange {
   const proto::Generation generation_;
   const std::shared_ptr<const Plan> plan_;
   WorkerMemory& memory_;
+  FrozenTransfer frozen_;
+  Status failure_;
   BufferPool packed_;
   bool shares_gradients_ = true;
   bool told_fallback_ = false;

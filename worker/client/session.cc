@@ -24,14 +24,16 @@ class ScopedDefaultArithmetic {
   std::fenv_t saved_;
 };
 
-void AddSlice(double loss, const Metrics& metrics, proto::TaskResult& task) {
+proto::TaskResult::Slice& AddSlice(const Metrics& metrics, const Metrics& weights,
+                                   proto::TaskResult& task) {
   proto::TaskResult::Slice& result = *task.add_slices();
-  result.set_loss(loss);
   for (const auto& [name, value] : metrics) {
     proto::Metric& metric = *result.add_metrics();
     metric.set_name(name);
     metric.set_value(value);
+    if (weights.contains(name)) metric.set_weight(weights.at(name));
   }
+  return result;
 }
 
 }  // namespace
@@ -86,7 +88,7 @@ std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) cons
   const Batching& batching = exchange_->plan().batching;
   if (exchange_->plan().async() || step >= batching.total_steps() || slice >= batching.Slices(step))
     return std::nullopt;
-  SlicePreview preview = {batching.SliceSeed(step, slice)};
+  SlicePreview preview = {.seed = batching.SliceSeed(step, slice), .epoch = batching.Epoch(step)};
   batching.FillSlice(step, slice, preview.indices);
   return preview;
 }
@@ -119,10 +121,14 @@ void Session::Close(size_t tensor) {
   complete_parcels_.clear();
 }
 
-void Session::Push(Time monotonic, double loss, const Metrics& metrics) {
+void Session::Push(Time monotonic, double loss, const Metrics& metrics, const Metrics& weights) {
   Tick(monotonic);  // The wait for the shards starts now, however long the computing took.
   if (DropIfVoid()) return;
   const ScopedDefaultArithmetic arithmetic;
+  if (contribution_->weight() == 0) rows_.Clear();
+  // Zeros that were sent ahead cannot be taken back, so an empty mean always pushes its zeros.
+  const std::optional<double> weight = IsEmptyMean(loss) ? 0 : contribution_->weight();
+  if (weight == 0) loss = 0;
   const bool last = !std::isfinite(loss) || contribution_->EndSlice(complete_parcels_);
   std::optional<size_t> unfit = contribution_->unfit();
   if (!unfit) unfit = rows_.FindUnfit(exchange_->plan());
@@ -130,7 +136,9 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics) {
     result_.set_detail(unfit ? exchange_->plan().DescribeOutput(*unfit) : "the loss");
     return Answer(proto::TaskResult::NONFINITE);
   }
-  AddSlice(loss, metrics, result_);
+  proto::TaskResult::Slice& slice = AddSlice(metrics, weights, result_);
+  slice.set_loss(loss);
+  if (weight) slice.set_weight(*weight);
   if (!last) {
     stage_ = Stage::kReady;
     return SendReport();
@@ -138,6 +146,20 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics) {
   if (!exchange_->plan().async()) return SendGradient();
   stage_ = Stage::kAwaitingTurn;
   SendReport();
+}
+
+bool Session::IsEmptyMean(double loss) {
+  const bool empty = std::isnan(loss) && !contribution_->weight() &&
+                     (contribution_->HasGradient() || rows_.HasGradient()) &&
+                     contribution_->AllGradientsZero() && rows_.AllGradientsZero();
+  if (empty && !std::exchange(told_empty_mean_, true)) {
+    outbox().Note(fmt::format(
+        "warning: slice {} of step {} has a loss of NaN and gradients of zero, as when all its "
+        "labels are ignored, so such slices get weight 0; to average a loss over labels and not "
+        "over samples, push it with their number as its weight",
+        task_.slice, task_.step));
+  }
+  return empty;
 }
 
 void Session::SendGradient() {
@@ -155,11 +177,16 @@ void Session::SendGradient() {
   exchange_->Prefetch(next_step);
 }
 
-void Session::Report(const Metrics& metrics, const Ranking& ranking) {
+void Session::Report(const Metrics& metrics, const Ranking& ranking, const Metrics& weights) {
   if (DropIfVoid()) return;
-  AddSlice(0, metrics, result_);
-  ranking.Describe(*result_.mutable_slices(0)->mutable_ranking());
+  ranking.Describe(*AddSlice(metrics, weights, result_).mutable_ranking());
   Answer(proto::TaskResult::DONE);
+}
+
+void Session::OnFrozenChanged(Time monotonic) {
+  Tick(monotonic);
+  if (task_ready()) stage_ = Stage::kPulling;
+  if (stage_ == Stage::kPulling || stage_ == Stage::kPullingFinal) exchange_->PullAgain(now());
 }
 
 void Session::SayGoodbye(std::optional<std::string_view> error) {
@@ -194,6 +221,7 @@ void Session::OnTick() {
 
 void Session::Advance() {
   if (ending_) return;
+  if (exchange_ && !exchange_->failure().ok()) return Fail(exchange_->failure());
   const bool waiting = activity() == proto::PULLING || stage_ == Stage::kPushing || task_ready();
   const Exchange::Wait wait = waiting ? exchange_->wait() : Exchange::Wait::kPending;
   if (wait != Exchange::Wait::kPending && stage_ == Stage::kPullingFinal) {

@@ -55,10 +55,16 @@ class Session final : public Machine {
   // While training. For the tensor's gradient, or a buffer's new values.
   std::span<float> Output(size_t tensor);
   bool IsClosed(size_t tensor) const { return contribution_->IsClosed(tensor); }
+  bool IsAnyClosed() const { return contribution_->IsAnyClosed(); }
+  // While training, and before any tensor is closed.
+  void SetWeight(double weight) { contribution_->SetWeight(weight); }
   // The tensor's output is final, and may go ahead.
   void Close(size_t tensor);
-  void Push(Time monotonic, double loss, const Metrics& metrics);
-  void Report(const Metrics& metrics, const Ranking& ranking = {});
+  void Push(Time monotonic, double loss, const Metrics& metrics, const Metrics& weights = {});
+  void Report(const Metrics& metrics, const Ranking& ranking = {}, const Metrics& weights = {});
+
+  // Not while computing. The next task, or the final weights, then wait for the run's bytes.
+  void OnFrozenChanged(Time monotonic);
 
   // Tells the coordinator that this worker is going, with an error or in good health.
   void SayGoodbye(std::optional<std::string_view> error);
@@ -93,6 +99,8 @@ class Session final : public Machine {
   bool DropIfVoid();
   void OnTaskChanged(const proto::Task& task);
   void Begin(const proto::Task& task);
+  // Whether the slice in hand gave a mean over nothing: a loss of 0 / 0, and gradients of zero.
+  bool IsEmptyMean(double loss);
   void SendGradient();
   void PushInitialWeights();
   void Answer(proto::TaskResult::Outcome outcome);
@@ -119,6 +127,7 @@ class Session final : public Machine {
   Time lookup_began_;
   Time counted_until_;
   bool void_ = false;
+  bool told_empty_mean_ = false;
   std::optional<proto::Order> put_off_;
 
   std::optional<proto::Ending> ending_;

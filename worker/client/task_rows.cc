@@ -129,6 +129,15 @@ std::optional<size_t> TaskRows::FindUnfit(const Plan& plan) const {
   return std::nullopt;
 }
 
+bool TaskRows::HasGradient() const {
+  return std::ranges::any_of(tables_, [](const Table& table) { return !table.gradients.empty(); });
+}
+
+bool TaskRows::AllGradientsZero() const {
+  return std::ranges::all_of(tables_,
+                             [](const Table& table) { return SquaredNorm(table.gradients) == 0; });
+}
+
 std::span<const uint32_t> TaskRows::Place(size_t index, std::span<const int64_t> ids) {
   Table& table = tables_[index];
   if (std::ranges::equal(ids, table.latest_ids)) return table.latest_places;

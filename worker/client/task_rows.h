@@ -35,6 +35,8 @@ class TaskRows {
   Result<std::vector<Message>> MakePushes(const Plan& plan, float share) const;
   // A table whose gradient is not finite, by its number among the plan's outputs.
   std::optional<size_t> FindUnfit(const Plan& plan) const;
+  bool HasGradient() const;
+  bool AllGradientsZero() const;
 
  private:
   struct Table {

@@ -11,6 +11,7 @@
 
 #include "common/buffer.h"
 #include "common/shared_memory.h"
+#include "worker/client/frozen_tensors.h"
 
 namespace pawl {
 
@@ -41,6 +42,7 @@ class WorkerMemory {
   // Read-only wherever a window is mapped.
   std::span<float> weights() { return weights_.mutable_values(); }
   std::span<const float> weights() const { return weights_.values(); }
+  FrozenTensors& frozen() { return frozen_; }
   // Counts the times that pages were replaced.
   uint64_t version() const { return version_; }
 
@@ -61,6 +63,7 @@ class WorkerMemory {
  private:
   const std::string group_;
   Buffer weights_;
+  FrozenTensors frozen_;
   bool has_windows_ = false;
   std::deque<Slot> slots_;
   uint64_t version_ = 0;

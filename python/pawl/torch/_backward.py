@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
@@ -17,12 +17,12 @@ _GPU_BUCKET_VALUES = 1 << 22
 
 
 def backward_sending(
-    loss: Tensor, entries: list[Entry], send: Callable[[list[int]], None]
+    loss: Tensor, entries: Mapping[int, Entry], send: Callable[[list[int]], None]
 ) -> set[int]:
-    """Calls `send` with buckets of indices into `entries`. Returns all that it passed."""
+    """Calls `send` with buckets of keys of `entries`. Returns all that it passed."""
     lock = threading.Lock()  # Autograd has a thread for each device.
     seen: set[int] = set()
-    bucket = [i for i, entry in enumerate(entries) if entry.role == Role.FROZEN]
+    bucket: list[int] = []
     sent: set[int] = set()
     values = 0
 
@@ -44,7 +44,7 @@ def backward_sending(
                 values = 0
 
     with contextlib.ExitStack() as hooks:
-        for index, entry in enumerate(entries):
+        for index, entry in entries.items():
             # Distinct parameters that share memory are added up at the end.
             parameter, *others = entry.tensors()
             if entry.role == Role.TRAINED and parameter.requires_grad and not others:

@@ -1,58 +1,18 @@
 """Loads tasks' samples ahead of time, with a DataLoader."""
 
 import itertools
-import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sized
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sized
+from typing import Any
 
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from pawl import _native
 from pawl._errors import Error, InputError
 from pawl._membership import indices_of
-from pawl.torch._seeds import seed_cpu
+from pawl.torch._slices import Key, Request, Settings, Slices
 
 _DECIDED_BY_THE_JOB = ("batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "in_order")
-
-Key = tuple[int, int]  # A step and a slice.
-
-
-class _Request(NamedTuple):
-    key: Key
-    seed: int
-    indices: list[int]  # Empty, if the run has no such slice.
-
-
-class _Slices(Dataset[tuple[Key, Any]]):
-    """Its items are whole slices, whose randomness does not depend on the process.
-
-    A worker_init_fn finds this object where it expects the user's data set, so its attributes are
-    that data set's.
-    """
-
-    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
-        vars(self).update(_pawl_dataset=dataset, _pawl_collate=collate)
-
-    def __getitem__(self, request: _Request) -> tuple[Key, Any]:
-        seeds = random.Random(f"samples of {request.seed}")
-        samples = []
-        for index in request.indices:
-            seed_cpu(seeds.getrandbits(64))
-            samples.append(self._pawl_dataset[index])
-        seed_cpu(seeds.getrandbits(64))
-        return request.key, self._pawl_collate(samples) if samples else None
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith(("_pawl_", "__")):
-            raise AttributeError(name)
-        return getattr(self._pawl_dataset, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._pawl_dataset, name, value)
-
-    def __len__(self) -> int:
-        return len(self._pawl_dataset)
 
 
 class _Forecast:
@@ -64,7 +24,7 @@ class _Forecast:
         self._step = -1
         self._before: set[int] = set()
         self._now: set[int] = set()
-        self._coming: Iterator[_Request] = iter(())
+        self._coming: Iterator[Request] = iter(())
 
     def observe(self, key: Key) -> None:
         step, part = key
@@ -79,12 +39,12 @@ class _Forecast:
             for step in itertools.count(key[0] + 1):
                 yield from ((step, part) for part in sorted(self._before | self._now))
 
-        self._coming = (_Request(k, *(self._client.preview(*k) or (0, []))) for k in keys())
+        self._coming = (Request(k, *(self._client.preview(*k) or (0, 0, []))) for k in keys())
 
-    def ask_only_for(self, request: _Request) -> None:
-        self._coming = itertools.chain([request], itertools.repeat(_Request((-1, 0), 0, [])))
+    def ask_only_for(self, request: Request) -> None:
+        self._coming = itertools.chain([request], itertools.repeat(Request((-1, 0), 0, 0, [])))
 
-    def __iter__(self) -> Iterator[_Request]:
+    def __iter__(self) -> Iterator[Request]:
         while True:
             request = next(self._coming)
             self.requested.append(request.key)
@@ -108,7 +68,7 @@ class Batches:
             raise InputError("batches() needs a data set that can be indexed")
         if isinstance(dataset, Sized) and len(dataset) != samples:
             raise InputError(f"the data set has {len(dataset)} samples, and join() got {samples}")
-        slices = _Slices(dataset, options.pop("collate_fn", None) or default_collate)
+        slices = Slices(dataset, options.pop("collate_fn", None) or default_collate)
         self._forecast = _Forecast(client)
         self._loader = DataLoader(
             slices, batch_size=None, sampler=self._forecast, collate_fn=_unchanged, **options
@@ -117,14 +77,19 @@ class Batches:
         self._client = client
         self._early: dict[Key, Any] = {}
         self._serials = itertools.count()
+        self._settings = Settings(dataset)
 
     def of(self, task: _native.Task) -> Any:
         """The batch of the task in hand."""
+        with self._settings.watched():
+            return self._load(task)
+
+    def _load(self, task: _native.Task) -> Any:
         if self._client.preview(task.step, task.slice) is not None:
             return self.take((task.step, task.slice))
         # In async mode a step does not tell its samples, and several tasks may have the same one.
         key = next(self._serials), 0
-        self._forecast.ask_only_for(_Request(key, task.seed, indices_of(task).tolist()))
+        self._forecast.ask_only_for(Request(key, task.seed, task.epoch, indices_of(task).tolist()))
         return self._read_until(key)
 
     def take(self, key: Key) -> Any:

@@ -52,7 +52,8 @@ class Embedding(nn.Module):
             raise wrong_type("ids", "a tensor of integers", ids)
         if ids.is_floating_point():
             raise InputError(f"ids must be integers of at most 64 bits, not {ids.dtype}")
-        keys = as_ids(ids.cpu().numpy())
+        # Unlike numpy(), this leaves the caller's storage resizable.
+        keys = as_ids(np.from_dlpack(ids.cpu()))
         rows = torch.from_numpy(self._rows.lookup(keys))
         tracked = self._proxy.requires_grad and torch.is_grad_enabled()
         if tracked:

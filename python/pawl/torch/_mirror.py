@@ -11,7 +11,9 @@ from pawl._errors import InputError
 from pawl._native import Role
 from pawl.torch._backward import backward_sending
 from pawl.torch._copies import Copier, Pairs
-from pawl.torch._model import Entry, from_bytes, to_bytes
+from pawl.torch._fingerprints import Fingerprint, can_overwrite, fingerprints, overwrite
+from pawl.torch._frozen import frozen_has_gradient
+from pawl.torch._model import FROZEN_ROLES, Entry, from_bytes, same_memory, to_bytes
 
 
 def _view(memory: _native.Floats, entry: Entry) -> Tensor:
@@ -23,54 +25,77 @@ def _overlaps_itself(tensor: Tensor) -> bool:
     return any(step == 0 and n > 1 for step, n in zip(tensor.stride(), tensor.shape, strict=True))
 
 
-def _same_memory(tensor: Tensor, other: Tensor) -> bool:
-    return tensor.device == other.device and tensor.dtype == other.dtype and tensor.is_set_to(other)
-
-
 class Mirror:
+    """For all but the frozen tensors."""
+
     def __init__(self, client: _native.Client, entries: list[Entry]) -> None:
         self._client = client
-        self._entries = entries
-        self._weights = [_view(client.weights(i), entry) for i, entry in enumerate(entries)]
+        self._entries = {i: e for i, e in enumerate(entries) if e.role not in FROZEN_ROLES}
+        self._weights = {i: _view(client.weights(i), e) for i, e in self._entries.items()}
+        self._trained = [i for i, entry in self._entries.items() if entry.role == Role.TRAINED]
+        self._untrained = [i for i, entry in self._entries.items() if entry.role != Role.TRAINED]
         self._outputs: dict[int, Tensor] = {}  # By address.
         # An alias of each buffer's memory that is safe to write into.
         self._homes = {
             i: entry.tensors()[0].detach()
-            for i, entry in enumerate(entries)
+            for i, entry in self._entries.items()
             if not entry.is_parameter
         }
+        # Of the values that the run knows. Any others are lost at the next restore.
+        self._known = self._fingerprints(self._entries)
         self._restored = False
         self._copier = Copier()
         self.accelerated = False
 
     @torch.no_grad()
-    def restore(self) -> None:
-        """Gives the model the client's weights and buffers, and no gradients."""
+    def restore(self) -> list[Entry]:
+        """Gives the model the client's weights and buffers, and no gradients. Returns the entries
+        in which that undid a change."""
+        trained = {i: self._entries[i].checked() for i in self._trained}
+        direct = {i: ts[0] for i, ts in trained.items() if len(ts) == 1 and can_overwrite(ts[0])}
+        found = self._fingerprints(i for i in self._known if i not in direct)
+        known, self._known = self._known, {}
+        for i, tensor in direct.items():
+            tensor.grad = None
+            found[i], self._known[i] = overwrite(tensor, self._weights[i])
+        torch.autograd.graph.increment_version(list(direct.values()))
+
         pairs: Pairs = []
-        for i, entry in enumerate(self._entries):
+        for i, entry in self._entries.items():
+            if i in direct:
+                continue
             weights = self._weights[i]
-            for tensor in self._checked(entry) if entry.is_parameter else [self._home(i, entry)]:
+            for tensor in entry.checked() if entry.is_parameter else [self._home(i, entry)]:
                 tensor.grad = None
                 if entry.role == Role.EXACT:
                     tensor.copy_(from_bytes(weights, entry.dtype, entry.shape))
                 else:
                     pairs.append((tensor, weights))
         self._copier.to_model(pairs)
+        self._known |= fingerprints({i: ts[0] for i, ts in trained.items() if i not in direct})
         self._restored = True
         self.accelerated = not all(tensor.is_cpu for tensor, _ in pairs)
         # An autocast block around the whole loop would go on using its casts of the old weights.
         torch.clear_autocast_cache()
+        return [self._entries[i] for i in sorted(found) if found[i].contradicts(known.get(i))]
+
+    def forget_changes(self) -> None:
+        """The next restore is meant to undo them."""
+        self._known = {}
+
+    def _fingerprints(self, indices: Iterable[int]) -> dict[int, Fingerprint]:
+        tensors = {i: self._entries[i].tensors()[0] for i in indices}
+        return fingerprints({i: t for i, t in tensors.items() if isinstance(t, Tensor)})
 
     def backward(self, loss: Tensor) -> None:
         """loss.backward() and write_gradients(), with gradients sent as they become final."""
-        sent = backward_sending(loss, self._entries, self._send_ahead)
-        # A frozen parameter is looked at again, in case it has got a gradient since.
-        self.write_gradients({i for i in sent if self._entries[i].role == Role.TRAINED})
+        self.write_gradients(backward_sending(loss, self._entries, self._send_ahead))
 
     @torch.no_grad()
     def write_gradients(self, sent: Container[int] = ()) -> None:
-        rest = (i for i in range(len(self._entries)) if i not in sent)
+        rest = (i for i in self._trained if i not in sent)
         self._copier.from_model([*self._buffers(), *self._gradients(rest)])
+        self._known |= self._fingerprints(self._untrained)
 
     @torch.no_grad()
     def _send_ahead(self, indices: list[int]) -> None:
@@ -81,37 +106,34 @@ class Mirror:
     def _gradients(self, indices: Iterable[int]) -> Iterator[tuple[Tensor, Tensor]]:
         for i in indices:
             entry = self._entries[i]
-            if not entry.is_parameter:
-                continue
-            gradients = [t.grad.to_dense() for t in entry.tensors() if t.grad is not None]
-            if not gradients:
-                continue
-            if entry.role != Role.TRAINED:
-                raise InputError(
-                    f"'{entry.names[0]}' has a gradient, but was frozen when this worker joined; "
-                    "join with requires_grad=True, and turn it off for as long as it should rest"
-                )
-            total = sum(gradients[1:], start=gradients[0])
-            yield total, self._output(self._client.gradient(i), entry)
+            # One that is no leaf is computed from a parameter, as after pruning.
+            leaves = (tensor for tensor in entry.tensors() if tensor.is_leaf)
+            if gradients := [t.grad.to_dense() for t in leaves if t.grad is not None]:
+                total = sum(gradients[1:], start=gradients[0])
+                yield total, self._output(self._client.gradient(i), entry)
 
     @torch.no_grad()
     def write_deltas(self) -> list[Tensor]:
         """Start minus end, as the gradient. Returns them."""
         trained = [
-            (self._checked(entry)[0], self._output(self._client.gradient(i), entry), weights)
-            for i, (entry, weights) in enumerate(zip(self._entries, self._weights, strict=True))
+            (entry.checked()[0], self._output(self._client.gradient(i), entry), self._weights[i])
+            for i, entry in self._entries.items()
             if entry.role == Role.TRAINED
         ]
         self._copier.from_model([*self._buffers(), *((end, delta) for end, delta, _ in trained)])
+        self._known = self._fingerprints(self._entries)
         for end, delta, start in trained:
             # A bf16 model started from rounded weights, and that rounding is no part of its change.
             torch.sub(start.to(end.dtype).float(), delta, out=delta)
         return [delta for _, delta, _ in trained]
 
     def _buffers(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for i, entry in enumerate(self._entries):
-            if entry.role in (Role.AVERAGED, Role.EXACT) and entry.shape.numel() > 0:
-                tensor, *others = self._checked(entry)
+        for i in self._untrained:
+            entry = self._entries[i]
+            if entry.shape.numel() > 0:
+                tensor, *others = entry.checked()
+                if entry.is_parameter and tensor.grad is not None:
+                    raise frozen_has_gradient(entry)
                 if others:
                     raise InputError(
                         f"buffers {entry.names} were one tensor when this worker joined, and are "
@@ -133,7 +155,7 @@ class Mirror:
         tensor, *others = entry.tensors()
         if not isinstance(tensor, Tensor):
             tensor = home
-        elif not others and _same_memory(tensor, home) and not _overlaps_itself(home):
+        elif not others and same_memory(tensor, home) and not _overlaps_itself(home):
             return tensor
         # The user may cast the model after joining. A dtype that a task left must not reach the
         # next one, which would then depend on what this worker did before.
@@ -144,15 +166,3 @@ class Mirror:
         for module, attribute in entry.places:
             setattr(module, attribute, tensor)
         return tensor
-
-    @staticmethod
-    def _checked(entry: Entry) -> list[Tensor]:
-        tensors = entry.tensors()
-        for tensor in tensors:
-            if not isinstance(tensor, Tensor) or tensor.shape != entry.shape:
-                now = tuple(tensor.shape) if isinstance(tensor, Tensor) else tensor
-                raise InputError(
-                    f"tensor '{entry.names[0]}' was {tuple(entry.shape)} when this worker joined, "
-                    f"and is now {now}"
-                )
-        return tensors

@@ -1,62 +1,136 @@
 """Warns of a loop that runs without an error, and does not train as its author means it to."""
 
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
 from torch import Tensor, nn
 
 from pawl._errors import warn
-from pawl.torch._embedding import Embedding
-from pawl.torch._model import Entry
+from pawl._native import Role
+from pawl.torch._model import Entry, plain_name
+from pawl.torch._outsiders import Outsiders
+from pawl.torch._structure import Structure, Unkept
+
+_WEIGHT_UNDONE = (
+    "the script changed {} after joining, and the run undoes that; if an optimizer did, remove "
+    "optimizer.step(), and put its settings in the job's [optimizer]. Load or initialise weights "
+    "before joining, apply a constraint in forward(), or send the change with push_delta"
+)
+_BUFFER_UNDONE = (
+    "the script changed {} outside a task, and the run undoes that; change it before joining, "
+    "or before the task's push"
+)
+_FROZEN_UNDONE = (
+    "the script changed frozen tensor {}, and the run undoes that; change it before joining, or "
+    "make it a buffer, whose changes the run keeps"
+)
+_ADDED = "{} was added after join, and is not trained or saved; build the model first"
+_UNTIED = "{} was untied after join, and the run keeps it tied; untie it before joining"
+_UNKEPT = (
+    "{} changes from task to task, and is not in the state_dict, so each worker has its own and "
+    "no checkpoint has it; unless it is scratch space, register it as a persistent buffer"
+)
+_OUTSIDE = (
+    "{} got a gradient, and is not a parameter of the model that joined, so the run does not "
+    "train it; join an nn.ModuleDict of all that is trained, or give it requires_grad_(False)"
+)
+_EVAL_MODE = (
+    "{} is trained in eval mode, so without its dropout or batch statistics; call model.train(), "
+    "since from_pretrained() returns a model in eval mode"
+)
+
+_is_training = operator.attrgetter("training")
 
 
-class FirstTask:
-    """Looks at a worker's first task alone: such a mistake is in every task, and the rest cost
-    nothing. Each sign has a rightful cause too, so none is an error."""
+def _differs_in_training(module: nn.Module) -> bool:
+    if isinstance(module, nn.modules.batchnorm._BatchNorm):
+        return module.track_running_stats
+    is_dropout = isinstance(module, nn.modules.dropout._DropoutNd)
+    rate = getattr(module, "p" if is_dropout else "dropout", 0)
+    return isinstance(rate, float) and rate > 0
+
+
+def _left_in_eval_mode(module: nn.Module, path: str = "") -> Iterator[str]:
+    """A lone layer, or a part that is frozen, is taken to be in eval mode on purpose."""
+    if module.training:
+        for name, child in module.named_children():
+            yield from _left_in_eval_mode(child, f"{path}.{name}" if path else name)
+    elif any(module.children()) and any(p.requires_grad for p in module.parameters()):
+        for name, layer in module.named_modules(prefix=path):
+            if not layer.training and _differs_in_training(layer):
+                yield plain_name(name) or "the model"
+
+
+class Mistakes:
+    """Each sign has a rightful cause too, so none is an error. A tensor is named once for each."""
 
     def __init__(self, model: nn.Module, entries: list[Entry]) -> None:
         self._model = model
-        self._entries = [entry for entry in entries if entry.is_parameter]
-        self._over = False
-        # Torch counts a tensor's changes in place.
-        self._versions: list[tuple[str, Tensor, int]] = []
+        self._structure = Structure(model, entries)
+        self._unkept = Unkept(model)
+        self._outsiders = Outsiders(model)
+        self._modes: list[bool] = []
+        self._first = True
+        self._told: defaultdict[str, set[str]] = defaultdict(set)
 
-    def begin(self) -> None:
-        if not self._over:
-            self._versions = [
-                (entry.names[0], tensor, tensor._version)
-                for entry in self._entries
-                for tensor in entry.tensors()
-                if tensor.requires_grad
-            ]
+    def note_structure(self) -> bool:
+        """Returns whether it has changed."""
+        if not self._structure.changed():
+            return False
+        self._tell(_ADDED, self._structure.added())
+        self._tell(_UNTIED, self._structure.untied())
+        return True
+
+    def note_undone(self, entries: list[Entry]) -> None:
+        if entries:
+            self._tell(_WEIGHT_UNDONE, [e.names[0] for e in entries if e.role == Role.TRAINED])
+            self._tell(_BUFFER_UNDONE, [e.names[0] for e in entries if e.role != Role.TRAINED])
+
+    def note_frozen_undone(self, names: list[str]) -> None:
+        self._tell(_FROZEN_UNDONE, names)
+
+    def begin_task(self) -> None:
+        self._outsiders.begin()
 
     def note_gradients(self) -> None:
-        if self._over:
-            return
-        parameters = dict(self._model.named_parameters())
-        if all(parameter.grad is None for parameter in parameters.values()):
+        if self._first and all(parameter.grad is None for parameter in self._model.parameters()):
             warn(
                 "the model that joined has no gradient, so this push trains nothing; unless you "
                 "mean that, call loss.backward() before the push, and no zero_grad() in between"
             )
-        known = {id(tensor) for entry in self._entries for tensor in entry.tensors()}
-        known |= {id(m._proxy) for m in self._model.modules() if isinstance(m, Embedding)}
-        for name, parameter in parameters.items():
-            if parameter.grad is not None and id(parameter) not in known:
-                warn(f"'{name}' was added after join, and is not trained; build the model first")
-                break
+        self._note_push()
 
     def note_delta(self, deltas: list[Tensor]) -> None:
-        self._versions = []
-        if not self._over and not any(delta.any() for delta in deltas):
+        if self._first and not any(delta.any() for delta in deltas):
             warn(
                 "no weight has changed, so this push_delta trains nothing; take optimizer steps "
                 "before it, or send the gradients with push"
             )
+        self._note_push()
 
     def end(self) -> None:
-        versions, self._versions, self._over = self._versions, [], True
-        for name, tensor, version in versions:
-            if tensor._version != version:
-                warn(
-                    f"the loop changed '{name}', and the next task undoes that; if an optimizer "
-                    "did, remove optimizer.step(), and put its settings in the job's [optimizer]"
-                )
-                break
+        self._tell(_OUTSIDE, self._outsiders.take(last=True), str)
+
+    def close(self) -> None:
+        self._outsiders.close()
+
+    def _note_push(self) -> None:
+        self._first = False
+        modes = list(map(_is_training, self._structure.modules))
+        if modes != self._modes:
+            self._modes = modes
+            self._tell(_EVAL_MODE, list(_left_in_eval_mode(self._model)))
+        self._tell(_UNKEPT, self._unkept.changed())
+        self._tell(_OUTSIDE, self._outsiders.take(), str)
+
+    def _tell(self, message: str, names: Sequence[str], show: Callable[[str], str] = repr) -> None:
+        if not names or not (new := [name for name in names if name not in self._told[message]]):
+            return
+        self._told[message].update(new)
+        first, *others = map(show, new)
+        if len(others) > 3:
+            rest = f"{others[0]}, {others[1]} and {len(others) - 2} more"
+        else:
+            rest = ", ".join(others)
+        warn(message.format(first) + (f". The same goes for {rest}" if others else ""))

@@ -2,24 +2,30 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pawl import _checkpoint, _native
+from pawl import _native
 from pawl._errors import InputError, wrong_type
 from pawl._native import Role
-from pawl._tables import HeldRows
 from pawl.torch._embedding import Embedding, left_out_of_state_dict
 from pawl.torch._overlap import overlaps
 
 # By their names in safetensors.
-_DTYPES = {
+DTYPES = {
     "BOOL": torch.bool,
     "U8": torch.uint8,
     "I8": torch.int8,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "U16": torch.uint16,
+    "U32": torch.uint32,
+    "U64": torch.uint64,
     "I16": torch.int16,
     "I32": torch.int32,
     "I64": torch.int64,
@@ -29,17 +35,29 @@ _DTYPES = {
     "F64": torch.float64,
     "C64": torch.complex64,
 }
-_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+FROZEN_ROLES = Role.FROZEN, Role.LOCAL
+
+# A parameter that cannot have a gradient, and is no larger than this, may be a counter or a mask
+# that tasks change. It is kept as an exact buffer is.
+_COUNTER_BYTES = 1024
 
 Place = tuple[nn.Module, str]
 
 
 def to_bytes(tensor: Tensor) -> Tensor:
-    return tensor.detach().reshape(-1).contiguous().view(torch.uint8)
+    """A view, if the tensor is contiguous."""
+    flat = tensor.detach().contiguous()
+    # With one value or none, a contiguous tensor may have any strides.
+    return flat.as_strided([flat.numel()], [1]).view(torch.uint8)
+
+
+def same_memory(tensor: Tensor, other: Tensor) -> bool:
+    return tensor.device == other.device and tensor.dtype == other.dtype and tensor.is_set_to(other)
 
 
 def from_bytes(values: Tensor, dtype: torch.dtype, shape: torch.Size | list[int]) -> Tensor:
-    """`values` has a float for each byte."""
+    """`values` has a number for each byte."""
     if values.numel() == 0:
         return torch.empty(shape, dtype=dtype)
     return values.to(torch.uint8).view(dtype).reshape(shape)
@@ -55,42 +73,89 @@ class Entry:
     is_parameter: bool
     names: list[str] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
+    # In place of places: a part of a quantized layer that is neither a parameter nor a buffer.
+    loose: Tensor | None = None
 
     def tensors(self) -> list[Tensor]:
         """The distinct objects that are now in its places."""
+        if self.loose is not None:
+            return [self.loose]
         found = (getattr(module, attribute) for module, attribute in self.places)
         return list({id(tensor): tensor for tensor in found}.values())
 
-    def declare(self) -> _native.Tensor:
+    def checked(self) -> list[Tensor]:
+        """The same, if they still have its shape."""
+        tensors = self.tensors()
+        for tensor in tensors:
+            if not isinstance(tensor, Tensor) or tensor.shape != self.shape:
+                now = tuple(tensor.shape) if isinstance(tensor, Tensor) else tensor
+                raise InputError(
+                    f"tensor '{self.names[0]}' was {tuple(self.shape)} when this worker joined, "
+                    f"and is now {now}; give it its final shape before joining, if need be with "
+                    "one forward pass"
+                )
+        return tensors
+
+    def declare(self, memory: "_native.Memory | None") -> _native.Tensor:
+        """A frozen one has a `memory`."""
         exact = self.role == Role.EXACT
-        tensor = self.tensors()[0].detach()
-        values = (to_bytes(tensor) if exact else tensor).to("cpu", torch.float32)
-        initial = values.reshape(-1).contiguous().numpy()
-        dtype = _DTYPE_NAMES[self.dtype] if exact else ""
-        return _native.Tensor(self.names[0], self.shape, initial, self.role, dtype, self.names[1:])
+        values: object = memory
+        if memory is None:
+            tensor = self.tensors()[0].detach()
+            floats = (to_bytes(tensor) if exact else tensor).to("cpu", torch.float32)
+            # Unlike numpy(), this leaves the model's storage resizable. A mapped file's weights may
+            # be misaligned.
+            values = np.require(np.from_dlpack(floats), requirements=["C", "A"]).reshape(-1)
+        dtype = DTYPE_NAMES[self.dtype] if exact or memory else ""
+        return _native.Tensor(self.names[0], self.shape, values, self.role, dtype, self.names[1:])
 
 
-def _plain_name(key: str) -> str:
+def plain_name(key: str) -> str:
     """Without what torch.compile adds."""
     return ".".join(part for part in key.split(".") if part != "_orig_mod")
 
 
-def _role(name: str, tensor: Tensor, is_parameter: bool) -> Role:
+def _role(name: str, tensor: Tensor, is_parameter: bool, local: bool) -> Role:
     if nn.parameter.is_lazy(tensor) or tensor.is_meta:
         raise InputError(f"tensor '{name}' has no values yet; initialise the model before joining")
     trained = is_parameter and tensor.requires_grad
     if (
         tensor.layout != torch.strided
-        or tensor.dtype not in _DTYPE_NAMES
+        or tensor.dtype not in DTYPE_NAMES
         or (trained and tensor.is_complex())
     ):
         raise InputError(f"tensor '{name}' is {tensor.layout} {tensor.dtype}, which Pawl lacks")
     if trained:
         return Role.TRAINED
+    if is_parameter and (local or tensor.nbytes > _COUNTER_BYTES):
+        return Role.LOCAL if local else Role.FROZEN
     # Shards compute on finite numbers alone, so a mask that holds -inf is kept as its bytes.
-    if not tensor.is_floating_point() or not bool(tensor.isfinite().all()):
+    if not tensor.is_floating_point() or tensor.itemsize == 1 or not tensor.isfinite().all():
         return Role.EXACT
     return Role.FROZEN if is_parameter else Role.AVERAGED
+
+
+def plain_parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The tensors inside one that only wraps them, as torchao's do; or else the value itself."""
+    if not hasattr(value, "__tensor_flatten__"):
+        yield name, value
+        return
+    for part in value.__tensor_flatten__()[0]:
+        yield from plain_parts(f"{name}.{part}", getattr(value, part))
+
+
+def _loose_entries(name: str, value: object, local: bool) -> Iterator[Entry]:
+    """For what a quantized layer has in the state_dict."""
+    if not isinstance(value, Tensor) or value.requires_grad:
+        raise InputError(f"'{name}' in the state_dict is not a plain parameter or buffer")
+    if not local:
+        raise InputError(
+            f"'{name}' in the state_dict is not a plain parameter or buffer; if it is part of a "
+            'frozen, quantized layer, join with frozen="local"'
+        )
+    for part_name, part in plain_parts(name, value):
+        role = _role(part_name, part, True, local)
+        yield Entry(role, part.shape, part.dtype, True, [part_name], loose=part)
 
 
 def _identity(tensor: Tensor) -> Hashable:
@@ -104,7 +169,7 @@ def _refuse_overlaps(entries: list[Entry]) -> None:
     """Restoring one of two tensors that share memory would overwrite the other."""
     named = {entry.names[0]: entry for entry in entries}
     for first, second in overlaps({name: entry.tensors()[0] for name, entry in named.items()}):
-        if {named[first].role, named[second].role} != {Role.FROZEN}:
+        if named[first].role not in FROZEN_ROLES or named[second].role not in FROZEN_ROLES:
             raise InputError(
                 f"tensors '{first}' and '{second}' share memory, and are not the same tensor; "
                 "clone one, or keep only one and take the view in forward()"
@@ -119,7 +184,7 @@ def require_module(model: object) -> None:
 def find_tables(model: nn.Module) -> dict[str, Embedding]:
     """A shared one comes once, by its first name."""
     tables = {
-        _plain_name(path): module
+        plain_name(path): module
         for path, module in model.named_modules()
         if isinstance(module, Embedding)
     }
@@ -131,8 +196,9 @@ def find_tables(model: nn.Module) -> dict[str, Embedding]:
     return tables
 
 
-def find_entries(model: nn.Module) -> list[Entry]:
-    """One for each distinct tensor of the state_dict, in its order, apart from tables."""
+def find_entries(model: nn.Module, local: bool) -> list[Entry]:
+    """One for each distinct tensor of the state_dict, in its order, apart from tables. With
+    `local`, the frozen ones stay on the worker."""
     if any(isinstance(part, nn.parallel.DistributedDataParallel) for part in model.modules()):
         raise InputError("Pawl takes DistributedDataParallel's place: pass the module inside it")
     places: defaultdict[int, list[Place]] = defaultdict(list)
@@ -151,11 +217,12 @@ def find_entries(model: nn.Module) -> list[Entry]:
     with left_out_of_state_dict(tables):
         state = model.state_dict(keep_vars=True)
     for key, tensor in state.items():
-        name = _plain_name(key)
-        if id(tensor) not in places:
-            raise InputError(f"'{name}' in the state_dict is neither a parameter nor a buffer")
+        name = plain_name(key)
+        if id(tensor) not in places or hasattr(tensor, "__tensor_flatten__"):
+            entries |= {entry.names[0]: entry for entry in _loose_entries(name, tensor, local)}
+            continue
         is_parameter = id(tensor) in parameters
-        role = _role(name, tensor, is_parameter)
+        role = _role(name, tensor, is_parameter, local)
         identity = is_parameter, _identity(tensor)
         entry = entries.setdefault(identity, Entry(role, tensor.shape, tensor.dtype, is_parameter))
         entry.names.append(name)
@@ -169,44 +236,3 @@ def find_entries(model: nn.Module) -> list[Entry]:
             raise InputError(f"parameter '{name}' is trained, and missing from the state_dict")
     _refuse_overlaps(list(entries.values()))
     return list(entries.values())
-
-
-def load(model: nn.Module, checkpoint: _checkpoint.StrPath) -> None:
-    """Gives the model the weights, buffers and rows of a checkpoint, or of a run folder's newest.
-
-    If their names or shapes differ, it raises InputError and leaves the model as it was.
-    """
-    require_module(model)
-    source = _checkpoint.Checkpoint(checkpoint)
-    tables = find_tables(model)
-    for name in {**tables, **source.tables}:
-        source.require_table(name, tables[name].dim if name in tables else None)
-    rows = [(table, HeldRows(*source.rows(name))) for name, table in tables.items()]
-    load_tensors(model, source)
-    for table, held in rows:
-        table._rows = held
-
-
-def load_tensors(model: nn.Module, source: _checkpoint.Checkpoint) -> None:
-    """All but the tables."""
-    tables = find_tables(model).values()
-    saved: dict[str, Tensor] = {}
-    for names, shape, dtype, array in source.tensors():
-        values = torch.from_numpy(array)
-        tensor = from_bytes(values, _DTYPES[dtype], shape) if dtype else values.reshape(shape)
-        saved.update(dict.fromkeys(names, tensor))
-    with left_out_of_state_dict(tables):
-        state = model.state_dict(keep_vars=True)
-    own = {_plain_name(key): tensor for key, tensor in state.items()}
-    for name in {**own, **saved}:
-        if name in saved and name in own and nn.parameter.is_lazy(own[name]):
-            continue
-        there, here = (
-            tuple(side[name].shape) if name in side else "missing" for side in (saved, own)
-        )
-        if there != here:
-            raise InputError(f"tensor '{name}' is {there} in {source.path} and {here} in the model")
-    # In the model's own dict, which carries the versions that some modules demand.
-    state.update({key: saved[_plain_name(key)] for key in state})
-    with left_out_of_state_dict(tables):
-        model.load_state_dict(state)

@@ -4,19 +4,22 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 import torch
 from torch import Tensor, nn
 
 from pawl import _errors, _native
 from pawl._checkpoint import Checkpoint, StrPath
-from pawl._membership import BaseTask, Evaluation, Membership, Metrics, indices_of
+from pawl._membership import BaseTask, Membership, indices_of
+from pawl._metrics import Evaluation, Metrics
 from pawl.torch._batches import Batches
+from pawl.torch._frozen import Frozen
+from pawl.torch._load import load_tensors
 from pawl.torch._lookups import Lookups, declare
 from pawl.torch._mirror import Mirror
-from pawl.torch._mistakes import FirstTask
-from pawl.torch._model import find_entries, find_tables, load_tensors, require_module
+from pawl.torch._mistakes import Mistakes
+from pawl.torch._model import find_entries, find_tables, require_module
 from pawl.torch._seeds import seed_all
 
 _DEFAULT_THREADS = torch.get_num_threads()
@@ -37,33 +40,54 @@ class Task(BaseTask):
         super().__init__(run._client, task)
         self.indices = _indices(task)
         self._mirror = run._mirror
+        self._frozen = run._frozen
         self._lookups = run._lookups
-        self._first = run._first
+        self._mistakes = run._mistakes
 
-    def push(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
-        """Sends the gradients and buffers. `loss` and `metrics` are means over the slice."""
-        self._check_open()
-        self._first.note_gradients()
+    def push(
+        self,
+        loss: SupportsFloat,
+        metrics: Metrics | None = None,
+        *,
+        weight: SupportsFloat | None = None,
+    ) -> None:
+        """Sends the gradients and buffers.
+
+        `loss` is a mean over the slice's samples, or else over `weight` things, such as tokens.
+        Each metric is a mean over the samples, or a `pawl.Mean`.
+        """
+        self._begin_push(weight)
         self._mirror.write_gradients()
-        self._lookups.write_gradients()
-        self._push(loss, metrics)
+        self._push_gradients(loss, metrics)
 
-    def push_backward(self, loss: Tensor, metrics: Metrics | None = None) -> None:
+    def push_backward(
+        self, loss: Tensor, metrics: Metrics | None = None, *, weight: SupportsFloat | None = None
+    ) -> None:
         """loss.backward() and push(loss) in one, so that gradients travel during the pass."""
-        self._check_open()
+        self._begin_push(weight)
         if not isinstance(loss, Tensor):
             raise _errors.wrong_type("push_backward's loss", "a tensor", loss)
         self._mirror.backward(loss)
-        self._first.note_gradients()
-        self._lookups.write_gradients()
-        self._push(loss, metrics)
+        self._push_gradients(loss, metrics)
 
-    def push_delta(self, loss: SupportsFloat, metrics: Metrics | None = None) -> None:
+    def push_delta(
+        self,
+        loss: SupportsFloat,
+        metrics: Metrics | None = None,
+        *,
+        weight: SupportsFloat | None = None,
+    ) -> None:
         """After local optimizer steps, pushes start minus end as the gradient."""
-        self._check_open()
+        self._begin_push(weight)
         self._lookups.refuse_local_steps()
         self._lookups.discard()
-        self._first.note_delta(self._mirror.write_deltas())
+        self._mistakes.note_delta(self._mirror.write_deltas())
+        self._push(loss, metrics)
+
+    def _push_gradients(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
+        self._frozen.refuse_gradients()
+        self._mistakes.note_gradients()
+        self._lookups.write_gradients()
         self._push(loss, metrics)
 
 
@@ -79,42 +103,84 @@ class Run(Membership):
         job: StrPath | None,
         name: str | None,
         overrides: Sequence[str],
+        data_version: str | None = None,
+        frozen: str = "kept",
     ) -> None:
-        entries = find_entries(model)
-        tensors = [entry.declare() for entry in entries]
+        if frozen not in ("kept", "local"):
+            raise _errors.InputError(f'frozen is "kept" or "local", not {frozen!r}')
+        entries = find_entries(model, local=frozen == "local")
+        self._frozen = Frozen(entries)
+        tensors = [entry.declare(self._frozen.memories.get(i)) for i, entry in enumerate(entries)]
         tables = find_tables(model)
         super().__init__(
-            tensors, declare(tables), samples, evaluate, eval_samples, job, name, overrides
+            tensors,
+            declare(tables),
+            samples,
+            evaluate,
+            eval_samples,
+            job,
+            name,
+            overrides,
+            data_version,
         )
         self._model = model
         self._samples = samples
         self._mirror = Mirror(self._client, entries)
         self._lookups = Lookups(tables, self._rows)
-        self._first = FirstTask(model, entries)
+        self._mistakes = Mistakes(model, entries)
+        self._latest: _native.Task | None = None
+        self._kinds_done: set[bool] = set()  # By Task.evaluation.
 
     def __iter__(self) -> Iterator[Task]:
-        for task in self._training_tasks():
-            self._begin(task)
-            self._first.begin()
-            yield Task(self, task)
-            self._first.end()
+        with contextlib.closing(self._mistakes):
+            for task in self._training_tasks():
+                self._begin(task)
+                yield Task(self, task)
 
     def batches(self, dataset: Any, **options: Any) -> Iterator[tuple[Task, Any]]:
         """Tasks, each with its samples of `dataset`, which a DataLoader loads ahead.
 
         `options` are the DataLoader's, such as num_workers, collate_fn and pin_memory. Torch, NumPy
-        and `random` are seeded for each sample.
+        and `random` are seeded for each sample. If the data set has `set_epoch`, that is called
+        before a sample of another epoch is loaded.
         """
-        with contextlib.closing(Batches(self._client, dataset, self._samples, options)) as batches:
+        with (
+            contextlib.closing(Batches(self._client, dataset, self._samples, options)) as batches,
+            contextlib.closing(self._mistakes),
+        ):
             for task in self._training_tasks():
                 batch = batches.of(task)
                 self._begin(task)
-                self._first.begin()
                 yield Task(self, task), batch
-                self._first.end()
+
+    def _next(self) -> _native.Task | None:
+        if self._out_of_tasks:
+            return None
+        # What a script does in every task, it does in the first of each kind.
+        latest = self._latest
+        first = latest is not None and latest.evaluation not in self._kinds_done
+        self._inspect(everywhere=first)
+        if latest is not None:
+            self._kinds_done.add(latest.evaluation)
+        self._latest = super()._next()
+        self._frozen.settle()
+        if self._latest is None and self._kinds_done:
+            self._inspect(everywhere=True)
+            self._mistakes.end()
+        return self._latest
+
+    def _inspect(self, *, everywhere: bool) -> None:
+        """Finds what the script has done to the frozen tensors and to the model's structure."""
+        if self._mistakes.note_structure():
+            self._frozen.replaced()
+        changed = self._frozen.find_changes(self._client, everywhere=everywhere)
+        # eval() may merge an adapter into its base, and train() take it out with a rounding error.
+        if self._latest is None or not self._latest.evaluation:
+            self._mistakes.note_frozen_undone(changed)
 
     def _begin(self, task: _native.Task) -> None:
-        self._mirror.restore()
+        self._mistakes.note_undone(self._mirror.restore())
+        self._mistakes.begin_task()
         self._lookups.restore()
         seed_all(task.seed, self._mirror.accelerated)
 
@@ -128,6 +194,7 @@ class Run(Membership):
                 return evaluate(_indices(task))
         finally:
             self._lookups.discard()
+            self._mirror.forget_changes()
             # Through train(), which a module may override; parents come before their children.
             for module, training in modes:
                 if module.training != training:
@@ -136,7 +203,7 @@ class Run(Membership):
     def _take_final_weights(self, checkpoint: Path | None) -> None:
         self._lookups.restore()
         if checkpoint is None:
-            self._mirror.restore()
+            self._mistakes.note_undone(self._mirror.restore())
         else:
             load_tensors(self._model, Checkpoint(checkpoint))
 
@@ -150,6 +217,8 @@ def join(
     job: StrPath | None = None,
     name: str | None = None,
     overrides: Sequence[str] = (),
+    data_version: str | None = None,
+    frozen: Literal["kept", "local"] = "kept",
 ) -> Run:
     """Waits until the run admits this worker, or is found to have ended.
 
@@ -162,6 +231,10 @@ def join(
         job: The job file, for a worker that `pawl run` did not start.
         name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
         overrides: Settings as "section.key=value".
+        data_version: A name or hash for the training data. A worker with another is refused.
+        frozen: With "kept", the run holds the frozen parameters, and gives them to a worker whose
+            own differ. With "local" it holds only their hashes, and refuses such a worker.
+            Quantized layers need "local".
     """
     # Rounding depends on the number of threads, and the default on the host. `pawl run` sets the
     # variable to 1, and a worker that is started by hand must agree with its workers.
@@ -170,4 +243,6 @@ def join(
         torch.set_num_threads(1)
     with _errors.fatal_if_uncaught():
         require_module(model)
-        return Run(model, samples, evaluate, eval_samples, job, name, overrides)
+        return Run(
+            model, samples, evaluate, eval_samples, job, name, overrides, data_version, frozen
+        )

@@ -8,7 +8,8 @@ import torch
 
 def seed_cpu(seed: int) -> None:
     random.seed(seed)
-    np.random.seed(seed & 0xFFFFFFFF)
+    # NumPy has torch's generator, which takes the low half. With the same seed they would agree.
+    np.random.seed(seed >> 32)
     torch.default_generator.manual_seed(seed)
 
 

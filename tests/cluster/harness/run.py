@@ -148,7 +148,7 @@ class Run:
     def steps_of(self, kind):
         return [event.step for event in self.events(kind)]
 
-    def wait_for(self, kind, count=1, **fields):
+    def wait_for(self, kind, count=1, patience_s=PATIENCE_S, **fields):
         """Returns the count-th such event."""
 
         def found():
@@ -157,7 +157,7 @@ class Run:
             assert matches or not ended, f"everything exited with no {kind} {fields}"
             return matches
 
-        return wait_until(found, f"event {count} of {kind} {fields}")[0]
+        return wait_until(found, f"event {count} of {kind} {fields}", patience_s)[0]
 
     def name_of(self, pid):
         return self.wait_for("worker_joined", pid=pid).worker

@@ -51,7 +51,7 @@ class Steps:
 
     def preview(self, step, part):
         self.asked.append((step, part))
-        return (step, [10 * step + part]) if step < 20 else None
+        return (step, step // 4, [10 * step + part]) if step < 20 else None
 
 
 class Numbers(torch.utils.data.Dataset):
@@ -129,6 +129,74 @@ def test_async_tasks_of_one_step_get_their_own_batches(loaders):
     client = types.SimpleNamespace(preview=lambda step, part: None)
     batches = Batches(client, Numbers(), 0, {"num_workers": loaders, "collate_fn": list})
     for indices in [3, 4], [9], [3, 4], [1, 0]:
-        task = types.SimpleNamespace(step=5, slice=0, seed=1, indices=np.array(indices).tobytes())
+        task = types.SimpleNamespace(
+            step=5, slice=0, epoch=0, seed=1, indices=np.array(indices).tobytes()
+        )
         assert batches.of(task) == indices
     batches.close()
+
+
+def test_numpy_torch_and_random_draw_independently():
+    class Draws(torch.utils.data.Dataset):
+        def __getitem__(self, index):
+            return [np.random.randint(4), torch.randint(4, ()).item(), random.getrandbits(32) % 4]
+
+    client = types.SimpleNamespace(preview=lambda step, part: (step, 0, list(range(2000))))
+    numpy, pytorch, python = Batches(client, Draws(), 0, {}).take((0, 0))
+    for first, second in (numpy, pytorch), (numpy, python), (pytorch, python):
+        assert 0.2 < (first == second).float().mean() < 0.3
+
+
+class Curriculum(torch.utils.data.Dataset):
+    length = 200
+
+    def set_epoch(self, epoch):
+        self.state = epoch, random.random()
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.state
+
+
+def test_set_epoch_arrives_through_wrappers_in_every_process_and_after_a_rollback():
+    seen = {}
+    for loaders in 0, 2:
+        data = torch.utils.data.Subset(torch.utils.data.ConcatDataset([Curriculum()]), range(200))
+        batches = Batches(Steps(), data, 200, {"num_workers": loaders, "collate_fn": list})
+        steps = [*range(13), 2, 3, 4]
+        seen[loaders] = [batches.take((step, 0))[0] for step in steps]
+        batches.close()
+        assert [epoch for epoch, _ in seen[loaders]] == [step // 4 for step in steps]
+    assert seen[0] == seen[2] and len(set(seen[0])) == 4
+
+
+def test_set_epoch_may_not_change_the_length():
+    data = Curriculum()
+    data.set_epoch = lambda epoch: setattr(data, "length", 100)
+    with pytest.raises(pawl.InputError, match="from 200 samples to 100"):
+        Batches(Steps(), data, 200, {}).take((0, 0))
+
+
+def test_a_loop_that_sets_an_attribute_of_the_data_set_is_warned(served):
+    run, data = served(steps=3), Noisy()
+    data.augment = True
+    with (
+        pytest.warns(match="the data set's 'augment'.* set_epoch"),
+        pawl.torch.join(torch.nn.Linear(1, 1), samples=50, job=run.job) as member,
+    ):
+        for task, _ in member.batches(data):
+            data.augment = task.step < 1
+            task.push(0)
+    run.finish()
+
+
+def test_a_data_set_that_reads_in_bulk_gets_whole_slices_also_in_a_subset():
+    class Bulk(Numbers):
+        def __getitems__(self, indices):
+            return [indices]
+
+    client = types.SimpleNamespace(preview=lambda step, part: (step, 0, [2, 0]))
+    for data, read in (Bulk(), [2, 0]), (torch.utils.data.Subset(Bulk(), [5, 6, 7]), [7, 5]):
+        assert Batches(client, data, 3, {"collate_fn": list}).take((0, 0)) == [read]

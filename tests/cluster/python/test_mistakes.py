@@ -1,16 +1,21 @@
 """What a script gets wrong when it is moved onto Pawl, and what it is told."""
 
+import functools
+import math
+import re
 import sys
 import warnings
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch.utils.data import DataLoader
 
 import pawl.torch
 
 X = torch.ones(8, 2)
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def layers():
@@ -96,6 +101,155 @@ def test_only_a_loop_that_does_not_train_is_warned_once_at_its_own_line(served, 
     assert told == ([(True, __file__)] if LOOPS[body] else [])
 
 
+def varied():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(2, 300), nn.Dropout(), nn.Linear(300, 300), nn.Linear(300, 1))
+    model[2].requires_grad_(False)
+    model.half_precision = nn.Parameter(torch.ones(3, dtype=torch.bfloat16))
+    model.turned = nn.Parameter(torch.rand(3, 4).t())
+    model.tied = model.turned
+    model.register_buffer("average", torch.zeros(2))
+    model.register_buffer("count", torch.tensor(0))
+    model.register_buffer("fleeting", torch.zeros(2), persistent=False)
+    model.plain = torch.zeros(2)
+    return model.to(DEVICE)
+
+
+def fused_step(model):
+    model[0].bias.grad = torch.ones_like(model[0].bias)
+    torch.optim.AdamW([model[0].bias], fused=True).step()
+
+
+def renewed(model, name):
+    setattr(model, name, nn.Parameter(getattr(model, name).detach().clone()))
+
+
+# What a script does after one late push, and what it is told.
+CHANGES = [
+    (lambda m: m[0].weight.data[299, 1].add_(1e-4), "changed '0.weight' after joining"),
+    (lambda m: m[0].weight.data.clamp_(max=0.7), "changed '0.weight' after joining"),
+    (lambda m: setattr(m[3].bias, "data", m[3].bias + 1), "changed '3.bias' after joining"),
+    (lambda m: m[3].reset_parameters(), "'3.weight' after joining.* goes for '3.bias'$"),
+    (lambda m: m.half_precision.data.add_(1), "changed 'half_precision' after joining"),
+    (lambda m: m.turned.data[0].zero_(), "changed 'turned' after joining"),
+    (fused_step, "changed '0.bias' after joining"),
+    (lambda m: m[2].weight.add_(1), "changed frozen tensor '2.weight'"),
+    (lambda m: m[2].weight.data[299, 299].add_(1), "changed frozen tensor '2.weight'"),
+    (lambda m: setattr(m[2].bias, "data", m[0].bias.data), "changed frozen tensor '2.bias'"),
+    (lambda m: m.average.add_(1), "changed 'average' outside a task"),
+    (lambda m: setattr(m, "count", m.count + 1), "changed 'count' outside a task"),
+    (lambda m: m.fleeting.data.add_(1), "'fleeting' changes from task to task"),
+    (lambda m: setattr(m, "plain", m.plain + 1), "'plain' changes from task to task"),
+    (lambda m: m.register_buffer("late", torch.ones(1)), "'late' was added after join"),
+    (lambda m: m.append(nn.PReLU().to(DEVICE)), "'4.weight' was added after join"),
+    (lambda m: renewed(m, "tied"), "'turned' was untied after join"),
+    (lambda m: m.eval(), r"'1' is trained in eval mode.* call model.train\(\)"),
+    (lambda m: m[1].eval(), None),
+    (lambda m: m[0].requires_grad_(False), None),
+    (lambda m: renewed(m, "half_precision"), None),
+    (lambda m: m.load_state_dict(m.state_dict()), None),
+    (lambda m: m.__setitem__(0, nn.Sequential(m[0])), None),
+    (lambda m: setattr(m, "scratch", torch.rand(2)), None),
+]
+
+
+def warnings_of(run, model, body, before=lambda: None):
+    with (
+        warnings.catch_warnings(record=True, action="always") as caught,
+        pawl.torch.join(model, samples=8, job=run.job) as member,
+    ):
+        before()
+        for task in member:
+            body(task)
+    run.finish()
+    assert member.finished and {warning.filename for warning in caught} <= {__file__}
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(("change", "message"), CHANGES)
+def test_one_change_at_a_late_step_is_named(served, change, message):
+    model = varied()
+
+    def body(task):
+        model.average += 1
+        task.push_backward(model(X.to(DEVICE)).mean())
+        if task.step == 7:
+            change(model)
+
+    told = warnings_of(served(steps=10, slices=1, lr=1e-6), model, body)
+    assert [bool(re.search(message, text)) for text in told] == [True] * bool(message)
+
+
+def test_weights_that_are_loaded_after_the_join_are_named(served):
+    model = layers()
+    load = functools.partial(model.load_state_dict, layers().state_dict())
+    (told,) = warnings_of(served(steps=1), model, functools.partial(rightly, model), load)
+    assert "'0.weight' after joining" in told and "Load or initialise weights before" in told
+
+
+def test_pruning_after_the_join_is_named(served):
+    model = layers()
+    cut = functools.partial(prune.l1_unstructured, model[0], "weight", 0.5)
+    told = warnings_of(served(steps=2), model, functools.partial(rightly, model), cut)
+    assert "'0.weight_orig' was added after join" in told[0]
+
+
+@pytest.mark.parametrize("made", ["before", "during"])
+def test_a_parameter_outside_the_model_is_named(served, made):
+    model, bystander = layers(), layers()
+    bystander(X).sum().backward()
+    outside = {"temperature": torch.ones(3, requires_grad=True)} if made == "before" else {}
+
+    def body(task):
+        loss = model(X.clone().requires_grad_()).mean()
+        if task.step == 4:
+            outside.setdefault("temperature", nn.Parameter(torch.ones(3)))
+        if task.step >= 4:
+            loss = loss * outside["temperature"].sum()
+        loss.backward()
+        task.push(loss.item())
+
+    (told,) = warnings_of(served(steps=6, slices=1), model, body)
+    assert told.startswith("'temperature' of shape (3,) got a gradient")
+
+
+def test_a_run_that_skips_most_steps_says_so_early_and_names_its_optimizer(served):
+    run = served(steps=60, slices=1, on_nonfinite="skip", optimizer=None)
+    with pawl.join({"w": [0.0]}, samples=8, job=run.job) as member:
+        for task in member:
+            task.gradients["w"][:] = math.inf if task.step % 5 else 1
+            task.push(0)
+    run.finish()
+    log = run.processes[0].output
+    assert re.findall(r"(\d+ of \d+) steps trained nothing", log) == ["40 of 50", "48 of 60"]
+    assert "optimizer: sgd (the default; set optimizer.kind in the job for another), lr 0.01" in log
+
+
+def test_a_worker_command_that_never_joins_is_named(new_run):
+    run = new_run(worker_command=[sys.executable, "-c", "pass"], workers=1, max_restarts=1)
+    supervisor = run.start()
+    assert supervisor.wait() == 1
+    assert "must run a script that calls pawl.torch.join" in supervisor.last_lines
+
+
+def test_workers_order_a_set_alike_or_are_warned(new_run, monkeypatch):
+    program = """
+import os, sys, pawl
+os.environ["PYTHONHASHSEED"] = "0"  # Too late to matter.
+print("order", list(set("abcdefghij")))
+with pawl.join({"w": [0.0]}, samples=8, job=sys.argv[1] if sys.argv[1:] else None) as run:
+    for task in run:
+        task.push(0)
+"""
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    run = new_run(worker_command=[sys.executable, "-c", program], min_workers=2)
+    run.train()
+    first, second = re.findall("order (.*)", run.processes[0].output)
+    assert first == second and "PYTHONHASHSEED" not in run.processes[0].output
+    by_hand = run.spawn("by-hand", [sys.executable, "-c", program, run.job])
+    assert by_hand.wait() == 0 and "start every worker with PYTHONHASHSEED=1" in by_hand.output
+
+
 def test_batches_are_watched_too_and_a_loop_over_epochs_is_warned(served):
     run, model = served(steps=1, slices=1), layers()
     with pawl.torch.join(model, samples=8, job=run.job) as member:
@@ -154,6 +308,8 @@ def holding_ddp():
         (lambda: pawl.torch.join(layers(), samples=1, job={}), "job file's path, not dict"),
         (lambda: pawl.torch.join(layers(), samples=1, overrides=[1]), "overrides must be a list"),
         (lambda: pawl.torch.join(layers(), samples=1, evaluate=X), "must be a function"),
+        (lambda: pawl.torch.join(layers(), samples=1, frozen=True), '"kept" or "local"'),
+        (lambda: pawl.torch.join(layers(), samples=1, data_version=6), "must be a string"),
         (lambda: pawl.torch.join(holding_ddp(), samples=1), "pass the module inside it"),
         (lambda: pawl.join(dict(layers().named_parameters()), samples=1), "pawl.torch.join"),
         (lambda: pawl.torch.load("runs/job", layers()), "must be a torch.nn.Module, not str"),

@@ -247,6 +247,7 @@ def test_autocast_around_the_whole_loop_sees_each_steps_weights(served):
     assert_same(around.state_dict(), inside.state_dict())
 
 
+@pytest.mark.filterwarnings("ignore:.* is not a parameter of the model that joined")  # The twin.
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_push_delta_is_diloco(served, dtype):
     def local_steps(model, indices):
@@ -294,7 +295,7 @@ def test_push_backward_sends_during_the_pass_and_gives_the_same_bytes(served, tr
     with pawl.torch.join(model, samples=50, job=run.job) as member:
 
         def look(_):
-            index = [entry.names for entry in member._mirror._entries].index(["4.weight"])
+            (index,) = [i for i, e in member._mirror._entries.items() if e.names == ["4.weight"]]
             with pytest.raises(pawl.InputError, match="already been sent ahead"):
                 member._client.gradient(index)
             closed.append(index)
@@ -482,3 +483,65 @@ def test_load_tells_a_module_its_version(served):
     train(run, model)
     pawl.torch.load(fresh, run.dir)
     assert_same(fresh.state_dict(), model.state_dict())
+
+
+def misaligned(values):
+    memory = torch.frombuffer(bytearray(values.nbytes + 1), dtype=values.dtype, offset=1)
+    return memory.view(values.shape).copy_(values)
+
+
+def test_misaligned_tensors_train_as_aligned_ones_do(served):
+    model, twin = mlp(nn.BatchNorm1d(8)), mlp(nn.BatchNorm1d(8))
+    model[0].requires_grad_(False), twin[0].requires_grad_(False)
+    for tensor in model.state_dict(keep_vars=True).values():
+        tensor.data = misaligned(tensor.data)
+    steps = train(served(optimizer="sgd", lr=0.1, slices=1, steps=3), model)
+    follow(twin, torch.optim.SGD(twin.parameters(), lr=0.1), steps)
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_misaligned_arrays_are_taken(served):
+    run, ones = served(steps=1, optimizer="sgd", lr=1), misaligned(torch.ones(1, 2)).numpy()
+    tables = {"rows": pawl.Table(2, init_scale=0)}
+    with pawl.join({"w": ones}, tables=tables, samples=3, job=run.job) as member:
+        for task in member:
+            task.add_row_gradients("rows", misaligned(torch.tensor([7])).numpy(), ones)
+            task.push(0)
+    run.finish()
+    assert member.weights["w"].tolist() == [[1, 1]]
+    assert member.lookup("rows", [7]).tolist() == [[-1, -1]]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantization_aware_training_needs_one_forward_pass_first_and_is_told_so(served):
+    def build():
+        model = mlp()
+        model.qconfig = torch.ao.quantization.get_default_qat_qconfig("x86")
+        return torch.ao.quantization.prepare_qat(model)
+
+    run, model, twin = served(optimizer="sgd", lr=0.1, slices=1, steps=5), build(), build()
+    with pytest.raises(pawl.InputError, match="weight_fake_quant.* one forward pass"):
+        train(run, build())
+    run.processes[0].terminate()
+    run = served(optimizer="sgd", lr=0.1, slices=1, steps=5)
+    model(X), twin(X)
+    follow(twin, torch.optim.SGD(twin.parameters(), lr=0.1), train(run, model))
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_every_storage_stays_resizable(served):
+    run, model, ids = served(steps=1), Awkward(), torch.tensor([1, 2])
+    model.rows = pawl.torch.Embedding(2)
+    train(run, model, lambda m, indices: mean_loss(m, indices) + m.rows(ids).sum())
+    for tensor in ids, *model.parameters(), *model.buffers():
+        assert tensor.untyped_storage().resizable()
+
+
+def test_a_worker_with_another_data_version_is_refused(served):
+    run, model = served(steps=1), mlp()
+    with pawl.torch.join(model, samples=50, job=run.job, data_version="2024-06") as member:
+        with pytest.raises(pawl.InputError, match="'2024-07'.* not what the run began with"):
+            pawl.torch.join(mlp(), samples=50, job=run.job, name="late", data_version="2024-07")
+        for task in member:
+            task.push(0)
+    run.finish()

@@ -80,8 +80,8 @@ TEST(Catalog, ALaterFormatOrAReadErrorSetsNothingAside) {
     EXPECT_TRUE(run.disk.StopFailing());
   }
   ASSERT_TRUE(IsOk(run.disk.WriteFile(run.dir / "checkpoints/step-10/manifest",
-                                      Seal({kManifestFormat.magic, 2}, proto::Manifest()))));
-  EXPECT_TRUE(Fails(run.catalog.FindNewest().status(), Code::kFailed, {"step-10", "version 2"}));
+                                      Seal({kManifestFormat.magic, 3}, proto::Manifest()))));
+  EXPECT_TRUE(Fails(run.catalog.FindNewest().status(), Code::kFailed, {"step-10", "version 3"}));
   EXPECT_EQ(run.Folders(), (Names{"step-10", "step-9"}));
 }
 

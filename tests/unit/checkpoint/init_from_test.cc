@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "common/bytes.h"
-#include "ps/checkpoint/safetensors.h"
+#include "ps/checkpoint/tensor_bytes.h"
 #include "tests/unit/checkpoint/fixture.h"
 
 namespace pawl {
@@ -148,7 +148,8 @@ TEST_F(InitFrom, AnyOtherMismatchIsNamed) {
       {{{"w", "I32", "1, 2", good.bytes}}, "'w' has dtype I32"},
       {{{"w", "F32", "1, 2", Raw<float>({1, NAN})}}, "'w' in"},
       {{{"w", "F16", "1, 2", Raw<uint16_t>({0, 0xfc00})}}, "not a finite"},
-      {{{"w", "F64", "1, 2", Raw<double>({1e300, 0})}}, "not a finite"},
+      {{{"w", "F64", "1, 2", Raw<double>({1e300, 0})}},
+       "'w' has a value that is too large for F32"},
   };
   for (const auto& [tensors, message] : cases) {
     EXPECT_TRUE(
@@ -171,8 +172,9 @@ TEST_F(InitFrom, OffsetsPassFourGibibytes) {
   Flip(file_, header.size() + (kElements - 1) * sizeof(float));
   const auto file = *storage_.databases.OpenFile(file_);
   std::vector<float> values(2);
+  const TensorBytes bytes = TensorBytes::Of(*file, ReadSafetensorsHeader(*file)->at(0));
   ASSERT_TRUE(
-      IsOk(ReadSafeTensor(*file, ReadSafetensorsHeader(*file)->at(0), kElements - 2, values)));
+      IsOk(bytes.read((kElements - 2) * sizeof(float), std::as_writable_bytes(std::span(values)))));
   EXPECT_EQ(BytesOf(values), Raw<uint32_t>({0, 0xff}));
 }
 

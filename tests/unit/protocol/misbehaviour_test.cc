@@ -61,8 +61,8 @@ TEST(Misbehaviour, AShardThatAnswersButDoesNotServeIsLost) {
 
 TEST(Misbehaviour, AWorkerThatDoesNotFitIsRefusedWithTheReasonOnBothSides) {
   const std::vector<std::pair<std::string, std::function<void(proto::Hello&)>>> cases = {
-      {"protocol version is 1 in the run and 2",
-       [](auto& hello) { hello.set_protocol_version(2); }},
+      {"protocol version is 2 in the run and 1",
+       [](auto& hello) { hello.set_protocol_version(1); }},
       {"another run", [](auto& hello) { hello.set_run_id("other"); }},
       {"a name has 1 to", [](auto& hello) { hello.set_name(std::string(kMaxNameBytes + 1, 'x')); }},
       {"more than 68719476736 values",

@@ -2,6 +2,7 @@
 #define PAWL_CLIENT_H_
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -19,10 +20,11 @@ namespace pawl {
 struct Tensor {
   enum class Role {
     kTrained,
-    kFrozen,
-    // The rest are buffers: state that a task changes itself, such as running statistics.
+    kFrozen,  // With a dtype, it costs nothing in a step: see `read`.
+    // The next two are buffers: state that a task changes itself, such as running statistics.
     kAveraged,  // It becomes the mean of the slices' new values, weighted by their samples.
     kExact,     // It takes slice 0's new values. It has a float, 0 to 255, for each of its bytes.
+    kLocal,     // Frozen, and only its hash leaves the worker. One with other bytes is refused.
   };
 
   std::string name;
@@ -30,8 +32,16 @@ struct Tensor {
   // Row-major, and copied by Join. A new run starts from its first worker's values.
   std::span<const float> initial;
   Role role = Role::kTrained;
-  std::string dtype;  // For kExact: the safetensors type of the bytes, such as "I64".
+  // For kExact and kLocal, and optional for kFrozen: a safetensors type, such as "BF16".
+  std::string dtype;
   std::vector<std::string> aliases;  // More names, under which it is exported too.
+
+  // A frozen tensor with a dtype stays in the program's memory, and has no `initial` or Weights.
+  // The client reaches its row-major bytes through these, a piece at a time and only during its own
+  // calls. It writes, never during a task, the pieces in which the run's differ. kLocal needs no
+  // `write`. A failure is the worker's.
+  std::function<Status(uint64_t offset, std::span<std::byte> bytes)> read;
+  std::function<Status(uint64_t offset, std::span<const std::byte> bytes)> write;
 };
 
 // Rows on the shards, indexed by any 64-bit id. A row is made when training first uses its id.
@@ -67,7 +77,7 @@ struct ClientOptions {
   std::function<void(std::string_view)> log;
 };
 
-// Means over a task's samples, by name.
+// Means by name. Each is over the task's samples, unless it is given a weight.
 using Metrics = std::map<std::string, double>;
 
 // One slice of one step. It is valid until the client's next call to Next.
@@ -84,6 +94,7 @@ struct Task {
 struct SlicePreview {
   uint64_t seed = 0;
   std::vector<int64_t> indices;
+  uint64_t epoch = 0;
 };
 
 // A worker's membership of a run. One thread uses it at a time, and a forked child never does.
@@ -131,6 +142,11 @@ class Client {
   // changed.
   std::span<float> NewValues(size_t tensor);
 
+  // Optional, before any SendAhead: the slice's loss is a mean over `weight` things, such as
+  // tokens, and not over its samples. The step's gradient and loss are then the mean over all its
+  // slices' things. A slice of weight 0 adds nothing, whatever its loss and gradients.
+  Status SetWeight(double weight);
+
   // Optional, during a backward pass: the tensor's gradient is final, and may travel while the rest
   // is computed. It must not be written or asked for again in this task.
   void SendAhead(size_t tensor);
@@ -146,18 +162,23 @@ class Client {
   void AddRowGradients(size_t table, std::span<const int64_t> ids,
                        std::span<const float> gradients);
 
+  // Between tasks: reads a frozen tensor that has a dtype again, and returns whether the program
+  // has changed it. If so, it has the run's values again by the next task; unless it is kLocal.
+  Result<bool> RecheckFrozen(size_t tensor);
+
   // Changes between tasks whenever other pages are put behind the weights or a gradient. Memory
   // that was registered with a GPU must then be registered again. Until then the weights' pages
   // stay, because each is read-only or has been written.
   uint64_t memory_version() const;
 
   // Ends a training task, and waits until the shards hold the gradient or no longer need it.
-  Status Push(double loss, const Metrics& metrics = {});
+  // `metric_weights` says, by name, how many things a metric is a mean over.
+  Status Push(double loss, const Metrics& metrics = {}, const Metrics& metric_weights = {});
 
   // Ends an evaluation task. With two classes, give each sample's logit and its label, 0 or 1, and
   // the `eval` event gets the `auc` of the whole evaluation.
   Status Report(const Metrics& metrics, std::span<const float> logits = {},
-                std::span<const int32_t> labels = {});
+                std::span<const int32_t> labels = {}, const Metrics& metric_weights = {});
 
   // Suspends this worker's deadlines until Resume, for at most `limit`.
   void Pause(std::string_view reason, std::chrono::milliseconds limit);
