@@ -12,6 +12,8 @@ sections, with the parts that --only can pick:
               rows, skewed
   modes       async mode against sync mode
               straggler, accuracy
+  frozen      a PyTorch worker with a frozen base against one with none, and the checks of a script
+              base, checks
 
 The default sizes need about 12 GB of memory and 8 GB of disk.
 
@@ -33,7 +35,7 @@ from typing import Any
 
 from watched_run import ROOT, Failure, count, list_of, positive
 
-from bench import checkpoint, growth, jobs, modes, step, tables
+from bench import checkpoint, frozen, growth, jobs, modes, step, tables
 from bench.context import Context
 from bench.pawl_run import TRANSPORTS
 from bench.results import Results
@@ -46,6 +48,7 @@ SECTIONS = {
     "growth": growth,
     "tables": tables,
     "modes": modes,
+    "frozen": frozen,
 }
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -81,6 +84,7 @@ def parse_options() -> argparse.Namespace:
         ("workers", worker_counts, "A,B", "2,4,8,16,32", "growth: real workers"),
         ("simulated_workers", counts, "A,B", "64,256,1024", "growth: for the coordinator"),
         ("rows", counts, "A,B", "5000000,50000000", "tables: the first is also for DDP"),
+        ("base_size", size, "SIZE", "256MB", "frozen: the base"),
         ("hang_after", positive, "SECONDS", "600", "the longest that one run may take"),
         ("build", Path, "FOLDER", None, "the build to measure; default: build"),
         ("scratch", Path, "FOLDER", None, "on the disk to measure; default: the build"),

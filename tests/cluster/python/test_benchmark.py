@@ -83,6 +83,17 @@ def test_tables_are_measured_and_train_as_under_ddp(measure):
     }
 
 
+def test_a_frozen_base_adds_no_bytes_to_a_step_or_a_later_save(measure):
+    results = measure("frozen", "--base_size=4MB")
+    rows = {name: row["median"] for name, row in results["rows"].items()}
+    assert rows["first save: bf16"] > 4 > 1 > rows["first save: bf16, local"]
+    for base in "no base", "bf16", "uint8", "bf16, local":
+        # The adapter has 98.3 kB, and AdamW two more such arrays.
+        assert 196 < rows[f"bytes in a step: {base}"] < 210
+        assert 0.294 < rows[f"largest later save: {base}"] < 0.31
+    assert "transformer: checks / step" in results["ratios"]
+
+
 def test_a_rank_that_has_done_its_work_skips_finalization(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
