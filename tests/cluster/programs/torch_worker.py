@@ -40,14 +40,17 @@ def main():
     parser.add_argument("--job")
     parser.add_argument("--name")
     parser.add_argument("--loaders", type=int, default=0)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("overrides", nargs="*")
     options = vars(parser.parse_args())
-    loaders = options.pop("loaders")
-    model = make_model()
+    loaders, device = options.pop("loaders"), options.pop("device")
+    torch.backends.cudnn.deterministic = True
+    model = make_model().to(device)
     with pawl.torch.join(model, samples=SAMPLES, **options) as run:
         for task, (images, labels) in run.batches(Augmented(), num_workers=loaders):
             noise = np.random.rand() + random.random()
-            loss = nn.functional.cross_entropy(model(images.float() + noise), labels)
+            logits = model(images.float().to(device) + noise)
+            loss = nn.functional.cross_entropy(logits, labels.to(device))
             with obeying_cues(run, task, loss) as loss:
                 loss.backward()
                 task.push(loss)
