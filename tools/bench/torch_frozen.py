@@ -32,7 +32,7 @@ TCP_BYTES = struct.Struct("120x2Q")
 def tcp_bytes() -> int:
     """Sent and received so far, over this process's connections."""
     total = 0
-    for descriptor in Path("/proc/self/fd").iterdir():
+    for descriptor in filter(Path.is_socket, Path("/proc/self/fd").iterdir()):
         with (
             contextlib.suppress(OSError),  # It is no TCP socket.
             socket.fromfd(int(descriptor.name), socket.AF_INET, socket.SOCK_STREAM) as connection,

@@ -1,6 +1,7 @@
 """Watches what a model consists of, and what it holds outside its state_dict."""
 
 import itertools
+import operator
 from collections.abc import Iterator
 
 import torch
@@ -11,6 +12,9 @@ from pawl.torch._model import Entry, plain_name
 
 # Anything larger is taken for a cache or a mask, and only torch's count of its changes is read.
 _STATE_VALUES = 1 << 12
+_END = object()
+
+_flatten = itertools.chain.from_iterable
 
 
 def _named_places(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
@@ -38,7 +42,7 @@ class Structure:
     def changed(self) -> bool:
         """Whether a module or a parameter is another object, or a buffer has come or gone, since
         the last call. It is quick enough for every task."""
-        if self._outline() == self._outlined:
+        if self._is_as_surveyed():
             return False
         self._survey()
         return True
@@ -54,16 +58,26 @@ class Structure:
 
     def _survey(self) -> None:
         self.modules = list(self._model.modules())
-        objects = [part for m in self.modules for part in (m._modules, m._parameters)]
-        # Those of a TorchScript module are no dicts, and cannot change.
-        self._objects = [part.values() for part in objects if isinstance(part, dict)]
-        self._buffers = [m._buffers.values() for m in self.modules if isinstance(m._buffers, dict)]
-        self._held = list(itertools.chain(*self._objects))  # So that no id is used again.
-        self._outlined = self._outline()
 
-    def _outline(self) -> tuple[list[int], list[type]]:
-        flatten = itertools.chain.from_iterable
-        return list(map(id, flatten(self._objects))), list(map(type, flatten(self._buffers)))
+        def dicts(*kinds: str) -> list[dict[str, object]]:
+            found = (getattr(module, kind) for module in self.modules for kind in kinds)
+            # Those of a TorchScript module are no dicts, and cannot change.
+            return [part for part in found if isinstance(part, dict)]
+
+        self._empty = [part for part in dicts("_modules", "_parameters", "_buffers") if not part]
+        self._objects = [part.values() for part in dicts("_modules", "_parameters") if part]
+        self._buffers = [part.values() for part in dicts("_buffers") if part]
+        self._objects_then = [*_flatten(self._objects), _END]
+        # A task may assign to a buffer, so these only tell tensors from None.
+        self._buffers_then = list(map(type, _flatten(self._buffers)))
+
+    def _is_as_surveyed(self) -> bool:
+        objects = itertools.chain(_flatten(self._objects), [_END])
+        return (
+            not any(self._empty)
+            and all(map(operator.is_, objects, self._objects_then))
+            and list(map(type, _flatten(self._buffers))) == self._buffers_then
+        )
 
 
 class Unkept:

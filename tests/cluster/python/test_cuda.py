@@ -3,6 +3,7 @@
 import pytest
 import torch
 from programs import torch_worker
+from test_frozen import Adapted, X, extend, train
 from torch import nn
 from torch.testing import assert_close
 
@@ -57,3 +58,19 @@ def test_a_slow_stream_of_the_models_own_is_waited_for(served, in_one_call):
             task.push_backward(loss) if in_one_call else task.push(0)
     run.finish()
     assert [weight.unique().tolist() for weight in model] == [[0.125]] * 3
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("moved", ["before", "after"])
+def test_a_frozen_base_on_the_gpu_gets_the_runs_bytes(served, moved):
+    run, first, other = served(steps=2), Adapted().cuda(), Adapted(seed=1)
+    train(run, first)
+    if moved == "before":
+        other.cuda()
+    with pawl.torch.join(other, samples=len(X), job=run.job, **extend(run, steps=4)) as member:
+        other.cuda()
+        for task in member:
+            task.push_backward(other(X[task.indices].cuda()))
+    assert run.finish() == train(served(steps=4), Adapted().cuda())
+    for name in "wide", "packed", "turned":
+        assert torch.equal(getattr(other, name), getattr(first, name))

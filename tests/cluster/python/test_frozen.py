@@ -341,9 +341,9 @@ def test_a_4_bit_layer_with_lora_follows_torch(served):
 
     def loss_of(model, indices):
         x = X[indices].repeat(1, 16).to(next(model.parameters()).device)
-        return (model(x) - 1).square().mean()
+        return (model(x) - x).square().mean()
 
-    run, model, twin = served(steps=40, optimizer="sgd", lr=1), build(), build()
+    run, model, twin = served(steps=40, optimizer="sgd", lr=0.5), build(), build()
     with pytest.raises(pawl.InputError, match='join with frozen="local"'):
         pawl.torch.join(model, samples=len(X), job=run.job)
     with pawl.torch.join(model, samples=len(X), job=run.job, frozen="local") as member:
@@ -351,7 +351,7 @@ def test_a_4_bit_layer_with_lora_follows_torch(served):
             task.push_backward(loss_of(model, task.indices))
     run.finish()
 
-    optimizer = torch.optim.SGD([p for p in twin.parameters() if p.requires_grad], lr=1)
+    optimizer = torch.optim.SGD([p for p in twin.parameters() if p.requires_grad], lr=0.5)
     for _ in range(40):
         optimizer.zero_grad()
         loss_of(twin, range(16)).backward()
