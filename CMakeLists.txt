@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Pawl VERSION 0.1.0 LANGUAGES C CXX)
+project(Pawl VERSION 0.2.0 LANGUAGES C CXX)
 
 option(PAWL_TESTS "Build the tests" ON)
 option(PAWL_PYTHON "Build the Python package" OFF)

@@ -21,6 +21,7 @@ install(TARGETS ${programs})
 install(TARGETS pawl_shared EXPORT Pawl INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY common/include/ worker/client/include/ TYPE INCLUDE)
 install(EXPORT Pawl NAMESPACE Pawl:: FILE PawlTargets.cmake DESTINATION ${package_folder})
-write_basic_package_version_file(PawlConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# A program for an earlier release still compiles. The soname makes it link again.
+write_basic_package_version_file(PawlConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/PawlConfig.cmake ${PROJECT_BINARY_DIR}/PawlConfigVersion.cmake
   DESTINATION ${package_folder})

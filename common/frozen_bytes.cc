@@ -8,7 +8,7 @@
 
 namespace pawl {
 
-Status ReadFrozenChunk(const ByteReader& read, uint64_t size, uint64_t index,
+Status ReadPaddedChunk(const ByteReader& read, uint64_t size, uint64_t index,
                        std::span<float> chunk) {
   const uint64_t offset = index * kChunkBytes;
   chunk.back() = 0;
@@ -20,7 +20,7 @@ Result<std::string> HashFrozenChunks(const ByteReader& read, uint64_t size) {
   std::vector<float> chunk;
   for (uint64_t offset = 0; offset < size; offset += kChunkBytes) {
     chunk.resize((std::min(kChunkBytes, size - offset) + sizeof(float) - 1) / sizeof(float));
-    PAWL_RETURN_IF_ERROR(ReadFrozenChunk(read, size, offset / kChunkBytes, chunk));
+    PAWL_RETURN_IF_ERROR(ReadPaddedChunk(read, size, offset / kChunkBytes, chunk));
     hashes += Hash(BytesOf(chunk));
   }
   return hashes;

@@ -21,7 +21,7 @@ inline constexpr uint64_t kChunkBytes = kChunkElements * sizeof(float);
 using ByteReader = std::function<Status(uint64_t offset, std::span<std::byte> bytes)>;
 
 // Chunk `index` of a tensor of `size` bytes.
-Status ReadFrozenChunk(const ByteReader& read, uint64_t size, uint64_t index,
+Status ReadPaddedChunk(const ByteReader& read, uint64_t size, uint64_t index,
                        std::span<float> chunk);
 
 // The hashes of all its chunks, end to end.

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -180,6 +181,15 @@ Status CheckLocalTensor(WeightSource& source, int offered, const proto::TensorSp
                   tensor.name(), path));
 }
 
+// A frozen mask may hold infinity.
+bool HasNan(const std::string& dtype, std::span<const float> chunk) {
+  if (!IsFloatDtype(dtype)) return false;
+  std::vector<float> values(chunk.size_bytes() / DtypeBytes(dtype));
+  std::ignore =
+      ConvertFloats(dtype, std::as_bytes(chunk), kF32, std::as_writable_bytes(std::span(values)));
+  return std::ranges::any_of(values, [](float value) { return std::isnan(value); });
+}
+
 // Zeros, except for the weights that `matches` finds in `source`.
 Result<ParcelState> InitialParcel(const Plan& plan, const Layout& layout, const Parcel& parcel,
                                   WeightSource* source,
@@ -195,7 +205,8 @@ Result<ParcelState> InitialParcel(const Plan& plan, const Layout& layout, const 
     const proto::TensorSpec& tensor = plan.model.tensors(static_cast<int>(chunk.tensor));
     const std::span<float> values = chunk.In(parcel, state.weights.mutable_values());
     PAWL_RETURN_IF_ERROR(source->Bytes(*match).ReadChunk(tensor, chunk.index, values));
-    if (tensor.form() == proto::TensorSpec::FLOATS && !AllFinite(values)) {
+    if (tensor.form() == proto::TensorSpec::FLOATS ? !AllFinite(values)
+                                                   : HasNan(tensor.dtype(), values)) {
       return Status::BadInput(fmt::format("tensor '{}' in {} has a value that is not a finite f32",
                                           source->Spec(*match).name(),
                                           plan.job.model().init_from()));

@@ -24,6 +24,23 @@ struct PendingWrite {
   std::string* hash;  // In the SavedShard.
 };
 
+// Shows that a long check goes on, and lets it be cancelled.
+class WatchedFile final : public FileReader {
+ public:
+  WatchedFile(FileReader& file, TransferProgress& progress) : file_(file), progress_(progress) {}
+
+  uint64_t size() const override { return file_.size(); }
+  Status Read(uint64_t offset, std::span<char> bytes) override {
+    if (progress_.cancelled) return Status::Cancelled("the save was abandoned");
+    progress_.bytes += bytes.size();
+    return file_.Read(offset, bytes);
+  }
+
+ private:
+  FileReader& file_;
+  TransferProgress& progress_;
+};
+
 class ShardWriter {
  public:
   ShardWriter(Storage storage, const Plan& plan, uint32_t shard, const ShardState& state,
@@ -119,14 +136,21 @@ class ShardWriter {
         }) != FrozenChunks(plan_.model, saved_, [&](int i) { return plan_.rules[i].frozen; })) {
       return std::nullopt;
     }
-    // Every checkpoint would inherit damage, so the run's result is given a full check.
+    const Path folder = *newest / FrozenName(shard_);
+    if (!earlier.has_frozen() || !CheckFiles(folder, earlier.frozen()).ok()) return std::nullopt;
+    return std::pair(folder, earlier.frozen());
+  }
+
+  // Every checkpoint would inherit damage, so the run's result is given a full check.
+  Status CheckFiles(const Path& folder, const proto::SavedShard& database) const {
     const FileCheck check =
         step_ >= plan_.batching.total_steps() ? FileCheck::kWhole : FileCheck::kTailIfEnough;
-    const Path folder = *newest / FrozenName(shard_);
-    if (!CheckStoredFiles(storage_.databases, folder, earlier.frozen(), check).ok()) {
-      return std::nullopt;
+    for (const proto::SavedFile& saved : database.files()) {
+      PAWL_ASSIGN_OR_RETURN(const auto file, OpenStoredFile(storage_.databases, folder, saved));
+      WatchedFile watched(*file, progress_);
+      PAWL_RETURN_IF_ERROR(CheckStoredFile(watched, folder, saved, check));
     }
-    return std::pair(folder, earlier.frozen());
+    return {};
   }
 
   // The key and the hash of each.

@@ -72,7 +72,7 @@ TensorBytes TensorBytes::As(const std::string& other) const {
 Status TensorBytes::ReadChunk(const proto::TensorSpec& target, uint64_t index,
                               std::span<float> chunk) const {
   const TensorBytes converted = As(DtypeOf(target));
-  if (!IsExact(target)) return ReadFrozenChunk(converted.read, ByteCount(target), index, chunk);
+  if (!IsExact(target)) return ReadPaddedChunk(converted.read, ByteCount(target), index, chunk);
   std::vector<std::byte> bytes(chunk.size());
   PAWL_RETURN_IF_ERROR(converted.read(index * kChunkElements, bytes));
   std::ranges::transform(bytes, chunk.begin(),
@@ -89,7 +89,7 @@ proto::TensorSpec AsNumbers(const proto::TensorSpec& tensor) {
   proto::TensorSpec numbers = tensor;
   if (tensor.form() != proto::TensorSpec::BYTES) return numbers;
   numbers.clear_form();
-  if (IsFloatDtype(tensor.dtype())) {
+  if (IsFloatDtype(tensor.dtype()) && DtypeBytes(tensor.dtype()) <= sizeof(float)) {
     numbers.clear_dtype();
   } else {
     numbers.set_buffer(true);

@@ -34,7 +34,7 @@ struct TensorBytes {
 // The failure of a conversion that overflowed.
 Status TooLarge(const std::string& tensor, const std::string& dtype);
 
-// How to hold the tensor so that each float is a number: a value, or else one of its bytes.
+// How to hold the tensor so that each float is a number: a value if it fits in one, or else a byte.
 proto::TensorSpec AsNumbers(const proto::TensorSpec& tensor);
 
 }  // namespace pawl

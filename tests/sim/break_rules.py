@@ -129,8 +129,8 @@ RULES = [
     (
         "a slice of weight 0 adds nothing",
         "worker/client/session.cc",
-        "if (contribution_->weight() == 0) rows_.Clear();",
-        "",
+        "loss = 0;\n    rows_.Clear();",
+        "loss = 0;",
     ),
 ]
 

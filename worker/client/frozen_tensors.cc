@@ -9,7 +9,8 @@ namespace pawl {
 
 Status FrozenTensors::Add(size_t index, const Tensor& tensor, uint64_t size) {
   PAWL_ASSIGN_OR_RETURN(std::string hashes, HashFrozenChunks(tensor.read, size));
-  tensors_[index] = {tensor.read, tensor.write, size, std::move(hashes)};
+  tensors_[index] = {tensor.read, tensor.write, size, tensor.role == Tensor::Role::kLocal,
+                     std::move(hashes)};
   return {};
 }
 
@@ -19,7 +20,7 @@ std::string_view FrozenTensors::HashOf(const Chunk& chunk) const {
 
 Status FrozenTensors::Read(const Chunk& chunk, std::span<float> values) const {
   const Held& held = tensors_.at(chunk.tensor);
-  return ReadFrozenChunk(held.read, held.size, chunk.index, values);
+  return ReadPaddedChunk(held.read, held.size, chunk.index, values);
 }
 
 Status FrozenTensors::Replace(const Chunk& chunk, std::span<const float> values) {
@@ -37,6 +38,7 @@ Result<bool> FrozenTensors::Recheck(size_t tensor) {
   Held& held = tensors_.at(tensor);
   PAWL_ASSIGN_OR_RETURN(std::string hashes, HashFrozenChunks(held.read, held.size));
   if (hashes == held.hashes) return false;
+  if (held.local) return true;
   held.hashes = std::move(hashes);
   ++version_;
   return true;

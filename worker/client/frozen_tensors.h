@@ -28,7 +28,8 @@ class FrozenTensors {
   // Gives the program these values, unless it has them.
   Status Replace(const Chunk& chunk, std::span<const float> values);
 
-  // Hashes the tensor again, and returns whether it has changed.
+  // Hashes the tensor again, and returns whether it has changed. A local one is always compared
+  // with what it was at first.
   Result<bool> Recheck(size_t tensor);
   // Counts the times that it had.
   uint64_t version() const { return version_; }
@@ -38,6 +39,7 @@ class FrozenTensors {
     ByteReader read;
     decltype(Tensor::write) write;
     uint64_t size = 0;
+    bool local = false;
     std::string hashes;
   };
 

@@ -125,10 +125,12 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics, const Me
   Tick(monotonic);  // The wait for the shards starts now, however long the computing took.
   if (DropIfVoid()) return;
   const ScopedDefaultArithmetic arithmetic;
-  if (contribution_->weight() == 0) rows_.Clear();
-  // Zeros that were sent ahead cannot be taken back, so an empty mean always pushes its zeros.
+  // Zeros that were sent ahead cannot be taken back, so an empty mean always pushes its tensors'.
   const std::optional<double> weight = IsEmptyMean(loss) ? 0 : contribution_->weight();
-  if (weight == 0) loss = 0;
+  if (weight == 0) {
+    loss = 0;
+    rows_.Clear();
+  }
   const bool last = !std::isfinite(loss) || contribution_->EndSlice(complete_parcels_);
   std::optional<size_t> unfit = contribution_->unfit();
   if (!unfit) unfit = rows_.FindUnfit(exchange_->plan());

@@ -46,8 +46,10 @@ def backward_sending(
     with contextlib.ExitStack() as hooks:
         for index, entry in entries.items():
             # Distinct parameters that share memory are added up at the end.
-            parameter, *others = entry.tensors()
-            if entry.role == Role.TRAINED and parameter.requires_grad and not others:
+            if entry.role != Role.TRAINED:
+                continue
+            parameter, *others = entry.checked()
+            if parameter.requires_grad and parameter.is_leaf and not others:
                 hook = functools.partial(on_gradient, index)
                 hooks.enter_context(parameter.register_post_accumulate_grad_hook(hook))  # type: ignore[no-untyped-call]
         loss.backward()  # type: ignore[no-untyped-call]

@@ -68,23 +68,20 @@ class Batches:
             raise InputError("batches() needs a data set that can be indexed")
         if isinstance(dataset, Sized) and len(dataset) != samples:
             raise InputError(f"the data set has {len(dataset)} samples, and join() got {samples}")
-        slices = Slices(dataset, options.pop("collate_fn", None) or default_collate)
+        self._slices = Slices(dataset, options.pop("collate_fn", None) or default_collate)
         self._forecast = _Forecast(client)
         self._loader = DataLoader(
-            slices, batch_size=None, sampler=self._forecast, collate_fn=_unchanged, **options
+            self._slices, batch_size=None, sampler=self._forecast, collate_fn=_unchanged, **options
         )
         self._items: Iterator[tuple[Key, Any]] | None = None
         self._client = client
         self._early: dict[Key, Any] = {}
         self._serials = itertools.count()
-        self._settings = Settings(dataset)
+        self.settings = Settings(dataset)
 
     def of(self, task: _native.Task) -> Any:
         """The batch of the task in hand."""
-        with self._settings.watched():
-            return self._load(task)
-
-    def _load(self, task: _native.Task) -> Any:
+        self._slices._pawl_set_epoch(task.epoch)  # Also where other processes do the loading.
         if self._client.preview(task.step, task.slice) is not None:
             return self.take((task.step, task.slice))
         # In async mode a step does not tell its samples, and several tasks may have the same one.

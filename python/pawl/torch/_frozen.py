@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pawl import _native
 from pawl._errors import InputError
@@ -114,10 +114,12 @@ class Frozen:
         pairs = [(i, tensor) for i, entry in self._entries.items() for tensor in entry.checked()]
         self._owners = [index for index, _ in pairs]
         self._tensors = [tensor for _, tensor in pairs]
+        # Torch does not count the changes of a tensor that was made in inference mode.
+        self._counted = [torch.empty(0) if t.is_inference() else t for t in self._tensors]
         self._versions, self._addresses = self._marks()
 
     def _marks(self) -> tuple[list[int], list[int]]:
-        return list(map(_version_of, self._tensors)), list(map(Tensor.data_ptr, self._tensors))
+        return list(map(_version_of, self._counted)), list(map(Tensor.data_ptr, self._tensors))
 
     def _touched(self) -> set[int]:
         marks = self._marks()
@@ -132,14 +134,15 @@ class Frozen:
         for index in indices:
             entry = self._entries[index]
             self.memories[index].settle()
-            # In this order, since the first may move the home that the second reads.
-            if not self._restore_strays(index) | client.recheck_frozen(index):
+            assigned = self._restore_strays(index)  # This may move the home that the client reads.
+            overwritten = client.recheck_frozen(index)
+            if not assigned and not overwritten:
                 continue
             if entry.role == Role.LOCAL:
                 raise InputError(
                     f"the script changed frozen tensor '{entry.names[0]}', of which the run has "
                     'only a hash under frozen="local"; change it before joining, or make it a '
-                    "buffer"
+                    "buffer, and merge an adapter only after the run"
                 )
             changed.append(index)
         return changed
@@ -160,6 +163,13 @@ class Frozen:
         if tensors[0].dtype == memory.home.dtype:
             memory.home = tensors[0].detach()
         return differed
+
+
+def keep_packing(model: nn.Module) -> None:
+    """On some CPUs, a 4-bit layer of bitsandbytes repacks its weight for good in eval mode."""
+    for module in model.modules():
+        if getattr(module, "support_avx512bf16_for_cpu", False):
+            vars(module)["support_avx512bf16_for_cpu"] = False
 
 
 def frozen_has_gradient(entry: Entry) -> InputError:

@@ -107,7 +107,7 @@ class Mirror:
         for i in indices:
             entry = self._entries[i]
             # One that is no leaf is computed from a parameter, as after pruning.
-            leaves = (tensor for tensor in entry.tensors() if tensor.is_leaf)
+            leaves = (tensor for tensor in entry.checked() if tensor.is_leaf)
             if gradients := [t.grad.to_dense() for t in leaves if t.grad is not None]:
                 total = sum(gradients[1:], start=gradients[0])
                 yield total, self._output(self._client.gradient(i), entry)

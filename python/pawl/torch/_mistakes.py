@@ -26,6 +26,14 @@ _FROZEN_UNDONE = (
     "make it a buffer, whose changes the run keeps"
 )
 _ADDED = "{} was added after join, and is not trained or saved; build the model first"
+_MOVED = (
+    "{} was removed or moved after join, and the run saves what was there at the join; build the "
+    "model first"
+)
+_LATE_GRADIENT = (
+    "the gradient of {} changed after the push, which is too late to count; to clip, set "
+    "train.clip_norm in the job"
+)
 _UNTIED = "{} was untied after join, and the run keeps it tied; untie it before joining"
 _UNKEPT = (
     "{} changes from task to task, and is not in the state_dict, so each worker has its own and "
@@ -51,7 +59,7 @@ def _differs_in_training(module: nn.Module) -> bool:
     return isinstance(rate, float) and rate > 0
 
 
-def _left_in_eval_mode(module: nn.Module, path: str = "") -> Iterator[str]:
+def _left_in_eval_mode(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
     """A lone layer, or a part that is frozen, is taken to be in eval mode on purpose."""
     if module.training:
         for name, child in module.named_children():
@@ -59,7 +67,7 @@ def _left_in_eval_mode(module: nn.Module, path: str = "") -> Iterator[str]:
     elif any(module.children()) and any(p.requires_grad for p in module.parameters()):
         for name, layer in module.named_modules(prefix=path):
             if not layer.training and _differs_in_training(layer):
-                yield plain_name(name) or "the model"
+                yield plain_name(name) or "the model", layer
 
 
 class Mistakes:
@@ -71,14 +79,19 @@ class Mistakes:
         self._unkept = Unkept(model)
         self._outsiders = Outsiders(model)
         self._modes: list[bool] = []
+        self._in_eval_mode: list[tuple[str, nn.Module]] = []  # When the task began.
         self._first = True
+        # The first push's gradients, each with torch's count of its changes.
+        self._pushed: list[tuple[str, Tensor, int]] = []
         self._told: defaultdict[str, set[str]] = defaultdict(set)
 
     def note_structure(self) -> bool:
         """Returns whether it has changed."""
         if not self._structure.changed():
             return False
-        self._tell(_ADDED, self._structure.added())
+        added, moved = self._structure.added_and_moved()
+        self._tell(_ADDED, added)
+        self._tell(_MOVED, moved)
         self._tell(_UNTIED, self._structure.untied())
         return True
 
@@ -92,9 +105,22 @@ class Mistakes:
 
     def begin_task(self) -> None:
         self._outsiders.begin()
+        modes = list(map(_is_training, self._structure.modules))
+        if modes != self._modes:
+            self._modes, self._in_eval_mode = modes, list(_left_in_eval_mode(self._model))
+
+    def end_task(self) -> None:
+        pushed, self._pushed = self._pushed, []
+        changed = [
+            name for name, g, version in pushed if g._version != version and g.to_dense().any()
+        ]
+        self._tell(_LATE_GRADIENT, changed)
 
     def note_gradients(self) -> None:
-        if self._first and all(parameter.grad is None for parameter in self._model.parameters()):
+        if self._first:
+            named = ((plain_name(name), p.grad) for name, p in self._model.named_parameters())
+            self._pushed = [(name, g, g._version) for name, g in named if g is not None]
+        if self._first and not self._pushed:
             warn(
                 "the model that joined has no gradient, so this push trains nothing; unless you "
                 "mean that, call loss.backward() before the push, and no zero_grad() in between"
@@ -117,10 +143,7 @@ class Mistakes:
 
     def _note_push(self) -> None:
         self._first = False
-        modes = list(map(_is_training, self._structure.modules))
-        if modes != self._modes:
-            self._modes = modes
-            self._tell(_EVAL_MODE, list(_left_in_eval_mode(self._model)))
+        self._tell(_EVAL_MODE, [name for name, layer in self._in_eval_mode if not layer.training])
         self._tell(_UNKEPT, self._unkept.changed())
         self._tell(_OUTSIDE, self._outsiders.take(), str)
 

@@ -80,7 +80,9 @@ class Entry:
         """The distinct objects that are now in its places."""
         if self.loose is not None:
             return [self.loose]
-        found = (getattr(module, attribute) for module, attribute in self.places)
+        found: Iterator[Any] = (
+            getattr(module, attribute, None) for module, attribute in self.places
+        )
         return list({id(tensor): tensor for tensor in found}.values())
 
     def checked(self) -> list[Tensor]:

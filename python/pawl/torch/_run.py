@@ -14,7 +14,7 @@ from pawl._checkpoint import Checkpoint, StrPath
 from pawl._membership import BaseTask, Membership, indices_of
 from pawl._metrics import Evaluation, Metrics
 from pawl.torch._batches import Batches
-from pawl.torch._frozen import Frozen
+from pawl.torch._frozen import Frozen, keep_packing
 from pawl.torch._load import load_tensors
 from pawl.torch._lookups import Lookups, declare
 from pawl.torch._mirror import Mirror
@@ -109,6 +109,7 @@ class Run(Membership):
         if frozen not in ("kept", "local"):
             raise _errors.InputError(f'frozen is "kept" or "local", not {frozen!r}')
         entries = find_entries(model, local=frozen == "local")
+        keep_packing(model)
         self._frozen = Frozen(entries)
         tensors = [entry.declare(self._frozen.memories.get(i)) for i, entry in enumerate(entries)]
         tables = find_tables(model)
@@ -151,7 +152,8 @@ class Run(Membership):
             for task in self._training_tasks():
                 batch = batches.of(task)
                 self._begin(task)
-                yield Task(self, task), batch
+                with batches.settings.watched():
+                    yield Task(self, task), batch
 
     def _next(self) -> _native.Task | None:
         if self._out_of_tasks:
@@ -174,9 +176,8 @@ class Run(Membership):
         if self._mistakes.note_structure():
             self._frozen.replaced()
         changed = self._frozen.find_changes(self._client, everywhere=everywhere)
-        # eval() may merge an adapter into its base, and train() take it out with a rounding error.
-        if self._latest is None or not self._latest.evaluation:
-            self._mistakes.note_frozen_undone(changed)
+        self._mistakes.note_frozen_undone(changed)
+        self._mistakes.end_task()
 
     def _begin(self, task: _native.Task) -> None:
         self._mistakes.note_undone(self._mirror.restore())

@@ -1,11 +1,12 @@
 """A user's data set, read a slice at a time and alike in every process."""
 
 import contextlib
+import inspect
 import random
 from collections.abc import Callable, Iterator, Sized
 from typing import Any, NamedTuple
 
-from torch.utils.data import ConcatDataset, Dataset, StackDataset, Subset
+from torch.utils.data import Dataset, StackDataset, Subset
 
 from pawl._errors import InputError, warn
 from pawl.torch._seeds import seed_cpu
@@ -21,30 +22,56 @@ class Request(NamedTuple):
 
 
 def _parts(dataset: Any) -> list[Any]:
-    """What one of torch's wrappers has inside it."""
-    if isinstance(dataset, Subset):
-        return [dataset.dataset]
-    if isinstance(dataset, ConcatDataset | StackDataset):
-        parts = dataset.datasets
-        return list(parts.values() if isinstance(parts, dict) else parts)
-    return []
+    """The data sets that a wrapper has inside it, and whatever else of it takes the epoch."""
+    values: list[Any] = []
+    for name, value in getattr(dataset, "__dict__", {}).items():
+        if name == "datasets" and isinstance(value, dict | list | tuple):  # As in ConcatDataset.
+            values += value.values() if isinstance(value, dict) else value
+        elif name == "dataset" or isinstance(value, Dataset) or _has_method(value, "set_epoch"):
+            values.append(value)
+    return values
 
 
-def _epoch_takers(dataset: Any) -> list[Any]:
-    """Torch's wrappers do not pass set_epoch on."""
-    if hasattr(dataset, "set_epoch"):
-        return [dataset]
-    return [taker for part in _parts(dataset) for taker in _epoch_takers(part)]
+def _has_method(value: object, name: str) -> bool:
+    """A wrapper's __getattr__ would give the method of what it wraps."""
+    return callable(getattr(type(value), name, None))
+
+
+def _with_parts(dataset: Any, stop: Callable[[Any], bool] = lambda _: False) -> list[Any]:
+    """Each once, and none inside one that passes `stop`."""
+    found = {id(dataset): dataset}
+    pending = [dataset]
+    for outer in pending:
+        parts = [] if stop(outer) else [p for p in _parts(outer) if id(p) not in found]
+        found |= {id(part): part for part in parts}
+        pending += parts
+    return list(found.values())
+
+
+def _takes_epoch(dataset: Any) -> bool:
+    return hasattr(dataset, "set_epoch")
+
+
+def _epoch_takers(dataset: Any) -> Iterator[Any]:
+    """Wrappers seldom pass set_epoch on."""
+    for taker in filter(_takes_epoch, _with_parts(dataset, stop=_takes_epoch)):
+        try:
+            inspect.signature(taker.set_epoch).bind(0)
+        except TypeError:
+            warn(
+                f"{type(taker).__name__}.set_epoch needs more than the epoch, so batches() cannot "
+                "call it, and your own call reaches the batches late or never"
+            )
+        else:
+            yield taker
 
 
 def _reads_in_bulk(dataset: Any) -> bool:
     """Torch's wrappers have __getitems__ even where that only loops."""
-    if getattr(type(dataset), "__getitems__", None) in (
-        Subset.__getitems__,
-        StackDataset.__getitems__,
-    ):
+    method = getattr(type(dataset), "__getitems__", None)
+    if method in (Subset.__getitems__, StackDataset.__getitems__):
         return any(map(_reads_in_bulk, _parts(dataset)))
-    return callable(getattr(dataset, "__getitems__", None))
+    return callable(method)
 
 
 def _length(dataset: Any) -> int | None:
@@ -60,12 +87,12 @@ class Slices(Dataset[tuple[Key, Any]]):
 
     def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
         vars(self).update(_pawl_dataset=dataset, _pawl_collate=collate, _pawl_epoch=None)
+        vars(self).update(_pawl_takers=list(_epoch_takers(dataset)))
 
     def __getitem__(self, request: Request) -> tuple[Key, Any]:
         if not request.indices:
             return request.key, None
-        if request.epoch != self._pawl_epoch:
-            self._pawl_set_epoch(request.epoch)
+        self._pawl_set_epoch(request.epoch)
         seeds = random.Random(f"samples of {request.seed}")
         if _reads_in_bulk(self._pawl_dataset):
             seed_cpu(seeds.getrandbits(64))
@@ -79,8 +106,10 @@ class Slices(Dataset[tuple[Key, Any]]):
         return request.key, self._pawl_collate(samples)
 
     def _pawl_set_epoch(self, epoch: int) -> None:
+        if epoch == self._pawl_epoch:
+            return
         seeds = random.Random(f"epoch {epoch}")
-        for taker in _epoch_takers(self._pawl_dataset):
+        for taker in self._pawl_takers:
             length = _length(taker)
             seed_cpu(seeds.getrandbits(64))
             taker.set_epoch(epoch)
@@ -103,38 +132,43 @@ class Slices(Dataset[tuple[Key, Any]]):
         return len(self._pawl_dataset)
 
 
-def _steered_by_attributes(dataset: Any) -> Iterator[dict[str, Any]]:
-    if not hasattr(dataset, "set_epoch"):
-        yield getattr(dataset, "__dict__", {})
-        for part in _parts(dataset):
-            yield from _steered_by_attributes(part)
-
-
 class Settings:
-    """Warns of a loop that sets a data set's attribute. A batch is loaded before its task, perhaps
-    by another process, so the change comes late or never."""
+    """Warns of a loop that sets an attribute of a data set or its transform. A batch is loaded
+    before its task, perhaps by another process, so the change comes late or never."""
 
     def __init__(self, dataset: Any) -> None:
-        self._attributes = list(_steered_by_attributes(dataset))
-        self._left: list[dict[str, Any]] = []
+        parts = [part for part in _with_parts(dataset) if hasattr(part, "__dict__")]
+        transforms = [
+            value
+            for part in parts
+            for value in vars(part).values()
+            if callable(value) and hasattr(value, "__dict__")
+        ]
+        # The loop may call set_epoch too, and that may build equal objects anew.
+        self._watched = [(vars(part), _takes_epoch(part)) for part in (*parts, *transforms)]
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """Around a load, during which a data set may change itself."""
-        for before, now in zip(self._left, self._attributes, strict=False):
-            for name, value in before.items():
-                if not _is_same(value, now.get(name)):
-                    warn(
-                        f"the loop changed the data set's '{name}', which reaches the batches late "
-                        "or never; change it in a method set_epoch(epoch) of the data set"
-                    )
-                    self._attributes = []
-                    break
+        """Around the loop's body."""
+        before = [dict(attributes) for attributes, _ in self._watched]
         yield
-        self._left = [dict(attributes) for attributes in self._attributes]
+        changed = [
+            name
+            for (now, lenient), then in zip(self._watched, before, strict=True)
+            for name, value in then.items()
+            if _differs(value, now.get(name), lenient)
+        ]
+        if changed:
+            warn(
+                f"the loop changed the data set's '{changed[0]}', which reaches the batches late "
+                "or never; change it in a method set_epoch(epoch) of the data set"
+            )
+            self._watched = []
 
 
-def _is_same(value: object, other: object) -> bool:
-    return value is other or (
-        type(value) in (int, float, str) and type(other) is type(value) and value == other
-    )
+def _differs(value: object, other: object, lenient: bool) -> bool:
+    if value is other:
+        return False
+    if type(value) in (bool, int, float, str) and type(other) is type(value):
+        return value != other
+    return not lenient

@@ -1,29 +1,33 @@
 """Watches what a model consists of, and what it holds outside its state_dict."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterator
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 from pawl.torch._fingerprints import Fingerprint, fingerprints
-from pawl.torch._model import Entry, plain_name
+from pawl.torch._model import Entry, Place, plain_name
 
-# Anything larger is taken for a cache or a mask, and only torch's count of its changes is read.
-_STATE_VALUES = 1 << 12
+# Of a larger tensor, about so many are compared.
+_SAMPLE_VALUES = 1 << 12
 _END = object()
 
 _flatten = itertools.chain.from_iterable
 
 
-def _named_places(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
+def _named_places(model: nn.Module) -> dict[str, Place]:
     """Of what the state_dict would have."""
-    for path, module in model.named_modules():
+    places = {}
+    for path, module in model.named_modules(remove_duplicate=False):
         fleeting = getattr(module, "_non_persistent_buffers_set", ())
         for attribute, tensor in (*module._parameters.items(), *module._buffers.items()):
             if tensor is not None and attribute not in fleeting:
-                yield _full_name(path, attribute), module, attribute
+                places[_full_name(path, attribute)] = module, attribute
+    return places
 
 
 def _full_name(path: str, attribute: str) -> str:
@@ -33,8 +37,7 @@ def _full_name(path: str, attribute: str) -> str:
 class Structure:
     def __init__(self, model: nn.Module, entries: list[Entry]) -> None:
         self._model = model
-        # Holding the modules keeps their ids from being used again.
-        self._places = {(id(m), attribute): m for _, m, attribute in _named_places(model)}
+        self._places = _named_places(model)
         self._tied = [entry for entry in entries if entry.is_parameter and len(entry.places) > 1]
         self._shared = [len(entry.tensors()) == 1 for entry in self._tied]
         self._survey()
@@ -47,9 +50,12 @@ class Structure:
         self._survey()
         return True
 
-    def added(self) -> list[str]:
-        places = _named_places(self._model)
-        return [name for name, m, attribute in places if (id(m), attribute) not in self._places]
+    def added_and_moved(self) -> tuple[list[str], list[str]]:
+        """The names of tensors that are new since the join, and of those that have left theirs."""
+        now, known = _named_places(self._model), set(self._places.values())
+        added = [name for name, place in now.items() if place not in known]
+        moved = [name for name, place in self._places.items() if now.get(name) != place]
+        return added, [name for name in moved if name not in added]
 
     def untied(self) -> list[str]:
         """Those that were one parameter at the join, and are several now."""
@@ -81,38 +87,67 @@ class Structure:
 
 
 class Unkept:
-    """The tensors that modules held at the join outside the state_dict: buffers that are not
-    persistent, and plain attributes."""
+    """What modules hold outside the state_dict: buffers that are not persistent, and attributes
+    that were tensors or None at the join."""
 
     def __init__(self, model: nn.Module) -> None:
         self._places = {
-            _full_name(path, attribute): (module, attribute)
+            _full_name(path, attribute): (holder, attribute, value is None)
             for path, module in model.named_modules()
-            for attribute in (*getattr(module, "_non_persistent_buffers_set", ()), *vars(module))
-            if isinstance(getattr(module, attribute, None), Tensor)
+            for holder, attribute, value in _unkept_attributes(module)
         }
+        self._weights = {_storage(tensor) for tensor in model.parameters() if _is_plain(tensor)}
         self._seen: dict[str, Fingerprint] = {}
 
     def changed(self) -> list[str]:
-        """Since the last call. A cache may be filled before the first, and grow at any time."""
+        """Since the last call. A cache may be filled once, and grow at any time."""
         tensors = {
             name: tensor
-            for name, place in self._places.items()
-            # One that requires a gradient is computed from the weights, as under weight_norm.
-            if isinstance(tensor := getattr(*place, None), Tensor) and not tensor.requires_grad
+            for name, (holder, attribute, was_none) in self._places.items()
+            if (tensor := holder.get(attribute)) is not None
+            and _is_plain(tensor)
+            # One that a forward pass leaves with its graph is a result, such as an auxiliary loss.
+            and not (was_none and tensor.requires_grad)
+            and _storage(tensor) not in self._weights
         }
-        small = {n: t for n, t in tensors.items() if t.numel() <= _STATE_VALUES and _is_plain(t)}
-        prints = fingerprints(small)
-        seen, self._seen = self._seen, {}
-        for name, tensor in tensors.items():
-            layout, number = prints.get(name) or (None, _version(tensor))
-            self._seen[name] = Fingerprint((layout, tensor.shape), number)
+        prints = fingerprints({name: _sample(tensor) for name, tensor in tensors.items()})
+        seen = self._seen
+        self._seen = {
+            n: Fingerprint((p.layout, tensors[n].shape), p.number) for n, p in prints.items()
+        }
         return [name for name, now in self._seen.items() if now.contradicts(seen.get(name))]
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_meta
+_OF_EVERY_MODULE = {*vars(nn.Module()), "_compiled_call_impl"}
 
 
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+def _unkept_attributes(module: nn.Module) -> Iterator[tuple[dict[str, Any], str, object]]:
+    for attribute in getattr(module, "_non_persistent_buffers_set", ()):
+        yield module._buffers, attribute, module._buffers.get(attribute)
+    for attribute, value in vars(module).items():
+        if attribute in _OF_EVERY_MODULE or not isinstance(value, Tensor | None):
+            continue
+        # Pruning, spectral_norm and weight_norm compute it from these in each forward pass.
+        if not any(attribute + suffix in module._parameters for suffix in ("_orig", "_g")):
+            yield vars(module), attribute, value
+
+
+def _is_plain(value: object) -> TypeGuard[Tensor]:
+    if type(value) not in (Tensor, nn.Parameter):
+        return False
+    assert isinstance(value, Tensor)
+    return value.layout == torch.strided and not (
+        value.is_meta or value.is_nested or value.is_quantized
+    )
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    if tensor.numel() <= _SAMPLE_VALUES:
+        return tensor.detach()
+    long_sides = sum(size > 1 for size in tensor.shape)
+    step = math.ceil((tensor.numel() / _SAMPLE_VALUES) ** (1 / long_sides))
+    return tensor.detach()[(slice(None, None, step),) * tensor.ndim]

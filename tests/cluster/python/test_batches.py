@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import types
 
 import numpy as np
@@ -160,10 +161,22 @@ class Curriculum(torch.utils.data.Dataset):
         return self.state
 
 
+class Wrapper(torch.utils.data.Dataset):
+    def __init__(self, inner, transform=lambda sample: sample):
+        self.inner, self.transform = inner, transform
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getitem__(self, index):
+        return self.transform(self.inner[index])
+
+
 def test_set_epoch_arrives_through_wrappers_in_every_process_and_after_a_rollback():
     seen = {}
     for loaders in 0, 2:
-        data = torch.utils.data.Subset(torch.utils.data.ConcatDataset([Curriculum()]), range(200))
+        joined = torch.utils.data.ConcatDataset([Wrapper(Curriculum())])
+        data = torch.utils.data.Subset(joined, range(200))
         batches = Batches(Steps(), data, 200, {"num_workers": loaders, "collate_fn": list})
         steps = [*range(13), 2, 3, 4]
         seen[loaders] = [batches.take((step, 0))[0] for step in steps]
@@ -179,17 +192,37 @@ def test_set_epoch_may_not_change_the_length():
         Batches(Steps(), data, 200, {}).take((0, 0))
 
 
-def test_a_loop_that_sets_an_attribute_of_the_data_set_is_warned(served):
-    run, data = served(steps=3), Noisy()
-    data.augment = True
-    with (
-        pytest.warns(match="the data set's 'augment'.* set_epoch"),
-        pawl.torch.join(torch.nn.Linear(1, 1), samples=50, job=run.job) as member,
-    ):
-        for task, _ in member.batches(data):
-            data.augment = task.step < 1
+def test_a_set_epoch_that_needs_more_is_left_to_the_script_with_a_warning():
+    data = Numbers()
+    data.set_epoch = lambda epoch, scale: None
+    with pytest.warns(match="Numbers.set_epoch needs more than the epoch"):
+        assert Batches(Steps(), data, 0, {}).take((0, 1)) == 1
+
+
+class Epochal(Noisy):
+    def set_epoch(self, epoch):
+        self.epoch, self.order = epoch, [epoch]
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        (lambda data, task: setattr(data, "transform", abs), "transform"),
+        (lambda data, task: setattr(data.transform, "p", 0.1), "p"),
+        (lambda data, task: setattr(data.inner, "size", task.epoch), "size"),
+        (lambda data, task: data.inner.set_epoch(task.epoch), None),
+    ],
+)
+def test_a_loop_that_sets_an_attribute_of_the_data_set_is_warned(served, change, name, recwarn):
+    run, data = served(epochs=2, batch_size=50), Wrapper(Epochal(), torch.nn.Dropout())
+    data.inner.size = 0
+    with pawl.torch.join(torch.nn.Linear(1, 1), samples=50, job=run.job) as member:
+        for task, _ in member.batches(data, num_workers=1):
+            change(data, task)
             task.push(0)
     run.finish()
+    told = re.findall(r"the data set's '(\w+)'", " ".join(str(w.message) for w in recwarn))
+    assert told == [name] * bool(name)
 
 
 def test_a_data_set_that_reads_in_bulk_gets_whole_slices_also_in_a_subset():
@@ -200,3 +233,12 @@ def test_a_data_set_that_reads_in_bulk_gets_whole_slices_also_in_a_subset():
     client = types.SimpleNamespace(preview=lambda step, part: (step, 0, [2, 0]))
     for data, read in (Bulk(), [2, 0]), (torch.utils.data.Subset(Bulk(), [5, 6, 7]), [7, 5]):
         assert Batches(client, data, 3, {"collate_fn": list}).take((0, 0)) == [read]
+
+
+def test_a_wrapper_that_forwards_attributes_is_read_through_its_own_getitem():
+    class Forwarding(Wrapper):
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    data = Forwarding(torch.utils.data.Subset(range(9), range(9)), lambda sample: -sample)
+    assert Batches(Steps(), data, 9, {}).take((0, 2)) == -2

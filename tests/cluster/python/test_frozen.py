@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from harness.processes import call
+from harness.run import SHORT_S
 from safetensors.torch import load_file, load_model, save_file
 from torch import nn
 from torch.testing import assert_close
@@ -31,7 +32,7 @@ class Adapted(nn.Module):
         self.wide = frozen(torch.randn(700_001).bfloat16())
         self.packed = frozen(torch.randint(256, (300_003,), dtype=torch.uint8))
         self.turned = frozen(torch.randn(300, 400).t())
-        self.mask = frozen(torch.randn(1000).log().half())
+        self.mask = frozen(torch.randn(1000).relu().log().half())
         self.scalar = frozen(torch.randn((), dtype=torch.float64))
         self.empty = frozen(torch.zeros(0, 3))
         self.tied = self.turned
@@ -113,6 +114,20 @@ def test_damage_to_the_shared_files_is_found_and_does_not_reach_the_result(serve
     run.finish()
     verified = call("pawl", "ckpt", "verify", run.checkpoint_path(1))
     assert verified.returncode == 1 and "shard-0-frozen" in verified.stderr
+    rescue = ["--trained_only", "--out", run.folder / "rescued"]
+    assert call("pawl", "ckpt", "export", run.checkpoint_path(1), *rescue).returncode == 0
+
+
+def test_the_last_saves_check_of_a_base_may_outlast_the_disks_deadline(new_run):
+    timeouts = dict(heartbeat_timeout=SHORT_S, stall_timeout=SHORT_S)
+    run = new_run(worker_command=None, shards=1, steps=1, **timeouts)
+    run.use_faulty_disk()
+    slow = run.disk_cue("sleep", "read", "checkpoints/step-0/shard-0-frozen/*.sst", ms=150)
+    run.start_shards()
+    model = Adapted()
+    model.large = frozen(torch.zeros(20 << 20, dtype=torch.uint8))
+    train(run, model)
+    assert len(slow.hits()) > 20 and not run.events("checkpoint_failed")
 
 
 def test_a_local_base_is_never_written_and_another_is_refused_by_name(served):
@@ -227,6 +242,16 @@ def test_init_from_gives_a_kept_base_and_must_agree_with_a_local_one(served, tmp
     assert_same(model.state_dict(), state)
 
 
+def test_init_from_refuses_nan_in_a_frozen_tensor(served, tmp_path):
+    state = {name: tensor.contiguous().clone() for name, tensor in Adapted().state_dict().items()}
+    state["wide"][-1] = torch.nan
+    save_file(state, tmp_path / "start.safetensors")
+    run = served(init_from=tmp_path / "start.safetensors")
+    with pytest.raises(pawl.InputError, match="'wide' in .* not a finite"):
+        train(run, Adapted())
+    assert run.processes[0].wait() == 2
+
+
 def test_a_small_integer_parameter_may_count(served):
     run, model = served(steps=3), Adapted()
     model.count = frozen(torch.tensor(0))
@@ -337,6 +362,7 @@ def test_a_4_bit_layer_with_lora_follows_torch(served):
         layer = bitsandbytes.nn.Linear4bit(64, 64, compute_dtype=torch.float32, quant_type="nf4")
         base = nn.Sequential(layer).to("cuda" if torch.cuda.is_available() else "cpu")
         base.is_loaded_in_4bit = True
+        layer.support_avx512bf16_for_cpu = True  # As on a CPU where eval mode would repack it.
         return peft.get_peft_model(base, peft.LoraConfig(r=4, target_modules=["0"]))
 
     def loss_of(model, indices):
@@ -346,7 +372,8 @@ def test_a_4_bit_layer_with_lora_follows_torch(served):
     run, model, twin = served(steps=40, optimizer="sgd", lr=0.5), build(), build()
     with pytest.raises(pawl.InputError, match='join with frozen="local"'):
         pawl.torch.join(model, samples=len(X), job=run.job)
-    with pawl.torch.join(model, samples=len(X), job=run.job, frozen="local") as member:
+    evaluation = dict(evaluate=lambda indices: {"loss": loss_of(model, indices)}, eval_samples=16)
+    with pawl.torch.join(model, samples=16, job=run.job, frozen="local", **evaluation) as member:
         for task in member:
             task.push_backward(loss_of(model, task.indices))
     run.finish()

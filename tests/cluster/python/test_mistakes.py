@@ -73,7 +73,13 @@ def without_local_steps(model, task):
     task.push_delta(0)
 
 
+def clipping_after_the_push(model, task):
+    in_one_call(model, task)
+    nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+
+
 LOOPS = {
+    clipping_after_the_push: "set train.clip_norm",
     rightly: None,
     in_one_call: None,
     with_local_steps: None,
@@ -111,7 +117,8 @@ def varied():
     model.register_buffer("average", torch.zeros(2))
     model.register_buffer("count", torch.tensor(0))
     model.register_buffer("fleeting", torch.zeros(2), persistent=False)
-    model.plain = torch.zeros(2)
+    model.plain, model.queue = torch.zeros(2), torch.rand(1000, 64)
+    model.alias = model[0].bias.detach()
     return model.to(DEVICE)
 
 
@@ -142,13 +149,16 @@ CHANGES = [
     (lambda m: setattr(m, "plain", m.plain + 1), "'plain' changes from task to task"),
     (lambda m: m.register_buffer("late", torch.ones(1)), "'late' was added after join"),
     (lambda m: m.append(nn.PReLU().to(DEVICE)), "'4.weight' was added after join"),
+    (lambda m: m.__setitem__(2, nn.Identity()), "'2.weight' was removed or moved"),
+    (lambda m: m.__setitem__(0, nn.Sequential(m[0])), "'0.weight' was removed or moved"),
+    (lambda m: setattr(m, "queue", m.queue.roll(1, 0)), "'queue' changes from task to task"),
     (lambda m: renewed(m, "tied"), "'turned' was untied after join"),
     (lambda m: m.eval(), r"'1' is trained in eval mode.* call model.train\(\)"),
     (lambda m: m[1].eval(), None),
     (lambda m: m[0].requires_grad_(False), None),
     (lambda m: renewed(m, "half_precision"), None),
     (lambda m: m.load_state_dict(m.state_dict()), None),
-    (lambda m: m.__setitem__(0, nn.Sequential(m[0])), None),
+    (lambda m: setattr(m, "scratch", None), None),
     (lambda m: setattr(m, "scratch", torch.rand(2)), None),
 ]
 
@@ -180,6 +190,48 @@ def test_one_change_at_a_late_step_is_named(served, change, message):
     assert [bool(re.search(message, text)) for text in told] == [True] * bool(message)
 
 
+def test_state_that_starts_as_none_is_named_and_a_result_is_not(served):
+    model = layers()
+    model.center = model.auxiliary_loss = None
+    nn.utils.spectral_norm(model[0]).requires_grad_(False)
+
+    def body(task):
+        model.auxiliary_loss = model(X).mean()
+        model.center = model.auxiliary_loss.detach() + task.step
+        task.push_backward(model.auxiliary_loss)
+
+    (told,) = warnings_of(served(steps=3, slices=1), model, body)
+    assert told.startswith("'center' changes from task to task") and "same goes" not in told
+
+
+def test_a_frozen_change_is_named_also_beside_an_evaluation(served):
+    run, model = served(steps=2, slices=1), varied()
+    with (
+        pytest.warns(match="changed frozen tensor '2.weight'"),
+        pawl.torch.join(
+            model, samples=8, job=run.job, evaluate=lambda _: {}, eval_samples=1
+        ) as member,
+    ):
+        for task in member:
+            task.push_backward(model(X.to(DEVICE)).mean())
+            model[2].weight.data += task.step
+    run.finish()
+
+
+def test_eval_mode_for_a_moment_and_a_base_from_inference_mode_are_no_mistakes(served):
+    model = varied()
+    with torch.inference_mode():
+        model.base = nn.Parameter(torch.ones(2), requires_grad=False)
+
+    def body(task):
+        model(X.to(DEVICE)).mean().backward()
+        model.eval()
+        task.push(0)
+        model.train().zero_grad(set_to_none=False)
+
+    assert not warnings_of(served(steps=2), model, body)
+
+
 def test_weights_that_are_loaded_after_the_join_are_named(served):
     model = layers()
     load = functools.partial(model.load_state_dict, layers().state_dict())
@@ -190,7 +242,7 @@ def test_weights_that_are_loaded_after_the_join_are_named(served):
 def test_pruning_after_the_join_is_named(served):
     model = layers()
     cut = functools.partial(prune.l1_unstructured, model[0], "weight", 0.5)
-    told = warnings_of(served(steps=2), model, functools.partial(rightly, model), cut)
+    told = warnings_of(served(steps=2), model, functools.partial(in_one_call, model), cut)
     assert "'0.weight_orig' was added after join" in told[0]
 
 

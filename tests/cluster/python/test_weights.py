@@ -105,6 +105,16 @@ def test_a_step_with_no_label_counts_and_changes_no_weight(served, weight, capfd
     assert capfd.readouterr().err.count("such slices get weight 0") == (weight is None)
 
 
+def test_an_empty_mean_makes_no_row(served):
+    run = served(steps=1, slices=2)
+    with pawl.join({}, tables={"rows": pawl.Table(1)}, samples=16, job=run.job) as member:
+        for task in member:
+            task.add_row_gradients("rows", [task.slice], [[task.slice]])
+            task.push(1 if task.slice else math.nan)
+    run.finish()
+    assert pawl.load(run.dir)["rows.keys"].tolist() == [1]
+
+
 def test_a_loss_of_nan_with_a_gradient_is_still_a_failure(served):
     run, model = served(), language_model()
     with (

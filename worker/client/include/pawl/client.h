@@ -163,7 +163,8 @@ class Client {
                        std::span<const float> gradients);
 
   // Between tasks: reads a frozen tensor that has a dtype again, and returns whether the program
-  // has changed it. If so, it has the run's values again by the next task; unless it is kLocal.
+  // has changed it. If so, it has the run's values again by the next task. A kLocal one cannot
+  // be restored, and the worker should then fail.
   Result<bool> RecheckFrozen(size_t tensor);
 
   // Changes between tasks whenever other pages are put behind the weights or a gradient. Memory
