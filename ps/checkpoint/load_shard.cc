@@ -15,6 +15,7 @@ struct PendingRead {
   ArrayId id;
   uint64_t index;
   std::span<float> values;
+  std::optional<uint32_t> frozen_chunk;  // Its number in Plan::frozen_layout, if it is there.
 };
 
 // A chunk of a tensor that was saved in another form or type.
@@ -29,6 +30,10 @@ struct PendingWork {
   std::vector<std::vector<PendingRead>> reads;  // By the shard that saved them.
   std::vector<PendingConversion> conversions;
 };
+
+bool IsLost(const PendingRead& read, const Status& outcome) {
+  return read.frozen_chunk && outcome.code() == Status::Code::kDamaged;
+}
 
 bool HaveSameChunks(const proto::TensorSpec& a, const proto::TensorSpec& b) {
   return DtypeOf(a) == DtypeOf(b) && IsExact(a) == IsExact(b);
@@ -89,8 +94,13 @@ ParcelState PrepareParcel(const CheckpointReader& reader, const Plan& plan, cons
       return buffer.mutable_values().subspan(chunk.offset - parcel.offset, chunk.size);
     };
     const int tensor = matches[chunk.tensor];
+    std::optional<uint32_t> frozen_chunk;
+    if (reader.Spec(tensor).form() == proto::TensorSpec::BYTES && &layout == &plan.frozen_layout) {
+      frozen_chunk = static_cast<uint32_t>(&chunk - layout.chunks().data());
+    }
     const auto read = [&](ArrayId id, Buffer& buffer) {
-      work.reads[reader.ShardOf(tensor, chunk.index)].push_back({id, chunk.index, part(buffer)});
+      work.reads[reader.ShardOf(tensor, chunk.index)].push_back(
+          {id, chunk.index, part(buffer), frozen_chunk});
     };
     const proto::TensorSpec& target = plan.model.tensors(static_cast<int>(chunk.tensor));
     uint64_t updates = 0;
@@ -156,10 +166,18 @@ Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan
       const PendingRead& read = reads[source][i];
       outcomes[i] =
           progress.cancelled ? cancelled : reader.ReadChunk(read.id, read.index, read.values);
-      if (!outcomes[i].ok()) failed = true;
+      if (!outcomes[i].ok() && !IsLost(read, outcomes[i])) failed = true;
       progress.bytes += read.values.size_bytes();
     });
-    for (const Status& outcome : outcomes) PAWL_RETURN_IF_ERROR(outcome);
+    for (size_t i = 0; i < outcomes.size(); ++i) {
+      const PendingRead& read = reads[source][i];
+      if (IsLost(read, outcomes[i])) {
+        state.lost.push_back(
+            {*read.frozen_chunk, reader.HashOf(read.id.tensor, read.index), outcomes[i]});
+      } else {
+        PAWL_RETURN_IF_ERROR(outcomes[i]);
+      }
+    }
     reader.CloseShard(source);
   }
   for (const PendingConversion& conversion : work.conversions) {

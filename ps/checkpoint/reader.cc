@@ -13,6 +13,19 @@
 #include "ps/checkpoint/resolve.h"
 
 namespace pawl {
+namespace {
+
+class DamagedDatabase final : public DatabaseReader {
+ public:
+  explicit DamagedDatabase(Status damage) : damage_(std::move(damage)) {}
+
+  Status Read(std::string_view /*key*/, std::span<float> /*values*/) override { return damage_; }
+
+ private:
+  Status damage_;
+};
+
+}  // namespace
 
 Result<CheckpointReader> CheckpointReader::Open(Storage storage, const Path& path) {
   std::optional<CheckpointReader> reader;
@@ -79,7 +92,8 @@ Status CheckpointReader::ReadChunk(ArrayId id, uint64_t index, std::span<float> 
   const int shard = ShardOf(id.tensor, index);
   PAWL_RETURN_IF_ERROR(OpenShard(shard));
   const std::string& name = Spec(id.tensor).name();
-  const bool apart = manifest_.tensors(id.tensor).frozen() && manifest_.shards(shard).has_frozen();
+  const bool apart =
+      Spec(id.tensor).form() == proto::TensorSpec::BYTES && manifest_.shards(shard).has_frozen();
   DatabaseReader& database = *(apart ? shards_[shard].back() : shards_[shard].front());
   Status status = database.Read(ChunkKey(name, ArrayName(id), index), values);
   if (status.ok() && Hash(BytesOf(values)) != Saved(id.tensor, index).hashes(id.array)) {
@@ -126,8 +140,11 @@ Status CheckpointReader::OpenShard(int shard) {
   if (!shards_[shard].empty()) return {};
   std::vector<std::unique_ptr<DatabaseReader>> opened;
   for (const SavedDatabase& database : DatabasesOf(manifest_, shard)) {
-    PAWL_ASSIGN_OR_RETURN(opened.emplace_back(),
-                          databases_->Open(folder_ / database.name, *database.saved));
+    auto reader = databases_->Open(folder_ / database.name, *database.saved);
+    if (reader.status().code() == Status::Code::kDamaged && database.name == FrozenName(shard)) {
+      reader = {std::make_unique<DamagedDatabase>(reader.status())};
+    }
+    PAWL_ASSIGN_OR_RETURN(opened.emplace_back(), std::move(reader));
   }
   shards_[shard] = std::move(opened);
   return {};

@@ -50,6 +50,9 @@ class CheckpointReader {
   uint64_t Updates(int tensor, uint64_t index) const { return Saved(tensor, index).updates(); }
   // Of any of its chunks.
   uint64_t MostUpdates(int tensor) const;
+  const std::string& HashOf(int tensor, uint64_t index) const {
+    return Saved(tensor, index).hashes(0);
+  }
   int ShardOf(int tensor, uint64_t index) const { return places_[tensor][index].shard; }
 
   // `values` has ChunkSize floats.
@@ -61,7 +64,8 @@ class CheckpointReader {
   // One shard's records of a store, or all shards'. Those shards stay open while it is in use.
   Result<RecordCursor> Records(int store, std::optional<int> shard = std::nullopt);
 
-  // Checks the shard's files and keeps them open, unless they already are.
+  // Checks the shard's files and keeps them open, unless they already are. Damage to its frozen
+  // chunks shows only when one is read.
   Status OpenShard(int shard);
   void CloseShard(int shard) { shards_[shard].clear(); }
 

@@ -45,7 +45,15 @@ class ShardWriter {
  public:
   ShardWriter(Storage storage, const Plan& plan, uint32_t shard, const ShardState& state,
               TransferProgress& progress)
-      : storage_(storage), plan_(plan), shard_(shard), step_(state.step), progress_(progress) {
+      : storage_(storage),
+        plan_(plan),
+        shard_(shard),
+        step_(state.step),
+        // Every checkpoint would inherit damage, so the run's result is given a full check.
+        check_(step_ >= plan.batching.total_steps() || !state.lost.empty()
+                   ? FileCheck::kWhole
+                   : FileCheck::kTailIfEnough),
+        progress_(progress) {
     AddParcels(plan.layout, state.parcels);
     AddParcels(plan.frozen_layout, state.frozen);
     std::ranges::sort(changing_, {}, &PendingWrite::key);
@@ -75,7 +83,7 @@ class ShardWriter {
         const TensorRule& rule = plan_.rules[chunk.tensor];
         const auto add = [&](std::string_view array, const Buffer& buffer) {
           CHECK_EQ(buffer.size(), parcel.size);
-          (rule.frozen ? frozen_ : changing_)
+          (tensor.form() == proto::TensorSpec::BYTES ? frozen_ : changing_)
               .push_back({ChunkKey(tensor.name(), array, chunk.index),
                           chunk.In(parcel, buffer.values()), &tensor, array,
                           saved_chunk.add_hashes()});
@@ -131,9 +139,7 @@ class ShardWriter {
     const Result<proto::Manifest> manifest = ReadManifest(storage_.files, *newest);
     if (!manifest.ok() || static_cast<int>(shard_) >= manifest->shards_size()) return std::nullopt;
     const proto::SavedShard& earlier = manifest->shards(static_cast<int>(shard_));
-    if (FrozenChunks(manifest->model(), earlier, [&](int i) {
-          return manifest->tensors(i).frozen();
-        }) != FrozenChunks(plan_.model, saved_, [&](int i) { return plan_.rules[i].frozen; })) {
+    if (FrozenChunks(manifest->model(), earlier) != FrozenChunks(plan_.model, saved_)) {
       return std::nullopt;
     }
     const Path folder = *newest / FrozenName(shard_);
@@ -141,26 +147,22 @@ class ShardWriter {
     return std::pair(folder, earlier.frozen());
   }
 
-  // Every checkpoint would inherit damage, so the run's result is given a full check.
   Status CheckFiles(const Path& folder, const proto::SavedShard& database) const {
-    const FileCheck check =
-        step_ >= plan_.batching.total_steps() ? FileCheck::kWhole : FileCheck::kTailIfEnough;
     for (const proto::SavedFile& saved : database.files()) {
       PAWL_ASSIGN_OR_RETURN(const auto file, OpenStoredFile(storage_.databases, folder, saved));
       WatchedFile watched(*file, progress_);
-      PAWL_RETURN_IF_ERROR(CheckStoredFile(watched, folder, saved, check));
+      PAWL_RETURN_IF_ERROR(CheckStoredFile(watched, folder, saved, check_));
     }
     return {};
   }
 
   // The key and the hash of each.
-  template <typename IsFrozen>
   static std::vector<std::string> FrozenChunks(const proto::ModelSpec& model,
-                                               const proto::SavedShard& saved, IsFrozen frozen) {
+                                               const proto::SavedShard& saved) {
     std::vector<std::string> chunks;
     for (const proto::SavedChunk& chunk : saved.chunks()) {
       const auto tensor = static_cast<int>(chunk.tensor());
-      if (!frozen(tensor)) continue;
+      if (model.tensors(tensor).form() != proto::TensorSpec::BYTES) continue;
       chunks.push_back(ChunkKey(model.tensors(tensor).name(), kWeightsName, chunk.index()) +
                        chunk.hashes(0));
     }
@@ -171,6 +173,7 @@ class ShardWriter {
   const Plan& plan_;
   const uint32_t shard_;
   const uint64_t step_;
+  const FileCheck check_;  // Of files that are to be linked.
   TransferProgress& progress_;
   proto::SavedShard saved_;
   // In key order.

@@ -31,9 +31,9 @@ Result<proto::SavedShard> SaveShard(Storage storage, const Path& save_folder, co
 
 // Reads this shard's chunks from a checkpoint that any number of shards wrote, and checks their
 // hashes. A tensor that was saved in another form or type of float is converted. A slot that was
-// not saved starts at zero, and restarts its chunk's count of updates. kDamaged only if the
-// checkpoint is at fault. kBadInput if it holds other tensors than the plan, or slots of another
-// kind of optimizer.
+// not saved starts at zero, and restarts its chunk's count of updates. A frozen chunk that is
+// damaged is listed as lost; any other damage is kDamaged. kBadInput if the checkpoint holds other
+// tensors than the plan, or slots of another kind of optimizer.
 Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan& plan,
                              uint32_t shard, TransferProgress& progress, size_t threads = 1);
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "common/buffer.h"
@@ -18,11 +19,20 @@ struct ParcelState {
   std::vector<uint64_t> updates;  // By chunk.
 };
 
+// A frozen chunk that was damaged on the disk. Every checkpoint shares it, but a worker may have
+// it.
+struct LostChunk {
+  uint32_t chunk = 0;  // In Plan::frozen_layout.
+  std::string hash;
+  Status damage;
+};
+
 // All that a shard keeps between steps. A copy is a snapshot: it pins the buffers.
 struct ShardState {
   uint64_t step = 0;
   std::vector<ParcelState> parcels;  // In the order of Layout::ParcelsOf.
   std::vector<ParcelState> frozen;   // The same for Plan::frozen_layout. They have no slots.
+  std::vector<LostChunk> lost;       // At the load. They stay listed once a worker has given them.
 };
 
 }  // namespace pawl

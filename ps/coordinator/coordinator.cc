@@ -139,7 +139,7 @@ void Coordinator::AdvanceLoading() {
     const Member& shard = *roster_.shard(index);
     const proto::ShardReport::State state = shard.report.state();
     if (!SameGeneration(shard.generation, generation_)) return;
-    if (state == proto::ShardReport::AWAITING_WEIGHTS && !saver_.saved()) {
+    if (state == proto::ShardReport::AWAITING_WEIGHTS) {
       awaiting_weights = true;
     } else if (state != proto::ShardReport::SERVING || shard.report.step() != step()) {
       return;

@@ -61,9 +61,8 @@ void Coordinator::CheckBarrier() {
         current && state == proto::ShardReport::SERVING && shard.report.step() == step();
     std::string_view failing;
     if (!stepper_) {
-      const bool busy =
-          current && (state == proto::ShardReport::LOADING ||
-                      (state == proto::ShardReport::AWAITING_WEIGHTS && !saver_.saved()));
+      const bool busy = current && (state == proto::ShardReport::LOADING ||
+                                    state == proto::ShardReport::AWAITING_WEIGHTS);
       if (!at_step && !busy && overdue(phase_began_)) failing = "load";
     } else if (!at_step && overdue(step_began_)) {
       failing = "reach";

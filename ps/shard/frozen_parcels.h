@@ -3,31 +3,33 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "common/layout.h"
 #include "common/protocol/message.h"
-#include "ps/checkpoint/shard_state.h"
+#include "ps/checkpoint/shard_io.h"
 
 namespace pawl {
 
 // One shard's part of the frozen tensors that are kept as bytes. It takes them from a new run's
-// first worker, and hands them to any worker whose own differ.
+// first worker, and hands them to any worker whose own differ. A worker also makes up for chunks
+// that were lost on the disk.
 class FrozenParcels {
  public:
-  // `layout` outlives it. With `given` empty the parcels are complete. Otherwise it says, by
-  // tensor, which need not come from a worker.
-  FrozenParcels(const Layout& layout, uint32_t shard, std::vector<ParcelState> parcels,
-                std::vector<bool> given);
+  // `layout` outlives it. It takes the frozen parcels and the lost chunks out of `start`.
+  FrozenParcels(const Layout& layout, uint32_t shard, InitialState& start);
 
-  bool complete() const { return awaited_count_ == 0; }
+  bool complete() const { return awaited_.empty(); }
   const std::vector<ParcelState>& parcels() const { return parcels_; }
+  const std::vector<LostChunk>& lost() const { return lost_; }
 
   // Whether the request names parcels of this shard, and its payload fits.
   bool Fits(const proto::FrozenRequest& request, const Buffer& payload) const;
-  // These take requests that fit: one with a payload, and one with hashes once it is complete.
-  void Take(const proto::FrozenRequest& request, const Buffer& payload);
+  // For a request that fits, and has a payload. kDamaged if that lacks a lost chunk.
+  Status Take(const proto::FrozenRequest& request, const Buffer& payload);
+  // For one that fits and has hashes, once the parcels are complete.
   std::optional<uint32_t> FirstDifferent(const proto::FrozenRequest& request);
 
  private:
@@ -39,9 +41,9 @@ class FrozenParcels {
   const Layout& layout_;
   uint32_t shard_;
   std::vector<ParcelState> parcels_;
-  std::vector<bool> given_;
-  std::vector<bool> awaited_;
-  size_t awaited_count_;
+  std::vector<LostChunk> lost_;      // By ascending chunk.
+  std::vector<bool> given_;          // As in InitialState.
+  std::set<uint32_t> awaited_;       // Positions.
   std::vector<std::string> hashes_;  // Each is empty until it is first needed.
 };
 

@@ -28,7 +28,7 @@ Parameters::Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, Initial
                        std::shared_ptr<Tables> tables, BufferPool spares, ThreadTeam& team)
     : plan_(std::move(plan)),
       shard_(shard),
-      frozen_(plan_->frozen_layout, shard, std::exchange(start.state.frozen, {}), start.given),
+      frozen_(plan_->frozen_layout, shard, start),
       state_(std::move(start.state)),
       tables_(std::move(tables)),
       spares_(std::move(spares)),
@@ -180,7 +180,7 @@ Result<proto::Segment> Parameters::Publish() {
 
 ShardState Parameters::Snapshot() {
   ApplyAll();
-  return {state_.step, state_.parcels, frozen_.parcels()};
+  return {state_.step, state_.parcels, frozen_.parcels(), frozen_.lost()};
 }
 
 std::optional<std::span<const float>> Parameters::Peek(const Parcel& parcel) const {

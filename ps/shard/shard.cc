@@ -153,6 +153,10 @@ void Shard::Load(const proto::Setup& setup) {
         loading_.reset();
         load_failure_ = loaded.status();
         if (loaded.ok()) {
+          if (const std::vector<LostChunk>& lost = loaded->start.state.lost; !lost.empty()) {
+            outbox().Note(fmt::format("warning: {}; shard {} asks a worker for its copy",
+                                      lost.front().damage.message(), index_));
+          }
           parameters_.emplace(plan_, index_, std::move(loaded->start), std::move(loaded->tables),
                               loaded->spares, team_);
         }
@@ -247,8 +251,8 @@ void Shard::OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buf
   if (!frozen.Fits(request, payload)) return Reject("a frozen parcel that does not fit the model");
   std::optional<uint32_t> different;
   if (request.hashes().empty()) {
-    frozen.Take(request, payload);
-    changed_ = changed_ || !parameters_->awaiting_weights();
+    if (load_failure_.ok()) load_failure_ = frozen.Take(request, payload);
+    changed_ = changed_ || State() != proto::ShardReport::AWAITING_WEIGHTS;
   } else {
     if (!frozen.complete()) return;
     different = frozen.FirstDifferent(request);

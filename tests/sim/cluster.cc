@@ -217,7 +217,8 @@ void Cluster::AfterWorkerInput(WorkerProcess& worker) {
     auto waiting = std::exchange(worker.node->backlog, {});
     world_.Input(*worker.node, [this, &worker, &task] {
       Compute(worker, task);
-      if (!worker.session->computing() && scheduler_.Chance(0.2)) ChangeFrozen(worker);
+      if (!scenario_.one_base && !worker.session->computing() && scheduler_.Chance(0.2))
+        ChangeFrozen(worker);
     });
     std::ranges::move(waiting, std::back_inserter(worker.node->backlog));
     world_.SetBusy(*worker.node, false);

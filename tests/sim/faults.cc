@@ -164,9 +164,10 @@ void Faults::DamageNewestCheckpoint() {
   damaged_ = true;
   referee_.AllowDamage();
   std::vector<Path> files = world_.disk().FilesUnder(folder / StepName(steps.back()));
-  // Every checkpoint has those same files.
-  std::erase_if(files,
-                [](const Path& file) { return file.parent_path().string().ends_with("-frozen"); });
+  // Every checkpoint has those same files, so only a worker can make up for them.
+  std::erase_if(files, [&](const Path& file) {
+    return !scenario_.one_base && file.parent_path().string().ends_with("-frozen");
+  });
   std::ignore = world_.disk().FlipByte(files[scheduler_.random().Below(files.size())],
                                        scheduler_.random().Next());
   world_.Kill(AnyShard(), true);

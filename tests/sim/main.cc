@@ -40,6 +40,7 @@ constexpr const char* kMustHappen[] = {
     "borrowed push",
     "death within a disk job",
     "final weights",
+    "frozen chunk lost",
     "frozen chunks linked",
     "frozen parcel pulled",
     "frozen tensor changed",

@@ -44,7 +44,7 @@ FrozenBytes InitialFrozenBytes(const Scenario& scenario, int variant) {
   FrozenBytes tensors;
   for (const proto::TensorSpec& tensor : scenario.model.tensors()) {
     // The variants agree in some tensors.
-    const bool same = scenario.async() || tensors.size() % 3 == 0;
+    const bool same = scenario.async() || scenario.one_base || tensors.size() % 3 == 0;
     Random random(DeriveSeed(scenario.job.run().seed(), 2 * tensors.size() + (same ? 0 : variant)));
     tensors.emplace_back(tensor.form() == proto::TensorSpec::BYTES ? ByteCount(tensor) : 0);
     for (std::byte& byte : tensors.back()) byte = static_cast<std::byte>(random.Below(256));

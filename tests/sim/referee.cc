@@ -40,6 +40,7 @@ void Referee::OnLog(std::string_view who, const Outbox::LogEntry& entry) {
   }
   const auto& note = std::get<std::string>(entry);
   Trace(who, note);
+  if (note.find("asks a worker") != std::string::npos) ++tally_["frozen chunk lost"];
   if (note.find("set aside") != std::string::npos) {
     ++tally_["set aside"];
     Expect(damage_allowed_, "a checkpoint was not whole: " + note);

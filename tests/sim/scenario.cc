@@ -138,6 +138,7 @@ void ChooseAsync(Dice& dice, Scenario& scenario) {
 }
 
 void ChooseFrozenBytes(Dice& dice, Scenario& scenario) {
+  scenario.one_base = dice.OneIn(2);
   for (uint32_t i = dice.Between(1, 4); i > 0; --i) {
     proto::TensorSpec& tensor = *scenario.model.add_tensors();
     tensor.set_name(fmt::format("f{}", i));

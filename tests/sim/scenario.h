@@ -35,6 +35,8 @@ struct Scenario {
   // A batch whose gradient is NaN on every worker, and which the job skips.
   std::optional<uint64_t> nan_step;
   bool weighted = false;
+  // Whether all workers start with the same frozen bytes, and never change them.
+  bool one_base = false;
   // Whether evicted processes are killed, or left to find out.
   bool supervised = false;
   double slowest_task_seconds = 0;

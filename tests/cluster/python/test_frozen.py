@@ -93,12 +93,34 @@ def test_a_worker_with_another_base_gets_the_runs_which_is_written_once(served, 
     assert_same(loaded.state_dict(), whole.state_dict())
 
 
-def test_a_group_that_the_job_freezes_is_written_once_too(served):
-    run = served(steps=2, every_steps=1, group=[dict(match="wide", frozen=True)])
-    model = Adapted()
-    model.wide.requires_grad_()
-    train(run, model)
-    assert written(run)[0] > 2_800_000 > 10_000 > max(written(run)[1:])
+def overwrite_a_block(folder):
+    (table,) = folder.glob("*.sst")
+    with table.open("r+b") as file:
+        file.seek(1000)
+        file.write(b"damage")
+
+
+@pytest.mark.parametrize("damage", [overwrite_a_block, shutil.rmtree])
+def test_a_worker_makes_up_for_a_damaged_base(served, damage):
+    run = served(steps=3, every_steps=1, shards=2, keep=9)
+    train(run, Adapted())
+    damage(run.checkpoint_path(3) / "shard-1-frozen")
+    assert set(load_file(export(run, "--trained_only"))) == {"adapter.weight", "adapter.bias"}
+
+    assert resume(run, Adapted(), steps=6, shards=2) == train(served(steps=6), Adapted())
+    assert run.steps_of("resumed") == [3] and "asks a worker" in run.processes[-1].output
+    assert call("pawl", "ckpt", "verify", run.checkpoint_path(4)).returncode == 0
+    assert [size > 30_000 for size in written(run)[4:]] == [True, False, False]
+
+
+def test_another_base_does_not_make_up_for_a_damaged_one(served):
+    run = served(steps=1)
+    train(run, Adapted())
+    overwrite_a_block(run.checkpoint_path(1) / "shard-0-frozen")
+    with pytest.raises(pawl.Error, match="every checkpoint .* is damaged"):
+        resume(run, Adapted(seed=1), steps=2)
+    assert run.processes[-1].wait() == 1
+    assert "a worker's own copy is another" in run.processes[-1].output
 
 
 def test_damage_to_the_shared_files_is_found_and_does_not_reach_the_result(served):
@@ -106,16 +128,11 @@ def test_damage_to_the_shared_files_is_found_and_does_not_reach_the_result(serve
     with pawl.torch.join(model, samples=len(X), job=run.job) as member:
         for task in member:
             if (task.step, task.slice) == (0, 0):
-                (table,) = (run.checkpoint_path(0) / "shard-0-frozen").glob("*.sst")
-                with table.open("r+b") as file:
-                    file.seek(1000)
-                    file.write(b"damage")
+                overwrite_a_block(run.checkpoint_path(0) / "shard-0-frozen")
             task.push_backward(model(X[task.indices]))
     run.finish()
     verified = call("pawl", "ckpt", "verify", run.checkpoint_path(1))
     assert verified.returncode == 1 and "shard-0-frozen" in verified.stderr
-    rescue = ["--trained_only", "--out", run.folder / "rescued"]
-    assert call("pawl", "ckpt", "export", run.checkpoint_path(1), *rescue).returncode == 0
 
 
 def test_the_last_saves_check_of_a_base_may_outlast_the_disks_deadline(new_run):

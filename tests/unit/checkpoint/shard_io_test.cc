@@ -184,8 +184,7 @@ TEST_F(ShardIo, SavingNeedsNoHardLinks) {
   refuse_hard_links = false;
   ASSERT_TRUE(IsOk(saved.status()));
   EXPECT_GT(refused_hard_links, 0);
-  const proto::SavedShard& shard = saved->manifest.shards(0);
-  EXPECT_EQ(FilesUnder(saved->path).size(), 1U + shard.files_size() + shard.frozen().files_size());
+  EXPECT_EQ(FilesUnder(saved->path).size(), 1U + saved->manifest.shards(0).files_size());
   EXPECT_TRUE(IsOk(VerifyCheckpoint(storage_, saved->path).status()));
 }
 
