@@ -1,5 +1,6 @@
 """The text, the model and the loss, which know nothing of Pawl."""
 
+import re
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -17,7 +18,7 @@ IGNORED = -100  # The label that cross_entropy leaves out.
 def read_paragraphs(file: Path | None) -> list[str]:
     """With no file, those of the language reference that comes with Python."""
     text = file.read_text("utf-8-sig") if file else "\n\n".join(topics.values())
-    paragraphs = (" ".join(part.split()) for part in text.split("\n\n"))
+    paragraphs = (" ".join(part.split()) for part in re.split(r"\n\s*\n", text))
     return list(dict.fromkeys(filter(None, paragraphs)))
 
 

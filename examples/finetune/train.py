@@ -29,7 +29,10 @@ options = parser.parse_args()
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 torch.use_deterministic_algorithms(True)
 
-paragraphs = read_paragraphs(options.text)
+try:
+    paragraphs = read_paragraphs(options.text)
+except (OSError, UnicodeError) as error:
+    parser.error(f"cannot read {options.text} as UTF-8: {error}")
 held_out = paragraphs[::20]
 texts = [text for number, text in enumerate(paragraphs) if number % 20]
 tokenizer = load_tokenizer(options.model)

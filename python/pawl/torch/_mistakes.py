@@ -22,8 +22,8 @@ _BUFFER_UNDONE = (
     "or before the task's push"
 )
 _FROZEN_UNDONE = (
-    "the script changed frozen tensor {}, and the run undoes that; change it before joining, or "
-    "make it a buffer, whose changes the run keeps"
+    "the script changed frozen tensor {}, which goes back to the run's values; change it before "
+    "joining, or make it a buffer, whose changes the run keeps"
 )
 _ADDED = "{} was added after join, and is not trained or saved; build the model first"
 _MOVED = (

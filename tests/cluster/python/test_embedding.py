@@ -232,6 +232,7 @@ def test_loading_names_what_does_not_fit(served):
     assert torch.equal(model(keys), values)
 
 
+@pytest.mark.filterwarnings("ignore:the gradient of .* changed after the push")  # It was refused.
 def test_a_table_is_frozen_as_a_parameter_is_and_then_allows_local_steps(served):
     source, model = served(steps=4), Clicks()
     train(source, model)
