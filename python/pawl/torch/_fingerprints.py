@@ -27,14 +27,14 @@ def fingerprints(tensors: Mapping[Key, Tensor]) -> dict[Key, Fingerprint]:
     prints = {}
     groups: defaultdict[Hashable, dict[Key, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
-        if tensor.is_cpu:
+        if _is_in_host_memory(tensor):
             flat = tensor.contiguous()
             prints[key] = Fingerprint(tensor.dtype, _native.checksum(flat.data_ptr(), flat.nbytes))
         elif tensor.numel() > 0:
             groups[tensor.device, tensor.dtype][key] = tensor.detach()
     for layout, group in groups.items():
         floats = [t if _has_norm(t) else to_bytes(t).float() for t in group.values()]
-        dtype = torch.float64 if floats[0].is_cuda else torch.float32
+        dtype = torch.float32 if floats[0].is_mps else torch.float64  # Apple's GPUs lack f64.
         sums = torch.stack(torch._foreach_norm(floats, 1, dtype=dtype)).cpu().numpy()
         # As bytes, so that NaN equals itself.
         prints |= {
@@ -43,12 +43,16 @@ def fingerprints(tensors: Mapping[Key, Tensor]) -> dict[Key, Fingerprint]:
     return prints
 
 
+def _is_in_host_memory(tensor: Tensor) -> bool:
+    return tensor.is_cpu
+
+
 def _has_norm(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and tensor.itemsize > 1
 
 
 def can_overwrite(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
+    return _is_in_host_memory(tensor) and tensor.dtype == torch.float32 and tensor.is_contiguous()
 
 
 def overwrite(tensor: Tensor, values: Tensor) -> tuple[Fingerprint, Fingerprint]:

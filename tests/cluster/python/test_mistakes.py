@@ -13,6 +13,7 @@ from torch.nn.utils import prune
 from torch.utils.data import DataLoader
 
 import pawl.torch
+from pawl.torch import _fingerprints
 
 X = torch.ones(8, 2)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -188,6 +189,22 @@ def test_one_change_at_a_late_step_is_named(served, change, message):
 
     told = warnings_of(served(steps=10, slices=1, lr=1e-6), model, body)
     assert [bool(re.search(message, text)) for text in told] == [True] * bool(message)
+
+
+def test_the_sums_that_a_gpu_takes_show_a_small_change_and_no_other(served, monkeypatch):
+    monkeypatch.setattr(_fingerprints, "_is_in_host_memory", lambda _: False)
+    model = varied()
+    model.register_buffer("mask", torch.tensor([torch.nan, -torch.inf]))
+    model.register_buffer("flags", torch.ones(0, dtype=torch.bool))
+
+    def body(task):
+        task.push_backward(model(X.to(DEVICE)).mean())
+        if task.step == 2:
+            model[0].weight.data[299, 1] *= 1.000001
+            model.count.data += 1
+
+    told = warnings_of(served(steps=4, slices=1), model, body)
+    assert [re.findall("'([\\w.]+)'", text) for text in told] == [["0.weight"], ["count"]]
 
 
 def test_state_that_starts_as_none_is_named_and_a_result_is_not(served):
