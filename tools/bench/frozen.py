@@ -39,7 +39,7 @@ def train(context: Context, steps: int, *arguments: object) -> tuple[dict[str, A
 def measure_base(context: Context, name: str) -> None:
     dtype, frozen = BASES[name]
     size = 0 if name == NO_BASE else context.options.base_size.bytes
-    steps = EXTRA_STEPS + (context.options.steps or 2000)
+    steps = EXTRA_STEPS + (context.options.steps or 1500)
     report, saves = train(context, steps, "base", dtype, size, frozen)
     record = context.results.record
     record(f"task: {name}", "ms", 1e3 * report["seconds"])
@@ -56,7 +56,7 @@ def run(context: Context) -> None:
     for name in context.interleave(list(BASES)) if "base" in context.parts else ():
         measure_base(context, name)
     for part in context.interleave(["checks"]) if "checks" in context.parts else ():
-        report, _ = train(context, EXTRA_STEPS + (context.options.steps or 200), part)
+        report, _ = train(context, EXTRA_STEPS + (context.options.steps or 60), part)
         results.record("transformer: checks", "ms", 1e3 * report["checks"])
         results.record("transformer: step", "ms", 1e3 * report["seconds"])
 

@@ -103,6 +103,7 @@ def with_checks(job: str) -> dict[str, float]:
     checks, checked_copy = Stopwatch(), Stopwatch()
     checks.time(_frozen.Frozen, "find_changes", "refuse_gradients", "settle")
     checks.time(_mistakes.Mistakes, "note_structure", "note_undone", "note_gradients")
+    checks.time(_mistakes.Mistakes, "begin_task", "end_task")
     checks.time(_mirror, "fingerprints")
     checked_copy.time(_mirror, "overwrite")
     plain_copy, totals = 0.0, []

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -16,13 +16,13 @@ from pawl.torch._model import FROZEN_ROLES, Entry, same_memory, to_bytes
 
 _gradient_of = operator.attrgetter("grad")
 _version_of = operator.attrgetter("_version")
-_was_written = operator.attrgetter("written")
 
 
 class TensorMemory:
     """A tensor's row-major bytes, on any device. Writes have arrived once `settle` has returned."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, on_write: Callable[[], None] = lambda: None) -> None:
+        self._on_write = on_write
         self.home = tensor.detach()
         self.written = False
         self._bytes: Tensor | None = None  # A copy, unless the tensor is contiguous.
@@ -36,6 +36,7 @@ class TensorMemory:
     def write(self, offset: int, piece: bytearray) -> None:
         self._open()[offset : offset + len(piece)] = torch.frombuffer(piece, dtype=torch.uint8)
         self.written = True
+        self._on_write()
 
     def settle(self) -> None:
         if self.written and not self.home.is_contiguous():
@@ -49,7 +50,7 @@ class TensorMemory:
 
 
 class Frozen:
-    """Before each task it looks at what torch knows of changes. That misses a write through
+    """Between tasks it looks at what torch knows of changes. That misses a write through
     `.data`, so it also hashes the tensors in turn, as its budget allows.
 
     Attributes:
@@ -58,7 +59,9 @@ class Frozen:
 
     def __init__(self, entries: list[Entry]) -> None:
         self._entries = {i: entry for i, entry in enumerate(entries) if entry.role in FROZEN_ROLES}
-        self.memories = {i: TensorMemory(e.tensors()[0]) for i, e in self._entries.items()}
+        self.memories = {
+            i: TensorMemory(e.tensors()[0], self._unsettle) for i, e in self._entries.items()
+        }
         self._turns = itertools.cycle(self._entries)
         self._budget = Budget()
         self._restless: set[int] = set()  # Once changed, a tensor is hashed before each task.
@@ -99,7 +102,7 @@ class Frozen:
     @torch.no_grad()
     def settle(self) -> None:
         """Before a task: completes what the run has written."""
-        if not any(map(_was_written, self.memories.values())) and not self._unsettled:
+        if not self._unsettled:
             return
         for index, memory in self.memories.items():
             written = memory.written
@@ -109,6 +112,9 @@ class Frozen:
                     tensor.copy_(memory.home)
         self._unsettled = False
         self._mark()
+
+    def _unsettle(self) -> None:
+        self._unsettled = True
 
     def _mark(self) -> None:
         pairs = [(i, tensor) for i, entry in self._entries.items() for tensor in entry.checked()]

@@ -81,6 +81,7 @@ class Mistakes:
         self._modes: list[bool] = []
         self._in_eval_mode: list[tuple[str, nn.Module]] = []  # When the task began.
         self._first = True
+        self._watched = True  # The task in hand.
         # The first push's gradients, each with torch's count of its changes.
         self._pushed: list[tuple[str, Tensor, int]] = []
         self._told: defaultdict[str, set[str]] = defaultdict(set)
@@ -103,8 +104,11 @@ class Mistakes:
     def note_frozen_undone(self, names: list[str]) -> None:
         self._tell(_FROZEN_UNDONE, names)
 
-    def begin_task(self) -> None:
+    def begin_task(self, *, watched: bool) -> None:
         self._outsiders.begin()
+        self._watched = watched
+        if not watched:
+            return
         modes = list(map(_is_training, self._structure.modules))
         if modes != self._modes:
             self._modes, self._in_eval_mode = modes, list(_left_in_eval_mode(self._model))
@@ -143,9 +147,12 @@ class Mistakes:
 
     def _note_push(self) -> None:
         self._first = False
-        self._tell(_EVAL_MODE, [name for name, layer in self._in_eval_mode if not layer.training])
-        self._tell(_UNKEPT, self._unkept.changed())
         self._tell(_OUTSIDE, self._outsiders.take(), str)
+        if self._watched:
+            self._tell(
+                _EVAL_MODE, [name for name, layer in self._in_eval_mode if not layer.training]
+            )
+            self._tell(_UNKEPT, self._unkept.changed())
 
     def _tell(self, message: str, names: Sequence[str], show: Callable[[str], str] = repr) -> None:
         if not names or not (new := [name for name in names if name not in self._told[message]]):

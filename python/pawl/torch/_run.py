@@ -14,6 +14,7 @@ from pawl._checkpoint import Checkpoint, StrPath
 from pawl._membership import BaseTask, Membership, indices_of
 from pawl._metrics import Evaluation, Metrics
 from pawl.torch._batches import Batches
+from pawl.torch._budget import Pace
 from pawl.torch._frozen import Frozen, keep_packing
 from pawl.torch._load import load_tensors
 from pawl.torch._lookups import Lookups, declare
@@ -41,6 +42,7 @@ class Task(BaseTask):
         self.indices = _indices(task)
         self._mirror = run._mirror
         self._frozen = run._frozen
+        self._watched = run._watched
         self._lookups = run._lookups
         self._mistakes = run._mistakes
 
@@ -85,7 +87,8 @@ class Task(BaseTask):
         self._push(loss, metrics)
 
     def _push_gradients(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
-        self._frozen.refuse_gradients()
+        if self._watched:
+            self._frozen.refuse_gradients()
         self._mistakes.note_gradients()
         self._lookups.write_gradients()
         self._push(loss, metrics)
@@ -129,6 +132,8 @@ class Run(Membership):
         self._mirror = Mirror(self._client, entries)
         self._lookups = Lookups(tables, self._rows)
         self._mistakes = Mistakes(model, entries)
+        self._pace = Pace(len(self._frozen.memories) + len(list(model.modules())))
+        self._watched = True  # The latest task, by the pace.
         self._latest: _native.Task | None = None
         self._kinds_done: set[bool] = set()  # By Task.evaluation.
 
@@ -161,27 +166,32 @@ class Run(Membership):
         # What a script does in every task, it does in the first of each kind.
         latest = self._latest
         first = latest is not None and latest.evaluation not in self._kinds_done
+        untrained = False not in self._kinds_done
+        self._watched = self._pace.is_due() or first or untrained
         self._inspect(everywhere=first)
         if latest is not None:
             self._kinds_done.add(latest.evaluation)
         self._latest = super()._next()
         self._frozen.settle()
         if self._latest is None and self._kinds_done:
+            self._watched = True
             self._inspect(everywhere=True)
+            self._frozen.refuse_gradients()
             self._mistakes.end()
         return self._latest
 
     def _inspect(self, *, everywhere: bool) -> None:
         """Finds what the script has done to the frozen tensors and to the model's structure."""
-        if self._mistakes.note_structure():
+        if self._watched and self._mistakes.note_structure():
             self._frozen.replaced()
         changed = self._frozen.find_changes(self._client, everywhere=everywhere)
         self._mistakes.note_frozen_undone(changed)
-        self._mistakes.end_task()
+        if self._watched:
+            self._mistakes.end_task()
 
     def _begin(self, task: _native.Task) -> None:
         self._mistakes.note_undone(self._mirror.restore())
-        self._mistakes.begin_task()
+        self._mistakes.begin_task(watched=self._watched)
         self._lookups.restore()
         seed_all(task.seed, self._mirror.accelerated)
 

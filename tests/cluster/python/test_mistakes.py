@@ -13,7 +13,7 @@ from torch.nn.utils import prune
 from torch.utils.data import DataLoader
 
 import pawl.torch
-from pawl.torch import _fingerprints
+from pawl.torch import _budget, _fingerprints
 
 X = torch.ones(8, 2)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -189,6 +189,21 @@ def test_one_change_at_a_late_step_is_named(served, change, message):
 
     told = warnings_of(served(steps=10, slices=1, lr=1e-6), model, body)
     assert [bool(re.search(message, text)) for text in told] == [True] * bool(message)
+
+
+def test_changes_in_tasks_that_were_too_short_to_watch_are_named_at_the_end(served, monkeypatch):
+    monkeypatch.setattr(_budget, "_SECONDS_FOR_EACH_PART", 1000)
+    model = varied().extend(nn.Identity() for _ in range(40))
+
+    def body(task):
+        task.push_backward(model(X.to(DEVICE)).mean())
+        if task.step == 4:
+            model[2].bias.add_(1)
+            model.register_buffer("late", torch.ones(1))
+
+    told = warnings_of(served(steps=8, slices=1), model, body)
+    assert [re.findall("'([\\w.]+)'", text) for text in told] == [["2.bias"], ["late"]]
+    assert torch.equal(model[2].bias, varied()[2].bias)
 
 
 def test_the_sums_that_a_gpu_takes_show_a_small_change_and_no_other(served, monkeypatch):
