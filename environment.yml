@@ -17,6 +17,7 @@ dependencies:
   - fmt
   - gflags
   - glog
+  - isa-l
   - libhwy
   - libiconv
   - libabseil

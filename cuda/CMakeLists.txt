@@ -17,8 +17,7 @@ endif()
 
 if(NOT PAWL_CUDA)
   message(STATUS "Building without the CUDA device")
-  add_library(pawl_cuda STATIC no_toolkit.cc)
-  target_link_libraries(pawl_cuda PUBLIC pawl_common)
+  pawl_folder(cuda USES common/device EXCEPT "/(cublas|cuda_device|.*_memory|streams)\\.cc$")
   return()
 endif()
 
@@ -36,16 +35,15 @@ enable_language(CUDA)
 # An object library, so that programs in other folders link as plain C++.
 add_library(pawl_cuda_kernels OBJECT kernels.cu)
 set_target_properties(pawl_cuda_kernels PROPERTIES CUDA_STANDARD 17)
-target_include_directories(pawl_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(pawl_cuda_kernels PRIVATE
+  ${PROJECT_BINARY_DIR}/visible/pawl_cuda ${PROJECT_BINARY_DIR}/visible/pawl_common_device)
 target_compile_options(pawl_cuda_kernels PRIVATE
   --fmad=false $<$<BOOL:${PAWL_WERROR}>:--Werror=all-warnings>)
 
 # The static runtime looks for the driver only when it is called.
-add_library(pawl_cuda STATIC
-  cublas.cc cuda_device.cc pass_memory.cc registered_memory.cc streams.cc
-  $<TARGET_OBJECTS:pawl_cuda_kernels>)
+pawl_folder(cuda USES common/device PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS} EXCEPT no_toolkit)
+target_sources(pawl_cuda PRIVATE $<TARGET_OBJECTS:pawl_cuda_kernels>)
 # The kernels' objects make it count as CUDA, which must not inherit C++20.
 set_target_properties(pawl_cuda PROPERTIES CUDA_STANDARD 17)
-target_link_libraries(pawl_cuda PUBLIC pawl_common PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_include_directories(pawl_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(pawl_cuda PRIVATE PAWL_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

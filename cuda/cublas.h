@@ -3,7 +3,7 @@
 
 #include <cublas_v2.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace pawl {
 

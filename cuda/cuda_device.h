@@ -5,9 +5,9 @@
 #include <memory>
 #include <string_view>
 
-#include "common/clock.h"
-#include "common/device.h"
-#include "common/status.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "common/device/device.h"
 
 namespace pawl {
 

@@ -5,10 +5,10 @@
 
 #include <cstdint>
 
-#include "common/device_loops.h"
+#include "common/device/device_loops.h"
 
-// The operations of common/device.h that are not cuBLAS's. Each sum runs in an order that depends
-// on the shape alone.
+// The operations of common/device/device.h that are not cuBLAS's. Each sum runs in an order that
+// depends on the shape alone.
 namespace pawl {
 
 // Enough to fill a large GPU. Kernels loop over whatever a grid of this size does not cover.

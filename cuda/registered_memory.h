@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/device.h"
+#include "common/device/device.h"
 #include "cuda/streams.h"
 
 namespace pawl {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/status.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
 #include "cuda/cuda_device.h"
 
 namespace pawl {

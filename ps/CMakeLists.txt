@@ -1,12 +1,20 @@
-add_subdirectory(checkpoint)
-add_subdirectory(monitor)
+pawl_folder(ps/checkpoint/store USES common/os proto PRIVATE ${PAWL_ROCKSDB_LIBRARY})
+pawl_folder(ps/checkpoint/format USES ps/checkpoint/store common/run_folder)
+pawl_folder(ps/checkpoint/tensors USES ps/checkpoint/format)
+pawl_folder(ps/checkpoint/shard_io USES ps/checkpoint/tensors)
 
-pawl_library(pawl_ps
-  FOLDERS coordinator shard tables
-  PUBLIC pawl_checkpoint
-  PRIVATE PkgConfig::hwy)
-# Highway includes it again for each instruction set.
-set_source_files_properties(shard/optimizer_kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+pawl_folder(ps/optimizer USES common/model PRIVATE PkgConfig::hwy)
+pawl_highway_source(optimizer/optimizer_kernels.cc)
+pawl_folder(ps/tables USES ps/checkpoint/shard_io ps/optimizer)
+pawl_folder(ps/shard USES ps/tables)
 
-add_executable(ps_server main.cc coordinator_thread.cc server.cc)
-target_link_libraries(ps_server PRIVATE pawl_monitor pawl_ps pawl_program)
+pawl_folder(ps/coordinator/members USES common/transport)
+pawl_folder(ps/coordinator/saving USES ps/checkpoint/format)
+pawl_folder(ps/coordinator/rounds USES ps/coordinator/members ps/checkpoint/format ps/optimizer)
+pawl_folder(ps/coordinator USES ps/coordinator/rounds ps/coordinator/saving)
+
+pawl_folder(ps/monitor USES common/run_folder
+  PRIVATE PkgConfig::isal ${PAWL_PROMETHEUS_PULL} ${PAWL_PROMETHEUS_CORE})
+pawl_folder(ps/server USES ps/coordinator ps/monitor ps/shard common/program common/shell)
+add_executable(ps_server server/main.cc)
+target_link_libraries(ps_server PRIVATE pawl_ps_server)

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/fork_count.h"
 #include "common/job/duration.h"
+#include "common/os/fork_count.h"
 #include "pawl/client.h"
 #include "python/checksum.h"
 

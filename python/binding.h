@@ -10,7 +10,7 @@
 #include <string>
 #include <type_traits>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "python/gil.h"
 
 // What the parts of pawl._native share.

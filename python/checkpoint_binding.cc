@@ -3,11 +3,11 @@
 #include <utility>
 #include <vector>
 
-#include "common/model_spec.h"
-#include "common/rows.h"
-#include "ps/checkpoint/resolve.h"
-#include "ps/checkpoint/table_weights.h"
-#include "ps/checkpoint/tensor_bytes.h"
+#include "common/model/model_spec.h"
+#include "common/model/rows.h"
+#include "ps/checkpoint/format/resolve.h"
+#include "ps/checkpoint/tensors/table_weights.h"
+#include "ps/checkpoint/tensors/tensor_bytes.h"
 #include "python/binding.h"
 
 namespace pawl::python {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "common/hash.h"
+#include "common/base/hash.h"
 
 namespace pawl::python {
 namespace {

@@ -1,5 +1,10 @@
 find_package(GTest REQUIRED CONFIG)
 
+# A test may include any file.
+include_directories(${PROJECT_SOURCE_DIR})
+add_library(pawl_ps INTERFACE)
+target_link_libraries(pawl_ps INTERFACE pawl_ps_coordinator pawl_ps_shard)
+
 add_subdirectory(support)
 add_subdirectory(unit)
 add_subdirectory(sim)
@@ -17,4 +22,4 @@ string(JOIN "" includes ${headers})
 file(CONFIGURE OUTPUT all_headers.cc CONTENT "${includes}")
 add_library(all_headers OBJECT ${CMAKE_CURRENT_BINARY_DIR}/all_headers.cc)
 target_compile_options(all_headers PRIVATE -O0)
-target_link_libraries(all_headers PRIVATE pawl_client pawl_program)
+target_link_libraries(all_headers PRIVATE pawl_worker_client pawl_common_program)

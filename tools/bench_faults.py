@@ -22,8 +22,8 @@ import sys
 import time
 from collections.abc import Sequence
 
-import process_tree
-from watched_run import (
+from driver import process_tree
+from driver.watched_run import (
     ROOT,
     Run,
     Setup,

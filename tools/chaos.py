@@ -31,9 +31,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import process_tree
-from process_tree import Process
-from watched_run import (
+from driver import process_tree
+from driver.process_tree import Process
+from driver.watched_run import (
     Failure,
     Run,
     Setup,

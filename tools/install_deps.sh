@@ -17,7 +17,7 @@ packages=(
   build-essential ccache cmake cppzmq-dev dataset-fashion-mnist libabsl-dev libfmt-dev
   libgoogle-glog-dev libhwy-dev libprotobuf-dev librocksdb-dev libsodium-dev libtomlplusplus-dev
   libxxhash-dev libzmq3-dev ninja-build nlohmann-json3-dev pkg-config protobuf-compiler zlib1g-dev
-  libgflags-dev prometheus-cpp-dev pybind11-dev python3-dev python3-venv
+  libgflags-dev libisal-dev prometheus-cpp-dev pybind11-dev python3-dev python3-venv
 )
 python_packages=()
 wheels=()

@@ -1,23 +1,21 @@
-# The built-in models, their data, and a device that needs no BLAS.
-pawl_library(pawl_models
-  FOLDERS data host models
-  PUBLIC pawl_common Iconv::Iconv
-  PRIVATE PkgConfig::xxhash ZLIB::ZLIB)
-
-pawl_library(pawl_cpu
-  FOLDERS cpu
-  PUBLIC pawl_models
-  PRIVATE PkgConfig::hwy PkgConfig::openblas ${CMAKE_DL_LIBS})
-# At -O2, g++ 12 leaves loops of unknown length scalar.
-target_compile_options(pawl_cpu PRIVATE $<$<CONFIG:Release>:-O3>)
-set_source_files_properties(host/host_device.cc PROPERTIES
-  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)
-# Highway includes it again for each instruction set.
-set_source_files_properties(cpu/sparse_product.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
-pawl_library(pawl_worker FOLDERS . PUBLIC pawl_cpu pawl_cuda)
-
 add_subdirectory(client)
 
+pawl_folder(worker/data/source USES common/os PRIVATE ZLIB::ZLIB)
+pawl_folder(worker/data/samples USES common/base)
+pawl_folder(worker/data/idx USES worker/data/source)
+pawl_folder(worker/data/text USES worker/data/samples worker/data/source proto
+  PRIVATE PkgConfig::xxhash)
+pawl_folder(worker/data/cache USES worker/data/text)
+pawl_folder(worker/data USES worker/data/cache worker/data/idx common/device common/job)
+pawl_folder(worker/models USES worker/data/samples common/device common/job)
+
+pawl_folder(worker/device/host USES common/device)
+pawl_folder(worker/device/cpu USES worker/device/host common/math
+  PRIVATE PkgConfig::hwy PkgConfig::openblas ${CMAKE_DL_LIBS})
+pawl_vectorize(
+  device/host/host_device.cc device/cpu/cpu_device.cc device/cpu/sparse_product.cc)
+pawl_folder(worker/device USES worker/device/cpu cuda)
+
 add_executable(worker main.cc)
-target_link_libraries(worker PRIVATE pawl_worker pawl_client pawl_program)
+target_link_libraries(worker PRIVATE
+  pawl_common_program pawl_worker_client pawl_worker_data pawl_worker_device pawl_worker_models)

@@ -12,14 +12,14 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "common/job/inherited.h"
+#include "common/job/worker_environment.h"
 #include "common/program/program.h"
-#include "common/run_record.h"
-#include "common/worker_environment.h"
+#include "common/run_folder/run_record.h"
 #include "pawl/client.h"
 #include "worker/data/dataset.h"
-#include "worker/device_choice.h"
+#include "worker/device/device_choice.h"
 #include "worker/models/built_in.h"
 
 DEFINE_string(job, "", "the job file (in a worker_command: by default, the run's)");

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/base/json.h"
 #include "common/job/format.h"
 #include "common/job/schema.h"
-#include "common/json.h"
 
 namespace pawl {
 namespace {

@@ -8,7 +8,7 @@
 #include <set>
 #include <span>
 
-#include "common/strings.h"
+#include "common/base/strings.h"
 
 namespace pawl {
 namespace {

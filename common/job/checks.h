@@ -1,8 +1,8 @@
 #ifndef PAWL_COMMON_JOB_CHECKS_H_
 #define PAWL_COMMON_JOB_CHECKS_H_
 
+#include "common/base/status.h"
 #include "common/job/job.h"
-#include "common/status.h"
 
 namespace pawl {
 

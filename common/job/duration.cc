@@ -5,7 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "common/strings.h"
+#include "common/base/strings.h"
 
 namespace pawl {
 

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "common/base/strings.h"
 #include "common/job/schema.h"
 
 namespace pawl {
@@ -99,9 +100,7 @@ std::string ChoiceName(const google::protobuf::EnumValueDescriptor& value) {
     prefix += static_cast<char>(std::toupper(c));
   }
   prefix += '_';
-  std::string name(value.name().substr(value.name().starts_with(prefix) ? prefix.size() : 0));
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return name;
+  return LowerCase(value.name().substr(value.name().starts_with(prefix) ? prefix.size() : 0));
 }
 
 }  // namespace pawl

@@ -1,8 +1,8 @@
 #ifndef PAWL_COMMON_JOB_INHERITED_H_
 #define PAWL_COMMON_JOB_INHERITED_H_
 
+#include "common/base/status.h"
 #include "common/job/job.h"
-#include "common/status.h"
 
 // A user may edit the job file while its run goes on. A process that `pawl run` restarts must not
 // see that, or a fault would change the result.

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "proto/job.pb.h"
 
 namespace pawl {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "common/base/strings.h"
 #include "common/job/text.h"
-#include "common/strings.h"
 
 namespace pawl {
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace pawl {
 

@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/strings.h"
 #include "common/job/schema.h"
 #include "common/job/text.h"
 #include "common/job/values.h"
-#include "common/strings.h"
 
 namespace pawl {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/base/status.h"
 #include "common/job/job.h"
-#include "common/status.h"
 
 // From TOML to settings and their origins. Each key is checked by itself.
 namespace pawl {

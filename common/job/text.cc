@@ -1,17 +1,15 @@
 #include "common/job/text.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
-#include <cstdint>
 
-#include "common/descriptor.h"
+#include "common/base/strings.h"
+#include "common/base/text_decoder.h"
 #include "common/job/schema.h"
-#include "common/strings.h"
-#include "common/text_encoding.h"
+#include "common/os/descriptor.h"
 
 namespace pawl {
 namespace {
@@ -67,23 +65,14 @@ Result<std::string> DecodeJobText(std::string_view bytes, std::string_view file_
                                         file_name, kMaxJobBytes));
   }
   const TextEncoding encoding = EncodingOf(bytes);
-  const iconv_t converter = iconv_open("UTF-8", encoding.name);
-  if (reinterpret_cast<intptr_t>(converter) == -1) {
-    return Status::BadInput(fmt::format("{}: this system cannot read {}; save the file as UTF-8",
-                                        file_name, encoding.name));
-  }
-  std::string input(bytes.substr(encoding.mark.size()));
-  std::string text(2 * input.size(), '\0');
-  char* from = input.data();
-  char* to = text.data();
-  size_t unread = input.size();
-  size_t room = text.size();
-  iconv(converter, &from, &unread, &to, &room);
-  iconv_close(converter);
-  text.resize(text.size() - room);
+  Result<TextDecoder> decoder = TextDecoder::Open(encoding.name);
+  if (!decoder.ok()) return decoder.status().Within(file_name);
+  bytes.remove_prefix(encoding.mark.size());
+  std::string text;
+  decoder->Decode(bytes, text);
 
   const size_t good = std::min(text.find('\0'), text.size());
-  if (unread == 0 && good == text.size()) return text;
+  if (bytes.empty() && good == text.size()) return text;
   const std::string_view before(text.data(), good);
   return Status::BadInput(fmt::format("{}:{}: this is not {} text; save the file as UTF-8",
                                       file_name, std::ranges::count(before, '\n') + 1,

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 // A job file as text: its bytes, its encoding, and what to say about a line that is not TOML.
 namespace pawl {

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <limits>
 
+#include "common/base/strings.h"
 #include "common/job/duration.h"
 #include "common/job/format.h"
 #include "common/job/ranges.h"
-#include "common/strings.h"
 
 namespace pawl {
 namespace {

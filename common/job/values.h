@@ -3,9 +3,9 @@
 
 #include <toml++/toml.h>
 
+#include "common/base/status.h"
 #include "common/job/paths.h"
 #include "common/job/schema.h"
-#include "common/status.h"
 
 namespace pawl {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 // What Pawl's programs share: flags, logging, signals and exit statuses.
 namespace pawl {

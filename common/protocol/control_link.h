@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "common/plan.h"
+#include "common/model/plan.h"
 #include "common/protocol/location.h"
 #include "common/protocol/machine.h"
 

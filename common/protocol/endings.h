@@ -1,8 +1,8 @@
 #ifndef PAWL_COMMON_PROTOCOL_ENDINGS_H_
 #define PAWL_COMMON_PROTOCOL_ENDINGS_H_
 
+#include "common/base/status.h"
 #include "common/protocol/message.h"
-#include "common/status.h"
 #include "proto/wire.pb.h"
 
 namespace pawl {

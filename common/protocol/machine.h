@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "common/protocol/message.h"
 #include "common/protocol/timing.h"
 #include "proto/events.pb.h"

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string>
 
-#include "common/buffer.h"
-#include "common/status.h"
+#include "common/base/buffer.h"
+#include "common/base/status.h"
 #include "proto/wire.pb.h"
 
 namespace pawl {

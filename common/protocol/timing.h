@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "proto/job.pb.h"
 
 namespace pawl {

@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include "common/os/lane.h"
 #include "common/protocol/machine.h"
-#include "common/shell/lane.h"
 #include "common/transport/transport.h"
 
 namespace pawl {

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/descriptor.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/os/descriptor.h"
 #include "proto/job.pb.h"
 
 namespace pawl {

@@ -12,7 +12,7 @@
 #include <tuple>
 #include <vector>
 
-#include "common/shell/lane.h"
+#include "common/os/lane.h"
 
 namespace pawl {
 namespace {

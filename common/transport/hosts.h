@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "common/transport/address.h"
 
 // Host names, and this host's own addresses.

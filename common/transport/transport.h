@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
 #include "common/protocol/message.h"
-#include "common/status.h"
 #include "common/transport/address.h"
 
 namespace pawl {

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace pawl {
 

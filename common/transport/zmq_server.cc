@@ -1,6 +1,6 @@
 #include "common/transport/zmq_server.h"
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 namespace pawl {
 namespace {

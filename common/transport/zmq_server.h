@@ -7,7 +7,7 @@
 #include <vector>
 #include <zmq.hpp>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "common/protocol/message.h"
 #include "common/transport/address.h"
 #include "common/transport/keys.h"

@@ -4,7 +4,7 @@
 #include <optional>
 #include <zmq.hpp>
 
-#include "common/open_files.h"
+#include "common/os/open_files.h"
 #include "common/transport/hosts.h"
 #include "common/transport/keys.h"
 #include "common/transport/transport.h"

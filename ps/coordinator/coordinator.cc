@@ -1,12 +1,11 @@
 #include "ps/coordinator/coordinator.h"
 
-#include <algorithm>
+#include <csignal>
 
-#include "common/job/changes.h"
-#include "common/job/format.h"
+#include "common/base/limits.h"
 #include "common/protocol/endings.h"
-#include "common/run_record.h"
-#include "ps/checkpoint/names.h"
+#include "common/run_folder/event_log.h"
+#include "common/run_folder/run_record.h"
 
 namespace pawl {
 
@@ -18,148 +17,224 @@ Coordinator::Coordinator(const Options& options, FileSystem& files)
       store_(std::make_shared<RunStore>(files, options.job.run().dir())),
       admission_(options.job, options.run_id, options.parcel_elements),
       roster_(outbox(), timing(), options.job.cluster().shards()),
-      board_(timing(), options.job.faults().backup_tasks()),
-      saver_(outbox(), timing(), store_, incarnation_),
-      idle_steps_(outbox()) {
+      board_(timing(), options.job.faults().backup_tasks()) {
   Recover();
 }
 
 void Coordinator::RequestStop(int signal) { Stop(StoppedEnding(signal)); }
 
-void Coordinator::OnTick() {
-  std::erase_if(watchers_,
-                [&](const auto& entry) { return now() - entry.second > timing().grace; });
-  if (phase_ == Phase::kRecording && now() - phase_began_ > timing().shard_timeout) {
-    Announce(Status::Failed("the disk of the run folder does not answer"));
+void Coordinator::OnIncoming(Incoming incoming) {
+  const proto::Envelope& header = incoming.message.header;
+  const Peer peer = incoming.peer;
+  if (incoming.kind == Incoming::Kind::kRejected) {
+    return rejections_.Add(outbox(), "the coordinator", incoming.detail);
   }
-  if (ending_begun()) return;
+  if (peer.kind == Peer::Kind::kDialled) {
+    return roster_.OnEcho(now(), static_cast<Link>(peer.id), header.probe(), !end_.settled());
+  }
+
+  Member* member = roster_.Find(peer.id);
+  if (member != nullptr) {
+    const bool gone = incoming.kind == Incoming::Kind::kGone;
+    const bool changed =
+        gone ? roster_.Disconnected(now(), *member) : roster_.Heard(now(), *member);
+    if (changed && !member->shard) board_.SetPresent(member->id, !gone);
+  }
+  if (header.has_report()) {
+    OnReport(peer.id, header.report());
+  } else if (header.has_heartbeat()) {
+    outbox().SendTo(peer).mutable_heartbeat();
+    if (member != nullptr) OnHeartbeat(*member, header.heartbeat());
+  } else if (header.has_status_request()) {
+    DescribeRun(*outbox().SendTo(peer).mutable_status());
+    end_.OnStatusRequest(now(), peer.id);
+  } else if (incoming.kind == Incoming::Kind::kMessage) {
+    rejections_.Add(outbox(), "the coordinator", "a message that is not for it");
+  }
+}
+
+void Coordinator::OnHeartbeat(Member& member, const proto::Heartbeat& heartbeat) {
+  roster_.OnHeartbeat(now(), member, heartbeat);
+  Assignment* assignment = board_.TaskOf(member.id);
+  if (assignment == nullptr || heartbeat.activity() != proto::PAUSED) return;
+  assignment->clock_start = now();
+  if (assignment->current()) progress_.OnWork(now());
+}
+
+void Coordinator::OnReport(Incarnation id, const proto::Report& report) {
+  Member* member = roster_.Find(id);
+  if (member == nullptr) return OnStranger(id, report);
+  if (report.sequence() <= member->report_sequence) return;
+  if (report.has_goodbye()) return OnGoodbye(*member, report.goodbye());
+  roster_.OnReport(now(), *member, report);
+  if (report.wants_order()) orders_.Owe(id);
+  if (report.coordinator() != incarnation_) return;
+  member->shard ? OnShardReport(*member) : OnWorkerReport(*member, report.worker());
+}
+
+void Coordinator::OnStranger(Incarnation id, const proto::Report& report) {
+  if (const Roster::Dismissal* dismissal = roster_.FindDismissal(id)) {
+    *orders_.Start(id, report.sequence()).mutable_ending() = dismissal->ending;
+    return;
+  }
+  if (report.goodbye().has_error() && report.has_hello()) {
+    WarnOfFault(fmt::format("{} could not join: {}", report.hello().name().substr(0, kMaxNameBytes),
+                            report.goodbye().error().substr(0, kMaxErrorBytes)),
+                /*is_error=*/true);
+  }
+  if (end_.announced()) {
+    *orders_.Start(id, report.sequence()).mutable_ending() = end_.ending();
+  } else if (!report.has_hello() || report.has_goodbye() || !admission_.open() || end_.settled()) {
+    orders_.Start(id, report.sequence()).set_standing(proto::Order::STRANGER);
+  } else {
+    Admit(id, report);
+  }
+}
+
+void Coordinator::Admit(Incarnation id, const proto::Report& report) {
+  const proto::Hello& hello = report.hello();
+  if (const Status fits = admission_.Check(hello, roster_.workers()); !fits.ok()) {
+    WarnOfFault(fits.message());
+    roster_.Dismiss(id, {FailedEnding(fits, proto::Ending::REFUSED)});
+    return OnStranger(id, report);
+  }
+  std::string obstacle = admission_.Obstacle(hello);
+  if (const Member* rival = obstacle.empty() ? roster_.Rival(hello) : nullptr) {
+    if (rival->disconnected || now() - rival->heard > timing().grace) {
+      Dismiss({rival->id, rival->disconnected ? Event::DISCONNECTED : Event::HEARTBEAT,
+               fmt::format("{}, and another process has taken its place",
+                           rival->disconnected ? "its connection closed" : "it fell silent")});
+    } else {
+      obstacle = fmt::format("pid {} on {} is already {}", rival->pid, rival->host, rival->name);
+    }
+  }
+  if (!obstacle.empty()) {
+    proto::Order& order = orders_.Start(id, report.sequence());
+    order.set_standing(proto::Order::WAITING);
+    order.set_detail(obstacle);
+    return;
+  }
+
+  roster_.Add(now(), id, hello).report_sequence = report.sequence();
+  orders_.Owe(id);
+  if (hello.has_shard()) return;
+  board_.AddWorker(id);
+  if (admission_.ChangesData(hello.model())) {
+    outbox().Note("the training data has changed since the checkpoint, which alters the result");
+  }
+  if (const Status adopted = admission_.Adopt(hello.model()); !adopted.ok())
+    End(FailedEnding(adopted));
+}
+
+void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport& report) {
+  if (end_.settled()) {
+    if (report.has_waiting_task() && !report.has_silent_shard()) end_.OnFinalPull(now());
+    return;
+  }
+  board_.OnReport(now(), worker.id, report);
+  const Assignment* assignment = board_.TaskOf(worker.id);
+  if (stepper_ && assignment != nullptr && report.computed_task() == assignment->task.id()) {
+    stepper_->OnComputed(worker.id);
+  }
+  const proto::TaskResult& result = report.result();
+  if (result.outcome() == proto::TaskResult::OUTCOME_UNKNOWN) return;
+  const std::optional<Assignment> answered =
+      board_.Answer(now(), worker.id, result.task(), result.outcome() == proto::TaskResult::DONE);
+  if (!answered || !answered->current() || !stepper_) return;
+  if (stepper_->evaluating()) {
+    progress_.OnWork(now());
+    stepper_->times().Resume(now());
+  } else {
+    stepper_->times().OnTask(now() - answered->handed, result);
+  }
+  if (const auto verdict = stepper_->OnResult(worker, answered->task, result)) Dismiss(*verdict);
+}
+
+void Coordinator::OnShardReport(const Member& shard) {
+  const proto::ShardReport& report = shard.report;
+  if (report.stop_signal() > 0 && report.stop_signal() < NSIG) RequestStop(report.stop_signal());
+  if (end_.settled() || !recovery_.InGeneration(shard)) return;
+  if (report.has_save()) saver_.OnReport(now(), *shard.shard, report.save());
+  if (report.state() == proto::ShardReport::LOADING) progress_.OnWork(shard.load_advanced);
+  if (report.state() != proto::ShardReport::LOAD_FAILED) return;
+
+  const Status failure = FromFailure(report.load_failure());
+  if (failure.code() == Status::Code::kDamaged && saver_.saved()) {
+    WarnOfFault(fmt::format("the checkpoint at step {} is damaged: {}", step(), failure.message()));
+    Recover(step());
+  } else if (failure.code() == Status::Code::kBadInput) {
+    End(FailedEnding(failure));
+  } else {
+    Dismiss({shard.id, Event::ERROR, failure.message()});
+  }
+}
+
+void Coordinator::OnGoodbye(const Member& member, const proto::Goodbye& goodbye) {
+  const Assignment* assignment = board_.TaskOf(member.id);
+  const std::string error = goodbye.error().substr(0, kMaxErrorBytes);
+  if (!end_.settled()) {
+    if (member.shard) return Dismiss({member.id, Event::ERROR, error.empty() ? "it left" : error});
+    if (goodbye.has_error()) {
+      if (assignment == nullptr || assignment->standing != Standing::kBeaten)
+        return Dismiss({member.id, Event::ERROR, error});
+      outbox().Note(
+          fmt::format("warning: {} failed on a slice that another worker had finished: {}",
+                      member.name, error));
+    }
+    outbox().Emit(Event::WORKER_LEFT).set_worker(member.name);
+  }
+  Remove(member, {FailedEnding(Status::Failed("this process has left"), proto::Ending::REFUSED)});
+}
+
+void Coordinator::OnTick() {
+  end_.Tick(now());
+  if (end_.settled()) return;
   for (const Verdict& verdict : roster_.Check(now())) Dismiss(verdict);
-  CheckTasks();
-  CheckBarrier();
-  if (ending_begun()) return;
+  for (const Verdict& verdict : deadlines_.CheckTasks(now(), board_, outbox())) Dismiss(verdict);
+  if (const std::optional<Verdict> verdict = deadlines_.CheckShards(now())) Dismiss(*verdict);
   board_.OfferBackups(now());
   saver_.Tick(now());
   progress_.OnWork(saver_.advanced());
-  TellWaiting();
-
-  if (now() - progress_.last() > timing().give_up_after) {
-    std::string cause = fmt::format("no progress for {} while waiting for {}",
-                                    FormatDuration(timing().give_up_after), WaitingFor());
-    if (!last_fault_.empty()) cause += "; the last fault: " + last_fault_;
-    if (!last_error_.empty() && last_error_ != last_fault_)
-      cause += "; the last error: " + last_error_;
-    Stop(FailedEnding(Status::Failed(cause)));
-  }
+  const Duration still = now() - progress_.last();
+  narrator_.TellWaiting(now(), still, outbox());
+  if (still <= timing().give_up_after) return;
+  Stop(FailedEnding(Status::Failed(fmt::format(
+      "no progress for {} while waiting for {}{}", FormatDuration(timing().give_up_after),
+      narrator_.WaitingFor(now()), blame_.DescribeFaults()))));
 }
 
 void Coordinator::Advance() {
   if (saver_.TakeGain()) {
     progress_.OnCheckpoint(now());
-    saved_at_ = now();
-    rolled_back_ = false;
+    narrator_.OnCheckpoint(now());
+    blame_.OnCheckpoint();
   }
-  if (phase_ == Phase::kGathering && !stop_) BeginGeneration();
-  if (phase_ == Phase::kLoading && !stop_) AdvanceLoading();
-  if (phase_ == Phase::kRunning && !stop_) AdvanceRunning();
-  if (stop_ && !ending_begun()) AdvanceStopping();
-  if (phase_ == Phase::kClosing) AdvanceClosing();
+  const auto in = [&](Phase phase) { return end_.open() && recovery_.phase() == phase; };
+  if (in(Phase::kGathering) && recovery_.TryBeginGeneration(now())) orders_.OweAll(roster_);
+  if (in(Phase::kLoading)) AdvanceLoading();
+  if (in(Phase::kRunning)) AdvanceRunning();
+  if (end_.stage() == RunEnd::Stage::kStopping) AdvanceStopping();
+  if (end_.Advance(now())) orders_.OweAll(roster_);
+  CHECK_EQ(stepper_.has_value(), recovery_.phase() == Phase::kRunning);
+  CHECK_EQ(board_.workers(), roster_.workers());
   FlushOrders();
 }
 
-void Coordinator::Recover(std::optional<uint64_t> damaged) {
-  if (in_generation()) progress_.OnRecovery();
-  phase_ = Phase::kFinding;
-  generation_.Clear();
-  stepper_.reset();
-  board_.EndGeneration();
-  saver_.Abandon();
-  OrderAll();
-  // This queues behind a save that is being published, and so finds it.
-  outbox().OnDisk(
-      kForegroundLane, [store = store_, damaged] { return store->FindStart(damaged); },
-      [this, recovery = ++recoveries_](RunStore::Start start) {
-        for (std::string& note : start.notes) outbox().Note(std::move(note));
-        if (recovery == recoveries_ && phase_ == Phase::kFinding) OnStartFound(std::move(start));
-      });
-}
-
-void Coordinator::OnStartFound(RunStore::Start start) {
-  if (!admission_.open() && HasFinished(start.record, job())) {
-    outbox().Note("the run has already finished");
-    ending_ = FinishedEnding();
-    phase_ = Phase::kClosing;
-    phase_began_ = now();
-    return;
-  }
-  if (!start.status.ok()) return End(FailedEnding(start.status));
-  // After damage, steps that were first taken under an earlier job are taken again under this one.
-  if (start.manifest && saver_.saved() && start.manifest->step() < saver_.saved()->step) {
-    const Result<std::vector<JobChange>> changes = CompareJobs(start.manifest->job(), job());
-    if (!changes.ok()) return End(FailedEnding(changes.status()));
-    for (const JobChange& change : *changes) {
-      outbox().Note(fmt::format("since step {}, {}", start.manifest->step(), change.line));
-    }
-  }
-  if (start.manifest) {
-    saver_.SetSaved(
-        Saved{start.manifest->step(), start.manifest->digest(), 0, start.manifest->position()});
-  }
-  if (!admission_.open()) {
-    const Result<std::vector<JobChange>> changes = admission_.Open(start.manifest);
-    if (!changes.ok()) return End(FailedEnding(changes.status()));
-    saver_.SetRecentLosses(start.record.recent_losses());
-    outbox().Emit(Event::RUN_STARTED).set_step(step());
-    outbox().Note(DescribeOptimizer(job().optimizer()));
-    for (const JobChange& change : *changes) outbox().Note(change.line);
-  }
-  phase_ = Phase::kGathering;
-}
-
-void Coordinator::BeginGeneration() {
-  if (!admission_.plan()) return;
-  setup_.Clear();
-  for (uint32_t index = 0; index < roster_.shards(); ++index) {
-    const Member* shard = roster_.shard(index);
-    if (shard == nullptr || !shard->reachable) return;
-    *setup_.add_shards() = shard->endpoint;
-  }
-  *setup_.mutable_job() = job();
-  setup_.set_parcel_elements(admission_.parcel_elements());
-  if (saver_.saved()) setup_.set_checkpoint_name(StepName(saver_.saved()->step));
-  generation_.set_coordinator(incarnation_);
-  generation_.set_counter(recoveries_);
-  phase_ = Phase::kLoading;
-  phase_began_ = now();
-  OrderAll();
-}
-
 void Coordinator::AdvanceLoading() {
-  bool awaiting_weights = false;
-  for (uint32_t index = 0; index < roster_.shards(); ++index) {
-    const Member& shard = *roster_.shard(index);
-    const proto::ShardReport::State state = shard.report.state();
-    if (!SameGeneration(shard.generation, generation_)) return;
-    if (state == proto::ShardReport::AWAITING_WEIGHTS) {
-      awaiting_weights = true;
-    } else if (state != proto::ShardReport::SERVING || shard.report.step() != step()) {
-      return;
-    }
-  }
-  if (awaiting_weights) {
+  const Recovery::Load load = recovery_.CheckLoad();
+  if (load == Recovery::Load::kPending) return;
+  if (load == Recovery::Load::kNeedsInitialWeights) {
     proto::Task round;
     round.set_kind(proto::Task::INITIALIZE);
     if (!board_.open()) board_.Open(round, 1);
     return DealTasks();
   }
   if (saver_.saved()) outbox().Emit(Event::RESUMED).set_step(step());
-  stepper_.emplace(outbox(), timing(), board_, admission_.plan(), step(),
-                   saver_.saved().value_or(Saved()).position, troubled_step_);
-  saver_.SetPosition(stepper_->position());
+  stepper_.emplace(outbox(), timing(), board_, admission_.plan(),
+                   saver_.saved().value_or(Saved()).state, blame_.troubled_step());
   stepper_->times().Resume(now());
   saver_.BeginGeneration(now(), admission_.plan());
-  phase_ = Phase::kRunning;
-  step_began_ = now();
-  barrier_since_.reset();
+  deadlines_.OnStepBegan(now());
 }
 
 void Coordinator::AdvanceRunning() {
@@ -167,78 +242,194 @@ void Coordinator::AdvanceRunning() {
   const bool rollback_looms = roster_.any_disconnected() &&
                               job().faults().on_worker_loss() == proto::FaultSettings::ROLLBACK;
   if (saver_.saved() && !stepper_->done() && !rollback_looms) {
-    saver_.SaveIfDue(now(), step());
+    saver_.SaveIfDue(now(), stepper_->state());
     const bool may_commit = stepper_->at_barrier() && !saver_.Holds(now(), step());
     if (const auto batch = may_commit ? stepper_->TryCommit(now(), roster_) : std::nullopt) {
-      victims_.erase(victims_.lower_bound({*batch, 0, 0}),
-                     victims_.lower_bound({*batch + 1, 0, 0}));
-      saver_.SetPosition(stepper_->position());
+      blame_.OnCommit(*batch);
       progress_.OnCommit(now(), step());
       idle_steps_.OnCommit(stepper_->trained());
-      committed_at_ = now();
-      step_began_ = now();
+      narrator_.OnCommit(now());
+      deadlines_.OnStepBegan(now());
     }
   }
   if (!stepper_->failure().ok()) return Stop(FailedEnding(stepper_->failure()));
 
   // The first and the last step must be saved.
   if (!saver_.saved() || stepper_->done()) {
-    const std::optional<Status> saved = saver_.Require(now(), step());
+    const std::optional<Status> saved = saver_.Require(now(), stepper_->state());
     stepper_->times().Resume(now());
-    if (!saved) return;
-    return End(saved->ok() ? FinishedEnding() : FailedEnding(*saved));
+    if (saved) End(saved->ok() ? FinishedEnding() : FailedEnding(*saved));
+    return;
   }
-  if (!enough_workers()) saver_.Hurry();
-  if (!rollback_looms) saver_.SaveIfDue(now(), step());
-  stepper_->TakeTurns(now());
+  if (!view_.enough_workers()) saver_.SaveSoon();
+  if (!rollback_looms) saver_.SaveIfDue(now(), stepper_->state());
+  stepper_->Advance(now());
   DealTasks();
-}
-
-void Coordinator::DealTasks() {
-  if (!enough_workers()) return;
-  for (const Incarnation worker : board_.Deal(now())) {
-    roster_.Find(worker)->task_step = step();
-    owed_orders_.insert(worker);
-  }
-}
-
-void Coordinator::Stop(proto::Ending ending) {
-  if (stop_ || ending_begun()) return;
-  stop_ = std::move(ending);
-  stop_requested_ = now();
-  board_.Close();
 }
 
 void Coordinator::AdvanceStopping() {
   std::optional<Status> saved;
-  if (phase_ == Phase::kRunning) {
-    saved = saver_.Require(now(), step());
-  } else if (phase_ != Phase::kFinding) {
+  if (stepper_) {
+    saved = saver_.Require(now(), stepper_->state());
+  } else if (recovery_.phase() != Phase::kFinding) {
     saved = Status();  // There is nothing newer than the checkpoint.
   }
-  if (!saved && now() - std::max(stop_requested_, saver_.advanced()) > 2 * timing().shard_timeout) {
-    saved = Status::Failed("could not save before stopping: the disk does not answer");
+  if (auto ending = end_.EndingAfter(now(), saved, stepper_ && stepper_->done()))
+    End(*std::move(ending));
+}
+
+void Coordinator::DealTasks() {
+  if (!view_.enough_workers()) return;
+  for (const Incarnation worker : board_.Deal(now())) {
+    roster_.Find(worker)->task_step = step();
+    orders_.Owe(worker);
   }
-  if (!saved) return;
-  if (!saved->ok() && StatusOf(*stop_).ok()) return End(FailedEnding(*saved));
-  End(phase_ == Phase::kRunning && stepper_->done() && saved->ok() && StatusOf(*stop_).ok()
-          ? FinishedEnding()
-          : *stop_);
+}
+
+// Shards first: their commit is what the workers' next tasks wait for.
+void Coordinator::FlushOrders() {
+  const bool stepped = stepper_ && stepper_->TakeNews();
+  if (saver_.TakeNews() || stepped) {
+    for (uint32_t index = 0; index < roster_.shards(); ++index) {
+      const Member* shard = roster_.shard(index);
+      if (shard == nullptr) continue;
+      SendOrder(*shard);
+      orders_.Forget(shard->id);
+    }
+  }
+  for (const Incarnation id : board_.TakeNews()) orders_.Owe(id);
+  for (const Incarnation id : orders_.TakeOwed()) {
+    if (const Member* member = roster_.Find(id)) SendOrder(*member);
+  }
+}
+
+void Coordinator::SendOrder(const Member& member) {
+  proto::Order& order = orders_.Start(member.id, member.report_sequence);
+  order.set_standing(proto::Order::MEMBER);
+  if (end_.announced()) *order.mutable_ending() = end_.ending();
+  if (const Assignment* assignment = board_.TaskOf(member.id)) {
+    *order.mutable_task() = assignment->task;
+    const bool withdrawn = assignment->task.has_batch() && !assignment->current();
+    if (board_.IsExpired(*assignment) || withdrawn) order.mutable_task()->clear_kind();
+  }
+  recovery_.Describe(member, order);
+  if (member.shard && stepper_) {
+    stepper_->Describe(*order.mutable_shard());
+    saver_.Describe(*order.mutable_shard());
+  }
+}
+
+void Coordinator::WarnOfFault(const std::string& fault, bool is_error) {
+  blame_.NoteFault(fault, is_error);
+  outbox().Note("warning: " + fault);
+}
+
+void Coordinator::Dismiss(const Verdict& verdict) {
+  const Member* member = roster_.Find(verdict.id);
+  if (member == nullptr || end_.settled()) return;
+  const std::string fault = fmt::format(
+      "{} was {} ({}): {}", member->shard ? fmt::format("shard {}", *member->shard) : member->name,
+      member->shard ? "lost" : "evicted", ReasonName(verdict.reason), verdict.detail);
+  blame_.NoteFault(fault, verdict.reason == Event::ERROR);
+  // Only a worker that was wrong may not return as a new incarnation. A shard whose address never
+  // answered will be no better after a restart.
+  Roster::Dismissal dismissal = {
+      FailedEnding(
+          member->reachable ? Status::Dismissed(fault) : Status::Failed(fault),
+          verdict.reason == Event::BAD_GRADIENT ? proto::Ending::REFUSED : proto::Ending::EVICTED),
+      DescribeMember(*member), now()};
+  dismissal.process.set_state(ReasonName(verdict.reason));
+  dismissal.process.set_reason(verdict.reason);
+  dismissal.process.set_detail(verdict.detail);
+
+  Event& event = outbox().Emit(member->shard ? Event::SHARD_LOST : Event::WORKER_EVICTED);
+  event.set_reason(verdict.reason);
+  event.set_detail(verdict.detail);
+  if (!member->shard) {
+    event.set_worker(member->name);
+    return LoseWorker(*member, verdict, std::move(dismissal));
+  }
+  event.set_shard(*member->shard);
+  Remove(*member, std::move(dismissal));
+  if (!recovery_.in_generation()) return;
+  saver_.NoteLoss();
+  Recover();
+}
+
+void Coordinator::LoseWorker(const Member& worker, const Verdict& verdict,
+                             Roster::Dismissal dismissal) {
+  const bool training = stepper_ && saver_.saved() && !stepper_->done();
+  const bool contributed = training && board_.Contributed(worker.id, saver_.saved_step(), step());
+  const bool touched_step = training && board_.Contributed(worker.id, step(), step() + 1);
+  if (const Assignment* lost = board_.TaskOf(worker.id)) {
+    const Blame::SliceRuling ruling = blame_.JudgeSlice(*admission_.plan(), *lost, verdict.reason);
+    if (ruling == Blame::SliceRuling::kGuilty) {
+      Stop(FailedEnding(Status::Failed(
+          fmt::format("{} has brought down {} workers, the last of them {} ({}): {}",
+                      DescribeSlice(*admission_.plan(), lost->task), Blame::kVictimsOfOneSlice,
+                      worker.name, ReasonName(verdict.reason), verdict.detail))));
+    }
+    if (stepper_ && ruling == Blame::SliceRuling::kSplit && lost->current())
+      stepper_->VoidAttempt();
+    if (stepper_) stepper_->Revoke(*lost);
+  }
+  Remove(worker, std::move(dismissal));
+  if (!training || !end_.open()) return;
+
+  const Blame::Remedy remedy = blame_.ChooseRemedy(job().faults(), verdict.reason, contributed);
+  if (remedy == Blame::Remedy::kRollBack) return Recover();
+  if (remedy == Blame::Remedy::kRedoStepAndSave) saver_.SaveSoon();
+  if (remedy != Blame::Remedy::kNone && touched_step) stepper_->VoidAttempt();
+}
+
+void Coordinator::Remove(const Member& member, Roster::Dismissal dismissal) {
+  const Incarnation id = member.id;
+  const bool initializing = recovery_.phase() == Phase::kLoading && board_.TaskOf(id) != nullptr &&
+                            board_.TaskOf(id)->current();
+  *orders_.Start(id, member.report_sequence).mutable_ending() = dismissal.ending;
+  if (!member.shard) board_.RemoveWorker(id);
+  roster_.Dismiss(id, std::move(dismissal));
+  // Part of its initial weights may have arrived, and the next worker's may differ.
+  if (initializing) Recover();
+}
+
+void Coordinator::Recover(std::optional<uint64_t> damaged) {
+  CHECK(!end_.settled());
+  if (recovery_.in_generation()) progress_.OnRecovery();
+  recovery_.Begin();
+  stepper_.reset();
+  board_.EndGeneration();
+  orders_.OweAll(roster_);
+  // This queues behind a save that is being published, and so finds it.
+  outbox().OnDisk(
+      kForegroundLane, [store = store_, damaged] { return store->FindStart(damaged); },
+      [this, number = recovery_.number()](RunStore::Start start) {
+        for (std::string& note : start.notes) outbox().Note(std::move(note));
+        if (number != recovery_.number() || end_.settled()) return;
+        if (!admission_.open() && HasFinished(start.record, job())) {
+          end_.AnnounceEarlierFinish(now());
+        } else if (const Status adopted = recovery_.Adopt(start); !adopted.ok()) {
+          End(FailedEnding(adopted));
+        }
+      });
+}
+
+void Coordinator::Stop(proto::Ending ending) {
+  if (!end_.open()) return;
+  end_.Stop(now(), std::move(ending));
+  board_.Close();
 }
 
 void Coordinator::End(proto::Ending ending) {
-  if (ending_begun()) return;
-  ending_ = std::move(ending);
-  ending_.set_step(step());
-  phase_ = Phase::kRecording;
-  phase_began_ = now();
+  ending.set_step(step());
+  end_.Settle(now(), std::move(ending));
   board_.Close();
   saver_.Abandon();
   // A job that was refused leaves the run as it found it.
-  if (!admission_.open()) return Announce({});
+  if (!admission_.open()) return end_.OnRecorded({});
 
   std::optional<proto::RunRecord::Finished> finished;
-  if (ending_.kind() == proto::Ending::FINISHED) {
+  if (end_.ending().kind() == proto::Ending::FINISHED) {
     idle_steps_.OnFinish();
     finished.emplace().set_step(step());
     finished->set_digest(saver_.saved()->digest);
@@ -247,56 +438,7 @@ void Coordinator::End(proto::Ending ending) {
   }
   outbox().OnDisk(
       kForegroundLane, [store = store_, finished] { return store->NoteEnded(finished); },
-      [this](const Status& recorded) { Announce(recorded); });
-}
-
-void Coordinator::Announce(const Status& recorded) {
-  if (phase_ != Phase::kRecording) return;
-  if (!recorded.ok() && ending_.kind() == proto::Ending::FINISHED) {
-    ending_ = FailedEnding(recorded.Within("could not mark the run as finished"));
-  }
-  if (const Status status = StatusOf(ending_); !status.ok()) {
-    outbox().Emit(Event::RUN_FAILED).set_cause(status.message());
-  } else {
-    Event& event = outbox().Emit(ending_.kind() == proto::Ending::FINISHED ? Event::RUN_FINISHED
-                                                                           : Event::RUN_STOPPED);
-    const Saved saved = saver_.saved().value_or(Saved());
-    event.set_step(saved.step);
-    event.set_digest(saved.digest);
-  }
-  phase_ = Phase::kClosing;
-  phase_began_ = final_pull_seen_ = now();
-  OrderAll();
-}
-
-// Workers get time for their final pulls. Then the shards are released, and get time to hear it.
-void Coordinator::AdvanceClosing() {
-  if (!ending_.shards_released()) {
-    const auto may_pull = [&](const auto& entry) {
-      const Member& member = entry.second;
-      return !member.shard && !member.disconnected &&
-             now() - member.heard <= timing().heartbeat_timeout;
-    };
-    if (ending_.kind() == proto::Ending::FINISHED &&
-        now() - final_pull_seen_ <= timing().heartbeat_timeout &&
-        now() - phase_began_ <= timing().shard_timeout &&
-        std::ranges::any_of(roster_.members(), may_pull)) {
-      return;
-    }
-    ending_.set_shards_released(true);
-    phase_began_ = now();
-    OrderAll();
-  }
-  const auto gone = [](const auto& entry) { return entry.second.disconnected.has_value(); };
-  if ((std::ranges::all_of(roster_.members(), gone) && watchers_.empty()) ||
-      now() - phase_began_ > timing().grace) {
-    phase_ = Phase::kDone;
-  }
-}
-
-uint64_t Coordinator::step() const {
-  if (stepper_) return stepper_->step();
-  return saver_.saved() ? saver_.saved()->step : 0;
+      [this](const Status& recorded) { end_.OnRecorded(recorded); });
 }
 
 }  // namespace pawl

@@ -7,9 +7,9 @@
 #include <map>
 #include <mutex>
 
-#include "common/event_log.h"
 #include "common/job/format.h"
-#include "common/shell/lane.h"
+#include "common/os/lane.h"
+#include "common/run_folder/event_log.h"
 #include "ps/monitor/scalars.h"
 
 namespace pawl {
@@ -67,7 +67,7 @@ void AddStatus(const proto::RunStatus& status, Families& out) {
   std::map<std::string, double> silences;
   for (const proto::RunStatus::Process& member : status.members()) {
     double& silence = silences[ReplaceInvalidUtf8(member.name())];
-    if (member.state() == "silent") silence = member.for_seconds();
+    if (member.silent()) silence = member.for_seconds();
   }
   out.Begin("pawl_member_silence_seconds", "How long a member's heartbeat has been missed.");
   for (const auto& [name, seconds] : silences) out.Add(seconds, {{"name", name}});

@@ -4,9 +4,10 @@
 #include <memory>
 #include <string>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "proto/events.pb.h"
 #include "proto/job.pb.h"
+#include "proto/wire.pb.h"
 
 namespace prometheus {
 class Exposer;

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "common/event_log.h"
-#include "common/status_file.h"
+#include "common/run_folder/event_log.h"
+#include "common/run_folder/status_file.h"
 #include "ps/monitor/tensorboard.h"
 
 namespace pawl {

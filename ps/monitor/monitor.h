@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "common/os/lane.h"
 #include "common/protocol/machine.h"
-#include "common/shell/lane.h"
 #include "proto/job.pb.h"
 #include "ps/monitor/metrics_server.h"
 

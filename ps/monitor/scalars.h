@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "common/json.h"
+#include "common/base/json.h"
 #include "proto/events.pb.h"
 
 // The numbers in events, for those who show them.

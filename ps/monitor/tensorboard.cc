@@ -1,12 +1,13 @@
 #include "ps/monitor/tensorboard.h"
 
 #include <fcntl.h>
+#include <isa-l/crc.h>
 #include <unistd.h>
 
 #include <bit>
 #include <charconv>
 
-#include "common/bytes.h"
+#include "common/base/bytes.h"
 #include "proto/tensorboard.pb.h"
 #include "ps/monitor/scalars.h"
 
@@ -17,11 +18,8 @@ constexpr std::string_view kBoardFilePrefix = "events.out.tfevents.";
 
 // CRC-32C, masked as in a TFRecord.
 uint32_t MaskedCrc(std::string_view bytes) {
-  uint32_t crc = ~0U;
-  for (const unsigned char byte : bytes) {
-    crc ^= byte;
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) != 0 ? 0x82f63b78U : 0);
-  }
+  auto* const data = reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data()));
+  const uint32_t crc = crc32_iscsi(data, static_cast<int>(bytes.size()), ~0U);
   return std::rotr(~crc, 15) + 0xa282ead8U;
 }
 

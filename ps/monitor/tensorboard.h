@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "common/descriptor.h"
-#include "common/file_system.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/os/descriptor.h"
+#include "common/os/file_system.h"
 #include "proto/events.pb.h"
 
 namespace pawl {

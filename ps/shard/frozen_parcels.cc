@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/bytes.h"
-#include "common/hash.h"
-#include "common/limits.h"
+#include "common/base/bytes.h"
+#include "common/base/hash.h"
+#include "common/base/limits.h"
 
 namespace pawl {
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "common/layout.h"
+#include "common/model/layout.h"
 #include "common/protocol/message.h"
-#include "ps/checkpoint/shard_io.h"
+#include "ps/checkpoint/shard_io/shard_io.h"
 
 namespace pawl {
 

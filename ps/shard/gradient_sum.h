@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "common/buffer.h"
+#include "common/base/buffer.h"
 #include "common/math/vector_ops.h"
-#include "common/plan.h"
+#include "common/model/plan.h"
 #include "common/protocol/message.h"
 
 namespace pawl {

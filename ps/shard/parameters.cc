@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cmath>
 
-#include "common/narrowing.h"
-#include "ps/shard/optimizer.h"
+#include "common/model/narrowing.h"
+#include "ps/optimizer/optimizer.h"
 
 namespace pawl {
 namespace {

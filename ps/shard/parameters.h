@@ -6,12 +6,12 @@
 #include <optional>
 #include <vector>
 
-#include "common/buffer.h"
-#include "common/plan.h"
-#include "common/shell/thread_team.h"
+#include "common/base/buffer.h"
+#include "common/model/plan.h"
+#include "common/os/thread_team.h"
 #include "proto/wire.pb.h"
-#include "ps/checkpoint/shard_io.h"
-#include "ps/checkpoint/shard_state.h"
+#include "ps/checkpoint/shard_io/shard_io.h"
+#include "ps/checkpoint/shard_io/shard_state.h"
 #include "ps/shard/frozen_parcels.h"
 #include "ps/shard/gradient_sum.h"
 #include "ps/shard/published_weights.h"

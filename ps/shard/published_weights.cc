@@ -1,6 +1,6 @@
 #include "ps/shard/published_weights.h"
 
-#include "common/narrowing.h"
+#include "common/model/narrowing.h"
 
 namespace pawl {
 Result<PublishedWeights> PublishedWeights::Make(const Plan& plan, uint32_t shard) {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <span>
 
-#include "common/plan.h"
-#include "common/shared_memory.h"
+#include "common/model/plan.h"
+#include "common/transport/shared_memory.h"
 
 namespace pawl {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
+#include "common/model/rows.h"
 #include "common/protocol/endings.h"
-#include "common/rows.h"
-#include "ps/checkpoint/names.h"
+#include "ps/checkpoint/format/names.h"
 
 namespace pawl {
 namespace {

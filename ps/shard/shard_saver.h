@@ -5,9 +5,9 @@
 #include <memory>
 #include <optional>
 
-#include "common/plan.h"
+#include "common/model/plan.h"
 #include "common/protocol/machine.h"
-#include "ps/checkpoint/shard_io.h"
+#include "ps/checkpoint/shard_io/shard_io.h"
 #include "ps/shard/parameters.h"
 
 namespace pawl {

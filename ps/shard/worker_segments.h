@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/protocol/message.h"
-#include "common/shared_memory.h"
+#include "common/transport/shared_memory.h"
 
 namespace pawl {
 

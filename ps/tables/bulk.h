@@ -9,7 +9,7 @@
 #include <memory>
 #include <new>
 
-#include "common/shell/thread_team.h"
+#include "common/os/thread_team.h"
 
 // What makes work on many scattered rows fast. Most of its time would go into missing the TLB.
 namespace pawl {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "ps/checkpoint/row_layers.h"
+#include "ps/checkpoint/format/row_layers.h"
 #include "ps/tables/row_store.h"
 
 namespace pawl {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "common/math/vector_ops.h"
-#include "common/model_spec.h"
-#include "ps/checkpoint/reader.h"
-#include "ps/checkpoint/table_weights.h"
+#include "common/model/model_spec.h"
+#include "ps/checkpoint/format/reader.h"
+#include "ps/checkpoint/tensors/table_weights.h"
 #include "ps/tables/tables.h"
 
 namespace pawl {

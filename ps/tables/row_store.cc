@@ -6,8 +6,8 @@
 #include <bit>
 #include <thread>
 
-#include "common/bytes.h"
-#include "common/shared_memory.h"
+#include "common/base/bytes.h"
+#include "common/transport/shared_memory.h"
 
 namespace pawl {
 namespace {

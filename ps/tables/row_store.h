@@ -13,10 +13,10 @@
 #include <span>
 #include <vector>
 
-#include "common/buffer.h"
-#include "common/hash.h"
-#include "common/rows.h"
-#include "ps/checkpoint/row_layers.h"
+#include "common/base/buffer.h"
+#include "common/base/hash.h"
+#include "common/model/rows.h"
+#include "ps/checkpoint/format/row_layers.h"
 #include "ps/tables/bulk.h"
 
 namespace pawl {
@@ -25,8 +25,8 @@ namespace pawl {
 // kept checkpoint with it.
 inline constexpr size_t kChains = 2;
 
-// Records of one width by id, as common/rows.h lays them out. One thread uses it, while others
-// may read its snapshots.
+// Records of one width by id, as common/model/rows.h lays them out. One thread uses it, while
+// others may read its snapshots.
 class RowStore : public std::enable_shared_from_this<RowStore> {
  public:
   // A record goes once `expire_after` commits have not changed it; with 0, never.

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "common/math/exact_sum.h"
-#include "common/rows.h"
+#include "common/model/rows.h"
 
 namespace pawl {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/buffer.h"
-#include "common/plan.h"
+#include "common/base/buffer.h"
+#include "common/model/plan.h"
 #include "proto/wire.pb.h"
 
 namespace pawl {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ps/shard/optimizer.h"
+#include "ps/optimizer/optimizer.h"
 
 namespace pawl {
 namespace {

@@ -7,7 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "common/plan.h"
+#include "common/model/plan.h"
+#include "ps/checkpoint/shard_io/shard_io.h"
 #include "ps/tables/chains.h"
 #include "ps/tables/row_store.h"
 #include "ps/tables/row_sum.h"

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "common/shared_memory.h"
+#include "common/transport/shared_memory.h"
 #include "tests/unit/worker/mlp_problem.h"
 
 namespace pawl {

@@ -12,7 +12,7 @@
 #include "tests/cuda/client_memory.h"
 #include "tests/unit/worker/deep_fm_problem.h"
 #include "tests/unit/worker/mlp_problem.h"
-#include "worker/cpu/cpu_device.h"
+#include "worker/device/cpu/cpu_device.h"
 
 namespace pawl {
 namespace {

@@ -2,7 +2,7 @@
 #include <zlib.h>
 
 #include "tests/fuzz/target.h"
-#include "worker/data/idx.h"
+#include "worker/data/idx/idx.h"
 
 namespace pawl::fuzz {
 namespace {

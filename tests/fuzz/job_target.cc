@@ -6,7 +6,7 @@
 #include "common/job/format.h"
 #include "common/job/job.h"
 #include "common/job/schema.h"
-#include "common/plan.h"
+#include "common/model/plan.h"
 #include "common/protocol/timing.h"
 #include "tests/fuzz/target.h"
 

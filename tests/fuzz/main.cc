@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "common/file_system.h"
+#include "common/os/file_system.h"
 #include "tests/fuzz/target.h"
 
 namespace pawl::fuzz {

@@ -1,9 +1,9 @@
 #include <glog/logging.h>
 #include <google/protobuf/text_format.h>
 
-#include "common/hash.h"
+#include "common/base/hash.h"
 #include "common/job/changes.h"
-#include "ps/checkpoint/manifest.h"
+#include "ps/checkpoint/format/manifest.h"
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/target.h"
 

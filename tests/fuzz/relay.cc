@@ -6,8 +6,8 @@
 #include <cmath>
 #include <csignal>
 
-#include "common/event_log.h"
-#include "common/model_spec.h"
+#include "common/model/model_spec.h"
+#include "common/run_folder/event_log.h"
 
 namespace pawl::fuzz {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/bytes.h"
-#include "common/model_spec.h"
-#include "ps/checkpoint/tensor_bytes.h"
+#include "common/base/bytes.h"
+#include "common/model/model_spec.h"
+#include "ps/checkpoint/tensors/tensor_bytes.h"
 #include "tests/fuzz/target.h"
 
 namespace pawl::fuzz {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "tests/fuzz/target.h"
-#include "worker/data/sample_reader.h"
+#include "worker/data/text/sample_reader.h"
 
 namespace pawl::fuzz {
 namespace {

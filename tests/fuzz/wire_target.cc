@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "common/bytes.h"
-#include "common/model_spec.h"
-#include "common/random.h"
+#include "common/base/bytes.h"
+#include "common/base/random.h"
+#include "common/model/model_spec.h"
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/relay.h"
 #include "tests/fuzz/target.h"

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(simulator ${sources})
-target_link_libraries(simulator PRIVATE pawl_ps pawl_client pawl_test_support pawl_program)
+target_link_libraries(simulator PRIVATE pawl_ps pawl_worker_client pawl_tests_support pawl_common_program)
 
 # Sanitizers make a seed many times slower.
 set(seeds 2000)

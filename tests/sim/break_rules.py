@@ -8,10 +8,12 @@ of the libraries of an existing Ninja build.
 """
 
 import json
+import os
 import shlex
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -42,7 +44,7 @@ RULES = [
     ),
     (
         "manifest last: a folder gets a checkpoint's name only once it is whole",
-        "ps/checkpoint/catalog.cc",
+        "ps/checkpoint/format/catalog.cc",
         "Result<Path> Catalog::Publish(const Path& save_folder, const proto::Manifest& manifest) {",
         """Result<Path> Catalog::Publish(const Path& saving, const proto::Manifest& manifest) {
              const Path save_folder = folder_ / StepName(manifest.step());
@@ -56,7 +58,7 @@ RULES = [
     ),
     (
         "a save's folder is synced before it is published",
-        "ps/checkpoint/catalog.cc",
+        "ps/checkpoint/format/catalog.cc",
         "PAWL_RETURN_IF_ERROR(files_.SyncFolder(save_folder));",
         "",
     ),
@@ -104,13 +106,13 @@ RULES = [
     ),
     (
         "a checkpoint holds an async run's unfinished batches",
-        "ps/coordinator/turns.cc",
+        "ps/coordinator/rounds/async_rounds.cc",
         "unfinished_(position.unfinished().begin(), position.unfinished().end()) {}",
         "unfinished_() { next_batch_ -= position.unfinished_size(); }",
     ),
     (
         "a batch is computed again once it is too stale",
-        "ps/coordinator/turns.cc",
+        "ps/coordinator/rounds/async_rounds.cc",
         "step - std::min(step, staleness)",
         "0",
     ),
@@ -123,7 +125,7 @@ RULES = [
     (
         "a frozen tensor that the program has changed is pulled again before the next slice",
         "worker/client/session.cc",
-        "if (task_ready()) stage_ = Stage::kPulling;",
+        "if (task_ready()) stage_.Become(Stage::kPulling);",
         "",
     ),
     (
@@ -137,7 +139,6 @@ RULES = [
 
 def build_broken(build, scratch, file, kept, broken):
     source = (ROOT / file).read_text()
-    assert source.count(kept) == 1, f"{file} no longer has exactly one: {kept}"
     (scratch / "changed.cc").write_text(source.replace(kept, broken))
     # The build compiles files in batches, and the whole batch is replaced.
     include = f'#include "{ROOT / file}"'
@@ -160,20 +161,26 @@ def build_broken(build, scratch, file, kept, broken):
     return scratch / "simulator"
 
 
+def is_caught(build, rule, *change):
+    with tempfile.TemporaryDirectory() as scratch:
+        simulator = build_broken(build, Path(scratch), *change)
+        run = subprocess.run(
+            [simulator, "--seeds", str(SEEDS)], capture_output=True, text=True, check=False
+        )
+    caught = "failed at" in run.stdout
+    outcome = (run.stdout + run.stderr).splitlines()[0]
+    print(f"{'caught' if caught else 'MISSED'}: {rule}\n    {outcome}", flush=True)
+    return caught
+
+
 def main():
     build = Path(sys.argv[1] if len(sys.argv) > 1 else ROOT / "build").resolve()
-    missed = 0
-    for rule, *change in RULES:
-        with tempfile.TemporaryDirectory() as scratch:
-            simulator = build_broken(build, Path(scratch), *change)
-            run = subprocess.run(
-                [simulator, "--seeds", str(SEEDS)], capture_output=True, text=True, check=False
-            )
-        caught = "failed at" in run.stdout
-        missed += not caught
-        print(f"{'caught' if caught else 'MISSED'}: {rule}")
-        print("    " + (run.stdout + run.stderr).splitlines()[0], flush=True)
-    return 1 if missed else 0
+    for rule, file, kept, _ in RULES:
+        if (ROOT / file).read_text().count(kept) != 1:
+            return f"error: '{rule}' no longer applies: {file} must have exactly one: {kept}"
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        caught = list(pool.map(lambda rule: is_caught(build, *rule), RULES))
+    return 0 if all(caught) else 1
 
 
 if __name__ == "__main__":

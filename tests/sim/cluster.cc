@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/run_record.h"
+#include "common/run_folder/run_record.h"
 
 namespace pawl::sim {
 

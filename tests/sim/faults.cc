@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "ps/checkpoint/names.h"
+#include "ps/checkpoint/format/names.h"
 
 namespace pawl::sim {
 namespace {

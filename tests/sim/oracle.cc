@@ -6,14 +6,14 @@
 #include <bit>
 #include <cmath>
 
+#include "common/base/random.h"
 #include "common/math/vector_ops.h"
-#include "common/model_spec.h"
-#include "common/random.h"
-#include "ps/checkpoint/catalog.h"
-#include "ps/checkpoint/shard_io.h"
-#include "ps/checkpoint/table_weights.h"
-#include "ps/coordinator/schedule.h"
-#include "ps/shard/optimizer.h"
+#include "common/model/model_spec.h"
+#include "ps/checkpoint/format/catalog.h"
+#include "ps/checkpoint/shard_io/shard_io.h"
+#include "ps/checkpoint/tensors/table_weights.h"
+#include "ps/optimizer/optimizer.h"
+#include "ps/optimizer/schedule.h"
 #include "tests/support/fake_disk.h"
 
 namespace pawl::sim {
@@ -156,7 +156,7 @@ std::string Oracle::Save(Storage storage, uint64_t step) const {
   for (const TableOracle& table : state.tables) table.Describe(*saved.mutable_rows());
   proto::BatchPosition position;
   position.set_next(step);
-  const proto::Manifest manifest = *MakeManifest(*plan_, step, {saved}, position);
+  const proto::Manifest manifest = *MakeManifest(*plan_, {step, position}, {saved});
   CHECK(catalog.Publish(folder, manifest).ok());
   return manifest.digest();
 }

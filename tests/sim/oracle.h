@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "common/plan.h"
-#include "ps/checkpoint/database.h"
-#include "ps/checkpoint/shard_state.h"
+#include "common/model/plan.h"
+#include "ps/checkpoint/shard_io/shard_state.h"
+#include "ps/checkpoint/store/database.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/table_oracle.h"
 

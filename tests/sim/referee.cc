@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/event_log.h"
-#include "ps/checkpoint/verify.h"
+#include "common/run_folder/event_log.h"
+#include "ps/checkpoint/format/verify.h"
 
 namespace pawl::sim {
 namespace {

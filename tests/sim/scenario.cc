@@ -4,7 +4,7 @@
 
 #include <initializer_list>
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 namespace pawl::sim {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "common/batching.h"
+#include "common/model/batching.h"
 #include "proto/job.pb.h"
 #include "proto/model.pb.h"
 

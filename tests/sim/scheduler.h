@@ -7,8 +7,8 @@
 #include <tuple>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/random.h"
+#include "common/base/clock.h"
+#include "common/base/random.h"
 
 namespace pawl::sim {
 

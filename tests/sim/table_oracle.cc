@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "common/bytes.h"
-#include "common/hash.h"
+#include "common/base/bytes.h"
+#include "common/base/hash.h"
 #include "common/math/exact_sum.h"
-#include "common/rows.h"
+#include "common/model/rows.h"
 #include "ps/tables/tables.h"
 
 namespace pawl::sim {

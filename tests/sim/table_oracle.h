@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "common/plan.h"
+#include "common/model/plan.h"
 #include "proto/checkpoint.pb.h"
-#include "ps/shard/optimizer.h"
+#include "ps/optimizer/optimizer.h"
 #include "tests/sim/scenario.h"
 
 namespace pawl::sim {

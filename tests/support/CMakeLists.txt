@@ -1,1 +1,1 @@
-pawl_library(pawl_test_support FOLDERS . PUBLIC pawl_checkpoint)
+pawl_folder(tests/support USES ps/checkpoint/shard_io)

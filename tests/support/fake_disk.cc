@@ -7,9 +7,9 @@
 #include <set>
 #include <utility>
 
-#include "common/bytes.h"
-#include "common/hash.h"
-#include "ps/checkpoint/stored_file.h"
+#include "common/base/bytes.h"
+#include "common/base/hash.h"
+#include "ps/checkpoint/store/stored_file.h"
 
 namespace pawl {
 

@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "common/file_system.h"
-#include "common/random.h"
-#include "ps/checkpoint/database.h"
+#include "common/base/random.h"
+#include "common/os/file_system.h"
+#include "ps/checkpoint/store/database.h"
 
 namespace pawl {
 

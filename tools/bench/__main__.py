@@ -33,7 +33,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from watched_run import ROOT, Failure, count, list_of, positive
+from driver.watched_run import ROOT, Failure, count, list_of, positive
 
 from bench import checkpoint, frozen, growth, jobs, modes, step, tables
 from bench.context import Context

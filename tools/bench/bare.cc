@@ -11,8 +11,8 @@
 #include <system_error>
 #include <zmq.hpp>
 
-#include "common/shell/thread_team.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/os/thread_team.h"
 #include "tools/bench/problem.h"
 #include "tools/bench/programs.h"
 #include "tools/bench/step_log.h"

@@ -6,8 +6,8 @@
 
 #include <ctime>
 
-#include "common/hash.h"
-#include "ps/checkpoint/names.h"
+#include "common/base/hash.h"
+#include "ps/checkpoint/format/names.h"
 #include "tools/bench/programs.h"
 
 namespace pawl::bench {

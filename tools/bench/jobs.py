@@ -7,7 +7,7 @@ import time
 import tomllib
 from pathlib import Path
 
-from watched_run import ROOT, Failure
+from driver.watched_run import ROOT, Failure
 
 from bench import ranks
 from bench.context import Context

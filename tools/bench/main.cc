@@ -2,7 +2,7 @@
 #include <exception>
 #include <stdexcept>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "common/program/program.h"
 #include "tools/bench/problem.h"
 #include "tools/bench/programs.h"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from watched_run import Failure
+from driver.watched_run import Failure
 
 from bench.context import Context
 from bench.processes import Child

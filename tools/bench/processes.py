@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import process_tree
-from watched_run import DYING_SECONDS, Failure
+from driver import process_tree
+from driver.watched_run import DYING_SECONDS, Failure
 
 WATCH_SECONDS = 0.02
 SYS_PIDFD_OPEN = 434

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
-from watched_run import Failure
+from driver.watched_run import Failure
 
 
 def show(value: float) -> str:

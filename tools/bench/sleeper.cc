@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "pawl/client.h"
 #include "tools/bench/programs.h"
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "common/random.h"
-#include "common/status.h"
+#include "common/base/random.h"
+#include "common/base/status.h"
 #include "pawl/client.h"
 #include "tools/bench/programs.h"
 #include "tools/bench/step_log.h"

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from watched_run import Failure
+from driver.watched_run import Failure
 
 from bench import pawl_run, ranks
 from bench.context import Context

@@ -1,7 +1,7 @@
 #include <fstream>
 #include <map>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "pawl/client.h"
 #include "tools/bench/problem.h"
 #include "tools/bench/programs.h"

@@ -1,13 +1,11 @@
-pawl_library(pawl_client FOLDERS . PUBLIC pawl_common)
-target_include_directories(pawl_client PUBLIC include)
-# At -O2, g++ 12 leaves loops of unknown length scalar.
-set_source_files_properties(task_rows.cc PROPERTIES
-  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)
+pawl_folder(worker/client USES common/run_folder common/shell)
+target_include_directories(pawl_worker_client PUBLIC include)
+pawl_vectorize(task_rows.cc)
 
 # libpawl: the same objects, for programs outside this project.
-add_library(pawl_shared SHARED $<TARGET_OBJECTS:pawl_client>)
+add_library(pawl_shared SHARED $<TARGET_OBJECTS:pawl_worker_client>)
 add_library(Pawl::client ALIAS pawl_shared)
-target_link_libraries(pawl_shared PRIVATE pawl_common)
+target_link_libraries(pawl_shared PRIVATE pawl_common_run_folder pawl_common_shell)
 target_compile_features(pawl_shared INTERFACE cxx_std_20)
 target_include_directories(pawl_shared INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

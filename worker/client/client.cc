@@ -4,11 +4,11 @@
 #include <exception>
 #include <stdexcept>
 
-#include "common/fork_count.h"
-#include "common/limits.h"
+#include "common/base/limits.h"
+#include "common/model/rows.h"
+#include "common/os/fork_count.h"
 #include "common/protocol/endings.h"
-#include "common/rows.h"
-#include "common/run_folder.h"
+#include "common/run_folder/run_folder.h"
 #include "worker/client/connection.h"
 #include "worker/client/declaration.h"
 

@@ -1,6 +1,6 @@
 #include "worker/client/connection.h"
 
-#include "common/run_folder.h"
+#include "common/run_folder/run_folder.h"
 
 namespace pawl {
 

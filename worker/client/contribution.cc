@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/bytes.h"
+#include "common/base/bytes.h"
 #include "common/math/vector_ops.h"
 
 namespace pawl {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "common/plan.h"
+#include "common/model/plan.h"
 #include "proto/wire.pb.h"
 #include "worker/client/exchange.h"
 #include "worker/client/worker_memory.h"

@@ -4,16 +4,16 @@
 
 #include <algorithm>
 
-#include "common/bytes.h"
-#include "common/event_log.h"
-#include "common/hash.h"
+#include "common/base/bytes.h"
+#include "common/base/hash.h"
+#include "common/base/limits.h"
 #include "common/job/inherited.h"
-#include "common/limits.h"
+#include "common/job/worker_environment.h"
 #include "common/math/vector_ops.h"
-#include "common/model_spec.h"
+#include "common/model/model_spec.h"
 #include "common/protocol/control_link.h"
+#include "common/run_folder/event_log.h"
 #include "common/transport/address.h"
-#include "common/worker_environment.h"
 
 namespace pawl {
 namespace {

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/layout.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/model/layout.h"
 #include "pawl/client.h"
 #include "proto/job.pb.h"
 #include "proto/wire.pb.h"

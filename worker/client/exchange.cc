@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/narrowing.h"
-#include "common/rows.h"
+#include "common/model/narrowing.h"
+#include "common/model/rows.h"
 
 namespace pawl {
 namespace {
@@ -52,7 +52,7 @@ void Exchange::Prefetch(uint64_t step) {
 }
 
 void Exchange::Pull(Time now, uint64_t step) {
-  BeginWait(now, step);
+  BeginWait(now, Errand::kPull, step);
   AwaitParcels();
   Prefetch(step);
   BeginFrozen(FrozenTransfer::Direction::kPull);
@@ -63,8 +63,7 @@ void Exchange::Pull(Time now, uint64_t step) {
 
 void Exchange::Lookup(Time now, uint64_t step, uint32_t table, bool training,
                       std::vector<Buffer> ids) {
-  BeginWait(now, step);
-  computing_ = true;
+  BeginWait(now, Errand::kLookup, step);
   rows_.assign(shards_.size(), {});
   proto::Envelope header;
   proto::Lookup& lookup = *header.mutable_lookup();
@@ -110,7 +109,7 @@ void Exchange::Send(const Outgoing& outgoing, std::span<const uint32_t> parcels)
 }
 
 void Exchange::Push(Time now, Outgoing outgoing, std::span<const uint32_t> parcels) {
-  BeginWait(now, outgoing.header.step());
+  BeginWait(now, Errand::kPush, outgoing.header.step());
   AwaitParcels();
   push_ = std::move(outgoing);
   for (uint32_t shard = 0; shard < push_->rows.size(); ++shard) {
@@ -125,6 +124,11 @@ void Exchange::Push(Time now, Outgoing outgoing, std::span<const uint32_t> parce
 }
 
 void Exchange::StopWaiting() {
+  if (errand_ != Errand::kLookup) errand_.Become(Errand::kNone);
+  ForgetAwaited();
+}
+
+void Exchange::ForgetAwaited() {
   awaited_.assign(awaited_.size(), false);
   awaited_count_ = 0;
   for (ShardLink& link : shards_) {
@@ -136,7 +140,7 @@ void Exchange::StopWaiting() {
 
 Exchange::Wait Exchange::wait() const {
   if (!failure_.ok()) return Wait::kPending;
-  if (refused_ || newest_step_ > wait_step_) return Wait::kStale;
+  if (errand_ == Errand::kRefusedPush || newest_step_ > wait_step_) return Wait::kStale;
   return awaited_count_ == 0 ? Wait::kDone : Wait::kPending;
 }
 
@@ -146,7 +150,7 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
   const auto shard = static_cast<uint32_t>(incoming.peer.id);
   if (header.has_weights() && SameGeneration(header.weights().generation(), generation_)) {
     // In sync mode, later weights mean that the task is of no use anyway.
-    if (computing_ && plan_->async()) return shards_[shard].asked_for_step.reset();
+    if (errand_ == Errand::kLookup && plan_->async()) return shards_[shard].asked_for_step.reset();
     if (header.weights().has_segment()) return OnSegment(now, shard, header.weights());
     OnWeights(now, header.weights(), incoming.message.payload);
   } else if (header.has_rows()) {
@@ -164,7 +168,8 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
     OnAck(now, shard, header.push_ack());
   } else if (header.has_stale() && SameGeneration(header.stale().generation(), generation_)) {
     newest_step_ = std::max(newest_step_, header.stale().step());
-    refused_ = refused_ || (push_ && header.stale().task() == push_->header.task());
+    if (push_ && header.stale().task() == push_->header.task())
+      errand_.Become(Errand::kRefusedPush);
   }
 }
 
@@ -283,7 +288,7 @@ void Exchange::Tick(Time now) {
     if (link.request) SendRequest(shard);
     if (push_) {
       SendAwaited(shard);
-    } else if (!computing_) {
+    } else if (errand_ == Errand::kPull) {
       SendPull(shard, wait_step_);
     }
   }
@@ -296,10 +301,10 @@ std::optional<uint32_t> Exchange::silent_shard() const {
   return std::nullopt;
 }
 
-void Exchange::BeginWait(Time now, uint64_t step) {
-  StopWaiting();
+void Exchange::BeginWait(Time now, Errand errand, uint64_t step) {
+  errand_.Become(errand);
+  ForgetAwaited();
   wait_step_ = step;
-  refused_ = computing_ = false;
   for (ShardLink& link : shards_) {
     link.heard = now;
     link.silent = false;
@@ -336,6 +341,7 @@ void Exchange::SettleRequest(Time now, uint32_t shard) {
 }
 
 void Exchange::NoteAnswer(Time now, ShardLink& link) {
+  CHECK(awaited_count_ >= link.awaited && link.awaited > 0);
   --awaited_count_;
   --link.awaited;
   if (link.heard < now && now - link.heard < link.patience / 8) {

@@ -7,8 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "common/buffer.h"
-#include "common/plan.h"
+#include "common/base/buffer.h"
+#include "common/base/checked_state.h"
+#include "common/model/plan.h"
 #include "common/protocol/machine.h"
 #include "worker/client/frozen_transfer.h"
 #include "worker/client/worker_memory.h"
@@ -67,6 +68,19 @@ class Exchange {
   std::optional<uint32_t> silent_shard() const;
 
  private:
+  enum class Errand {
+    kNone,
+    kPull,
+    kLookup,  // It lasts until the next pull or push, since the program is using the weights.
+    kPush,
+    kRefusedPush,
+  };
+  friend bool MayFollow(Errand from, Errand to) {
+    using enum Errand;
+    if (to == kRefusedPush) return IsOneOf(from, kPush, kRefusedPush);
+    return IsOneOf(to, kNone, kPull) || !IsOneOf(from, kPush, kRefusedPush);
+  }
+
   struct ShardLink {
     proto::Endpoint endpoint;
     std::optional<uint64_t> asked_for_step;
@@ -83,7 +97,8 @@ class Exchange {
     bool reads_segments = false;
   };
 
-  void BeginWait(Time now, uint64_t step);
+  void BeginWait(Time now, Errand errand, uint64_t step);
+  void ForgetAwaited();
   void AwaitParcels();
   void Settle(Time now, uint32_t parcel);
   void Request(uint32_t shard, Message message);
@@ -122,11 +137,10 @@ class Exchange {
   std::vector<std::optional<uint64_t>> held_steps_;  // By parcel.
   uint64_t newest_step_ = 0;                         // That any shard is known to have reached.
 
+  CheckedState<Errand> errand_;
   uint64_t wait_step_ = 0;
   std::vector<bool> awaited_;  // By parcel.
   size_t awaited_count_ = 0;
-  bool refused_ = false;
-  bool computing_ = false;  // The latest wait was a lookup's, so the weights are in use.
   std::optional<Outgoing> push_;
   uint64_t lookups_ = 0;
   std::vector<Buffer> rows_;

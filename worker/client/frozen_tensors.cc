@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/bytes.h"
-#include "common/hash.h"
+#include "common/base/bytes.h"
+#include "common/base/hash.h"
 
 namespace pawl {
 

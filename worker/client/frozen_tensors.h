@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/frozen_bytes.h"
-#include "common/layout.h"
+#include "common/model/frozen_bytes.h"
+#include "common/model/layout.h"
 #include "pawl/client.h"
 
 namespace pawl {

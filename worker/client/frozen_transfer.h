@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/layout.h"
+#include "common/model/layout.h"
 #include "common/protocol/message.h"
 #include "worker/client/frozen_tensors.h"
 

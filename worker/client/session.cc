@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "common/protocol/endings.h"
 
 namespace pawl {
@@ -38,6 +38,30 @@ proto::TaskResult::Slice& AddSlice(const Metrics& metrics, const Metrics& weight
 
 }  // namespace
 
+bool MayFollow(Session::Stage from, Session::Stage to) {
+  using enum Session::Stage;
+  switch (to) {
+    case kIdle:
+      return true;
+    case kPulling:
+      return IsOneOf(from, kIdle, kReady);
+    case kReady:
+      return IsOneOf(from, kPulling, kComputing);
+    case kComputing:
+      return IsOneOf(from, kReady, kLookingUp);
+    case kLookingUp:
+    case kAwaitingTurn:
+      return from == kComputing;
+    case kVoid:
+      return IsOneOf(from, kComputing, kLookingUp, kVoid);
+    case kPushing:
+      return IsOneOf(from, kIdle, kComputing, kAwaitingTurn);
+    case kPullingFinal:
+      return !IsOneOf(from, kComputing, kLookingUp, kVoid);
+  }
+  return false;
+}
+
 Session::Session(const proto::Job& job, const proto::Hello& hello, WorkerMemory& memory)
     : Machine(job.faults()),
       model_(hello.model()),
@@ -55,6 +79,7 @@ proto::Activity Session::activity() const {
       return proto::PULLING;
     case Stage::kReady:
     case Stage::kComputing:
+    case Stage::kVoid:
       return proto::COMPUTING;
     case Stage::kAwaitingTurn:
     case Stage::kPushing:
@@ -64,7 +89,7 @@ proto::Activity Session::activity() const {
 }
 
 const Task& Session::TakeTask() {
-  stage_ = Stage::kComputing;
+  stage_.Become(Stage::kComputing);
   const Batching& batching = exchange_->plan().batching;
   const uint64_t batch = BatchOf(assigned_);
   rows_.Clear();
@@ -95,16 +120,16 @@ std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) cons
 
 void Session::BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids) {
   Tick(monotonic);
-  if (void_) return;
+  if (stage_ == Stage::kVoid) return;
   exchange_->Lookup(now(), assigned_.step(), static_cast<uint32_t>(table), !task_.evaluation,
                     rows_.BeginLookup(table, ids, exchange_->plan().layout.shards()));
-  stage_ = Stage::kLookingUp;
+  stage_.Become(Stage::kLookingUp);
   lookup_began_ = now();
   Advance();
 }
 
 void Session::EndLookup(size_t table, std::span<float> rows) {
-  if (void_) {
+  if (stage_ == Stage::kVoid) {
     std::ranges::fill(rows, 0.0F);
   } else {
     rows_.EndLookup(table, exchange_->rows(), rows);
@@ -116,7 +141,7 @@ std::span<float> Session::Output(size_t tensor) { return contribution_->Output(t
 void Session::Close(size_t tensor) {
   const ScopedDefaultArithmetic arithmetic;
   contribution_->Close(tensor, complete_parcels_);
-  if (complete_parcels_.empty() || exchange_->plan().async() || void_) return;
+  if (complete_parcels_.empty() || exchange_->plan().async() || stage_ == Stage::kVoid) return;
   exchange_->Send(contribution_->outgoing(), complete_parcels_);
   complete_parcels_.clear();
 }
@@ -142,11 +167,11 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics, const Me
   slice.set_loss(loss);
   if (weight) slice.set_weight(*weight);
   if (!last) {
-    stage_ = Stage::kReady;
+    stage_.Become(Stage::kReady);
     return SendReport();
   }
   if (!exchange_->plan().async()) return SendGradient();
-  stage_ = Stage::kAwaitingTurn;
+  stage_.Become(Stage::kAwaitingTurn);
   SendReport();
 }
 
@@ -174,7 +199,7 @@ void Session::SendGradient() {
     outgoing.header.set_attempt(assigned_.turn().attempt());
   }
   const uint64_t next_step = outgoing.header.step() + 1;
-  stage_ = Stage::kPushing;
+  stage_.Become(Stage::kPushing);
   exchange_->Push(now(), std::move(outgoing), complete_parcels_);
   exchange_->Prefetch(next_step);
 }
@@ -187,7 +212,7 @@ void Session::Report(const Metrics& metrics, const Ranking& ranking, const Metri
 
 void Session::OnFrozenChanged(Time monotonic) {
   Tick(monotonic);
-  if (task_ready()) stage_ = Stage::kPulling;
+  if (task_ready()) stage_.Become(Stage::kPulling);
   if (stage_ == Stage::kPulling || stage_ == Stage::kPullingFinal) exchange_->PullAgain(now());
 }
 
@@ -232,14 +257,14 @@ void Session::Advance() {
   }
   if (looking_up()) {
     if (wait == Exchange::Wait::kStale) Void();
-    if (wait == Exchange::Wait::kDone) stage_ = Stage::kComputing;
+    if (wait == Exchange::Wait::kDone) stage_.Become(Stage::kComputing);
   } else if (wait == Exchange::Wait::kStale) {
     Answer(proto::TaskResult::ABANDONED);
   } else if (wait == Exchange::Wait::kDone && stage_ == Stage::kPushing) {
     if (contribution_) contribution_->OnDelivered();
     Answer(proto::TaskResult::DONE);
-  } else if (wait == Exchange::Wait::kDone) {
-    stage_ = Stage::kReady;
+  } else if (wait == Exchange::Wait::kDone && stage_ == Stage::kPulling) {
+    stage_.Become(Stage::kReady);
   }
   if (link_.report_due(now())) SendReport();
 }
@@ -252,10 +277,9 @@ void Session::OnOrder(const proto::Order& order) {
   }
   if (order.coordinator() != coordinator_ || !link_.admitted()) {
     coordinator_ = order.coordinator();
-    stage_ = Stage::kIdle;
+    DropTask();
     assigned_.Clear();
     result_.Clear();
-    contribution_.reset();
     exchange_.reset();
   }
   if (const Status entered = EnterGeneration(order); !entered.ok()) {
@@ -276,20 +300,24 @@ bool Session::EndsTask(const proto::Order& order) const {
 }
 
 void Session::Void() {
-  void_ = true;
-  stage_ = Stage::kComputing;
+  stage_.Become(Stage::kVoid);
   exchange_->StopWaiting();
 }
 
 bool Session::DropIfVoid() {
-  if (!std::exchange(void_, false)) return false;
-  stage_ = Stage::kIdle;
-  contribution_.reset();
+  if (stage_ != Stage::kVoid) return false;
+  DropTask();
   result_.set_outcome(proto::TaskResult::ABANDONED);
   // First, since a new coordinator must not hear of an old one's task.
   if (const auto order = std::exchange(put_off_, std::nullopt); order && !ending_) OnOrder(*order);
   if (!ending_) SendReport();
   return true;
+}
+
+void Session::DropTask() {
+  stage_.Become(Stage::kIdle);
+  contribution_.reset();
+  if (exchange_) exchange_->StopWaiting();
 }
 
 void Session::OnTaskChanged(const proto::Task& task) {
@@ -318,14 +346,14 @@ Status Session::EnterGeneration(const proto::Order& order) {
 void Session::OnEnding(const proto::Ending& ending) {
   if (ending.kind() != proto::Ending::FINISHED || !exchange_) return End(ending);
   if (stage_ != Stage::kPullingFinal) exchange_->Pull(now(), ending.step());
-  stage_ = Stage::kPullingFinal;
+  stage_.Become(Stage::kPullingFinal);
   if (ending.shards_released() && exchange_->wait() != Exchange::Wait::kDone) End(ending);
 }
 
 void Session::Begin(const proto::Task& task) {
   assigned_ = task;
   assigned_.clear_turn();
-  contribution_.reset();
+  DropTask();
   complete_parcels_.clear();
   result_.Clear();
   result_.set_task(task.id());
@@ -334,7 +362,7 @@ void Session::Begin(const proto::Task& task) {
   if (task.kind() == proto::Task::INITIALIZE) {
     PushInitialWeights();
   } else if (task.kind() != proto::Task::KIND_UNKNOWN && first < end) {
-    stage_ = Stage::kPulling;
+    stage_.Become(Stage::kPulling);
     exchange_->Pull(now(), task.step());
   } else {
     Answer(proto::TaskResult::ABANDONED);
@@ -349,14 +377,12 @@ void Session::PushInitialWeights() {
   outgoing.header.set_initial_weights(true);
   complete_parcels_.resize(exchange_->plan().layout.parcels().size());
   std::iota(complete_parcels_.begin(), complete_parcels_.end(), 0);
-  stage_ = Stage::kPushing;
+  stage_.Become(Stage::kPushing);
   exchange_->Push(now(), std::move(outgoing), complete_parcels_);
 }
 
 void Session::Answer(proto::TaskResult::Outcome outcome) {
-  stage_ = Stage::kIdle;
-  contribution_.reset();
-  if (exchange_) exchange_->StopWaiting();
+  DropTask();
   result_.set_outcome(outcome);
   SendReport();
 }
@@ -366,14 +392,14 @@ void Session::End(proto::Ending ending) {
   if (computing()) {
     Void();
   } else {
-    stage_ = Stage::kIdle;
+    stage_.Become(Stage::kIdle);
   }
   ending_ = std::move(ending);
 }
 
 void Session::Fail(const Status& cause) {
   SayGoodbye(cause.message());
-  stage_ = Stage::kIdle;
+  stage_.Become(Stage::kIdle);
   ending_ = FailedEnding(cause);
 }
 

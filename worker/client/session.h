@@ -8,9 +8,10 @@
 #include <string_view>
 #include <vector>
 
+#include "common/base/checked_state.h"
+#include "common/math/ranking.h"
 #include "common/protocol/control_link.h"
 #include "common/protocol/machine.h"
-#include "common/ranking.h"
 #include "pawl/client.h"
 #include "worker/client/contribution.h"
 #include "worker/client/exchange.h"
@@ -35,7 +36,9 @@ class Session final : public Machine {
   const proto::Generation& generation() const { return exchange_->generation(); }
   proto::Activity activity() const;
   bool task_ready() const { return stage_ == Stage::kReady; }
-  bool computing() const { return stage_ == Stage::kComputing || looking_up(); }
+  bool computing() const {
+    return IsOneOf(stage_, Stage::kComputing, Stage::kLookingUp, Stage::kVoid);
+  }
   bool looking_up() const { return stage_ == Stage::kLookingUp; }
   bool pushing() const { return stage_ == Stage::kAwaitingTurn || stage_ == Stage::kPushing; }
 
@@ -80,10 +83,12 @@ class Session final : public Machine {
     kReady,
     kComputing,
     kLookingUp,
+    kVoid,  // The task in hand is of no use, but the program goes on until it answers.
     kAwaitingTurn,
     kPushing,
-    kPullingFinal
+    kPullingFinal,
   };
+  friend bool MayFollow(Stage from, Stage to);
 
   void OnIncoming(Incoming incoming) override;
   void OnTick() override;
@@ -93,10 +98,10 @@ class Session final : public Machine {
   Status EnterGeneration(const proto::Order& order);
   void OnEnding(const proto::Ending& ending);
   bool EndsTask(const proto::Order& order) const;
-  // The task in hand is of no use, but the program goes on until it answers.
   void Void();
-  // Takes that answer. Returns false if the task is not void.
+  // Takes the program's answer to a void task. Returns false if the task is not void.
   bool DropIfVoid();
+  void DropTask();
   void OnTaskChanged(const proto::Task& task);
   void Begin(const proto::Task& task);
   // Whether the slice in hand gave a mean over nothing: a loss of 0 / 0, and gradients of zero.
@@ -116,7 +121,7 @@ class Session final : public Machine {
   Incarnation coordinator_ = 0;  // Whose task numbers these are.
   std::optional<Exchange> exchange_;
 
-  Stage stage_ = Stage::kIdle;
+  CheckedState<Stage> stage_;
   proto::Task assigned_;
   proto::TaskResult result_;  // Has an outcome once the task is answered.
   Task task_;
@@ -126,7 +131,6 @@ class Session final : public Machine {
   TaskRows rows_;
   Time lookup_began_;
   Time counted_until_;
-  bool void_ = false;
   bool told_empty_mean_ = false;
   std::optional<proto::Order> put_off_;
 

@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
-#include "common/plan.h"
+#include "common/model/plan.h"
+#include "common/model/rows.h"
 #include "common/protocol/message.h"
-#include "common/rows.h"
 
 namespace pawl {
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/buffer.h"
-#include "common/shared_memory.h"
+#include "common/base/buffer.h"
+#include "common/transport/shared_memory.h"
 #include "worker/client/frozen_tensors.h"
 
 namespace pawl {

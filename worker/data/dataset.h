@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "common/base/status.h"
 #include "common/job/job.h"
-#include "common/status.h"
-#include "worker/data/moments.h"
-#include "worker/data/parallel_load.h"
-#include "worker/data/samples.h"
+#include "worker/data/samples/moments.h"
+#include "worker/data/samples/samples.h"
+#include "worker/data/source/parallel_load.h"
 
 namespace pawl {
 

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "common/device.h"
-#include "worker/data/idx.h"
-#include "worker/data/parallel_load.h"
-#include "worker/data/sequence_hash.h"
+#include "common/device/device.h"
+#include "worker/data/idx/idx.h"
+#include "worker/data/samples/sequence_hash.h"
+#include "worker/data/source/parallel_load.h"
 
 namespace pawl {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "common/strings.h"
-#include "worker/data/cache.h"
-#include "worker/data/glob.h"
+#include "common/base/strings.h"
+#include "worker/data/cache/cache.h"
+#include "worker/data/source/glob.h"
 
 namespace pawl {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <iterator>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 namespace pawl {
 namespace {

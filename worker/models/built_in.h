@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "common/device.h"
+#include "common/base/status.h"
+#include "common/device/device.h"
 #include "common/job/job.h"
-#include "common/status.h"
 #include "worker/models/deep_fm.h"
 #include "worker/models/mlp.h"
 #include "worker/models/scaling.h"

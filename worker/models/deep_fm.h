@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "common/device.h"
-#include "common/status.h"
-#include "worker/data/samples.h"
+#include "common/base/status.h"
+#include "common/device/device.h"
+#include "worker/data/samples/samples.h"
 #include "worker/models/linear_layer.h"
 #include "worker/models/parts.h"
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "common/device.h"
+#include "common/device/device.h"
 
 namespace pawl {
 

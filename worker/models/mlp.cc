@@ -2,7 +2,7 @@
 
 #include <glog/logging.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 namespace pawl {
 

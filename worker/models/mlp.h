@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "common/device.h"
+#include "common/base/status.h"
+#include "common/device/device.h"
 #include "common/job/job.h"
-#include "common/status.h"
-#include "worker/data/samples.h"
+#include "worker/data/samples/samples.h"
 #include "worker/models/linear_layer.h"
 #include "worker/models/parts.h"
 

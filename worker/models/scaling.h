@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "proto/job.pb.h"
-#include "worker/data/moments.h"
+#include "worker/data/samples/moments.h"
 #include "worker/models/parts.h"
 
 namespace pawl {

@@ -1,9 +1,9 @@
 #include <set>
 
-#include "common/sealed_file.h"
-#include "ps/checkpoint/manifest.h"
-#include "ps/checkpoint/resolve.h"
-#include "ps/checkpoint/verify.h"
+#include "common/run_folder/sealed_file.h"
+#include "ps/checkpoint/format/manifest.h"
+#include "ps/checkpoint/format/resolve.h"
+#include "ps/checkpoint/format/verify.h"
 #include "tests/support/fake_disk.h"
 #include "tests/unit/checkpoint/fixture.h"
 

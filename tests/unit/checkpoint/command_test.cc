@@ -3,11 +3,11 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "common/bytes.h"
-#include "common/model_spec.h"
-#include "ps/checkpoint/safetensors.h"
+#include "common/base/bytes.h"
+#include "common/model/model_spec.h"
+#include "ps/checkpoint/tensors/safetensors.h"
 #include "tests/unit/checkpoint/fixture.h"
-#include "tools/ckpt/ckpt_command.h"
+#include "tools/pawl/command/commands.h"
 
 namespace pawl {
 namespace {

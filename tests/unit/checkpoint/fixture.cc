@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "common/bytes.h"
-#include "common/hash.h"
-#include "common/random.h"
+#include "common/base/bytes.h"
+#include "common/base/hash.h"
+#include "common/base/random.h"
 
 namespace pawl {
 namespace {
@@ -105,7 +105,7 @@ Result<Checkpoint> SaveStep(Storage storage, const Path& run_dir, const Plan& pl
     PAWL_ASSIGN_OR_RETURN(shards[shard], SaveShard(storage, folder, plan, shard,
                                                    StateAt(plan, shard, step), progress));
   }
-  PAWL_ASSIGN_OR_RETURN(const proto::Manifest manifest, MakeManifest(plan, step, shards));
+  PAWL_ASSIGN_OR_RETURN(const proto::Manifest manifest, MakeManifest(plan, {step}, shards));
   PAWL_ASSIGN_OR_RETURN(const Path path, catalog.Publish(folder, manifest));
   return Checkpoint{path, manifest};
 }

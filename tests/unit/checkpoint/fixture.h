@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "common/plan.h"
-#include "ps/checkpoint/catalog.h"
-#include "ps/checkpoint/shard_io.h"
+#include "common/model/plan.h"
+#include "ps/checkpoint/format/catalog.h"
+#include "ps/checkpoint/shard_io/shard_io.h"
 
 namespace pawl {
 

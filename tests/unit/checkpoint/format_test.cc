@@ -1,10 +1,10 @@
 #include <functional>
 #include <set>
 
-#include "common/bytes.h"
-#include "common/hash.h"
-#include "common/run_record.h"
-#include "ps/checkpoint/manifest.h"
+#include "common/base/bytes.h"
+#include "common/base/hash.h"
+#include "common/run_folder/run_record.h"
+#include "ps/checkpoint/format/manifest.h"
 #include "tests/support/fake_disk.h"
 #include "tests/unit/checkpoint/fixture.h"
 
@@ -69,7 +69,7 @@ TEST(Manifest, NonsenseUnderAGoodChecksumIsDamage) {
         Fails(ParseManifest(Seal(kManifestFormat, manifest)).status(), Code::kDamaged, {message}))
         << message;
   }
-  EXPECT_TRUE(Fails(MakeManifest(TinyPlan(2), 7, {TinyManifest().shards(0)}).status(),
+  EXPECT_TRUE(Fails(MakeManifest(TinyPlan(2), {7}, {TinyManifest().shards(0)}).status(),
                     Code::kFailed, {"1 chunks are saved"}));
 }
 

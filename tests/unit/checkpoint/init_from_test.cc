@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "common/bytes.h"
-#include "ps/checkpoint/tensor_bytes.h"
+#include "common/base/bytes.h"
+#include "ps/checkpoint/tensors/tensor_bytes.h"
 #include "tests/unit/checkpoint/fixture.h"
 
 namespace pawl {

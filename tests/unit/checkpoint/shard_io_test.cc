@@ -7,10 +7,10 @@
 #include <map>
 #include <set>
 
-#include "common/descriptor.h"
-#include "ps/checkpoint/reader.h"
-#include "ps/checkpoint/stored_file.h"
-#include "ps/checkpoint/verify.h"
+#include "common/os/descriptor.h"
+#include "ps/checkpoint/format/reader.h"
+#include "ps/checkpoint/format/verify.h"
+#include "ps/checkpoint/store/stored_file.h"
 #include "tests/support/fake_disk.h"
 #include "tests/unit/checkpoint/fixture.h"
 

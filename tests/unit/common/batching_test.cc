@@ -1,4 +1,4 @@
-#include "common/batching.h"
+#include "common/model/batching.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "common/dtype.h"
+#include "common/model/dtype.h"
 
 #include <gtest/gtest.h>
 

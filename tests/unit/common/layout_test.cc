@@ -1,10 +1,10 @@
-#include "common/layout.h"
+#include "common/model/layout.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 namespace pawl {
 namespace {

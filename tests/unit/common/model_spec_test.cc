@@ -1,8 +1,8 @@
-#include "common/model_spec.h"
+#include "common/model/model_spec.h"
 
 #include <gtest/gtest.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 namespace pawl {
 namespace {

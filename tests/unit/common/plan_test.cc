@@ -1,4 +1,4 @@
-#include "common/plan.h"
+#include "common/model/plan.h"
 
 #include <gtest/gtest.h>
 

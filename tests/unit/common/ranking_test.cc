@@ -1,11 +1,11 @@
-#include "common/ranking.h"
+#include "common/math/ranking.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 
+#include "common/base/random.h"
 #include "common/math/exact_sum.h"
-#include "common/random.h"
 
 namespace pawl {
 namespace {

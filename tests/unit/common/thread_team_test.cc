@@ -1,4 +1,4 @@
-#include "common/shell/thread_team.h"
+#include "common/os/thread_team.h"
 
 #include <gtest/gtest.h>
 

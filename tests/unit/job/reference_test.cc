@@ -6,11 +6,11 @@
 #include <set>
 #include <sstream>
 
-#include "common/file_system.h"
+#include "common/base/strings.h"
 #include "common/job/format.h"
 #include "common/job/job.h"
 #include "common/job/schema.h"
-#include "common/strings.h"
+#include "common/os/file_system.h"
 
 namespace pawl {
 namespace {

@@ -2,9 +2,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "tools/launch/kubernetes.h"
-#include "tools/launch/quoting.h"
-#include "tools/launch/slurm.h"
+#include "tools/pawl/launch/kubernetes.h"
+#include "tools/pawl/launch/quoting.h"
+#include "tools/pawl/launch/slurm.h"
 
 namespace pawl::launch {
 namespace {

@@ -1,4 +1,4 @@
-#include "ps/shard/optimizer.h"
+#include "ps/optimizer/optimizer.h"
 
 #include <map>
 

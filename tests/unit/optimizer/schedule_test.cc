@@ -1,4 +1,4 @@
-#include "ps/coordinator/schedule.h"
+#include "ps/optimizer/schedule.h"
 
 #include <gtest/gtest.h>
 

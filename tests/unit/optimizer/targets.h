@@ -11,7 +11,7 @@
 #include <span>
 #include <vector>
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 namespace pawl {
 

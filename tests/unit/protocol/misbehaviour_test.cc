@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "common/protocol/endings.h"
 #include "tests/unit/protocol/bench.h"
 

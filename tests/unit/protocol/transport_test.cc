@@ -8,7 +8,7 @@
 #include <ctime>
 #include <numeric>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 namespace pawl {
 namespace {

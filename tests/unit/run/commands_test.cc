@@ -1,4 +1,4 @@
-#include "tools/run/commands.h"
+#include "tools/pawl/run/local_role/commands.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -24,7 +24,7 @@ class CommandsTest : public testing::Test {
   Result<std::vector<Command>> Make(const std::string& cluster) {
     const JobSource source = {folder_ / "job.toml", {"run.seed=3"}};
     PAWL_ASSIGN_OR_RETURN(const LoadedJob job, ParseJob("[cluster]\n" + cluster, source));
-    return MakeCommands(job, source, {Roster::WholeRun(job.settings.cluster()), gpus_}, folder_);
+    return MakeCommands(job, source, {ChildList::WholeRun(job.settings.cluster()), gpus_}, folder_);
   }
 
   std::vector<std::string> gpus_;

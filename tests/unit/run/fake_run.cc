@@ -1,10 +1,12 @@
 #include "tests/unit/run/fake_run.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 #include <csignal>
 
-#include "tools/run/follower.h"
-#include "tools/run/supervisor.h"
+#include "tools/pawl/run/policy/follower.h"
+#include "tools/pawl/run/policy/supervisor.h"
 
 namespace pawl::run {
 
@@ -18,21 +20,21 @@ proto::Job FakeRun::DefaultJob() {
   return job;
 }
 
-FakeRun::FakeRun(const proto::Job& job, Roster roster) : roster_(std::move(roster)) {
-  if (roster_.HasCoordinator()) {
-    keeper = std::make_unique<Supervisor>(job, roster_, "here", *this);
+FakeRun::FakeRun(const proto::Job& job, ChildList child_list) : child_list_(std::move(child_list)) {
+  if (child_list_.HasCoordinator()) {
+    manager = std::make_unique<Supervisor>(job, child_list_, "here", *this);
   } else {
-    keeper = std::make_unique<Follower>(job, roster_, "here", *this);
+    manager = std::make_unique<Follower>(job, child_list_, "here", *this);
   }
-  keeper->Tick(time);
+  manager->Tick(time);
 }
 
 void FakeRun::Pass(Duration duration) {
   for (const Time end = time + duration; time < end;) {
     time += std::chrono::milliseconds(100);
     for (const size_t child : std::exchange(dying_, {})) End(child, Exit::BySignal(SIGKILL));
-    if (answering && (!roster_.HasCoordinator() || pids_.contains(kCoordinator))) Answer(time);
-    keeper->Tick(time);
+    if (answering && (!child_list_.HasCoordinator() || pids_.contains(kCoordinator))) Answer(time);
+    manager->Tick(time);
   }
 }
 
@@ -44,15 +46,15 @@ void FakeRun::Answer(Time asked) {
   for (int i = 0; i < answer.dismissed_size(); ++i) {
     answer.mutable_dismissed(i)->set_for_seconds(ToSeconds(time - dismissal_times_[i]));
   }
-  keeper->OnStatus(time, answer, asked);
+  manager->OnStatus(time, answer, asked);
 }
 
 void FakeRun::End(size_t child, Exit exit, std::string_view last_line) {
   pids_.erase(child);
   absent.erase(child);
-  keeper->OnLine(child, last_line);
-  keeper->OnExit(time, child, exit);
-  keeper->Tick(time);
+  manager->OnLine(child, last_line);
+  manager->OnExit(time, child, exit);
+  manager->Tick(time);
 }
 
 proto::RunStatus::Process& FakeRun::Dismiss(size_t child, const std::string& reason, Duration age) {
@@ -60,15 +62,19 @@ proto::RunStatus::Process& FakeRun::Dismiss(size_t child, const std::string& rea
   dismissal_times_.push_back(time - age);
   proto::RunStatus::Process& process = *status.add_dismissed() = Describe(child);
   process.set_state(reason);
+  if (proto::Event::Reason typed{};
+      proto::Event::Reason_Parse(absl::AsciiStrToUpper(reason), &typed)) {
+    process.set_reason(typed);
+  }
   return process;
 }
 
 proto::RunStatus::Process FakeRun::Describe(size_t child) const {
   proto::RunStatus::Process process;
-  process.set_name(roster_.Name(child));
+  process.set_name(child_list_.Name(child));
   process.set_pid(pid(child));
   process.set_host("here");
-  if (roster_.IsShard(child)) process.set_shard(roster_.ShardIndex(child));
+  if (child_list_.IsShard(child)) process.set_shard(child_list_.ShardIndex(child));
   return process;
 }
 
@@ -78,7 +84,9 @@ bool FakeRun::Said(std::string_view part) const {
   return std::ranges::any_of(lines, [&](const auto& line) { return line.find(part) != line.npos; });
 }
 
-int FakeRun::exit_status() const { return keeper->verdict() ? keeper->verdict()->exit_status : -1; }
+int FakeRun::exit_status() const {
+  return manager->conclusion() ? manager->conclusion()->exit_status : -1;
+}
 
 Result<int64_t> FakeRun::Start(size_t child) {
   ++starts_[child];

@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "tools/run/keeper.h"
+#include "tools/pawl/run/policy/process_manager.h"
 
 namespace pawl::run {
 
-// A Keeper with make-believe children and time. In a whole run, 0 and 1 are shards, 2 and 3
+// A ProcessManager with make-believe children and time. In a whole run, 0 and 1 are shards, 2 and 3
 // workers. A child dies of SIGKILL at the next tick, and does nothing else by itself.
 class FakeRun : public Host {
  public:
@@ -21,8 +21,8 @@ class FakeRun : public Host {
   static proto::Job DefaultJob();
 
   explicit FakeRun(const proto::Job& job = DefaultJob())
-      : FakeRun(job, Roster::WholeRun(job.cluster())) {}
-  FakeRun(const proto::Job& job, Roster roster);
+      : FakeRun(job, ChildList::WholeRun(job.cluster())) {}
+  FakeRun(const proto::Job& job, ChildList child_list);
 
   // Ticks every 100ms. While `answering`, each tick has a status.
   void Pass(Duration duration);
@@ -30,8 +30,8 @@ class FakeRun : public Host {
   void Sleep(Duration duration) { time += duration; }
   void Answer(Time asked);
   void End(size_t child, Exit exit, std::string_view last_line = "");
-  void Pause(size_t child) { keeper->OnPause(time, child, true); }
-  void Interrupt(int signal) { keeper->OnSignal(time, signal); }
+  void Pause(size_t child) { manager->OnPause(time, child, true); }
+  void Interrupt(int signal) { manager->OnSignal(time, signal); }
   // Takes the child out of the members, and lists it as dismissed `age` ago.
   proto::RunStatus::Process& Dismiss(size_t child, const std::string& reason, Duration age = {});
 
@@ -39,7 +39,7 @@ class FakeRun : public Host {
   int64_t pid(size_t child) const { return pids_.at(child); }
   int Sent(size_t child, int signal) const;
   bool Said(std::string_view part) const;
-  // -1 until there is a verdict.
+  // -1 until there is a conclusion.
   int exit_status() const;
 
   Time time = Time() + std::chrono::hours(1);
@@ -53,7 +53,7 @@ class FakeRun : public Host {
   std::vector<std::string> lines;
   std::vector<proto::Event> events;
   int addresses_forgotten = 0;
-  std::unique_ptr<Keeper> keeper;
+  std::unique_ptr<ProcessManager> manager;
 
  private:
   Result<int64_t> Start(size_t child) override;
@@ -67,7 +67,7 @@ class FakeRun : public Host {
 
   proto::RunStatus::Process Describe(size_t child) const;
 
-  Roster roster_;
+  ChildList child_list_;
   int64_t next_pid_ = 100;
   std::map<size_t, int64_t> pids_;  // Of the running.
   std::map<size_t, int> starts_;

@@ -12,8 +12,8 @@ using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
 
 // A part that has heard from the coordinator.
 struct FakePart : FakeRun {
-  explicit FakePart(const Roster& roster, bool own_command = false)
-      : FakeRun(JobWith(own_command), roster) {
+  explicit FakePart(const ChildList& child_list, bool own_command = false)
+      : FakeRun(JobWith(own_command), child_list) {
     Pass(1s);
   }
 
@@ -31,12 +31,12 @@ struct FakePart : FakeRun {
   }
 };
 
-Roster SomeWorkers(size_t count) { return Roster::Workers(count, "7", "abc"); }
+ChildList SomeWorkers(size_t count) { return ChildList::Workers(count, "7", "abc"); }
 
 TEST(Following, RestartsWhatFailsWhileTheRunGoesOn) {
   for (const Exit exit : {Exit::BySignal(SIGKILL), Exit::WithStatus(1), Exit::WithStatus(75)}) {
-    for (const Roster& roster : {Roster::OneShard(1), SomeWorkers(1)}) {
-      FakePart part(roster);
+    for (const ChildList& child_list : {ChildList::OneShard(1), SomeWorkers(1)}) {
+      FakePart part(child_list);
       part.End(0, exit);
       part.Pass(1s);
       EXPECT_EQ(part.starts(0), 2);
@@ -119,8 +119,8 @@ TEST(Following, APartWhoseChildHasNotJoinedEndsAsTheRunDid) {
                                                  {FailedEnding(Status::Failed("")), 1},
                                                  {FailedEnding(Status::BadInput("")), 2}};
   for (const auto& [outcome, exit_status] : cases) {
-    for (const Roster& roster : {Roster::OneShard(1), SomeWorkers(1)}) {
-      FakeRun part(FakeRun::DefaultJob(), roster);
+    for (const ChildList& child_list : {ChildList::OneShard(1), SomeWorkers(1)}) {
+      FakeRun part(FakeRun::DefaultJob(), child_list);
       part.absent.insert(0);
       part.status.set_ending(true);
       *part.status.mutable_outcome() = outcome;
@@ -158,7 +158,7 @@ TEST(Following, AWorkerCommandGetsTimeToExport) {
 }
 
 TEST(Following, OutlastsAnAbsentCoordinatorUntilItIsTimeToGiveUp) {
-  FakePart part(Roster::OneShard(1));
+  FakePart part(ChildList::OneShard(1));
   part.location.coordinator.emplace().set_address("tcp://first:7000");
   part.answering = false;
   part.Pause(0);
@@ -187,7 +187,7 @@ TEST(Following, KillsItsOwnEvictedWorkerAndNotAnotherContainersWithTheSamePid) {
 
 TEST(Following, PassesASignalOnAndReportsASaveThatFailed) {
   for (const int status : {128 + SIGTERM, 1}) {
-    FakePart part(Roster::OneShard(1));
+    FakePart part(ChildList::OneShard(1));
     part.Interrupt(SIGINT);
     part.Pass(20s);
     EXPECT_EQ(part.Sent(0, SIGTERM), 1);
@@ -206,7 +206,7 @@ TEST(Following, OneWorkerMayLeaveAlone) {
 }
 
 TEST(Leading, ShardZeroIsTriedAgainIfItsAddressDidNotAnswer) {
-  FakePart part(Roster::OneShard(0));
+  FakePart part(ChildList::OneShard(0));
   part.logged.reported_own_loss = true;
   part.End(0, Exit::WithStatus(1));
   part.Pass(1s);

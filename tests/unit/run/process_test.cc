@@ -1,4 +1,4 @@
-#include "tools/run/process.h"
+#include "tools/pawl/run/process/process.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <csignal>
 #include <thread>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace pawl::run {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <csignal>
 
-#include "common/event_log.h"
-#include "tools/run/coordinator_events.h"
-#include "tools/run/departure.h"
-#include "tools/run/line_splitter.h"
-#include "tools/run/progress.h"
+#include "common/run_folder/event_log.h"
+#include "tools/pawl/run/policy/coordinator_events.h"
+#include "tools/pawl/run/policy/departure.h"
+#include "tools/pawl/run/process/line_splitter.h"
+#include "tools/pawl/run/progress_bar.h"
 
 namespace pawl::run {
 namespace {
@@ -77,7 +77,7 @@ TEST(Events, AreRecognisedInTheLogAndOnTheConsole) {
 
 TEST(Progress, ShowsSpeedWhileStepsAreMadeAndTheWaitOtherwise) {
   const auto at = [](double seconds) { return Time() + FromSeconds(seconds); };
-  Progress progress;
+  ProgressBar progress;
   EXPECT_EQ(progress.Render(at(0), 79), "waiting for the coordinator");
   proto::RunStatus status;
   status.set_total_steps(1000);

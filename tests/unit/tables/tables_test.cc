@@ -8,10 +8,10 @@
 #include <set>
 
 #include "common/job/job.h"
-#include "ps/checkpoint/catalog.h"
-#include "ps/checkpoint/manifest.h"
-#include "ps/checkpoint/table_weights.h"
-#include "ps/checkpoint/verify.h"
+#include "ps/checkpoint/format/catalog.h"
+#include "ps/checkpoint/format/manifest.h"
+#include "ps/checkpoint/format/verify.h"
+#include "ps/checkpoint/tensors/table_weights.h"
 #include "tests/support/fake_disk.h"
 
 namespace pawl {
@@ -106,7 +106,7 @@ class TableRun {
           *SaveRows(disk.storage(), folder, *plan_, shard, snapshots[shard], progress);
       shards_[shard]->OnWritten(saved.back().rows());
     }
-    const proto::Manifest manifest = *MakeManifest(*plan_, order.step(), saved);
+    const proto::Manifest manifest = *MakeManifest(*plan_, {order.step()}, saved);
     const Path path = *catalog.Publish(folder, manifest);
     EXPECT_TRUE(catalog.Prune(plan_->job.checkpoint().keep()).ok());
     EXPECT_EQ(VerifyCheckpoint(disk.storage(), path).status().message(), "");

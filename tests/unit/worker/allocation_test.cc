@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "tests/unit/worker/mlp_problem.h"
-#include "worker/cpu/cpu_device.h"
+#include "worker/device/cpu/cpu_device.h"
 
 namespace {
 thread_local int allocations = 0;

@@ -1,4 +1,4 @@
-#include "worker/cpu/cpu_device.h"
+#include "worker/device/cpu/cpu_device.h"
 
 #include <cblas.h>
 #include <dlfcn.h>
@@ -7,8 +7,8 @@
 #include <cstdlib>
 
 #include "tests/unit/worker/mlp_problem.h"
-#include "worker/cpu/openblas.h"
-#include "worker/device_choice.h"
+#include "worker/device/cpu/openblas.h"
+#include "worker/device/device_choice.h"
 
 namespace pawl {
 namespace {

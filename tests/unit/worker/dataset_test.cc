@@ -6,7 +6,7 @@
 #include <fstream>
 #include <thread>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "tests/unit/worker/idx_bytes.h"
 
 namespace pawl {

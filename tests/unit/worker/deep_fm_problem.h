@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tests/unit/worker/mlp_problem.h"
-#include "worker/host/host_device.h"
+#include "worker/device/host/host_device.h"
 #include "worker/models/deep_fm.h"
 
 namespace pawl {

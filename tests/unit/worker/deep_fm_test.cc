@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tests/unit/worker/deep_fm_problem.h"
-#include "worker/cpu/cpu_device.h"
+#include "worker/device/cpu/cpu_device.h"
 
 namespace pawl {
 namespace {

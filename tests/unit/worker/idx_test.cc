@@ -1,4 +1,4 @@
-#include "worker/data/idx.h"
+#include "worker/data/idx/idx.h"
 
 #include <gtest/gtest.h>
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "worker/models/mlp.h"
 
 namespace pawl {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "tests/unit/worker/mlp_problem.h"
-#include "worker/cpu/cpu_device.h"
+#include "worker/device/cpu/cpu_device.h"
 
 namespace pawl {
 namespace {

@@ -1,4 +1,4 @@
-#include "worker/cpu/sparse_product.h"
+#include "worker/device/cpu/sparse_product.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/unit/optimizer/targets.h"
 
 namespace pawl {

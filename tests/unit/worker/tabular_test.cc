@@ -9,8 +9,8 @@
 #include <numeric>
 #include <string>
 
-#include "common/descriptor.h"
-#include "common/file_system.h"
+#include "common/os/descriptor.h"
+#include "common/os/file_system.h"
 #include "worker/data/dataset.h"
 
 namespace pawl {

@@ -5,8 +5,8 @@
 
 #include "common/job/job.h"
 #include "tests/unit/worker/idx_bytes.h"
-#include "worker/data/cells.h"
-#include "worker/data/sample_reader.h"
+#include "worker/data/text/cells.h"
+#include "worker/data/text/sample_reader.h"
 
 namespace pawl {
 namespace {

@@ -1,0 +1,25 @@
+#ifndef PAWL_COMMON_BASE_STRINGS_H_
+#define PAWL_COMMON_BASE_STRINGS_H_
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace pawl {
+
+// Unlike Abseil's, it keeps a line feed, which can be part of a quoted cell.
+std::string_view TrimBlanks(std::string_view text);
+
+// Abseil's, for ASCII letters only. Debian builds it with a string_view of its own.
+std::string LowerCase(std::string_view text);
+bool SameIgnoringCase(std::string_view a, std::string_view b);
+
+// "a, b, c and more"
+std::string ListFew(std::span<const std::string> names);
+
+// For a message: shortened, and with control characters spelled out.
+std::string Excerpt(std::string_view text);
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_BASE_STRINGS_H_

@@ -1,0 +1,47 @@
+#ifndef PAWL_COMMON_MODEL_ROWS_H_
+#define PAWL_COMMON_MODEL_ROWS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include "common/base/bytes.h"
+#include "common/base/random.h"
+
+// Sparse rows travel and rest in arrays of floats, where an integer takes the room of one or two.
+namespace pawl {
+
+template <typename Integer>
+inline constexpr size_t kFloatsOf = sizeof(Integer) / sizeof(float);
+
+// Part of the checkpoint format: a shard loads only its own predecessor's rows.
+inline uint32_t ShardOfRow(int64_t id, uint32_t shards) {
+  if (shards == 1) return 0;
+  return static_cast<uint32_t>(Scramble(static_cast<uint64_t>(id)) % shards);
+}
+
+// For hash maps. It is independent of the shard, which all the ids in one map have in common.
+struct RowHash {
+  size_t operator()(int64_t id) const { return Scramble(static_cast<uint64_t>(id) + kGoldenGamma); }
+};
+
+// A row as it is kept: its id, the step whose commit last changed it, and its values.
+inline constexpr size_t kRecordHeader = 4;
+inline int64_t RecordId(const float* record) { return LoadNumber<int64_t>(record); }
+inline uint64_t RecordStep(const float* record) { return LoadNumber<uint64_t>(record + 2); }
+inline void SetRecordHeader(float* record, int64_t id, uint64_t step) {
+  StoreNumber(id, record);
+  StoreNumber(step, record + 2);
+}
+
+// Keeps a lookup and its answer to 16 MiB each.
+inline size_t MostIdsInLookup(size_t dim) { return (size_t{1} << 22) / std::max<size_t>(dim, 2); }
+
+// A row as it is pushed: its id, how often it was used, and its gradient.
+inline constexpr size_t kPushedRowHeader = 3;
+inline uint32_t PushedUses(const float* row) { return LoadNumber<uint32_t>(row + 2); }
+inline void SetPushedUses(float* row, uint32_t uses) { StoreNumber(uses, row + 2); }
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_MODEL_ROWS_H_

@@ -1,0 +1,110 @@
+#include "common/os/file_system.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+
+#include "common/os/descriptor.h"
+
+namespace pawl {
+namespace {
+
+Status PathError(std::string_view verb, const Path& path, int error_number) {
+  if (error_number == 0) return {};
+  return SystemError(fmt::format("cannot {} {}", verb, path.string()), error_number);
+}
+
+class PosixFileSystem final : public FileSystem {
+ public:
+  Result<std::string> ReadFile(const Path& path) override {
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file.valid()) return PathError("read", path, errno);
+    std::string contents;
+    char block[1 << 16];
+    while (true) {
+      const ssize_t count = read(file.get(), block, sizeof block);
+      if (count == 0) return contents;
+      if (count > 0) {
+        contents.append(block, count);
+      } else if (errno != EINTR) {
+        return PathError("read", path, errno);
+      }
+    }
+  }
+
+  Status WriteFile(const Path& path, std::string_view contents) override {
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (!file.valid() || !file.WriteAll(contents) || fsync(file.get()) != 0) {
+      return PathError("write", path, errno);
+    }
+    return {};
+  }
+
+  Status MakeFolder(const Path& path) override {
+    std::error_code error;
+    std::filesystem::create_directories(path, error);
+    return PathError("make the folder", path, error.value());
+  }
+
+  Status SyncFolder(const Path& path) override {
+    const Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    // Some network file systems cannot sync a folder, and have no need to.
+    if (!folder.valid() || (fsync(folder.get()) != 0 && errno != EINVAL)) {
+      return PathError("sync", path, errno);
+    }
+    return {};
+  }
+
+  Status Rename(const Path& from, const Path& to) override {
+    if (std::rename(from.c_str(), to.c_str()) == 0) return {};
+    const int error_number = errno;
+    return PathError(fmt::format("rename {} to", from.string()), to, error_number);
+  }
+
+  Status Link(const Path& from, const Path& to) override {
+    if (link(from.c_str(), to.c_str()) == 0) return {};
+    std::error_code error;
+    if (!std::filesystem::copy_file(from, to, error)) {
+      return PathError(fmt::format("link or copy {} to", from.string()), to, error.value());
+    }
+    const Descriptor copy(open(to.c_str(), O_RDONLY | O_CLOEXEC));
+    return copy.valid() && fsync(copy.get()) == 0 ? Status() : PathError("sync", to, errno);
+  }
+
+  Status Remove(const Path& path) override {
+    std::error_code error;
+    std::filesystem::remove_all(path, error);
+    return PathError("remove", path, error.value());
+  }
+
+  Result<std::vector<std::string>> List(const Path& folder) override {
+    std::error_code error;
+    std::vector<std::string> names;
+    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    if (error) return PathError("list", folder, error.value());
+    std::ranges::sort(names);
+    return names;
+  }
+};
+
+}  // namespace
+
+FileSystem& RealFileSystem() {
+  static auto* const files = new PosixFileSystem;  // Threads may outlive main().
+  return *files;
+}
+
+Status ReplaceFile(FileSystem& files, const Path& path, std::string_view contents) {
+  const Path draft = path.string() + ".new";
+  PAWL_RETURN_IF_ERROR(files.WriteFile(draft, contents));
+  PAWL_RETURN_IF_ERROR(files.Rename(draft, path));
+  return files.SyncFolder(path.parent_path());
+}
+
+}  // namespace pawl

@@ -1,0 +1,27 @@
+#ifndef PAWL_COMMON_RUN_FOLDER_RUN_FILES_H_
+#define PAWL_COMMON_RUN_FOLDER_RUN_FILES_H_
+
+#include <string_view>
+
+// The names of what a run keeps directly in its folder.
+namespace pawl {
+
+inline constexpr std::string_view kCheckpointsName = "checkpoints";
+
+inline constexpr std::string_view kAddressName = "coordinator";
+inline constexpr std::string_view kEventsName = "events.jsonl";
+inline constexpr std::string_view kIdName = "id";
+inline constexpr std::string_view kRecordName = "record";
+inline constexpr std::string_view kSecretName = "secret";
+inline constexpr std::string_view kStatusName = "status";
+
+// No command's output may replace one of these, or the lock of a role.
+inline constexpr std::string_view kRunFileNames[] = {kAddressName, kEventsName, kIdName,
+                                                     kRecordName,  kSecretName, kStatusName};
+
+inline constexpr std::string_view kCoordinatorRole = "coordinator";
+inline constexpr std::string_view kSupervisorRole = "supervisor";
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_RUN_FOLDER_RUN_FILES_H_

@@ -1,0 +1,40 @@
+#include "common/run_folder/run_record.h"
+
+#include "common/base/limits.h"
+#include "common/job/changes.h"
+#include "common/model/batching.h"
+#include "common/run_folder/run_files.h"
+#include "common/run_folder/sealed_file.h"
+
+namespace pawl {
+namespace {
+
+constexpr SealedFormat kRunRecordFormat = {"PAWL-RUN", 1};
+
+}  // namespace
+
+Result<proto::RunRecord> ReadRunRecord(FileSystem& files, const Path& run_dir) {
+  const Path path = run_dir / kRecordName;
+  const Result<std::string> bytes = files.ReadFile(path);
+  proto::RunRecord record;
+  if (bytes.status().code() == Status::Code::kNotFound) return record;
+  if (!bytes.ok()) return bytes.status();
+  PAWL_RETURN_IF_ERROR(
+      Unseal(kRunRecordFormat, *bytes, record).Within("cannot read " + path.string()));
+  return record;
+}
+
+Status WriteRunRecord(FileSystem& files, const Path& run_dir, const proto::RunRecord& record) {
+  return ReplaceFile(files, run_dir / kRecordName, Seal(kRunRecordFormat, record));
+}
+
+bool HasFinished(const proto::RunRecord& record, const proto::Job& job) {
+  if (!record.has_finished()) return false;
+  const proto::RunRecord::Finished& finished = record.finished();
+  const uint64_t fewest_samples = job.data().drop_last() ? job.train().batch_size() : 1;
+  return finished.samples() >= fewest_samples && finished.samples() <= kMaxSamples &&
+         CompareJobs(finished.job(), job).ok() &&
+         Batching(job, finished.samples()).total_steps() <= finished.step();
+}
+
+}  // namespace pawl

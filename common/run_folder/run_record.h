@@ -1,0 +1,21 @@
+#ifndef PAWL_COMMON_RUN_FOLDER_RUN_RECORD_H_
+#define PAWL_COMMON_RUN_FOLDER_RUN_RECORD_H_
+
+#include "common/base/status.h"
+#include "common/os/file_system.h"
+#include "proto/checkpoint.pb.h"
+
+namespace pawl {
+
+// An empty record if the run folder has none yet.
+Result<proto::RunRecord> ReadRunRecord(FileSystem& files, const Path& run_dir);
+
+Status WriteRunRecord(FileSystem& files, const Path& run_dir, const proto::RunRecord& record);
+
+// Whether the run finished and `job` asks for nothing more. False for a job that could not resume
+// the run, so that the coordinator gets to say why.
+bool HasFinished(const proto::RunRecord& record, const proto::Job& job);
+
+}  // namespace pawl
+
+#endif  // PAWL_COMMON_RUN_FOLDER_RUN_RECORD_H_

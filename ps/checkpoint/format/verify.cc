@@ -1,0 +1,109 @@
+#include "ps/checkpoint/format/verify.h"
+
+#include <utility>
+
+#include "common/base/bytes.h"
+#include "ps/checkpoint/format/names.h"
+#include "ps/checkpoint/format/reader.h"
+#include "ps/checkpoint/format/resolve.h"
+#include "ps/checkpoint/store/stored_file.h"
+
+namespace pawl {
+namespace {
+
+Status VerifyFiles(Storage storage, const Path& checkpoint, const proto::Manifest& manifest) {
+  std::string damage;
+  const auto note_damage = [&](const Status& status) -> Status {
+    if (status.code() != Status::Code::kDamaged) return status;
+    damage += (damage.empty() ? "" : "\n") + status.message();
+    return {};
+  };
+
+  // All are opened before any is read, so that pruning cannot overtake a long check.
+  struct OpenFile {
+    Path folder;
+    const proto::SavedFile* saved;
+    std::unique_ptr<FileReader> reader;
+  };
+  std::vector<OpenFile> files;
+  for (int shard = 0; shard < manifest.shards_size(); ++shard) {
+    for (const SavedDatabase& database : DatabasesOf(manifest, shard)) {
+      const Path folder = checkpoint / database.name;
+      if (storage.files.List(folder).status().code() == Status::Code::kNotFound) {
+        PAWL_RETURN_IF_ERROR(note_damage(Status::Damaged(folder.string() + " is missing")));
+        continue;
+      }
+      for (const proto::SavedFile& saved : database.saved->files()) {
+        Result<std::unique_ptr<FileReader>> file = OpenStoredFile(storage.databases, folder, saved);
+        PAWL_RETURN_IF_ERROR(note_damage(file.status()));
+        if (file.ok()) files.push_back({folder, &saved, *std::move(file)});
+      }
+    }
+  }
+  for (const OpenFile& file : files) {
+    PAWL_RETURN_IF_ERROR(
+        note_damage(CheckStoredFile(*file.reader, file.folder, *file.saved, FileCheck::kWhole)));
+  }
+  return damage.empty() ? Status() : Status::Damaged(damage);
+}
+
+Status VerifyChunks(CheckpointReader& reader) {
+  std::vector<float> values;
+  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
+    for (int array = 0; array < reader.Arrays(tensor); ++array) {
+      for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
+        values.resize(reader.ChunkSize(tensor, index));
+        PAWL_RETURN_IF_ERROR(reader.ReadChunk({tensor, array}, index, values));
+      }
+    }
+  }
+  return {};
+}
+
+// The digest rests on these sums.
+Status VerifyRecords(CheckpointReader& reader) {
+  const proto::Manifest& manifest = reader.manifest();
+  for (int store = 0; store < 2 * manifest.tables_size(); ++store) {
+    PAWL_ASSIGN_OR_RETURN(RecordCursor cursor, reader.Records(store));
+    StoreTotals found;
+    while (true) {
+      PAWL_ASSIGN_OR_RETURN(const std::span<const float> record, cursor.Next());
+      if (record.empty()) break;
+      ++found.records;
+      found.hashes += HashSum::Of(BytesOf(record));
+    }
+    if (found == TotalsOf(manifest, store)) continue;
+    return Status::Damaged(fmt::format("{} is damaged: table '{}' does not match its checksum",
+                                       reader.folder().string(),
+                                       manifest.model().tables(store / 2).name()));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Checkpoint> VerifyCheckpoint(Storage storage, const Path& path) {
+  Checkpoint verified;
+  const auto verify = [&](const Path& folder) -> Status {
+    PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::OpenManifest(storage, folder));
+    verified = {folder, reader.manifest()};
+    // A run would set it aside. A copy that is named directly may have any name.
+    if (folder != path && folder.filename() != StepName(verified.manifest.step())) {
+      return Status::Damaged(
+          fmt::format("{} holds step {}", folder.string(), verified.manifest.step()));
+    }
+    Status opened;
+    for (int shard = 0; opened.ok() && shard < verified.manifest.shards_size(); ++shard) {
+      opened = reader.OpenShard(shard);
+    }
+    // This names every damaged file, where opening stops at the first.
+    PAWL_RETURN_IF_ERROR(VerifyFiles(storage, folder, verified.manifest));
+    PAWL_RETURN_IF_ERROR(opened);
+    PAWL_RETURN_IF_ERROR(VerifyChunks(reader));
+    return VerifyRecords(reader);
+  };
+  PAWL_RETURN_IF_ERROR(WithCheckpoint(storage.files, path, verify));
+  return verified;
+}
+
+}  // namespace pawl

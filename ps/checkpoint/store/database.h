@@ -1,0 +1,82 @@
+#ifndef PAWL_PS_CHECKPOINT_STORE_DATABASE_H_
+#define PAWL_PS_CHECKPOINT_STORE_DATABASE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "common/base/status.h"
+#include "common/os/file_system.h"
+#include "proto/checkpoint.pb.h"
+
+namespace pawl {
+
+// Shared between a transfer and the thread that watches it.
+struct TransferProgress {
+  std::atomic<uint64_t> bytes{0};
+  std::atomic<bool> cancelled{false};  // The transfer soon returns kCancelled.
+};
+
+class DatabaseWriter {
+ public:
+  virtual ~DatabaseWriter() = default;
+
+  // Keys come in ascending order.
+  virtual Status Add(std::string_view key, std::span<const float> values) = 0;
+  // Closes the database, syncs its files and its folder, and describes the files.
+  virtual Result<std::vector<proto::SavedFile>> Finish() = 0;
+};
+
+class DatabaseReader {
+ public:
+  virtual ~DatabaseReader() = default;
+
+  // kDamaged unless the key holds exactly `values.size()` floats. Thread-safe.
+  virtual Status Read(std::string_view key, std::span<float> values) = 0;
+};
+
+// A file that may be too large to hold in memory. It stays readable if its name is removed.
+class FileReader {
+ public:
+  virtual ~FileReader() = default;
+
+  virtual uint64_t size() const = 0;
+  // Fills `bytes`. kDamaged if the file ends first.
+  virtual Status Read(uint64_t offset, std::span<char> bytes) = 0;
+};
+
+// Makes and opens write-once databases, each in a folder of its own. Thread-safe.
+class Databases {
+ public:
+  virtual ~Databases() = default;
+
+  // Makes the folder, but not its parent.
+  virtual Result<std::unique_ptr<DatabaseWriter>> Create(const Path& folder) = 0;
+  // Writes nothing. kDamaged if the folder or its files are missing or not what `saved` describes.
+  virtual Result<std::unique_ptr<DatabaseReader>> Open(const Path& folder,
+                                                       const proto::SavedShard& saved) = 0;
+  // Any file, in a database or not. kNotFound if there is no regular file at `path`.
+  virtual Result<std::unique_ptr<FileReader>> OpenFile(const Path& path) = 0;
+};
+
+Databases& RocksDatabases();
+
+// Where checkpoints live.
+struct Storage {
+  FileSystem& files;
+  Databases& databases;
+};
+
+// Gives the files of the database in `from` second names in the new folder `to`, and syncs it. It
+// never makes the parent, so a save that the coordinator has cleared away cannot come back.
+Status LinkDatabase(FileSystem& files, const Path& from, const Path& to,
+                    const proto::SavedShard& saved, std::atomic<uint64_t>& bytes_done);
+
+inline Storage RealStorage() { return {RealFileSystem(), RocksDatabases()}; }
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_CHECKPOINT_STORE_DATABASE_H_

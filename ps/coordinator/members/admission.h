@@ -1,0 +1,57 @@
+#ifndef PAWL_PS_COORDINATOR_MEMBERS_ADMISSION_H_
+#define PAWL_PS_COORDINATOR_MEMBERS_ADMISSION_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/job/changes.h"
+#include "common/model/plan.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/wire.pb.h"
+
+namespace pawl {
+
+// Decides whether a newcomer belongs to this run. The run's plan follows from the job, the
+// checkpoint that it resumes from, and the first worker that fits both.
+class Admission {
+ public:
+  Admission(proto::Job job, std::string run_id, uint64_t parcel_elements);
+
+  // Settles the job against the checkpoint, if any, and returns what changed, for the log.
+  Result<std::vector<JobChange>> Open(const std::optional<proto::Manifest>& resumed);
+  bool open() const { return open_; }
+
+  // A failure refuses the newcomer for good.
+  Status Check(const proto::Hello& hello, size_t workers) const;
+  // What keeps a newcomer out for now, or "".
+  std::string Obstacle(const proto::Hello& hello) const;
+
+  // Makes the plan from the first worker that passed Check. A failure is the job's.
+  Status Adopt(const proto::ModelSpec& model);
+  // Whether that would resume the run on other data than its checkpoint's.
+  bool ChangesData(const proto::ModelSpec& model) const;
+
+  const std::string& run_id() const { return run_id_; }
+  const proto::Job& job() const { return job_; }
+  // Null until a worker has been adopted.
+  const std::shared_ptr<const Plan>& plan() const { return plan_; }
+  uint64_t parcel_elements() const { return parcel_elements_; }
+
+ private:
+  Status CheckFit(const proto::Hello& hello) const;
+  Status CheckWorker(const proto::ModelSpec& model) const;
+
+  proto::Job job_;
+  const std::string run_id_;
+  const uint64_t parcel_elements_;
+  bool open_ = false;
+  std::optional<proto::ModelSpec> saved_model_;
+  std::shared_ptr<const Plan> plan_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_MEMBERS_ADMISSION_H_

@@ -1,0 +1,234 @@
+#include "ps/coordinator/members/roster.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+
+namespace pawl {
+namespace {
+
+using proto::Event;
+
+// An incarnation that is forgotten can only return as a newcomer, whose old tasks mean nothing.
+constexpr size_t kDismissalsKept = 1024;
+// For a new shard's address to answer, so that a wrong one shows within seconds.
+constexpr Duration kFirstEchoLimit = std::chrono::seconds(5);
+
+}  // namespace
+
+Roster::Roster(Outbox& outbox, const Timing& timing, uint32_t shards)
+    : outbox_(outbox), timing_(timing), shards_(shards) {}
+
+Member& Roster::Add(Time now, Incarnation id, const proto::Hello& hello) {
+  CHECK(!members_.contains(id) && Rival(hello) == nullptr);
+  Member& member = members_[id] = {id, hello.name(), hello.pid(), hello.host()};
+  member.heard = member.activity_since = now;
+  if (!hello.has_shard()) {
+    workers_by_name_[member.name] = &member;
+    EmitJoined(member);
+    return member;
+  }
+  member.shard = hello.shard();
+  member.endpoint = hello.endpoint();
+  member.reported = member.load_advanced = member.echoed = member.well_since = now;
+  shards_[hello.shard()] = &member;
+  Dial(now, member);
+  outbox_.SendTo(Peer::Dialled(hello.shard())).mutable_probe();
+  return member;
+}
+
+void Roster::Dismiss(Incarnation id, Dismissal dismissal) {
+  if (const auto node = members_.extract(id)) {
+    const Member& member = node.mapped();
+    if (member.disconnected) --disconnected_;
+    if (member.shard) {
+      shards_[*member.shard] = nullptr;
+      outbox_.network.emplace_back(Outbox::Dial{*member.shard, {}});
+    } else {
+      workers_by_name_.erase(member.name);
+    }
+  }
+  if (!dismissals_.emplace(id, std::move(dismissal)).second) return;
+  dismissal_order_.push_back(id);
+  if (dismissal_order_.size() > kDismissalsKept) {
+    dismissals_.erase(dismissal_order_.front());
+    dismissal_order_.pop_front();
+  }
+}
+
+Member* Roster::Find(Incarnation id) {
+  const auto found = members_.find(id);
+  return found == members_.end() ? nullptr : &found->second;
+}
+
+Member* Roster::Rival(const proto::Hello& hello) {
+  if (hello.has_shard()) return shards_[hello.shard()];
+  const auto found = workers_by_name_.find(hello.name());
+  return found == workers_by_name_.end() ? nullptr : found->second;
+}
+
+const Roster::Dismissal* Roster::FindDismissal(Incarnation id) const {
+  const auto found = dismissals_.find(id);
+  return found == dismissals_.end() ? nullptr : &found->second;
+}
+
+bool Roster::Heard(Time now, Member& member) {
+  member.heard = now;
+  if (!member.disconnected) return false;
+  member.disconnected.reset();
+  --disconnected_;
+  return true;
+}
+
+bool Roster::Disconnected(Time now, Member& member) {
+  if (member.disconnected) return false;
+  member.disconnected = now;
+  ++disconnected_;
+  return true;
+}
+
+void Roster::OnHeartbeat(Time now, Member& member, const proto::Heartbeat& heartbeat) {
+  if (heartbeat.activity() != member.heartbeat.activity()) member.activity_since = now;
+  member.heartbeat = heartbeat;
+}
+
+void Roster::OnReport(Time now, Member& member, const proto::Report& report) {
+  member.report_sequence = report.sequence();
+  member.generation = report.generation();
+  if (!member.shard) {
+    std::optional<uint32_t> silent;
+    if (report.worker().has_silent_shard() && report.worker().silent_shard() < shards()) {
+      silent = report.worker().silent_shard();
+    }
+    if (silent != member.silent_shard) member.silent_since = now;
+    member.silent_shard = silent;
+    return;
+  }
+  const proto::ShardReport& shard = report.shard();
+  if (shard.state() != proto::ShardReport::STATE_UNKNOWN) member.reported = now;
+  if (shard.state() != member.report.state() ||
+      shard.bytes_loaded() != member.report.bytes_loaded()) {
+    member.load_advanced = now;
+  }
+  if (shard.step() == member.report.step() + 1 && now - member.stepped > timing_.redial_after) {
+    member.well_since = now;  // It may have held pulls until now.
+  }
+  if (shard.step() != member.report.step()) member.stepped = now;
+  member.report = shard;
+}
+
+void Roster::OnEcho(Time now, Link link, const proto::Probe& probe, bool may_join) {
+  Member* shard = link < shards() ? shards_[link] : nullptr;
+  if (shard == nullptr || shard->id != probe.shard_incarnation()) return;
+  shard->echoed = now;
+  if (!std::exchange(shard->reachable, true) && may_join) EmitJoined(*shard);
+}
+
+std::vector<Verdict> Roster::Check(Time now) {
+  const bool probing = now >= next_probe_;
+  if (probing) next_probe_ = now + timing_.beat;
+  for (Member* shard : shards_) {
+    if (shard == nullptr) continue;
+    if (now - shard->echoed > timing_.grace) shard->well_since = now;
+    if (now - std::max(shard->echoed, shard->dialled) > timing_.redial_after) Dial(now, *shard);
+    if (probing) outbox_.SendTo(Peer::Dialled(*shard->shard)).mutable_probe();
+  }
+  std::vector<Verdict> verdicts;
+  for (const auto& [id, member] : members_) {
+    if (std::optional<Verdict> verdict = Judge(now, member))
+      verdicts.push_back(*std::move(verdict));
+  }
+  return verdicts;
+}
+
+std::optional<Verdict> Roster::Judge(Time now, const Member& member) const {
+  if (member.disconnected && now - *member.disconnected > timing_.grace) {
+    return Verdict{member.id, Event::DISCONNECTED, "its connection closed"};
+  }
+  if (now - member.heard > timing_.heartbeat_timeout) {
+    return Verdict{member.id, Event::HEARTBEAT,
+                   "no heartbeat for " + FormatDuration(now - member.heard)};
+  }
+  // One that has fallen silent is left to the deadline above, which names the real cause.
+  if (now - member.heard > timing_.grace) return std::nullopt;
+  if (member.shard) return JudgeShard(now, member);
+  const Member* shard = member.silent_shard ? shards_[*member.silent_shard] : nullptr;
+  // A shard that has yet to reach the worker's step is right to hold its pull.
+  if (shard != nullptr && shard->report.step() >= member.task_step &&
+      now - std::max(member.silent_since, shard->well_since) > timing_.heartbeat_timeout) {
+    return Verdict{member.id, Event::UNREACHABLE,
+                   fmt::format("it cannot reach shard {} at {}, which answers the coordinator",
+                               *shard->shard, shard->endpoint.address())};
+  }
+  return std::nullopt;
+}
+
+std::optional<Verdict> Roster::JudgeShard(Time now, const Member& shard) const {
+  const auto verdict = [&](Event::Reason reason, std::string_view what, Time since) {
+    return Verdict{shard.id, reason, fmt::format("{} for {}", what, FormatDuration(now - since))};
+  };
+  const Duration echo_limit = shard.reachable
+                                  ? timing_.shard_timeout
+                                  : std::min(kFirstEchoLimit, 2 * timing_.heartbeat_timeout);
+  if (now - shard.echoed > echo_limit) {
+    return verdict(shard.reachable ? Event::STALLED : Event::UNREACHABLE,
+                   fmt::format("its address {} has not answered", shard.endpoint.address()),
+                   shard.echoed);
+  }
+  if (now - shard.reported > timing_.shard_timeout) {
+    return verdict(Event::STALLED, "it has not reported a known state", shard.reported);
+  }
+  if (shard.report.state() == proto::ShardReport::LOADING &&
+      now - shard.load_advanced > timing_.startup_timeout) {
+    return verdict(Event::STALLED, "its load has read nothing", shard.load_advanced);
+  }
+  return std::nullopt;
+}
+
+void Roster::EmitJoined(const Member& member) {
+  Event& event = outbox_.Emit(member.shard ? Event::SHARD_JOINED : Event::WORKER_JOINED);
+  event.set_pid(member.pid);
+  event.set_host(member.host);
+  if (member.shard) {
+    event.set_shard(*member.shard);
+    event.set_address(member.endpoint.address());
+  } else {
+    event.set_worker(member.name);
+  }
+}
+
+void Roster::Dial(Time now, Member& shard) {
+  outbox_.network.emplace_back(Outbox::Dial{*shard.shard, shard.endpoint});
+  shard.dialled = now;
+}
+
+std::string ActivityName(const proto::Heartbeat& heartbeat) {
+  switch (heartbeat.activity()) {
+    case proto::IDLE:
+      return "idle";
+    case proto::PULLING:
+      return "pulling";
+    case proto::COMPUTING:
+      return "computing";
+    case proto::PUSHING:
+      return "pushing";
+    case proto::PAUSED:
+      return fmt::format("paused ({})", heartbeat.pause_reason());
+    case proto::BETWEEN_TASKS:
+      return "in its own code between tasks";
+    case proto::ACTIVITY_UNKNOWN:
+      break;
+  }
+  return "in an unknown state";
+}
+
+proto::RunStatus::Process DescribeMember(const Member& member) {
+  proto::RunStatus::Process process;
+  process.set_name(member.name);
+  process.set_pid(member.pid);
+  process.set_host(member.host);
+  if (member.shard) process.set_shard(*member.shard);
+  return process;
+}
+
+}  // namespace pawl

@@ -1,0 +1,79 @@
+#include "ps/coordinator/recovery.h"
+
+#include "common/job/format.h"
+#include "ps/checkpoint/format/names.h"
+
+namespace pawl {
+
+void Recovery::Begin() {
+  phase_.Become(Phase::kFinding);
+  ++number_;
+  saver_.Abandon();
+}
+
+Status Recovery::Adopt(const RunStore::Start& start) {
+  PAWL_RETURN_IF_ERROR(start.status);
+  const std::optional<proto::Manifest>& manifest = start.manifest;
+  // After damage, steps that were first taken under an earlier job are taken again under this one.
+  if (manifest && manifest->step() < saver_.saved_step()) {
+    PAWL_ASSIGN_OR_RETURN(const auto changes, CompareJobs(manifest->job(), admission_.job()));
+    for (const JobChange& change : changes) {
+      outbox_.Note(fmt::format("since step {}, {}", manifest->step(), change.line));
+    }
+  }
+  if (manifest) saver_.SetSaved(Saved{TrainState::Of(*manifest), manifest->digest()});
+  if (!admission_.open()) {
+    PAWL_ASSIGN_OR_RETURN(const auto changes, admission_.Open(manifest));
+    saver_.SetRecentLosses(start.record.recent_losses());
+    outbox_.Emit(proto::Event::RUN_STARTED).set_step(saver_.saved_step());
+    outbox_.Note(DescribeOptimizer(admission_.job().optimizer()));
+    for (const JobChange& change : changes) outbox_.Note(change.line);
+  }
+  phase_.Become(Phase::kGathering);
+  return {};
+}
+
+bool Recovery::TryBeginGeneration(Time now) {
+  if (!admission_.plan()) return false;
+  setup_.Clear();
+  for (uint32_t index = 0; index < roster_.shards(); ++index) {
+    const Member* shard = roster_.shard(index);
+    if (shard == nullptr || !shard->reachable) return false;
+    *setup_.add_shards() = shard->endpoint;
+  }
+  *setup_.mutable_job() = admission_.job();
+  setup_.set_parcel_elements(admission_.parcel_elements());
+  if (saver_.saved()) setup_.set_checkpoint_name(StepName(saver_.saved_step()));
+  generation_.set_coordinator(coordinator_);
+  generation_.set_counter(number_);
+  phase_.Become(Phase::kLoading);
+  load_began_ = now;
+  return true;
+}
+
+Recovery::Load Recovery::CheckLoad() {
+  Load load = Load::kDone;
+  for (uint32_t index = 0; index < roster_.shards(); ++index) {
+    const proto::ShardReport& report = roster_.shard(index)->report;
+    if (!InGeneration(*roster_.shard(index))) return Load::kPending;
+    if (report.state() == proto::ShardReport::AWAITING_WEIGHTS) {
+      load = Load::kNeedsInitialWeights;
+    } else if (report.state() != proto::ShardReport::SERVING ||
+               report.step() != saver_.saved_step()) {
+      return Load::kPending;
+    }
+  }
+  if (load == Load::kDone) phase_.Become(Phase::kRunning);
+  return load;
+}
+
+void Recovery::Describe(const Member& member, proto::Order& order) const {
+  if (!in_generation()) return;
+  *order.mutable_generation() = generation_;
+  if (InGeneration(member)) return;
+  *order.mutable_setup() = setup_;
+  order.set_run_id(admission_.run_id());
+  if (member.shard) *order.mutable_setup()->mutable_model() = admission_.plan()->model;
+}
+
+}  // namespace pawl

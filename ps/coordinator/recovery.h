@@ -1,0 +1,69 @@
+#ifndef PAWL_PS_COORDINATOR_RECOVERY_H_
+#define PAWL_PS_COORDINATOR_RECOVERY_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "common/base/checked_state.h"
+#include "ps/coordinator/members/admission.h"
+#include "ps/coordinator/members/roster.h"
+#include "ps/coordinator/saving/saver.h"
+
+namespace pawl {
+
+enum class Phase {
+  kFinding,    // The checkpoint to start from.
+  kGathering,  // Every shard, and a worker to declare the model.
+  kLoading,
+  kRunning,
+};
+constexpr bool MayFollow(Phase from, Phase to) {
+  return to == Phase::kFinding || static_cast<int>(to) == static_cast<int>(from) + 1;
+}
+
+// Takes the run from a checkpoint on the disk to a generation whose shards have all loaded it.
+class Recovery {
+ public:
+  enum class Load { kPending, kNeedsInitialWeights, kDone };
+
+  // What the references name outlives it.
+  Recovery(Outbox& outbox, Incarnation coordinator, const Roster& roster, Admission& admission,
+           Saver& saver)
+      : outbox_(outbox),
+        coordinator_(coordinator),
+        roster_(roster),
+        admission_(admission),
+        saver_(saver) {}
+
+  Phase phase() const { return phase_; }
+  bool in_generation() const { return phase_ >= Phase::kLoading; }
+  bool InGeneration(const Member& member) const {
+    return in_generation() && SameGeneration(member.generation, generation_);
+  }
+  Time load_began() const { return load_began_; }
+  uint64_t number() const { return number_; }
+
+  // Ends the generation. Each of the next three then leaves one phase for the next, if it can.
+  void Begin();
+  Status Adopt(const RunStore::Start& start);
+  bool TryBeginGeneration(Time now);
+  Load CheckLoad();
+
+  void Describe(const Member& member, proto::Order& order) const;
+
+ private:
+  Outbox& outbox_;
+  const Incarnation coordinator_;
+  const Roster& roster_;
+  Admission& admission_;
+  Saver& saver_;
+  CheckedState<Phase> phase_;
+  uint64_t number_ = 0;
+  proto::Generation generation_;
+  proto::Setup setup_;
+  Time load_began_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_RECOVERY_H_

@@ -1,0 +1,377 @@
+#include "ps/coordinator/rounds/stepper.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/math/exact_sum.h"
+#include "ps/coordinator/rounds/async_rounds.h"
+#include "ps/coordinator/rounds/sync_rounds.h"
+#include "ps/optimizer/schedule.h"
+
+namespace pawl {
+namespace {
+
+// As torch.nn.utils.clip_grad_norm_ has it.
+double ClipFactor(double limit, double squared_norm) {
+  return limit > 0 ? std::min(1.0, limit / (std::sqrt(squared_norm) + 1e-6)) : 1.0;
+}
+
+}  // namespace
+
+Stepper::Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board,
+                 std::shared_ptr<const Plan> plan, TrainState state,
+                 std::optional<uint64_t> troubled_step)
+    : outbox_(outbox), board_(board), plan_(std::move(plan)), state_(std::move(state)) {
+  if (plan_->async()) {
+    rounds_ = std::make_unique<AsyncRounds>(board_, *plan_, timing, state_.position);
+  } else {
+    rounds_ = std::make_unique<SyncRounds>(board_, *plan_, troubled_step);
+  }
+  BeginStep();
+}
+
+std::optional<Verdict> Stepper::OnResult(const Member& worker, const proto::Task& task,
+                                         const proto::TaskResult& result) {
+  const auto [first, end] = plan_->SlicesOf(task);
+  const auto listed = static_cast<uint32_t>(result.slices_size());
+  if (result.outcome() == proto::TaskResult::NONFINITE && !evaluating()) {
+    proto::Task single = task;
+    single.set_level(0);
+    single.set_slice(first + std::min(listed, end - first - 1));
+    OnNonfiniteSlice(single, {worker.id, result.detail()}, worker.name);
+  }
+  if (result.outcome() != proto::TaskResult::DONE) return std::nullopt;
+  if (!evaluating() && !rounds_->OnDone(task)) return std::nullopt;
+
+  for (uint32_t i = 0; first + i < end; ++i) {
+    results_[first + i] =
+        i < listed ? result.slices(static_cast<int>(i)) : proto::TaskResult::Slice();
+    if (evaluating()) ranking_.Add(results_[first + i].ranking());
+    // Unlike clear_ranking, this frees its memory.
+    results_[first + i].set_allocated_ranking(nullptr);
+  }
+  if (evaluating()) {
+    if (board_.complete()) EndEvaluation();
+    return std::nullopt;
+  }
+  // There are suspects only after the first attempt, when a task has one slice.
+  const auto suspect = suspects_.find(SliceOf(task));
+  if (suspect == suspects_.end()) return std::nullopt;
+  const Suspect culprit = suspects_.extract(suspect).mapped();
+  if (culprit.worker == worker.id) return std::nullopt;
+  return Verdict{culprit.worker, proto::Event::BAD_GRADIENT,
+                 fmt::format("it got NaN or infinity in {} for {}, which was finite on {}",
+                             culprit.what, DescribeSlice(*plan_, task), worker.name)};
+}
+
+void Stepper::Advance(Time now) {
+  for (auto next = Rounds::Next::kVoidAttempt;
+       next == Rounds::Next::kVoidAttempt && stage_ == Stage::kTraining && failure_.ok();) {
+    Follow(next = rounds_->Advance(now, step(), attempt_));
+  }
+}
+
+bool Stepper::IsReady(const Member& shard) const {
+  const proto::ShardReport& report = shard.report;
+  if (report.state() != proto::ShardReport::SERVING || !report.has_step() ||
+      report.step() != step() || !report.has_ready() || report.ready().attempt() != attempt_) {
+    return false;
+  }
+  uint64_t chunks = 0;
+  for (const uint32_t parcel : plan_->layout.ParcelsOf(*shard.shard)) {
+    chunks += plan_->layout.parcels()[parcel].chunks;
+  }
+  return skipping() || (static_cast<uint64_t>(report.ready().squared_norms_size()) == chunks &&
+                        report.ready().table_norms_size() == plan_->model.tables_size());
+}
+
+std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
+  if (!at_barrier() || !failure_.ok()) return std::nullopt;
+  for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
+    if (!IsReady(*roster.shard(shard))) return std::nullopt;
+  }
+  if (FollowCulprit(roster)) return std::nullopt;
+  const double weight = skipping() ? 0 : TotalWeight();
+  if (!skipping() && weight == 0) {
+    SkipStep();
+    return std::nullopt;
+  }
+  // Slices were multiplied by their weight over the batch's samples, and not over the total weight.
+  const double scale =
+      skipping() ? 1 : static_cast<double>(plan_->batching.BatchSize(rounds_->batch())) / weight;
+  std::vector<double> squared_norms = SquaredNormsByOutput(roster);
+  for (double& norm : squared_norms) norm *= scale * scale;
+  double total = 0;
+  for (size_t output = 0; output < squared_norms.size(); ++output) {
+    total += squared_norms[output];
+    if (std::isfinite(total)) continue;
+    if (!std::exchange(sum_overflowed_, true)) {
+      VoidAttempt();
+    } else if (MaySkip(fmt::format("the slices' gradients of '{}' overflow when added at step {}",
+                                   plan_->OutputName(output), step()))) {
+      SkipStep();
+    }
+    return std::nullopt;
+  }
+
+  const proto::TrainSettings& train = plan_->job.train();
+  proto::Commit& commit = commit_.emplace();
+  commit.set_step(step());
+  commit.set_attempt(attempt_);
+  commit.set_lr(LearningRate(plan_->job.optimizer(), step(), plan_->batching.total_steps()));
+  if (train.clip_norm() > 0 && train.clip_scope() == proto::TrainSettings::TENSOR) {
+    for (const double norm : squared_norms) {
+      commit.add_clip(scale * ClipFactor(train.clip_norm(), norm));
+    }
+  } else {
+    commit.add_clip(scale * ClipFactor(train.clip_norm(), total));
+  }
+  trained_ = total > 0;
+
+  times_.OnCommit(now, rounds_->workers());
+  if (!skipping()) {
+    loss_ = 0;
+    for (uint32_t slice = 0; slice < results_.size(); ++slice) {
+      *loss_ += results_[slice].loss() * (SliceWeight(slice) / weight);
+    }
+    if ((step() + 1) % plan_->job.run().log_every_steps() == 0) {
+      proto::Event& event = outbox_.Emit(proto::Event::STEP);
+      event.set_step(step() + 1);
+      event.set_loss(*loss_);
+      event.set_lr(commit.lr());
+      event.set_grad_norm(std::sqrt(total));
+      times_.Describe(event);
+      AddMeanMetrics(event);
+    }
+  }
+  const uint64_t batch = rounds_->batch();
+  Commit(now);
+  return batch;
+}
+
+void Stepper::Commit(Time now) {
+  rounds_->OnCommit(now);
+  std::erase_if(suspects_, [&](const auto& entry) { return !rounds_->IsUnfinished(entry.first); });
+  ++state_.step;
+  stage_.Become(Stage::kBetweenSteps);
+  BeginStep();
+}
+
+void Stepper::VoidAttempt() {
+  if (stage_ != Stage::kTraining) return;
+  rounds_->OnVoid();
+  ++attempt_;
+  revoked_tasks_.clear();
+  news_ = true;
+  OpenAttempt();
+}
+
+void Stepper::Revoke(const Assignment& assignment) {
+  const proto::Task& task = assignment.task;
+  if (board_.IsExpired(assignment) || task.step() != step() || task.attempt() != attempt_) return;
+  revoked_tasks_.push_back(task.id());
+  news_ = true;
+}
+
+void Stepper::Describe(proto::ShardOrder& order) const {
+  if (commit_) *order.mutable_commit() = *commit_;
+  order.set_step(step());
+  order.set_attempt(attempt_);
+  if (skipping()) order.set_skip(true);
+  order.mutable_revoked_tasks()->Add(revoked_tasks_.begin(), revoked_tasks_.end());
+}
+
+void Stepper::BeginStep() {
+  attempt_ = 0;
+  sum_overflowed_ = false;
+  revoked_tasks_.clear();
+  news_ = true;
+  const uint64_t every = plan_->job.train().eval_every_steps();
+  if (plan_->model.eval_samples() > 0 && (step() >= plan_->batching.total_steps() ||
+                                          (every > 0 && step() > 0 && step() % every == 0))) {
+    stage_.Become(Stage::kEvaluating);
+    proto::Task round;
+    round.set_kind(proto::Task::EVALUATE);
+    round.set_step(step());
+    results_.resize(plan_->batching.EvalSlices(plan_->model.eval_samples()));
+    board_.Open(round, results_.size());
+  } else {
+    BeginTraining();
+  }
+  state_.position = rounds_->position();
+}
+
+void Stepper::BeginTraining() {
+  stage_.Become(step() < plan_->batching.total_steps() ? Stage::kTraining : Stage::kDone);
+  done() ? board_.Close() : OpenAttempt();
+}
+
+void Stepper::OpenAttempt() {
+  results_.resize(rounds_->Open(step(), attempt_));
+  for (const auto& [slice, suspect] : suspects_) board_.Avoid(slice, suspect.worker);
+}
+
+void Stepper::Follow(Rounds::Next next) {
+  if (next == Rounds::Next::kVoidAttempt) VoidAttempt();
+  if (next == Rounds::Next::kSkipStep) SkipStep();
+}
+
+void Stepper::OnNonfiniteSlice(const proto::Task& task, Suspect suspect, const std::string& name) {
+  const uint64_t slice = SliceOf(task);
+  if (suspects_.contains(slice)) {
+    if (!MaySkip(fmt::format("{} is NaN or infinite for {}, for the second time, now on {}",
+                             suspect.what, DescribeSlice(*plan_, task), name))) {
+      return;
+    }
+    return Follow(rounds_->GiveUp(slice));
+  }
+  outbox_.Note(fmt::format("warning: {} got NaN or infinity in {} for {}; trying again", name,
+                           suspect.what, DescribeSlice(*plan_, task)));
+  board_.Avoid(slice, suspect.worker);
+  suspects_[slice] = std::move(suspect);
+  Follow(rounds_->Retry(slice));
+}
+
+bool Stepper::FollowCulprit(const Roster& roster) {
+  if (rounds_->WorkersCheck(attempt_)) return false;
+  for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
+    const proto::Culprit& culprit = roster.shard(shard)->report.ready().culprit();
+    if (!culprit.has_worker() || culprit.slice() >= results_.size() ||
+        culprit.tensor() >= plan_->rules.size()) {
+      continue;
+    }
+    const auto worker = roster.members().find(culprit.worker());
+    proto::Task task;
+    task.set_kind(proto::Task::TRAIN);
+    task.set_step(step());
+    task.set_slice(culprit.slice());
+    OnNonfiniteSlice(
+        task, {culprit.worker(), plan_->DescribeOutput(culprit.tensor())},
+        worker == roster.members().end() ? "a worker that has gone" : worker->second.name);
+    return true;
+  }
+  return false;
+}
+
+bool Stepper::MaySkip(const std::string& cause) {
+  if (plan_->job.faults().on_nonfinite() == proto::FaultSettings::FAIL) {
+    board_.Close();
+    failure_ =
+        Status::Failed(cause + "; lower the learning rate, or set faults.on_nonfinite = \"skip\"");
+    return false;
+  }
+  outbox_.Note(fmt::format("warning: skipping a step: {}", cause));
+  return true;
+}
+
+void Stepper::SkipStep() {
+  stage_.Become(Stage::kSkipping);
+  rounds_->OnSkip();
+  ++attempt_;
+  news_ = true;
+}
+
+void Stepper::EndEvaluation() {
+  proto::Event& event = outbox_.Emit(proto::Event::EVAL);
+  event.set_step(step());
+  AddMeanMetrics(event);
+  if (const std::optional<double> auc = std::exchange(ranking_, {}).Auc()) {
+    proto::Metric& metric = *event.add_metrics();
+    metric.set_name("auc");
+    metric.set_value(*auc);
+  }
+  stage_.Become(Stage::kBetweenSteps);
+  BeginTraining();
+}
+
+// Chunks are added in the model's order, so the sums do not depend on the number of shards.
+std::vector<double> Stepper::SquaredNormsByOutput(const Roster& roster) const {
+  std::vector<double> sums(plan_->outputs());
+  if (skipping()) return sums;
+  std::vector<int> next(roster.shards());
+  for (const Parcel& parcel : plan_->layout.parcels()) {
+    const auto& reported = roster.shard(parcel.shard)->report.ready().squared_norms();
+    for (const Chunk& chunk : plan_->layout.ChunksOf(parcel)) {
+      const TensorRule& rule = plan_->rules[chunk.tensor];
+      const double norm = reported[next[parcel.shard]++];
+      if (rule.trained()) {
+        sums[chunk.tensor] += norm * (rule.gradient_multiplier * rule.gradient_multiplier);
+      }
+    }
+  }
+  for (int table = 0; table < plan_->model.tables_size(); ++table) {
+    ExactSum sum;
+    for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
+      sum.Add(roster.shard(shard)->report.ready().table_norms(table));
+    }
+    const double multiplier = plan_->table_rules[table].gradient_multiplier;
+    sums[plan_->rules.size() + table] = sum.value() * (multiplier * multiplier);
+  }
+  return sums;
+}
+
+void Stepper::AddMeanMetrics(proto::Event& event) const {
+  struct Mean {
+    double sum = 0;
+    double weight = 0;
+  };
+  std::map<std::string, Mean> means;
+  for (uint32_t slice = 0; slice < results_.size(); ++slice) {
+    for (const proto::Metric& metric : results_[slice].metrics()) {
+      const double weight = metric.has_weight() ? metric.weight() : SliceSize(slice);
+      if (weight == 0) continue;  // Its value may be 0 / 0.
+      Mean& mean = means[metric.name()];
+      mean.sum += metric.value() * weight;
+      mean.weight += weight;
+    }
+  }
+  for (const auto& [name, mean] : means) {
+    proto::Metric& metric = *event.add_metrics();
+    metric.set_name(name);
+    metric.set_value(mean.sum / mean.weight);
+  }
+}
+
+double Stepper::SliceSize(uint32_t slice) const {
+  return static_cast<double>(evaluating()
+                                 ? plan_->batching.EvalSliceSize(plan_->model.eval_samples(), slice)
+                                 : plan_->batching.SliceSize(rounds_->batch(), slice));
+}
+
+double Stepper::SliceWeight(uint32_t slice) const {
+  return results_[slice].has_weight() ? results_[slice].weight() : SliceSize(slice);
+}
+
+double Stepper::TotalWeight() const {
+  double total = 0;
+  for (uint32_t slice = 0; slice < results_.size(); ++slice) total += SliceWeight(slice);
+  return total;
+}
+
+std::string DescribeSlice(const Plan& plan, const proto::Task& task) {
+  if (task.kind() == proto::Task::INITIALIZE) return "the initial weights";
+  const auto [slice, end] = plan.SlicesOf(task);
+  if (end - slice > 1)
+    return fmt::format("slices {} to {} of step {}", slice, end - 1, task.step());
+  constexpr size_t kShown = 8;
+  const bool evaluation = task.kind() == proto::Task::EVALUATE;
+  std::vector<int64_t> samples;
+  uint64_t size = 0;
+  if (evaluation) {
+    size = plan.batching.EvalSliceSize(plan.model.eval_samples(), slice);
+    plan.batching.FillEvalSlice(plan.model.eval_samples(), slice, samples, kShown);
+  } else {
+    size = plan.batching.SliceSize(BatchOf(task), slice);
+    plan.batching.FillSlice(BatchOf(task), slice, samples, kShown);
+  }
+  const std::string what = task.has_batch()
+                               ? fmt::format("batch {}", task.batch())
+                               : fmt::format("slice {} of {}step {}", slice,
+                                             evaluation ? "the evaluation at " : "", task.step());
+  return fmt::format("{} (samples {}{})", what, fmt::join(samples, ", "),
+                     size > kShown ? fmt::format(" and {} more", size - kShown) : "");
+}
+
+}  // namespace pawl

@@ -1,0 +1,134 @@
+#ifndef PAWL_PS_COORDINATOR_ROUNDS_STEPPER_H_
+#define PAWL_PS_COORDINATOR_ROUNDS_STEPPER_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/math/ranking.h"
+#include "common/model/plan.h"
+#include "common/protocol/machine.h"
+#include "ps/checkpoint/format/train_state.h"
+#include "ps/coordinator/members/roster.h"
+#include "ps/coordinator/rounds/rounds.h"
+#include "ps/coordinator/rounds/step_times.h"
+
+namespace pawl {
+
+// Takes one generation from step to step: it opens rounds, gathers their results, deals with NaN,
+// and commits once the barrier is passed.
+class Stepper {
+ public:
+  // Workers do not pre-sum at `troubled_step`.
+  Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, std::shared_ptr<const Plan> plan,
+          TrainState state, std::optional<uint64_t> troubled_step);
+
+  const TrainState& state() const { return state_; }
+  uint64_t step() const { return state_.step; }
+  bool evaluating() const { return stage_ == Stage::kEvaluating; }
+  // Whether the last step and its evaluation are behind it.
+  bool done() const { return stage_ == Stage::kDone; }
+  std::optional<double> loss() const { return loss_; }
+  // Whether the latest commit had a gradient other than zero.
+  bool trained() const { return trained_; }
+  StepTimes& times() { return times_; }
+  const StepTimes& times() const { return times_; }
+  // Why the run cannot go on.
+  const Status& failure() const { return failure_; }
+
+  // Takes the answer to a current task. Returns a verdict if it proves another worker wrong.
+  std::optional<Verdict> OnResult(const Member& worker, const proto::Task& task,
+                                  const proto::TaskResult& result);
+
+  void OnComputed(Incarnation worker) { rounds_->OnComputed(worker); }
+  void Advance(Time now);
+
+  // Whether every slice of the attempt is in, so that only the shards are awaited.
+  bool at_barrier() const {
+    return skipping() || (stage_ == Stage::kTraining && rounds_->delivered());
+  }
+  bool IsReady(const Member& shard) const;
+  // Commits the step if the shards are ready and the sum is finite, and returns its batch if it
+  // did.
+  std::optional<uint64_t> TryCommit(Time now, const Roster& roster);
+
+  // Has the shards forget all that was pushed for this step.
+  void VoidAttempt();
+  // Has the shards refuse what more comes of this task.
+  void Revoke(const Assignment& assignment);
+
+  // Whether the shards' order has changed since the last call.
+  bool TakeNews() { return std::exchange(news_, false); }
+  void Describe(proto::ShardOrder& order) const;
+
+ private:
+  enum class Stage {
+    kBetweenSteps,
+    kEvaluating,
+    kTraining,
+    kSkipping,  // The step will be committed with no gradient.
+    kDone,
+  };
+  friend bool MayFollow(Stage from, Stage to) {
+    using enum Stage;
+    if (from == kBetweenSteps) return IsOneOf(to, kEvaluating, kTraining, kDone);
+    return from == kTraining ? IsOneOf(to, kSkipping, kBetweenSteps)
+                             : from != kDone && to == kBetweenSteps;
+  }
+
+  struct Suspect {
+    Incarnation worker = 0;
+    std::string what;
+  };
+
+  bool skipping() const { return stage_ == Stage::kSkipping; }
+  void BeginStep();
+  void BeginTraining();
+  void OpenAttempt();
+  void Follow(Rounds::Next next);
+  // The one place where the train state changes.
+  void Commit(Time now);
+  // `task` has that one slice.
+  void OnNonfiniteSlice(const proto::Task& task, Suspect suspect, const std::string& name);
+  // Returns whether a shard has named a slice.
+  bool FollowCulprit(const Roster& roster);
+  // Fails the run; or returns true, if the job says to skip.
+  bool MaySkip(const std::string& cause);
+  void SkipStep();
+  void EndEvaluation();
+  std::vector<double> SquaredNormsByOutput(const Roster& roster) const;
+  void AddMeanMetrics(proto::Event& event) const;
+  double SliceSize(uint32_t slice) const;
+  double SliceWeight(uint32_t slice) const;
+  // In slice order.
+  double TotalWeight() const;
+
+  Outbox& outbox_;
+  TaskBoard& board_;
+  const std::shared_ptr<const Plan> plan_;
+  std::unique_ptr<Rounds> rounds_;
+  TrainState state_;
+  CheckedState<Stage> stage_;
+  uint32_t attempt_ = 0;
+  std::vector<proto::TaskResult::Slice> results_;  // By slice.
+  Ranking ranking_;                                // Of an evaluation.
+  std::map<uint64_t, Suspect> suspects_;           // By the slice that was not finite.
+  bool sum_overflowed_ = false;
+  std::vector<uint64_t> revoked_tasks_;
+  std::optional<proto::Commit> commit_;
+  std::optional<double> loss_;
+  bool trained_ = false;
+  StepTimes times_;
+  Status failure_;
+  bool news_ = true;
+};
+
+// "slice 1 of step 12 (samples 7, 301, 44 and 125 more)"
+std::string DescribeSlice(const Plan& plan, const proto::Task& task);
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_ROUNDS_STEPPER_H_

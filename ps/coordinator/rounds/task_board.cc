@@ -1,0 +1,270 @@
+#include "ps/coordinator/rounds/task_board.h"
+
+#include <algorithm>
+
+namespace pawl {
+namespace {
+
+constexpr size_t kRecentTimes = 31;
+constexpr size_t kMostHolders = 3;
+
+}  // namespace
+
+TaskBoard::TaskBoard(const Timing& timing, bool backup_tasks)
+    : timing_(timing), backup_tasks_(backup_tasks) {}
+
+void TaskBoard::AddWorker(Incarnation worker) {
+  workers_[worker];
+  idle_.insert(worker);
+}
+
+void TaskBoard::RemoveWorker(Incarnation worker) {
+  if (const Assignment* assignment = TaskOf(worker)) Release(worker, *assignment);
+  workers_.erase(worker);
+  idle_.erase(worker);
+}
+
+void TaskBoard::SetPresent(Incarnation id, bool present) {
+  Worker& worker = workers_.at(id);
+  worker.present = present;
+  if (present && !worker.assignment) idle_.insert(id);
+  if (present) return;
+  idle_.erase(id);
+  // Only once: when many die together, the slice must not tour them and get the blame.
+  if (worker.assignment && worker.assignment->current() &&
+      round_.kind() != proto::Task::INITIALIZE) {
+    const uint64_t slice = SliceOf(worker.assignment->task);
+    if (slices_.at(slice).holders.size() == 1) pending_.insert(slice);
+  }
+}
+
+void TaskBoard::Open(const proto::Task& round, uint32_t slices) {
+  Close();
+  round_ = round;
+  round_state_.Become(Round::kSlices);
+  for (uint32_t slice = 0; slice < slices; ++slice) {
+    slices_.emplace_hint(slices_.end(), slice, Slice());
+    pending_.insert(pending_.end(), slice);
+  }
+}
+
+void TaskBoard::Close() {
+  if (!open()) return;
+  for (auto& [id, worker] : workers_) {
+    if (worker.assignment) Supersede(id, *worker.assignment);
+    if (round_.kind() == proto::Task::TRAIN) {
+      worker.favourites.swap(worker.finished);
+      worker.finished.clear();
+    }
+  }
+  round_state_.Become(Round::kClosed);
+  slices_.clear();
+  pending_.clear();
+}
+
+void TaskBoard::EndGeneration() {
+  Close();
+  last_expired_id_ = last_task_id_;
+  for (auto& [id, worker] : workers_) worker.steps = {};
+}
+
+void TaskBoard::Avoid(uint64_t slice, Incarnation worker) {
+  if (const auto found = slices_.find(slice); found != slices_.end())
+    found->second.avoided = worker;
+}
+
+void TaskBoard::OpenBatches(uint64_t step, uint64_t oldest_step) {
+  if (round_state_ != Round::kBatches) {
+    Close();
+    round_state_.Become(Round::kBatches);
+    round_.Clear();
+    round_.set_kind(proto::Task::TRAIN);
+  }
+  round_.set_step(step);
+  for (auto& [id, worker] : workers_) {
+    if (!worker.assignment || worker.assignment->task.step() >= oldest_step) continue;
+    Release(id, *worker.assignment);
+    Supersede(id, *worker.assignment);
+  }
+}
+
+void TaskBoard::Offer(uint64_t batch) {
+  if (round_state_ == Round::kBatches && slices_.try_emplace(batch).second) pending_.insert(batch);
+}
+
+void TaskBoard::Withdraw(uint64_t batch, Standing why) {
+  const auto withdrawn = slices_.extract(batch);
+  if (withdrawn.empty()) return;
+  pending_.erase(batch);
+  for (const Incarnation holder : withdrawn.mapped().holders) {
+    if (Assignment* assignment = TaskOf(holder)) Supersede(holder, *assignment, why);
+  }
+}
+
+bool TaskBoard::NoteComputed(Incarnation worker) {
+  Assignment& assignment = *TaskOf(worker);
+  if (!assignment.task.has_batch() || assignment.work != Work::kComputing) return false;
+  assignment.work.Become(Work::kComputed);
+  if (!assignment.current()) news_.push_back(worker);
+  return assignment.current();
+}
+
+void TaskBoard::GiveTurn(Incarnation worker, uint64_t step, uint32_t attempt) {
+  CHECK(TaskOf(worker)->current());
+  TaskOf(worker)->work.Become(Work::kInTurn);
+  proto::Task::Turn& turn = *TaskOf(worker)->task.mutable_turn();
+  turn.set_step(step);
+  turn.set_attempt(attempt);
+  NoteStep(worker, step);
+  news_.push_back(worker);
+}
+
+std::vector<Incarnation> TaskBoard::Deal(Time now) {
+  std::vector<Incarnation> dealt;
+  const auto deal_from = [&](const auto& candidates_of) {
+    for (auto next = idle_.begin(); next != idle_.end() && !pending_.empty();) {
+      const Incarnation id = *next++;
+      const auto& candidates = candidates_of(id);
+      const auto slice =
+          std::ranges::find_if(candidates, [&](uint64_t slice) { return MayTake(id, slice); });
+      if (slice == candidates.end()) continue;
+      Hand(now, id, *slice);
+      dealt.push_back(id);
+    }
+  };
+  deal_from([&](Incarnation id) -> const auto& { return workers_.at(id).favourites; });
+  deal_from([&](Incarnation /*id*/) -> const auto& { return pending_; });
+  return dealt;
+}
+
+void TaskBoard::OfferBackups(Time now) {
+  // Two workers' initial weights may differ, and must not be mixed.
+  if (!backup_tasks_ || idle_.empty() || !open() || round_.kind() == proto::Task::INITIALIZE)
+    return;
+  const std::optional<Duration> median = Median(round_.kind());
+  if (!median) return;
+  const Duration overdue = std::max((int64_t{3} << round_.level()) * *median, timing_.beat);
+  for (const auto& [id, worker] : workers_) {
+    if (!worker.assignment || !worker.assignment->current() ||
+        worker.assignment->work != Work::kComputing)
+      continue;
+    const uint64_t index = SliceOf(worker.assignment->task);
+    const Slice& slice = slices_.at(index);
+    if (slice.holders.size() < kMostHolders && now - slice.handed > overdue) pending_.insert(index);
+  }
+}
+
+void TaskBoard::OnReport(Time now, Incarnation worker, const proto::WorkerReport& report) {
+  Assignment* assignment = TaskOf(worker);
+  if (assignment == nullptr) return;
+  const uint64_t task = assignment->task.id();
+  if (report.waiting_task() == task) assignment->clock_start = now;
+  if (report.advancing_task() == task && report.slices_computed() > assignment->slices_computed) {
+    assignment->slices_computed = report.slices_computed();
+    assignment->slice_began = assignment->clock_start = now;
+  }
+  // Time spent in the queue is not the worker's doing.
+  if (report.computed_task() == task && assignment->work != Work::kInTurn)
+    assignment->slice_began = now;
+}
+
+std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t task, bool done) {
+  Worker& worker = workers_.at(id);
+  if (!worker.assignment || worker.assignment->task.id() != task) return std::nullopt;
+  std::optional<Assignment> answered = std::exchange(worker.assignment, std::nullopt);
+  if (worker.present) idle_.insert(id);
+  const proto::Task::Kind kind = answered->task.kind();
+  worker.has_answered[kind] = worker.has_answered[kind] || done;
+  if (!done || !answered->current()) {
+    Release(id, *answered);
+    return answered;
+  }
+
+  std::deque<Duration>& times = recent_times_[kind];
+  times.push_back((now - answered->handed) / (int64_t{answered->slices_computed} + 1));
+  if (times.size() > kRecentTimes) times.pop_front();
+
+  const uint64_t index = SliceOf(answered->task);
+  if (kind == proto::Task::TRAIN && round_state_ == Round::kSlices)
+    worker.finished.push_back(index);
+  Withdraw(index, Standing::kBeaten);
+  return answered;
+}
+
+Assignment* TaskBoard::TaskOf(Incarnation worker) {
+  return const_cast<Assignment*>(std::as_const(*this).TaskOf(worker));
+}
+
+const Assignment* TaskBoard::TaskOf(Incarnation worker) const {
+  const auto found = workers_.find(worker);
+  if (found == workers_.end() || !found->second.assignment) return nullptr;
+  return &*found->second.assignment;
+}
+
+bool TaskBoard::Contributed(Incarnation worker, uint64_t from, uint64_t to) const {
+  return std::ranges::any_of(workers_.at(worker).steps, [&](std::optional<uint64_t> step) {
+    return step && *step >= from && *step < to;
+  });
+}
+
+Duration TaskBoard::Deadline(const Assignment& assignment) const {
+  return std::max({timing_.stall_timeout, assignment.least_deadline,
+                   5 * Median(assignment.task.kind()).value_or(Duration())});
+}
+
+Duration TaskBoard::WarningAge(const Assignment& assignment) const {
+  return std::max(timing_.stall_warning, 2 * Median(assignment.task.kind()).value_or(Duration()));
+}
+
+bool TaskBoard::MayTake(Incarnation worker, uint64_t slice) const {
+  return pending_.contains(slice) && (slices_.at(slice).avoided != worker || workers_.size() == 1);
+}
+
+void TaskBoard::Hand(Time now, Incarnation id, uint64_t slice) {
+  Worker& worker = workers_.at(id);
+  CHECK(open() && worker.present && !worker.assignment);
+  worker.assignment = {round_, now, now, now};
+  if (!worker.has_answered[round_.kind()])
+    worker.assignment->least_deadline = timing_.startup_timeout;
+  worker.assignment->task.set_id(++last_task_id_);
+  if (round_state_ == Round::kBatches) {
+    worker.assignment->task.set_batch(slice);
+  } else {
+    worker.assignment->task.set_slice(static_cast<uint32_t>(slice));
+    if (round_.kind() == proto::Task::TRAIN) NoteStep(id, round_.step());
+  }
+  idle_.erase(id);
+  pending_.erase(slice);
+  slices_[slice].holders.push_back(id);
+  slices_[slice].handed = now;
+}
+
+void TaskBoard::Supersede(Incarnation id, Assignment& assignment, Standing why) {
+  if (!assignment.current()) return;
+  assignment.standing.Become(why);
+  if (assignment.work != Work::kComputing) news_.push_back(id);
+}
+
+void TaskBoard::NoteStep(Incarnation id, uint64_t step) {
+  Worker& worker = workers_.at(id);
+  if (worker.steps[0] != step) worker.steps = {step, worker.steps[0]};
+}
+
+void TaskBoard::Release(Incarnation id, const Assignment& assignment) {
+  if (!assignment.current()) return;
+  std::vector<Incarnation>& holders = slices_.at(SliceOf(assignment.task)).holders;
+  CHECK_EQ(std::erase(holders, id), 1U);
+  if (holders.empty()) pending_.insert(SliceOf(assignment.task));
+}
+
+std::optional<Duration> TaskBoard::Median(proto::Task::Kind kind) const {
+  const std::deque<Duration>& recent = recent_times_[kind];
+  if (recent.empty()) return std::nullopt;
+  std::array<Duration, kRecentTimes> times;
+  const auto end = std::ranges::copy(recent, times.begin()).out;
+  const auto middle = times.begin() + static_cast<ptrdiff_t>(recent.size() / 2);
+  std::nth_element(times.begin(), middle, end);
+  return *middle;
+}
+
+}  // namespace pawl

@@ -1,0 +1,160 @@
+#ifndef PAWL_PS_COORDINATOR_ROUNDS_TASK_BOARD_H_
+#define PAWL_PS_COORDINATOR_ROUNDS_TASK_BOARD_H_
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "common/base/checked_state.h"
+#include "common/protocol/machine.h"
+
+namespace pawl {
+
+// Whether the run still wants a task.
+enum class Standing {
+  kCurrent,     // Its round is open, and nobody has finished its slice.
+  kSuperseded,  // Its round has closed, or its batch was taken back.
+  kBeaten,      // Another worker finished its slice.
+};
+constexpr bool MayFollow(Standing from, Standing to) {
+  return from == Standing::kCurrent && to != from;
+}
+
+// How far a task has come. Only a batch of async mode leaves kComputing.
+enum class Work { kComputing, kComputed, kInTurn };
+constexpr bool MayFollow(Work from, Work to) {
+  return to == (from == Work::kComputing ? Work::kComputed : Work::kInTurn) && to != from;
+}
+
+// A task in a worker's hands.
+struct Assignment {
+  bool current() const { return standing == Standing::kCurrent; }
+  bool awaits_turn() const { return current() && work == Work::kComputed; }
+
+  proto::Task task;
+  Time handed;
+  Time slice_began;
+  Time clock_start;  // Of its deadline, which does not run during a pause or a wait for a shard.
+  Duration least_deadline{};  // Longer for a worker's first task of a kind.
+  uint32_t slices_computed = 0;
+  CheckedState<Standing> standing;
+  CheckedState<Work> work;
+  bool warned = false;
+};
+
+// The number by which the board knows the task's slice.
+inline uint64_t SliceOf(const proto::Task& task) {
+  return task.has_batch() ? task.batch() : task.slice();
+}
+
+// Deals the slices of a round to workers, one task to a worker at a time, and knows when a task is
+// late. A round is one attempt at a step, one evaluation, or the push of the initial weights. In a
+// round with a level, each "slice" here is a subtree of 2^level of the batch's. In async mode,
+// training is one long round in which each "slice" is a batch.
+class TaskBoard {
+ public:
+  TaskBoard(const Timing& timing, bool backup_tasks);
+
+  void AddWorker(Incarnation worker);
+  // Its slice goes back to be dealt again.
+  void RemoveWorker(Incarnation worker);
+  // A worker that seems to be gone gets no task, and its slice may go to another meanwhile.
+  void SetPresent(Incarnation worker, bool present);
+
+  // Supersedes every task that is out. `round` lacks only the id and the slice.
+  void Open(const proto::Task& round, uint32_t slices);
+  void Close();
+  // Closes the round, and has every worker abandon its task.
+  void EndGeneration();
+  // Keeps a slice of this round from a worker, unless there is no other.
+  void Avoid(uint64_t slice, Incarnation worker);
+
+  // Opens the round of batches, or moves it on to `step`. Batches that were handed out before
+  // `oldest_step` are dealt again.
+  void OpenBatches(uint64_t step, uint64_t oldest_step);
+  // Adds a batch to that round, unless it is there.
+  void Offer(uint64_t batch);
+  // Takes it out, and supersedes its tasks.
+  void Withdraw(uint64_t batch, Standing why = Standing::kSuperseded);
+  // Returns whether the worker's task has only now come to need a turn.
+  bool NoteComputed(Incarnation worker);
+  void GiveTurn(Incarnation worker, uint64_t step, uint32_t attempt);
+  // The workers that were waiting for a turn, and have got one or are to give up.
+  std::vector<Incarnation> TakeNews() { return std::exchange(news_, {}); }
+
+  // Hands out what it can, and returns the workers that got a task.
+  std::vector<Incarnation> Deal(Time now);
+  // Makes overdue slices available to idle workers.
+  void OfferBackups(Time now);
+
+  // Restarts the clocks of the worker's task, as far as the report shows that it is not stuck.
+  void OnReport(Time now, Incarnation worker, const proto::WorkerReport& report);
+  // Frees the worker, if that is its task. With `done`, a current task finishes its slice;
+  // otherwise the slice goes back. Returns the assignment as it was before.
+  std::optional<Assignment> Answer(Time now, Incarnation worker, uint64_t task, bool done);
+
+  size_t workers() const { return workers_.size(); }
+  bool open() const { return round_state_ != Round::kClosed; }
+  bool complete() const { return round_state_ == Round::kSlices && slices_.empty(); }
+  // Whether its generation has ended.
+  bool IsExpired(const Assignment& assignment) const {
+    return assignment.task.id() <= last_expired_id_;
+  }
+  Assignment* TaskOf(Incarnation worker);
+  const Assignment* TaskOf(Incarnation worker) const;
+  // Whether the worker was given a slice of a step in [from, to) in this generation.
+  bool Contributed(Incarnation worker, uint64_t from, uint64_t to) const;
+
+  // How long the task's clock may run, and how long before a warning is due.
+  Duration Deadline(const Assignment& assignment) const;
+  Duration WarningAge(const Assignment& assignment) const;
+
+ private:
+  enum class Round { kClosed, kSlices, kBatches };
+  friend bool MayFollow(Round from, Round to) {
+    return (from == Round::kClosed) != (to == Round::kClosed);
+  }
+
+  struct Worker {
+    std::optional<Assignment> assignment;
+    bool present = true;
+    std::array<bool, proto::Task::Kind_ARRAYSIZE> has_answered = {};
+    std::vector<uint64_t> favourites;  // The slices that it finished in the round before,
+    std::vector<uint64_t> finished;    // and in this one.
+    std::array<std::optional<uint64_t>, 2> steps;  // The latest two that it worked on.
+  };
+  struct Slice {
+    std::vector<Incarnation> holders;
+    Time handed;
+    Incarnation avoided = 0;
+  };
+
+  bool MayTake(Incarnation worker, uint64_t slice) const;
+  void Hand(Time now, Incarnation id, uint64_t slice);
+  void Supersede(Incarnation id, Assignment& assignment, Standing why = Standing::kSuperseded);
+  void NoteStep(Incarnation id, uint64_t step);
+  void Release(Incarnation id, const Assignment& assignment);
+  std::optional<Duration> Median(proto::Task::Kind kind) const;
+
+  const Timing& timing_;
+  const bool backup_tasks_;
+  std::map<Incarnation, Worker> workers_;
+  std::set<Incarnation> idle_;
+  uint64_t last_task_id_ = 0;
+  uint64_t last_expired_id_ = 0;
+  std::array<std::deque<Duration>, proto::Task::Kind_ARRAYSIZE> recent_times_;  // Of one slice.
+
+  proto::Task round_;
+  CheckedState<Round> round_state_;
+  std::map<uint64_t, Slice> slices_;  // Those that are unfinished.
+  std::set<uint64_t> pending_;
+  std::vector<Incarnation> news_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_ROUNDS_TASK_BOARD_H_

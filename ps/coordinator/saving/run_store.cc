@@ -1,0 +1,86 @@
+#include "ps/coordinator/saving/run_store.h"
+
+#include "common/run_folder/run_record.h"
+
+namespace pawl {
+
+RunStore::RunStore(FileSystem& files, const Path& run_dir)
+    : files_(files), run_dir_(run_dir), catalog_(files, run_dir) {}
+
+RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged) {
+  Start start;
+  start.status = Find(damaged, start);
+  return start;
+}
+
+Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
+  Result<proto::RunRecord> record = ReadRunRecord(files_, run_dir_);
+  if (record.status().code() == Status::Code::kDamaged) {
+    // The checkpoints say all that matters, unless there are none.
+    start.notes.push_back("warning: " + record.status().message());
+    had_checkpoint_ = true;
+    record = proto::RunRecord();
+  }
+  PAWL_ASSIGN_OR_RETURN(record_, std::move(record));
+  start.record = record_;
+
+  if (damaged) {
+    had_checkpoint_ = true;
+    const Result<Path> aside = catalog_.SetAside(*damaged);
+    if (aside.ok()) {
+      start.notes.push_back("the damaged checkpoint was set aside as " + aside->string());
+    } else if (aside.status().code() != Status::Code::kNotFound) {
+      return aside.status();
+    }
+  }
+  PAWL_ASSIGN_OR_RETURN(Catalog::Newest newest, catalog_.FindNewest());
+  for (const std::string& line : newest.damaged) start.notes.push_back("warning: " + line);
+  had_checkpoint_ = had_checkpoint_ || record_.had_checkpoint() || newest.any_set_aside ||
+                    newest.checkpoint.has_value();
+  if (newest.checkpoint) {
+    start.manifest = std::move(newest.checkpoint->manifest);
+    start.manifest->clear_shards();
+  } else if (had_checkpoint_) {
+    return Status::Failed(fmt::format(
+        "every checkpoint of the run in {} is damaged or missing; restore one, or to start "
+        "afresh set another run.dir",
+        run_dir_.string()));
+  }
+  return {};
+}
+
+void RunStore::NoteRunning(uint32_t recent_losses) {
+  proto::RunRecord record;
+  record.set_had_checkpoint(had_checkpoint_);
+  record.set_recent_losses(recent_losses);
+  if (record_.has_finished() || record_.had_checkpoint() != had_checkpoint_ ||
+      record_.recent_losses() != recent_losses) {
+    std::ignore = Store(record);
+  }
+}
+
+Status RunStore::NoteEnded(std::optional<proto::RunRecord::Finished> finished) {
+  catalog_.ClearUnfinished();
+  proto::RunRecord record = record_;
+  record.set_had_checkpoint(had_checkpoint_);
+  record.clear_recent_losses();
+  if (finished) *record.mutable_finished() = *std::move(finished);
+  return Store(record);
+}
+
+Result<Saved> RunStore::Publish(const Path& folder, const Plan& plan, const TrainState& state,
+                                std::vector<proto::SavedShard> shards) {
+  PAWL_ASSIGN_OR_RETURN(const proto::Manifest manifest,
+                        MakeManifest(plan, state, std::move(shards)));
+  PAWL_RETURN_IF_ERROR(catalog_.Publish(folder, manifest).status());
+  had_checkpoint_ = true;
+  return Saved{state, manifest.digest(), WrittenBytes(manifest)};
+}
+
+Status RunStore::Store(const proto::RunRecord& record) {
+  PAWL_RETURN_IF_ERROR(WriteRunRecord(files_, run_dir_, record));
+  record_ = record;
+  return {};
+}
+
+}  // namespace pawl

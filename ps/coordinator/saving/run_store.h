@@ -1,0 +1,64 @@
+#ifndef PAWL_PS_COORDINATOR_SAVING_RUN_STORE_H_
+#define PAWL_PS_COORDINATOR_SAVING_RUN_STORE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/model/plan.h"
+#include "proto/checkpoint.pb.h"
+#include "ps/checkpoint/format/catalog.h"
+
+namespace pawl {
+
+// A complete checkpoint, as far as the coordinator needs to know it.
+struct Saved {
+  TrainState state;
+  std::string digest;
+  uint64_t bytes_written = 0;
+};
+
+// The coordinator's blocking work on the run folder. It is used on kForegroundLane alone.
+class RunStore {
+ public:
+  // Where a generation can start from.
+  struct Start {
+    std::optional<proto::Manifest> manifest;  // Without its lists of chunks. None in a new run.
+    proto::RunRecord record;
+    std::vector<std::string> notes;
+    Status status;
+  };
+
+  RunStore(FileSystem& files, const Path& run_dir);
+
+  // Sets the checkpoint of step `damaged` aside first. A run that has had a checkpoint and has none
+  // left is a failure.
+  Start FindStart(std::optional<uint64_t> damaged);
+
+  // Notes that the run is under way and how many losses a successor should assume. Training need
+  // not wait for a disk that is full, so a failure is ignored.
+  void NoteRunning(uint32_t recent_losses);
+  // With `finished`, the mark that tells later processes that there is nothing to do.
+  Status NoteEnded(std::optional<proto::RunRecord::Finished> finished);
+
+  Result<Path> BeginSave(const std::string& tag) { return catalog_.BeginSave(tag); }
+  void ClearUnfinished() { catalog_.ClearUnfinished(); }
+  Result<Saved> Publish(const Path& folder, const Plan& plan, const TrainState& state,
+                        std::vector<proto::SavedShard> shards);
+  Status Prune(uint32_t keep) { return catalog_.Prune(keep); }
+
+ private:
+  Status Find(std::optional<uint64_t> damaged, Start& start);
+  Status Store(const proto::RunRecord& record);
+
+  FileSystem& files_;
+  Path run_dir_;
+  Catalog catalog_;
+  proto::RunRecord record_;
+  bool had_checkpoint_ = false;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_SAVING_RUN_STORE_H_

@@ -1,0 +1,196 @@
+#include "ps/coordinator/saving/saver.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+
+namespace pawl {
+namespace {
+
+constexpr int kTriesOfRequiredSave = 3;
+// After one loss; each further one divides it by four.
+constexpr Duration kEarlySave = std::chrono::seconds(4);
+constexpr uint32_t kMostLosses = 8;
+
+}  // namespace
+
+Saver::Saver(Outbox& outbox, const Timing& timing, std::shared_ptr<RunStore> store,
+             Incarnation coordinator)
+    : outbox_(outbox), timing_(timing), store_(std::move(store)), coordinator_(coordinator) {}
+
+void Saver::BeginGeneration(Time now, std::shared_ptr<const Plan> plan) {
+  plan_ = std::move(plan);
+  started_ = now;
+  tried_step_.reset();
+  held_since_.reset();
+  save_soon_ = false;
+  NoteRunning();
+}
+
+void Saver::Abandon() {
+  news_ = news_ || save_.has_value();
+  save_.reset();
+}
+
+void Saver::SetRecentLosses(uint32_t losses) { recent_losses_ = std::min(losses, kMostLosses); }
+
+void Saver::SaveIfDue(Time now, const TrainState& state) {
+  const uint64_t step = state.step;
+  if (saved_ && saved_step() == step) save_soon_ = false;
+  if (busy() || !IsNew(step)) return;
+  Duration interval = FromSeconds(plan_->job.checkpoint().interval());
+  if (recent_losses_ > 0) {
+    interval = std::min(interval / 2, kEarlySave) / (1 << (2 * (recent_losses_ - 1)));
+  }
+  if (save_soon_ || IsScheduled(step) || now - started_ >= interval) Start(now, state);
+}
+
+bool Saver::Holds(Time now, uint64_t step) {
+  if (!IsScheduled(step) || !IsNew(step)) return false;
+  if (!held_since_) held_since_ = now;
+  return true;
+}
+
+std::optional<Status> Saver::Require(Time now, const TrainState& state) {
+  const uint64_t step = state.step;
+  if (saved_ && saved_step() == step) return Status();
+  if (busy()) return std::nullopt;
+  if (tried_step_ == step && tries_ >= kTriesOfRequiredSave) {
+    return Status::Failed(fmt::format("could not save step {}: {}", step, last_failure_.message()));
+  }
+  if (tried_step_ != step || now - started_ > timing_.grace) Start(now, state);
+  return std::nullopt;
+}
+
+void Saver::OnReport(Time now, uint32_t shard, const proto::ShardReport::Save& report) {
+  if (!save_ || !save_->folder || report.id() != save_->id) return;
+  if (report.has_failure()) {
+    return Fail(save_->state.step,
+                FromFailure(report.failure()).Within(fmt::format("shard {}", shard)));
+  }
+  if (report.bytes() > save_->bytes[shard]) {
+    save_->bytes[shard] = report.bytes();
+    advanced_ = now;
+  }
+  if (!report.has_saved() || save_->written[shard]) return;
+  save_->written[shard] = report.saved();
+  advanced_ = now;
+  if (std::ranges::all_of(save_->written, [](const auto& one) { return one.has_value(); }))
+    Publish();
+}
+
+void Saver::Tick(Time now) {
+  if (!busy() || now - std::max(advanced_, timed_out_) <= timing_.shard_timeout) return;
+  timed_out_ = now;
+  if (!save_) {
+    // Nothing can be saved until it does, so this is said again and again.
+    return EmitFailure(started_step_, Status::Failed(fmt::format(
+                                          "the disk of the run folder has not answered for {}",
+                                          FormatDuration(now - advanced_))));
+  }
+  const auto slow = std::ranges::find_if(save_->written, [](const auto& one) { return !one; });
+  const std::string who =
+      save_->folder ? fmt::format("shard {}", slow - save_->written.begin()) : "the coordinator";
+  Fail(save_->state.step, Status::Failed(fmt::format("{} wrote nothing for {}", who,
+                                                     FormatDuration(now - advanced_))));
+}
+
+void Saver::Describe(proto::ShardOrder& order) const {
+  if (!save_) return;
+  proto::ShardOrder::Save& save = *order.mutable_save();
+  save.set_id(save_->id);
+  save.set_step(save_->state.step);
+  save.set_published_id(published_id_);
+  if (save_->folder) save.set_folder_name(save_->folder->filename().string());
+}
+
+bool Saver::IsNew(uint64_t step) const {
+  return tried_step_ != step && (!saved_ || saved_step() != step);
+}
+
+bool Saver::IsScheduled(uint64_t step) const {
+  const uint64_t every = plan_->job.checkpoint().every_steps();
+  return every > 0 && step % every == 0;
+}
+
+void Saver::Start(Time now, const TrainState& state) {
+  const uint64_t step = state.step;
+  const uint32_t shards = plan_->layout.shards();
+  CHECK(!busy());
+  save_ = {++last_id_, state, now - std::exchange(held_since_, std::nullopt).value_or(now)};
+  save_->bytes.resize(shards);
+  save_->written.resize(shards);
+  tries_ = tried_step_ == step ? tries_ + 1 : 1;
+  tried_step_ = started_step_ = step;
+  started_ = advanced_ = now;
+  save_soon_ = false;
+  news_ = true;
+  ++disk_jobs_;
+  outbox_.OnDisk(
+      kForegroundLane,
+      [store = store_, tag = fmt::format("{:016x}-{}", coordinator_, last_id_)] {
+        return store->BeginSave(tag);
+      },
+      [this, id = last_id_](Result<Path> folder) {
+        --disk_jobs_;
+        if (!save_ || save_->id != id) return;
+        if (!folder.ok()) return Fail(save_->state.step, folder.status());
+        save_->folder = *std::move(folder);
+        news_ = true;
+      });
+}
+
+void Saver::Publish() {
+  Save save = *std::exchange(save_, std::nullopt);
+  std::vector<proto::SavedShard> shards;
+  shards.reserve(save.written.size());
+  for (auto& written : save.written) shards.push_back(*std::move(written));
+  news_ = true;
+  ++disk_jobs_;
+  outbox_.OnDisk(
+      kForegroundLane,
+      [store = store_, plan = plan_, folder = *save.folder, state = save.state,
+       shards = std::move(shards)] { return store->Publish(folder, *plan, state, shards); },
+      [this, id = save.id, step = save.state.step, stall = save.stall](Result<Saved> saved) {
+        --disk_jobs_;
+        if (!saved.ok()) return Fail(step, saved.status());
+        saved_ = *std::move(saved);
+        published_id_ = id;
+        gained_ = true;
+        proto::Event& event = outbox_.Emit(proto::Event::CHECKPOINT);
+        event.set_step(step);
+        event.set_digest(saved_->digest);
+        event.set_stall_ms(ToSeconds(stall) * 1e3);
+        event.set_bytes_written(saved_->bytes_written);
+        if (recent_losses_ > 0) --recent_losses_;
+        NoteRunning();
+        outbox_.OnDisk(
+            kForegroundLane,
+            [store = store_, keep = plan_->job.checkpoint().keep()] { return store->Prune(keep); },
+            [this](const Status& pruned) {
+              if (!pruned.ok()) outbox_.Note("warning: " + pruned.message());
+            });
+      });
+}
+
+void Saver::EmitFailure(uint64_t step, const Status& cause) {
+  last_failure_ = cause;
+  proto::Event& event = outbox_.Emit(proto::Event::CHECKPOINT_FAILED);
+  event.set_step(step);
+  event.set_cause(cause.message());
+}
+
+void Saver::Fail(uint64_t step, const Status& cause) {
+  Abandon();
+  EmitFailure(step, cause);
+  // What was written may be what fills the disk.
+  outbox_.OnDisk(kForegroundLane, [store = store_] { store->ClearUnfinished(); });
+}
+
+// If this coordinator dies, that is one loss more.
+void Saver::NoteRunning() {
+  outbox_.OnDisk(kForegroundLane,
+                 [store = store_, losses = recent_losses_ + 1] { store->NoteRunning(losses); });
+}
+
+}  // namespace pawl

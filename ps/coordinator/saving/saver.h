@@ -1,0 +1,101 @@
+#ifndef PAWL_PS_COORDINATOR_SAVING_SAVER_H_
+#define PAWL_PS_COORDINATOR_SAVING_SAVER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/model/plan.h"
+#include "common/protocol/machine.h"
+#include "ps/coordinator/saving/run_store.h"
+
+namespace pawl {
+
+// Decides when the run is saved, and sees one save at a time through: a folder is made, the shards
+// write into it, and it is published.
+class Saver {
+ public:
+  Saver(Outbox& outbox, const Timing& timing, std::shared_ptr<RunStore> store,
+        Incarnation coordinator);
+
+  // The newest complete checkpoint.
+  const std::optional<Saved>& saved() const { return saved_; }
+  // 0 if there is none.
+  uint64_t saved_step() const { return saved_ ? saved_->state.step : 0; }
+  void SetSaved(std::optional<Saved> saved) { saved_ = std::move(saved); }
+
+  void BeginGeneration(Time now, std::shared_ptr<const Plan> plan);
+  // A save that the shards are still writing can then never become a checkpoint.
+  void Abandon();
+
+  // Each recent loss brings the next save forward.
+  void SetRecentLosses(uint32_t losses);
+  void NoteLoss() { SetRecentLosses(recent_losses_ + 1); }
+  // Save at the next chance, unless the run stands at its checkpoint.
+  void SaveSoon() { save_soon_ = true; }
+
+  // Starts a save if one is due and the one before it is over.
+  void SaveIfDue(Time now, const TrainState& state);
+  // Whether the step must not be left yet, because its save has still to begin.
+  bool Holds(Time now, uint64_t step);
+  // For a step that must be saved. Success once it is; nothing while that is still being tried.
+  std::optional<Status> Require(Time now, const TrainState& state);
+
+  void OnReport(Time now, uint32_t shard, const proto::ShardReport::Save& report);
+  void Tick(Time now);
+
+  bool busy() const { return save_.has_value() || disk_jobs_ > 0; }
+  // When a save last began or wrote something.
+  Time advanced() const { return advanced_; }
+  // Whether the shards' order has changed, or a checkpoint was gained, since the last call.
+  bool TakeNews() { return std::exchange(news_, false); }
+  bool TakeGain() { return std::exchange(gained_, false); }
+  void Describe(proto::ShardOrder& order) const;
+
+ private:
+  struct Save {
+    uint64_t id = 0;
+    TrainState state;
+    Duration stall{};
+    std::optional<Path> folder;
+    std::vector<uint64_t> bytes;  // By shard.
+    std::vector<std::optional<proto::SavedShard>> written;
+  };
+
+  bool IsNew(uint64_t step) const;
+  bool IsScheduled(uint64_t step) const;
+  void Start(Time now, const TrainState& state);
+  void Publish();
+  void EmitFailure(uint64_t step, const Status& cause);
+  void Fail(uint64_t step, const Status& cause);
+  void NoteRunning();
+
+  Outbox& outbox_;
+  const Timing& timing_;
+  const std::shared_ptr<RunStore> store_;
+  const Incarnation coordinator_;
+  std::shared_ptr<const Plan> plan_;
+
+  std::optional<Saved> saved_;
+  std::optional<Save> save_;  // Until it is handed over to be published.
+  uint64_t last_id_ = 0;
+  uint64_t published_id_ = 0;
+  int disk_jobs_ = 0;
+  Time advanced_;
+  Time timed_out_;  // When a save last failed because nothing was written.
+  uint64_t started_step_ = 0;
+  Time started_;  // The latest save, or the generation.
+  std::optional<uint64_t> tried_step_;
+  int tries_ = 0;  // Of that step.
+  Status last_failure_;
+  std::optional<Time> held_since_;
+  uint32_t recent_losses_ = 0;
+  bool save_soon_ = false;
+  bool news_ = false;
+  bool gained_ = false;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_SAVING_SAVER_H_

@@ -1,0 +1,93 @@
+#include "ps/server/coordinator_thread.h"
+
+#include "common/run_folder/status_file.h"
+#include "common/shell/shell.h"
+
+namespace pawl {
+
+Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
+    const proto::Job& job, const RunIdentity& identity, const std::string& listen_host,
+    const std::string& advertised_host) {
+  PAWL_ASSIGN_OR_RETURN(FolderLock lock, TakeCoordinatorLock(job.run().dir()));
+  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<RunMonitor> monitor, RunMonitor::Start(job));
+
+  Address bind = {listen_host};
+  Address known = {advertised_host};
+  if (job.cluster().has_coordinator()) {
+    PAWL_ASSIGN_OR_RETURN(known, Address::Parse(job.cluster().coordinator()));
+    // A name may stand for a service address that is none of this host's.
+    const bool v6 = known.host.find(':') != std::string::npos;
+    const bool host_chosen = !bind.IsLoopback() && !bind.IsWildcard();
+    if (!host_chosen) bind.host = v6 ? "::" : "0.0.0.0";
+    if (known.IsLoopback()) bind.host = known.host;
+    bind.port = known.port;
+  }
+  PAWL_ASSIGN_OR_RETURN(Listener listener, Listener::Bind(bind));
+  known.port = listener.address.port;
+  proto::Endpoint endpoint;
+  endpoint.set_address(known.ToString());
+  endpoint.set_encrypted(
+      ShouldEncrypt(job.cluster(), known.IsLoopback() && listener.address.IsLoopback()));
+
+  const Incarnation incarnation = NewIncarnation();
+  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<Transport> transport, MakeZmqTransport(incarnation));
+  transport->SetSecret(identity.secret);
+  PAWL_RETURN_IF_ERROR(transport->Listen(std::move(listener), endpoint.encrypted()));
+
+  const bool predecessor_died = WithdrawCoordinator(job.run().dir());
+  PAWL_RETURN_IF_ERROR(PublishCoordinator(job.run().dir(), endpoint));
+  std::unique_ptr<CoordinatorThread> thread(
+      new CoordinatorThread({job, incarnation, identity.run_id}, std::move(lock),
+                            std::move(transport), std::move(monitor)));
+  if (predecessor_died) {
+    proto::Event& lost = thread->coordinator_.outbox().Emit(proto::Event::SHARD_LOST);
+    lost.set_shard(0);
+    lost.set_reason(proto::Event::DISCONNECTED);
+    lost.set_detail("it ended without stopping the run");
+  }
+  thread->thread_ = StartQuietThread([self = thread.get()] { self->Run(); });
+  return thread;
+}
+
+CoordinatorThread::CoordinatorThread(const Coordinator::Options& options, FolderLock lock,
+                                     std::unique_ptr<Transport> transport,
+                                     std::unique_ptr<RunMonitor> monitor)
+    : lock_(std::move(lock)),
+      run_dir_(options.job.run().dir()),
+      transport_(std::move(transport)),
+      coordinator_(options, RealFileSystem()),
+      monitor_(std::move(monitor)) {}
+
+CoordinatorThread::~CoordinatorThread() {
+  abandoned_ = true;
+  if (thread_.joinable()) thread_.join();
+  WithdrawCoordinator(run_dir_);
+}
+
+proto::Ending CoordinatorThread::Join() {
+  thread_.join();
+  return coordinator_.ending();
+}
+
+void CoordinatorThread::Run() {
+  Shell shell(coordinator_, *transport_,
+              [this](Outbox::LogEntry entry) { monitor_->Log(std::move(entry)); });
+  for (Time status_due; !coordinator_.done() && !abandoned_;) {
+    if (stop_signal_ != 0) coordinator_.RequestStop(stop_signal_);
+    if (shell.Turn() && Now() >= status_due) {
+      TellStatus();
+      status_due = Now() + kStatusPeriod;
+    }
+    closing_ = coordinator_.ending().has_kind();
+  }
+  TellStatus();
+  done_ = true;
+}
+
+void CoordinatorThread::TellStatus() {
+  proto::RunStatus status;
+  coordinator_.DescribeRun(status);
+  monitor_->OnStatus(std::move(status));
+}
+
+}  // namespace pawl

@@ -1,0 +1,1 @@
+"""Starts and watches real runs, for the chaos tool and the benchmarks."""

@@ -1,0 +1,158 @@
+#include <algorithm>
+
+#include "common/base/bytes.h"
+#include "common/base/limits.h"
+#include "common/model/model_spec.h"
+#include "common/program/program.h"
+#include "ps/checkpoint/format/reader.h"
+#include "ps/checkpoint/tensors/safetensors.h"
+#include "ps/checkpoint/tensors/table_weights.h"
+#include "ps/checkpoint/tensors/tensor_bytes.h"
+#include "tools/pawl/ckpt/subcommands.h"
+#include "tools/pawl/command/output_file.h"
+#include "tools/pawl/command/terminal.h"
+
+namespace pawl::ckpt {
+namespace {
+
+// What the file is to hold.
+struct Contents {
+  // Where one of its tensors comes from.
+  struct Source {
+    enum class Kind { kTensor, kKeys, kValues };
+    Kind kind;
+    int index;  // Of the checkpoint's tensor or table.
+  };
+
+  proto::TensorSpec& Add(Source source) {
+    sources.push_back(source);
+    return *model.add_tensors();
+  }
+
+  proto::ModelSpec model;
+  std::vector<Source> sources;  // By tensor of that model.
+};
+
+using SourceKind = Contents::Source::Kind;
+
+constexpr uint64_t kBytesAtOnce = 1 << 20;
+
+// A buffer, or a tensor that is frozen now, counts once a step has changed it.
+bool IsTrained(const CheckpointReader& reader, int tensor) {
+  return (!reader.Spec(tensor).buffer() && !reader.manifest().tensors(tensor).frozen()) ||
+         reader.MostUpdates(tensor) > 0;
+}
+
+Result<Contents> ChooseContents(const CheckpointReader& reader, const ExportOptions& options) {
+  Contents contents;
+  for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
+    if (options.trained_only && !IsTrained(reader, tensor)) continue;
+    proto::TensorSpec& spec = contents.Add({SourceKind::kTensor, tensor}) = reader.Spec(tensor);
+    if (IsLocal(spec)) {
+      return Status::BadInput(
+          fmt::format("frozen tensor '{}' is local, so the checkpoint has only its hash; export "
+                      "the rest with --trained_only",
+                      Printable(spec.name())));
+    }
+    if (!IsExact(spec) && IsFloatDtype(DtypeOf(spec))) spec.set_dtype(options.dtype);
+    if (options.tied_once) spec.clear_aliases();
+  }
+  const proto::Manifest& manifest = reader.manifest();
+  for (int table = 0; table < manifest.tables_size(); ++table) {
+    if (options.trained_only && manifest.tables(table).frozen()) continue;
+    const proto::TableSpec& spec = manifest.model().tables(table);
+    const uint64_t rows = TotalsOf(manifest, RowsStore(table)).records;
+    proto::TensorSpec& keys = contents.Add({SourceKind::kKeys, table});
+    keys.set_name(KeysName(spec));
+    keys.set_dtype("I64");
+    keys.add_shape(rows);
+    proto::TensorSpec& values = contents.Add({SourceKind::kValues, table});
+    values.set_name(ValuesName(spec));
+    values.set_dtype(options.dtype);
+    values.add_shape(rows);
+    values.add_shape(spec.dim());
+    if (ValueCount(values) > kMaxModelElements) {
+      return Status::Failed(
+          fmt::format("table '{}' is too large for one safetensors file", spec.name()));
+    }
+  }
+  return contents;
+}
+
+Status WritePiece(std::string_view bytes, OutputFile& file) {
+  return StopSignal() != 0 ? Status::Cancelled("the export was stopped") : file.Write(bytes);
+}
+
+Status WriteTensor(const TensorBytes& tensor, uint64_t size, OutputFile& file) {
+  std::string bytes;
+  for (uint64_t offset = 0; offset < size; offset += bytes.size()) {
+    bytes.resize(std::min(kBytesAtOnce, size - offset));
+    PAWL_RETURN_IF_ERROR(tensor.read(offset, std::as_writable_bytes(std::span(bytes))));
+    PAWL_RETURN_IF_ERROR(WritePiece(bytes, file));
+  }
+  return {};
+}
+
+// `spec` is the table's keys or its values.
+Status WriteTable(CheckpointReader& reader, Contents::Source source, const proto::TensorSpec& spec,
+                  OutputFile& file) {
+  std::string bytes;
+  const auto visit = [&](int64_t id, std::span<const float> row) {
+    if (source.kind == SourceKind::kKeys) {
+      AppendNumber(static_cast<uint64_t>(id), bytes);
+    } else {
+      const size_t size = row.size() * DtypeBytes(spec.dtype());
+      bytes.resize(bytes.size() + size);
+      if (!ConvertFloats(kF32, std::as_bytes(row), spec.dtype(),
+                         std::as_writable_bytes(std::span(bytes)).last(size))) {
+        return TooLarge(spec.name(), spec.dtype());
+      }
+    }
+    return bytes.size() < kBytesAtOnce ? Status() : WritePiece(std::exchange(bytes, {}), file);
+  };
+  PAWL_RETURN_IF_ERROR(VisitRows(reader, source.index, visit));
+  return WritePiece(bytes, file);
+}
+
+Status WriteWeights(CheckpointReader& reader, const ExportOptions& options, OutputFile& file) {
+  const proto::Manifest& manifest = reader.manifest();
+  PAWL_ASSIGN_OR_RETURN(const Contents contents, ChooseContents(reader, options));
+  PAWL_ASSIGN_OR_RETURN(
+      const std::string header,
+      MakeSafetensorsHeader(contents.model, {{"format", "pt"},
+                                             {"step", std::to_string(manifest.step())},
+                                             {"digest", manifest.digest()}}));
+  PAWL_RETURN_IF_ERROR(file.Write(header));
+  for (const int tensor : SafetensorsOrder(contents.model)) {
+    const proto::TensorSpec& spec = contents.model.tensors(tensor);
+    const Contents::Source source = contents.sources[tensor];
+    if (source.kind != SourceKind::kTensor) {
+      PAWL_RETURN_IF_ERROR(WriteTable(reader, source, spec, file));
+      continue;
+    }
+    const TensorBytes bytes = TensorBytes::Of(reader, source.index).As(DtypeOf(spec));
+    for (int copy = 0; copy <= spec.aliases_size(); ++copy) {
+      PAWL_RETURN_IF_ERROR(WriteTensor(bytes, ByteCount(spec), file));
+    }
+  }
+  return file.Commit();
+}
+
+}  // namespace
+
+Status Export(Storage storage, const Path& path, const Path& file, std::string& output,
+              const ExportOptions& options) {
+  PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(storage, path));
+  if (std::error_code missing; exists(file, missing) && !is_regular_file(file, missing)) {
+    return Status::BadInput(
+        fmt::format("cannot write {}: it is not a regular file", file.string()));
+  }
+  OutputFile weights(file);
+  PAWL_RETURN_IF_ERROR(weights.Open());
+  PAWL_RETURN_IF_ERROR(WriteWeights(reader, options, weights));
+  output +=
+      fmt::format("wrote the weights of step {} to {}\n", reader.manifest().step(), file.string());
+  return {};
+}
+
+}  // namespace pawl::ckpt

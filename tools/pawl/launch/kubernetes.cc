@@ -1,0 +1,256 @@
+#include "tools/pawl/launch/kubernetes.h"
+
+#include <absl/strings/escaping.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+
+#include "common/base/strings.h"
+#include "tools/pawl/launch/quoting.h"
+
+namespace pawl::launch {
+namespace {
+
+// What compose.yaml calls the image of the Dockerfile.
+constexpr std::string_view kDefaultImage = "pawl:local";
+constexpr int kCoordinatorPort = 7070;
+constexpr int kShardPort = 7071;
+
+constexpr std::string_view kSharedObjects =
+    R"(# Printed by 'pawl launch kubernetes'. It holds the run's secret.
+apiVersion: v1
+kind: ConfigMap
+{metadata}
+data:
+  job.toml: {job_text}
+---
+apiVersion: v1
+kind: Secret
+{metadata}
+# Pods that started with different secrets would refuse each other.
+immutable: true
+data:
+  secret: "{secret}"
+---
+apiVersion: v1
+kind: Service
+{metadata}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/instance: {name}
+    app.kubernetes.io/component: shard
+  ports:
+    - {{name: coordinator, port: {coordinator_port}}}
+    - {{name: shard, port: {shard_port}}}
+)";
+
+constexpr std::string_view kClaimObject = R"(---
+apiVersion: v1
+kind: PersistentVolumeClaim
+{metadata}
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests:
+      storage: {size}Mi
+)";
+
+constexpr std::string_view kJobObject = R"(---
+apiVersion: batch/v1
+kind: Job
+{metadata}
+spec:
+  completionMode: Indexed
+  completions: {count}
+  parallelism: {count}
+  backoffLimitPerIndex: {max_restarts}
+{ending}  podReplacementPolicy: Failed
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions: [{{type: DisruptionTarget, status: "True"}}]
+      # It was stopped, or the run was. New pods resume.
+      - action: Ignore
+        onExitCodes: {{operator: In, values: [143]}}
+      # The supervisor has given up, or the input is bad.
+      - action: FailIndex
+        onExitCodes: {{operator: In, values: [1, 2]}}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: pawl
+        app.kubernetes.io/instance: {name}
+        app.kubernetes.io/component: {role}
+    spec:
+      restartPolicy: Never
+      terminationGracePeriodSeconds: {grace}
+      automountServiceAccountToken: false
+      # As process 1, the supervisor would miss an early SIGTERM and be left with orphans to reap.
+      shareProcessNamespace: true
+{pod_settings}      containers:
+        - name: {role}
+          image: {image}
+          workingDir: /job
+          command: [pawl, run, /job/job.toml]
+          args:
+{arguments}          env:
+            - name: POD_IP
+              valueFrom: {{fieldRef: {{fieldPath: status.podIP}}}}
+          resources:
+            requests: {{{requests}}}
+            limits: {{{limits}}}
+          startupProbe:
+            exec: {{command: [test, -e, /run/pawl/health]}}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            exec: {{command: [sh, -c, "find /run/pawl/health -mmin -1 | grep -q ."]}}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 3
+          volumeMounts:
+            - {{name: folder, mountPath: /job}}
+            - {{name: job, mountPath: /job/job.toml, subPath: job.toml, readOnly: true}}
+            - {{name: secret, mountPath: /etc/pawl, readOnly: true}}
+            - {{name: health, mountPath: /run/pawl}}
+            - {{name: shm, mountPath: /dev/shm}}
+      volumes:
+        - {{name: folder, persistentVolumeClaim: {{claimName: {claim}}}}}
+        - {{name: job, configMap: {{name: {name}}}}}
+        - {{name: secret, secret: {{secretName: {name}}}}}
+        - {{name: health, emptyDir: {{medium: Memory}}}}
+        - {{name: shm, emptyDir: {{medium: Memory}}}}
+)";
+
+std::string Metadata(const Request& request, std::string_view suffix = "") {
+  return fmt::format(R"(metadata:
+  name: {0}{1}
+  labels:
+    app.kubernetes.io/name: pawl
+    app.kubernetes.io/instance: {0})",
+                     request.name, suffix);
+}
+
+// Anywhere but on the volume, the run would be lost with its pod.
+std::filesystem::path RunFolderInAPod(const LoadedJob& job, std::vector<std::string>& warnings) {
+  const std::filesystem::path dir = job.settings.run().dir();
+  const std::filesystem::path inside = dir.lexically_relative(job.file.parent_path());
+  if (*inside.begin() != "..") return "/job" / inside;
+  std::filesystem::path moved = "/job/runs" / dir.filename();
+  warnings.push_back(fmt::format("run.dir is outside the job file's folder; the pods use {}",
+                                 Excerpt(moved.string())));
+  return moved;
+}
+
+// As a quoted override, so that blanks at its end are kept. A path holds no control character.
+std::string RunFolderOverride(const std::filesystem::path& dir) {
+  std::string text = "run.dir=\"";
+  for (const char c : dir.string()) {
+    if (c == '"' || c == '\\') text += '\\';
+    text += c;
+  }
+  return text + '"';
+}
+
+Result<std::string> ContainerArguments(const Request& request, const Role& role,
+                                       const std::filesystem::path& run_dir) {
+  std::vector<std::string> arguments = {
+      "--role=" + role.name, "--health_file=/run/pawl/health",
+      // The brackets suit an address of either family.
+      role.name == "shard" ? fmt::format("--listen=[$(POD_IP)]:{}", kShardPort)
+                           : fmt::format("--workers={}", request.WorkersInATask())};
+  for (const std::string& text : request.overrides) arguments.push_back(WithoutExpansion(text));
+  arguments.insert(
+      arguments.end(),
+      {WithoutExpansion(RunFolderOverride(run_dir)), "cluster.secret_file=/etc/pawl/secret",
+       fmt::format("cluster.coordinator={0}-shard-0.{0}:{1}", request.name, kCoordinatorPort)});
+  std::string lines;
+  for (const std::string& argument : arguments) {
+    PAWL_ASSIGN_OR_RETURN(const std::string quoted, YamlString(argument, 14));
+    lines += fmt::format("            - {}\n", quoted);
+  }
+  return lines;
+}
+
+std::string_view EndingOfJob(const Request& request, const Role& role) {
+  // The run cannot go on without a shard.
+  if (role.name == "shard") return "  maxFailedIndexes: 0\n";
+  // The policy would end the other pods, in which a user's program may be exporting its model.
+  if (!request.job.settings.cluster().worker_command().empty()) return "";
+  return "  # A worker succeeds only once the run has finished. The rest need not start then.\n"
+         "  successPolicy: {rules: [{succeededCount: 1}]}\n";
+}
+
+Result<std::string> JobObject(const Request& request, const Role& role, std::string_view image,
+                              const std::filesystem::path& run_dir) {
+  const proto::LaunchSettings& launch = request.job.settings.launch();
+  std::vector<std::string> limits;
+  if (role.memory_mib) limits.push_back(fmt::format("memory: {}Mi", *role.memory_mib));
+  if (role.settings.gpus() > 0) {
+    limits.push_back(fmt::format("nvidia.com/gpu: {}", role.settings.gpus()));
+  }
+  // A limit on CPU time would pause the heartbeats along with the work.
+  std::vector<std::string> requests = limits;
+  if (role.settings.has_cpus()) requests.push_back(fmt::format("cpu: {}", role.settings.cpus()));
+
+  std::string pod_settings;
+  if (role.name == "shard") pod_settings += fmt::format("      subdomain: {}\n", request.name);
+  // This changes the group of every file, which the user's own volume must be spared.
+  if (!launch.has_volume_claim()) {
+    pod_settings += "      securityContext: {fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}\n";
+  }
+  PAWL_ASSIGN_OR_RETURN(const std::string arguments, ContainerArguments(request, role, run_dir));
+  PAWL_ASSIGN_OR_RETURN(const std::string quoted_image, YamlString(image, 12));
+  PAWL_ASSIGN_OR_RETURN(
+      const std::string claim,
+      YamlString(launch.has_volume_claim() ? launch.volume_claim() : request.name, 12));
+  return fmt::format(
+      kJobObject, fmt::arg("metadata", Metadata(request, "-" + role.name)),
+      fmt::arg("name", request.name), fmt::arg("role", role.name), fmt::arg("count", role.count),
+      fmt::arg("max_restarts",
+               std::min<uint32_t>(request.job.settings.faults().max_restarts(), INT32_MAX)),
+      fmt::arg("ending", EndingOfJob(request, role)), fmt::arg("grace", kGraceSeconds),
+      fmt::arg("pod_settings", pod_settings), fmt::arg("image", quoted_image),
+      fmt::arg("arguments", arguments), fmt::arg("requests", fmt::join(requests, ", ")),
+      fmt::arg("limits", fmt::join(limits, ", ")), fmt::arg("claim", claim));
+}
+
+}  // namespace
+
+Result<Manifests> KubernetesManifests(const Request& request, std::string_view secret) {
+  Manifests manifests;
+  const std::filesystem::path run_dir = RunFolderInAPod(request.job, manifests.warnings);
+  PAWL_ASSIGN_OR_RETURN(const std::string job_text, YamlString(request.job.text, 4));
+  manifests.yaml = fmt::format(
+      kSharedObjects, fmt::arg("metadata", Metadata(request)), fmt::arg("name", request.name),
+      fmt::arg("job_text", job_text),
+      fmt::arg("secret", absl::Base64Escape({secret.data(), secret.size()})),
+      fmt::arg("coordinator_port", kCoordinatorPort), fmt::arg("shard_port", kShardPort));
+  if (!request.job.settings.launch().has_volume_claim()) {
+    manifests.yaml += fmt::format(kClaimObject, fmt::arg("metadata", Metadata(request)),
+                                  fmt::arg("size", request.volume_mib));
+  }
+
+  // One role's image serves the other too.
+  std::string_view either = request.worker.settings.image();
+  if (either.empty()) either = request.shard.settings.image();
+  if (either.empty()) {
+    either = kDefaultImage;
+    manifests.warnings.push_back(
+        fmt::format("launch.worker.image is not set; each node must have the image {}", either));
+  }
+  for (const Role* role : {&request.shard, &request.worker}) {
+    if (role->count == 0) continue;
+    const std::string_view image = role->settings.has_image() ? role->settings.image() : either;
+    PAWL_ASSIGN_OR_RETURN(const std::string job, JobObject(request, *role, image, run_dir));
+    manifests.yaml += job;
+  }
+  return manifests;
+}
+
+}  // namespace pawl::launch

@@ -1,0 +1,21 @@
+#ifndef PAWL_TOOLS_PAWL_STATUS_OBSERVE_H_
+#define PAWL_TOOLS_PAWL_STATUS_OBSERVE_H_
+
+#include <nlohmann/json.hpp>
+
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "common/os/file_system.h"
+
+namespace pawl::status {
+
+// A coordinator that rewrites its status within this is live.
+inline constexpr Duration kSignOfLife = std::chrono::milliseconds(1400);
+
+// The object of `pawl status --json`. It changes nothing, and takes kSignOfLife at most, unless the
+// disk hangs. kBadInput unless that is a run folder.
+Result<nlohmann::ordered_json> Observe(const Path& run_dir);
+
+}  // namespace pawl::status
+
+#endif  // PAWL_TOOLS_PAWL_STATUS_OBSERVE_H_

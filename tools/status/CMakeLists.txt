@@ -1,1 +1,0 @@
-pawl_library(pawl_status_command FOLDERS . PUBLIC pawl_command)
