@@ -21,7 +21,7 @@ import torch
 from torch import nn
 
 import pawl.torch
-from pawl.torch import _frozen, _mirror, _mistakes
+from pawl.torch import _frozen, _mistakes, _module_sync
 
 BASE_TENSORS = 128
 WARM_UP_STEPS = 20
@@ -104,8 +104,8 @@ def with_checks(job: str) -> dict[str, float]:
     checks.time(_frozen.Frozen, "find_changes", "refuse_gradients", "settle")
     checks.time(_mistakes.Mistakes, "note_structure", "note_undone", "note_gradients")
     checks.time(_mistakes.Mistakes, "begin_task", "end_task")
-    checks.time(_mirror, "fingerprints")
-    checked_copy.time(_mirror, "overwrite")
+    checks.time(_module_sync, "fingerprints")
+    checked_copy.time(_module_sync, "overwrite")
     plain_copy, totals = 0.0, []
     with pawl.torch.join(model, samples=1, job=job) as run:
         for task in run:

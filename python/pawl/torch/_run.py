@@ -18,9 +18,9 @@ from pawl.torch._budget import Pace
 from pawl.torch._frozen import Frozen, keep_packing
 from pawl.torch._load import load_tensors
 from pawl.torch._lookups import Lookups, declare
-from pawl.torch._mirror import Mirror
 from pawl.torch._mistakes import Mistakes
 from pawl.torch._model import find_entries, find_tables, require_module
+from pawl.torch._module_sync import ModuleSync
 from pawl.torch._seeds import seed_all
 
 _DEFAULT_THREADS = torch.get_num_threads()
@@ -40,7 +40,7 @@ class Task(BaseTask):
     def __init__(self, run: "Run", task: _native.Task) -> None:
         super().__init__(run._client, task)
         self.indices = _indices(task)
-        self._mirror = run._mirror
+        self._sync = run._sync
         self._frozen = run._frozen
         self._watched = run._watched
         self._lookups = run._lookups
@@ -59,7 +59,7 @@ class Task(BaseTask):
         Each metric is a mean over the samples, or a `pawl.Mean`.
         """
         self._begin_push(weight)
-        self._mirror.write_gradients()
+        self._sync.write_gradients()
         self._push_gradients(loss, metrics)
 
     def push_backward(
@@ -69,7 +69,7 @@ class Task(BaseTask):
         self._begin_push(weight)
         if not isinstance(loss, Tensor):
             raise _errors.wrong_type("push_backward's loss", "a tensor", loss)
-        self._mirror.backward(loss)
+        self._sync.backward(loss)
         self._push_gradients(loss, metrics)
 
     def push_delta(
@@ -83,7 +83,7 @@ class Task(BaseTask):
         self._begin_push(weight)
         self._lookups.refuse_local_steps()
         self._lookups.discard()
-        self._mistakes.note_delta(self._mirror.write_deltas())
+        self._mistakes.note_delta(self._sync.write_deltas())
         self._push(loss, metrics)
 
     def _push_gradients(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
@@ -129,7 +129,7 @@ class Run(Membership):
         )
         self._model = model
         self._samples = samples
-        self._mirror = Mirror(self._client, entries)
+        self._sync = ModuleSync(self._client, entries)
         self._lookups = Lookups(tables, self._rows)
         self._mistakes = Mistakes(model, entries)
         self._pace = Pace(len(self._frozen.memories) + len(list(model.modules())))
@@ -190,10 +190,10 @@ class Run(Membership):
             self._mistakes.end_task()
 
     def _begin(self, task: _native.Task) -> None:
-        self._mistakes.note_undone(self._mirror.restore())
+        self._mistakes.note_undone(self._sync.restore())
         self._mistakes.begin_task(watched=self._watched)
         self._lookups.restore()
-        seed_all(task.seed, self._mirror.accelerated)
+        seed_all(task.seed, self._sync.accelerated)
 
     def _answer(self, task: _native.Task, evaluate: Callable[[Tensor], Evaluation]) -> Evaluation:
         modes = [(module, module.training) for module in self._model.modules()]
@@ -205,7 +205,7 @@ class Run(Membership):
                 return evaluate(_indices(task))
         finally:
             self._lookups.discard()
-            self._mirror.forget_changes()
+            self._sync.forget_changes()
             # Through train(), which a module may override; parents come before their children.
             for module, training in modes:
                 if module.training != training:
@@ -214,7 +214,7 @@ class Run(Membership):
     def _take_final_weights(self, checkpoint: Path | None) -> None:
         self._lookups.restore()
         if checkpoint is None:
-            self._mistakes.note_undone(self._mirror.restore())
+            self._mistakes.note_undone(self._sync.restore())
         else:
             load_tensors(self._model, Checkpoint(checkpoint))
 

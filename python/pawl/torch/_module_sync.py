@@ -25,7 +25,7 @@ def _overlaps_itself(tensor: Tensor) -> bool:
     return any(step == 0 and n > 1 for step, n in zip(tensor.stride(), tensor.shape, strict=True))
 
 
-class Mirror:
+class ModuleSync:
     """For all but the frozen tensors."""
 
     def __init__(self, client: _native.Client, entries: list[Entry]) -> None:
