@@ -296,7 +296,7 @@ def test_push_backward_sends_during_the_pass_and_gives_the_same_bytes(served, tr
 
         def look(_):
             (index,) = [
-                i for i, e in member._module_sync._entries.items() if e.names == ["4.weight"]
+                i for i, e in member._sync._entries.items() if e.names == ["4.weight"]
             ]
             with pytest.raises(pawl.InputError, match="already been sent ahead"):
                 member._client.gradient(index)
