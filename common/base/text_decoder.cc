@@ -1,8 +1,5 @@
 #include "common/base/text_decoder.h"
 
-#include <absl/strings/ascii.h>
-
-#include <algorithm>
 #include <cerrno>
 
 namespace pawl {
@@ -37,16 +34,6 @@ bool TextDecoder::Decode(std::string_view& bytes, std::string& text) {
   text.resize(text.size() - room);
   bytes = {from, unread};
   return valid;
-}
-
-std::string_view AsUtf8(std::string_view bytes, std::string& storage) {
-  if (std::ranges::all_of(bytes, absl::ascii_isascii)) return bytes;
-  thread_local TextDecoder utf8 = *TextDecoder::Open("UTF-8");
-  thread_local TextDecoder latin1 = *TextDecoder::Open("ISO-8859-1");
-  if (std::string_view rest = bytes; utf8.Decode(rest, storage) && rest.empty()) return bytes;
-  storage.clear();
-  latin1.Decode(bytes, storage);
-  return storage;
 }
 
 }  // namespace pawl

@@ -9,7 +9,7 @@
 
 #include "common/base/status.h"
 
-// The one place where bytes become text.
+// The one place where the bytes of a file become text.
 namespace pawl {
 
 inline constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
@@ -37,9 +37,6 @@ class TextDecoder {
 
   std::unique_ptr<void, int (*)(iconv_t)> converter_;
 };
-
-// `bytes` themselves if they are UTF-8. Otherwise they are read as Latin-1, into `storage`.
-std::string_view AsUtf8(std::string_view bytes, std::string& storage);
 
 }  // namespace pawl
 

@@ -10,7 +10,7 @@ Blame::SliceRuling Blame::JudgeSlice(const Plan& plan, const Assignment& lost,
                                      Event::Reason reason) {
   const proto::Task& task = lost.task;
   if (!IsOneOf(reason, Event::DISCONNECTED, Event::ERROR, Event::STALLED) ||
-      lost.standing == Standing::kBeaten || lost.work != Work::kComputing ||
+      lost.standing == TaskStanding::kBeaten || lost.work != Work::kComputing ||
       task.kind() == proto::Task::INITIALIZE) {
     return SliceRuling::kInnocent;
   }

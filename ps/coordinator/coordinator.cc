@@ -175,7 +175,7 @@ void Coordinator::OnGoodbye(const Member& member, const proto::Goodbye& goodbye)
   if (!end_.settled()) {
     if (member.shard) return Dismiss({member.id, Event::ERROR, error.empty() ? "it left" : error});
     if (goodbye.has_error()) {
-      if (assignment == nullptr || assignment->standing != Standing::kBeaten)
+      if (assignment == nullptr || assignment->standing != TaskStanding::kBeaten)
         return Dismiss({member.id, Event::ERROR, error});
       outbox().Note(
           fmt::format("warning: {} failed on a slice that another worker had finished: {}",
@@ -209,13 +209,13 @@ void Coordinator::Advance() {
     narrator_.OnCheckpoint(now());
     blame_.OnCheckpoint();
   }
-  const auto in = [&](Phase phase) { return end_.open() && recovery_.phase() == phase; };
-  if (in(Phase::kGathering) && recovery_.TryBeginGeneration(now())) orders_.OweAll(roster_);
-  if (in(Phase::kLoading)) AdvanceLoading();
-  if (in(Phase::kRunning)) AdvanceRunning();
+  const auto in = [&](RecoveryPhase phase) { return end_.open() && recovery_.phase() == phase; };
+  if (in(RecoveryPhase::kGathering) && recovery_.TryBeginGeneration(now())) orders_.OweAll(roster_);
+  if (in(RecoveryPhase::kLoading)) AdvanceLoading();
+  if (in(RecoveryPhase::kRunning)) AdvanceRunning();
   if (end_.stage() == RunEnd::Stage::kStopping) AdvanceStopping();
   if (end_.Advance(now())) orders_.OweAll(roster_);
-  CHECK_EQ(stepper_.has_value(), recovery_.phase() == Phase::kRunning);
+  CHECK_EQ(stepper_.has_value(), recovery_.phase() == RecoveryPhase::kRunning);
   CHECK_EQ(board_.workers(), roster_.workers());
   FlushOrders();
 }
@@ -271,7 +271,7 @@ void Coordinator::AdvanceStopping() {
   std::optional<Status> saved;
   if (stepper_) {
     saved = saver_.Require(now(), stepper_->state());
-  } else if (recovery_.phase() != Phase::kFinding) {
+  } else if (recovery_.phase() != RecoveryPhase::kFinding) {
     saved = Status();  // There is nothing newer than the checkpoint.
   }
   if (auto ending = end_.EndingAfter(now(), saved, stepper_ && stepper_->done()))
@@ -384,8 +384,8 @@ void Coordinator::LoseWorker(const Member& worker, const Verdict& verdict,
 
 void Coordinator::Remove(const Member& member, Roster::Dismissal dismissal) {
   const Incarnation id = member.id;
-  const bool initializing = recovery_.phase() == Phase::kLoading && board_.TaskOf(id) != nullptr &&
-                            board_.TaskOf(id)->current();
+  const bool initializing = recovery_.phase() == RecoveryPhase::kLoading &&
+                            board_.TaskOf(id) != nullptr && board_.TaskOf(id)->current();
   *orders_.Start(id, member.report_sequence).mutable_ending() = dismissal.ending;
   if (!member.shard) board_.RemoveWorker(id);
   roster_.Dismiss(id, std::move(dismissal));

@@ -102,7 +102,7 @@ std::string Deadlines::DescribeTask(Time now, const Member& worker,
                   silent ? "fell silent while" : "is", ActivityName(worker.heartbeat));
   if (worker.silent_shard)
     text += fmt::format("; shard {} does not answer it", *worker.silent_shard);
-  if (assignment.standing == Standing::kBeaten)
+  if (assignment.standing == TaskStanding::kBeaten)
     return text + "; another worker has done that slice, so no tensor is missing";
   if (!assignment.current() || assignment.task.kind() != proto::Task::TRAIN || plan.async())
     return text;

@@ -27,27 +27,27 @@ const char* ShardActivity(const proto::ShardReport& report) {
 }  // namespace
 
 std::string Narrator::WaitingFor(Time now) const {
-  const Phase phase = run_.recovery.phase();
+  const RecoveryPhase phase = run_.recovery.phase();
   if (run_.end.settled()) return "the processes to end";
-  if (phase == Phase::kFinding) return "the disk of the run folder";
+  if (phase == RecoveryPhase::kFinding) return "the disk of the run folder";
 
   std::vector<std::string> shards;
   for (uint32_t index = 0; index < run_.roster.shards(); ++index) {
     const Member* shard = run_.roster.shard(index);
     bool awaited = shard == nullptr || !shard->reachable;
-    if (phase == Phase::kLoading) {
+    if (phase == RecoveryPhase::kLoading) {
       awaited = !run_.recovery.InGeneration(*shard) ||
                 shard->report.state() < proto::ShardReport::AWAITING_WEIGHTS;
-    } else if (phase == Phase::kRunning) {
+    } else if (phase == RecoveryPhase::kRunning) {
       awaited = now - shard->echoed > run_.timing.grace ||
                 (run_.stepper->at_barrier() && !run_.stepper->IsReady(*shard));
     }
     if (awaited) shards.push_back(std::to_string(index));
   }
   if (!shards.empty()) {
-    const char* verb = phase == Phase::kGathering ? "join"
-                       : phase == Phase::kLoading ? "load"
-                                                  : "answer";
+    const char* verb = phase == RecoveryPhase::kGathering ? "join"
+                       : phase == RecoveryPhase::kLoading ? "load"
+                                                          : "answer";
     return fmt::format("shard{} {} to {}", shards.size() > 1 ? "s" : "", ListFew(shards), verb);
   }
 

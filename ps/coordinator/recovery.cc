@@ -6,7 +6,7 @@
 namespace pawl {
 
 void Recovery::Begin() {
-  phase_.Become(Phase::kFinding);
+  phase_.Become(RecoveryPhase::kFinding);
   ++number_;
   saver_.Abandon();
 }
@@ -29,7 +29,7 @@ Status Recovery::Adopt(const RunStore::Start& start) {
     outbox_.Note(DescribeOptimizer(admission_.job().optimizer()));
     for (const JobChange& change : changes) outbox_.Note(change.line);
   }
-  phase_.Become(Phase::kGathering);
+  phase_.Become(RecoveryPhase::kGathering);
   return {};
 }
 
@@ -46,7 +46,7 @@ bool Recovery::TryBeginGeneration(Time now) {
   if (saver_.saved()) setup_.set_checkpoint_name(StepName(saver_.saved_step()));
   generation_.set_coordinator(coordinator_);
   generation_.set_counter(number_);
-  phase_.Become(Phase::kLoading);
+  phase_.Become(RecoveryPhase::kLoading);
   load_began_ = now;
   return true;
 }
@@ -63,7 +63,7 @@ Recovery::Load Recovery::CheckLoad() {
       return Load::kPending;
     }
   }
-  if (load == Load::kDone) phase_.Become(Phase::kRunning);
+  if (load == Load::kDone) phase_.Become(RecoveryPhase::kRunning);
   return load;
 }
 

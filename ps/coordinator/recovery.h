@@ -11,14 +11,14 @@
 
 namespace pawl {
 
-enum class Phase {
+enum class RecoveryPhase {
   kFinding,    // The checkpoint to start from.
   kGathering,  // Every shard, and a worker to declare the model.
   kLoading,
   kRunning,
 };
-constexpr bool MayFollow(Phase from, Phase to) {
-  return to == Phase::kFinding || static_cast<int>(to) == static_cast<int>(from) + 1;
+constexpr bool MayFollow(RecoveryPhase from, RecoveryPhase to) {
+  return to == RecoveryPhase::kFinding || static_cast<int>(to) == static_cast<int>(from) + 1;
 }
 
 // Takes the run from a checkpoint on the disk to a generation whose shards have all loaded it.
@@ -35,8 +35,8 @@ class Recovery {
         admission_(admission),
         saver_(saver) {}
 
-  Phase phase() const { return phase_; }
-  bool in_generation() const { return phase_ >= Phase::kLoading; }
+  RecoveryPhase phase() const { return phase_; }
+  bool in_generation() const { return phase_ >= RecoveryPhase::kLoading; }
   bool InGeneration(const Member& member) const {
     return in_generation() && SameGeneration(member.generation, generation_);
   }
@@ -57,7 +57,7 @@ class Recovery {
   const Roster& roster_;
   Admission& admission_;
   Saver& saver_;
-  CheckedState<Phase> phase_;
+  CheckedState<RecoveryPhase> phase_;
   uint64_t number_ = 0;
   proto::Generation generation_;
   proto::Setup setup_;

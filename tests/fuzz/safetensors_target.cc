@@ -6,24 +6,10 @@
 #include "common/model/model_spec.h"
 #include "ps/checkpoint/tensors/tensor_bytes.h"
 #include "tests/fuzz/target.h"
+#include "tests/support/memory_file.h"
 
 namespace pawl::fuzz {
 namespace {
-
-// Once the header is accepted, no read may pass the end.
-class StrictFile final : public FileReader {
- public:
-  explicit StrictFile(std::string_view bytes) : bytes_(bytes) {}
-
-  uint64_t size() const override { return bytes_.size(); }
-  Status Read(uint64_t offset, std::span<char> bytes) override {
-    CHECK_EQ(bytes_.copy(bytes.data(), bytes.size(), offset), bytes.size());
-    return {};
-  }
-
- private:
-  std::string_view bytes_;
-};
 
 bool ReadWholeSafetensors(std::string_view bytes) {
   const Result<std::vector<SafeTensor>> tensors = ParseSafetensors(bytes);
@@ -31,7 +17,7 @@ bool ReadWholeSafetensors(std::string_view bytes) {
     CHECK(tensors.status().code() == Status::Code::kBadInput) << tensors.status().message();
     return false;
   }
-  StrictFile file(bytes);
+  MemoryFile file(bytes);
   for (const SafeTensor& tensor : *tensors) {
     CHECK_LE(tensor.offset, bytes.size());
     if (!IsFloatDtype(tensor.dtype)) continue;

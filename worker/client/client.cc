@@ -105,7 +105,10 @@ class Client::Impl {
       connection_->Flush();
       // Even with nothing to wait for, or the coordinator would seem silent.
       do {
-        PAWL_RETURN_IF_ERROR(Turn(session().looking_up()));
+        if (Status turned = Turn(session().looking_up()); !turned.ok()) {
+          session().CancelLookup();
+          return turned;
+        }
         if (!connection_) return failure_;
       } while (session().looking_up());
       session().EndLookup(table, rows.subspan(done * dim, count * dim));

@@ -51,6 +51,8 @@ class Session final : public Machine {
   // EndLookup fills a row for each id.
   void BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids);
   void EndLookup(size_t table, std::span<float> rows);
+  // For a lookup that the program does not wait for. The task is then done again.
+  void CancelLookup() { Void(); }
   void AddRowGradients(size_t table, std::span<const int64_t> ids,
                        std::span<const float> gradients) {
     rows_.AddGradients(table, ids, gradients);

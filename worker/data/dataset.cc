@@ -1,8 +1,5 @@
 #include "worker/data/dataset.h"
 
-#include "worker/data/idx_dataset.h"
-#include "worker/data/tabular.h"
-
 namespace pawl {
 
 Result<Dataset> LoadDataset(const LoadedJob& job, const LoadOptions& options) {

@@ -27,6 +27,12 @@ struct Dataset {
 // job's line and key and names the file.
 Result<Dataset> LoadDataset(const LoadedJob& job, const LoadOptions& options);
 
+// LoadDataset for idx. The samples are kept in memory.
+Result<Dataset> LoadIdx(const LoadedJob& job, const LoadOptions& options);
+
+// LoadDataset for csv and libsvm. The samples stay on disk, in the run folder's cache.
+Result<Dataset> LoadTabular(const LoadedJob& job, const LoadOptions& options);
+
 }  // namespace pawl
 
 #endif  // PAWL_WORKER_DATA_DATASET_H_

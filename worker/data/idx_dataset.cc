@@ -1,4 +1,4 @@
-#include "worker/data/idx_dataset.h"
+#include "worker/data/dataset.h"
 
 #include <fmt/ranges.h>
 

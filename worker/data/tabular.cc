@@ -1,4 +1,4 @@
-#include "worker/data/tabular.h"
+#include "worker/data/dataset.h"
 
 #include <fmt/ranges.h>
 

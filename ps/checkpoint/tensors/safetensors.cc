@@ -1,7 +1,5 @@
 #include "ps/checkpoint/tensors/safetensors.h"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -18,20 +16,6 @@ using nlohmann::json;
 constexpr uint64_t kHeaderLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr std::string_view kMetadataKey = "__metadata__";
-
-class MemoryFile final : public FileReader {
- public:
-  explicit MemoryFile(std::string_view bytes) : bytes_(bytes) {}
-
-  uint64_t size() const override { return bytes_.size(); }
-  Status Read(uint64_t offset, std::span<char> bytes) override {
-    CHECK_EQ(bytes_.copy(bytes.data(), bytes.size(), offset), bytes.size());
-    return {};
-  }
-
- private:
-  std::string_view bytes_;
-};
 
 bool HasCounts(const json& entry, const char* key) {
   const auto list = entry.find(key);
@@ -115,11 +99,6 @@ Result<std::vector<SafeTensor>> ReadSafetensorsHeader(FileReader& file) {
     return malformed("its tensors overlap, or leave some of its bytes unused");
   }
   return tensors;
-}
-
-Result<std::vector<SafeTensor>> ParseSafetensors(std::string_view file) {
-  MemoryFile reader(file);
-  return ReadSafetensorsHeader(reader);
 }
 
 std::vector<int> SafetensorsOrder(const proto::ModelSpec& model) {

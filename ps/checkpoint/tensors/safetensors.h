@@ -26,9 +26,6 @@ struct SafeTensor {
 // shape needs. A tensor may have any dtype until it is read.
 Result<std::vector<SafeTensor>> ReadSafetensorsHeader(FileReader& file);
 
-// The same for a file in memory. It takes any bytes.
-Result<std::vector<SafeTensor>> ParseSafetensors(std::string_view file);
-
 // The model's tensors in the order in which a file holds them: the widest types first, so that each
 // is aligned.
 std::vector<int> SafetensorsOrder(const proto::ModelSpec& model);

@@ -92,7 +92,7 @@ void TaskBoard::Offer(uint64_t batch) {
   if (round_state_ == Round::kBatches && slices_.try_emplace(batch).second) pending_.insert(batch);
 }
 
-void TaskBoard::Withdraw(uint64_t batch, Standing why) {
+void TaskBoard::Withdraw(uint64_t batch, TaskStanding why) {
   const auto withdrawn = slices_.extract(batch);
   if (withdrawn.empty()) return;
   pending_.erase(batch);
@@ -187,7 +187,7 @@ std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t t
   const uint64_t index = SliceOf(answered->task);
   if (kind == proto::Task::TRAIN && round_state_ == Round::kSlices)
     worker.finished.push_back(index);
-  Withdraw(index, Standing::kBeaten);
+  Withdraw(index, TaskStanding::kBeaten);
   return answered;
 }
 
@@ -239,7 +239,7 @@ void TaskBoard::Hand(Time now, Incarnation id, uint64_t slice) {
   slices_[slice].handed = now;
 }
 
-void TaskBoard::Supersede(Incarnation id, Assignment& assignment, Standing why) {
+void TaskBoard::Supersede(Incarnation id, Assignment& assignment, TaskStanding why) {
   if (!assignment.current()) return;
   assignment.standing.Become(why);
   if (assignment.work != Work::kComputing) news_.push_back(id);

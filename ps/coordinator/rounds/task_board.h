@@ -15,13 +15,13 @@
 namespace pawl {
 
 // Whether the run still wants a task.
-enum class Standing {
+enum class TaskStanding {
   kCurrent,     // Its round is open, and nobody has finished its slice.
   kSuperseded,  // Its round has closed, or its batch was taken back.
   kBeaten,      // Another worker finished its slice.
 };
-constexpr bool MayFollow(Standing from, Standing to) {
-  return from == Standing::kCurrent && to != from;
+constexpr bool MayFollow(TaskStanding from, TaskStanding to) {
+  return from == TaskStanding::kCurrent && to != from;
 }
 
 // How far a task has come. Only a batch of async mode leaves kComputing.
@@ -32,7 +32,7 @@ constexpr bool MayFollow(Work from, Work to) {
 
 // A task in a worker's hands.
 struct Assignment {
-  bool current() const { return standing == Standing::kCurrent; }
+  bool current() const { return standing == TaskStanding::kCurrent; }
   bool awaits_turn() const { return current() && work == Work::kComputed; }
 
   proto::Task task;
@@ -41,7 +41,7 @@ struct Assignment {
   Time clock_start;  // Of its deadline, which does not run during a pause or a wait for a shard.
   Duration least_deadline{};  // Longer for a worker's first task of a kind.
   uint32_t slices_computed = 0;
-  CheckedState<Standing> standing;
+  CheckedState<TaskStanding> standing;
   CheckedState<Work> work;
   bool warned = false;
 };
@@ -79,7 +79,7 @@ class TaskBoard {
   // Adds a batch to that round, unless it is there.
   void Offer(uint64_t batch);
   // Takes it out, and supersedes its tasks.
-  void Withdraw(uint64_t batch, Standing why = Standing::kSuperseded);
+  void Withdraw(uint64_t batch, TaskStanding why = TaskStanding::kSuperseded);
   // Returns whether the worker's task has only now come to need a turn.
   bool NoteComputed(Incarnation worker);
   void GiveTurn(Incarnation worker, uint64_t step, uint32_t attempt);
@@ -135,7 +135,8 @@ class TaskBoard {
 
   bool MayTake(Incarnation worker, uint64_t slice) const;
   void Hand(Time now, Incarnation id, uint64_t slice);
-  void Supersede(Incarnation id, Assignment& assignment, Standing why = Standing::kSuperseded);
+  void Supersede(Incarnation id, Assignment& assignment,
+                 TaskStanding why = TaskStanding::kSuperseded);
   void NoteStep(Incarnation id, uint64_t step);
   void Release(Incarnation id, const Assignment& assignment);
   std::optional<Duration> Median(proto::Task::Kind kind) const;

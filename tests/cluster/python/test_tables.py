@@ -1,7 +1,9 @@
 """Sparse tables through NumPy: their rows, their checkpoints, and AUC."""
 
 import json
+import os
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -43,6 +45,29 @@ def ckpt(*arguments, status=0):
     result = call("pawl", "ckpt", *arguments)
     assert result.returncode == status, result.stderr
     return result.stdout + result.stderr
+
+
+def test_a_task_whose_lookup_was_interrupted_is_done_again(served):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    run = served(**{**COUNTING, "shards": 1}, steps=2)
+    shard, steps = run.processes[0].pid, []
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    with join(run) as member:
+        for task in member:
+            steps.append(task.step)
+            if steps == [0]:
+                os.kill(shard, signal.SIGSTOP)
+                signal.setitimer(signal.ITIMER_REAL, 0.1)
+                with pytest.raises(KeyboardInterrupt):
+                    task.lookup("t", [7])
+                os.kill(shard, signal.SIGCONT)
+            task.lookup("t", [7])
+            use(task, [7])
+    signal.signal(signal.SIGALRM, previous)
+    run.finish()
+    assert steps == [0, 0, 1] and rows_of(run.dir) == {7: 2}
 
 
 def test_ids_of_any_value_and_shape_have_rows_of_their_own(served):

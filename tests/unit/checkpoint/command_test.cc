@@ -6,6 +6,7 @@
 #include "common/base/bytes.h"
 #include "common/model/model_spec.h"
 #include "ps/checkpoint/tensors/safetensors.h"
+#include "tests/support/memory_file.h"
 #include "tests/unit/checkpoint/fixture.h"
 #include "tools/pawl/command/commands.h"
 

@@ -2,6 +2,7 @@
 
 #include "common/base/bytes.h"
 #include "ps/checkpoint/tensors/tensor_bytes.h"
+#include "tests/support/memory_file.h"
 #include "tests/unit/checkpoint/fixture.h"
 
 namespace pawl {

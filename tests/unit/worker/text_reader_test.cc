@@ -174,6 +174,12 @@ TEST(Csv, IdsDependOnTheColumnAndTheExactValue) {
   EXPECT_EQ(ids.Of("a"), -1736958420597000862);
 }
 
+TEST(Csv, WhichCellsCountAsLatin1NeverChanges) {
+  std::string storage;
+  EXPECT_EQ(AsUtf8("\xed\xa0\x80", storage), "\xed\xa0\x80");  // Half of an emoji, from Java.
+  EXPECT_EQ(AsUtf8("\xf6\xb0\xb0\xb0", storage), "ö°°°");
+}
+
 TEST(Csv, DataPositiveNamesTheLabelsThatMeanOne) {
   const std::string keys = kCsvKeys + "positive = ['>50K', 'yes', '2']"s;
   const auto batch = ReadText("age,city,y\n1,a,>50K\n1,a,<=50K.\n1,a,2.0\n1,a,1\n", keys);

@@ -1,4 +1,4 @@
-#include "tools/pawl/status/describe.h"
+#include "tools/pawl/status/observe.h"
 
 #include <algorithm>
 

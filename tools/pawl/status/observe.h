@@ -16,6 +16,9 @@ inline constexpr Duration kSignOfLife = std::chrono::milliseconds(1400);
 // disk hangs. kBadInput unless that is a run folder.
 Result<nlohmann::ordered_json> Observe(const Path& run_dir);
 
+// What Observe returns, for people.
+std::string Describe(const nlohmann::ordered_json& run);
+
 }  // namespace pawl::status
 
 #endif  // PAWL_TOOLS_PAWL_STATUS_OBSERVE_H_

@@ -7,7 +7,6 @@
 #include "tools/pawl/command/commands.h"
 #include "tools/pawl/command/flags.h"
 #include "tools/pawl/command/terminal.h"
-#include "tools/pawl/status/describe.h"
 #include "tools/pawl/status/observe.h"
 
 namespace pawl {

@@ -8,7 +8,6 @@
 #include <limits>
 
 #include "common/base/strings.h"
-#include "common/base/text_decoder.h"
 
 namespace pawl {
 namespace {
@@ -19,6 +18,16 @@ std::optional<double> DecimalOf(std::string_view cell) {
   const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), number);
   if (error != std::errc() || end != cell.data() + cell.size() || !std::isfinite(number)) return {};
   return number;
+}
+
+// Checkpoints hold ids that follow from this rule, so it cannot be iconv's, which varies by system.
+bool IsUtf8(std::string_view text) {
+  int expected = 0;  // Continuation bytes.
+  for (const unsigned char c : text) {
+    if ((expected > 0) != ((c & 0xc0) == 0x80) || c == 0xc0 || c == 0xc1 || c > 0xf4) return false;
+    expected = c < 0x80 ? 0 : c < 0xc0 ? expected - 1 : c < 0xe0 ? 1 : c < 0xf0 ? 2 : 3;
+  }
+  return expected == 0;
 }
 
 std::string_view WithoutFullStop(std::string_view text) {
@@ -48,6 +57,16 @@ Result<float> ParseNumberCell(std::string_view cell) {
   return Status::BadInput(
       fmt::format("'{}' is not a finite number such as -1234.5 or 1e-3{}", Excerpt(cell),
                   cell.find(',') != cell.npos ? "; a comma could mark decimals or thousands" : ""));
+}
+
+std::string_view AsUtf8(std::string_view text, std::string& storage) {
+  if (IsUtf8(text)) return text;
+  storage.clear();
+  for (const unsigned char c : text) {
+    if (c >= 0x80) storage += static_cast<char>(0xc0 | c >> 6);
+    storage += static_cast<char>(c >= 0x80 ? 0x80 | (c & 0x3f) : c);
+  }
+  return storage;
 }
 
 CellIds::CellIds(std::string_view column) : seed_(XXH3_64bits(column.data(), column.size())) {}

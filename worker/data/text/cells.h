@@ -20,6 +20,9 @@ bool IsMissingCell(std::string_view cell);
 // A decimal number within the range of a float.
 Result<float> ParseNumberCell(std::string_view cell);
 
+// `text` if it is UTF-8. Otherwise it is taken for Latin-1, and converted in `storage`.
+std::string_view AsUtf8(std::string_view text, std::string& storage);
+
 // The ids of one categorical column. Checkpoints depend on them, so they must never change.
 class CellIds {
  public:

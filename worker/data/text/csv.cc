@@ -1,4 +1,4 @@
-#include "worker/data/text/csv.h"
+#include "worker/data/text/sample_reader.h"
 
 #include <algorithm>
 #include <limits>

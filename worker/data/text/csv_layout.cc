@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "common/base/strings.h"
-#include "common/base/text_decoder.h"
 #include "worker/data/text/cells.h"
 #include "worker/data/text/csv_record.h"
 

@@ -1,4 +1,4 @@
-#include "worker/data/text/libsvm.h"
+#include "worker/data/text/sample_reader.h"
 
 #include <algorithm>
 #include <charconv>

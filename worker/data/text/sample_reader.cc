@@ -1,8 +1,5 @@
 #include "worker/data/text/sample_reader.h"
 
-#include "worker/data/text/csv.h"
-#include "worker/data/text/libsvm.h"
-
 namespace pawl {
 
 TextFormat TextFormat::ForTraining(const proto::Job& job) {

@@ -40,6 +40,14 @@ class SampleReader {
   virtual uint64_t empty_rows_skipped() const { return 0; }
 };
 
+// A sample's features are the job's numeric columns, unscaled. It has an id, whose value is 1, for
+// each categorical one.
+Result<std::unique_ptr<SampleReader>> OpenCsv(LineReader& lines, const TextFormat& format);
+
+// Lines of "LABEL INDEX:VALUE ...". A sample's ids are its indices, ascending, but for those whose
+// value is 0. A column is a byte's place in its line.
+std::unique_ptr<SampleReader> OpenLibsvm(LineReader& lines, const TextFormat& format);
+
 }  // namespace pawl
 
 #endif  // PAWL_WORKER_DATA_TEXT_SAMPLE_READER_H_

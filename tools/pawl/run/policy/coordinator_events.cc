@@ -18,7 +18,8 @@ CoordinatorEvents CoordinatorEvents::Read(const Path& run_dir, uint64_t from) {
     const Event::Kind kind = event.event();
     if (kind == Event::CHECKPOINT || kind == Event::RESUMED) {
       events.has_checkpoint = true;
-    } else if ((kind == Event::SHARD_LOST || kind == Event::SHARD_JOINED) && event.shard() == 0) {
+    } else if ((kind == Event::SHARD_LOST || kind == Event::SHARD_JOINED) && event.has_shard() &&
+               event.shard() == 0) {
       events.reported_own_loss = kind == Event::SHARD_LOST;
     } else if (kind == Event::RUN_FAILED) {
       events.reported_failure = event.cause();

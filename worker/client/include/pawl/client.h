@@ -154,7 +154,7 @@ class Client {
   // While a task is in hand: fills `rows` (ids, dim) from the shards. `table` indexes the
   // declaration. An id may repeat, and travels once in a task. One that has no row gives zeros; or,
   // in training, the row that it will get if one more use reaches model.min_count. If the run no
-  // longer needs the task, all are zeros, and its answer will be dropped.
+  // longer needs the task, or a lookup was interrupted, all are zeros, and its answer is dropped.
   Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows);
 
   // Adds `gradients` (ids, dim) to those of the slice's mean loss. Each id counts as one use.
