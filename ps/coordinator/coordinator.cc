@@ -23,6 +23,12 @@ Coordinator::Coordinator(const Options& options, FileSystem& files)
 
 void Coordinator::RequestStop(int signal) { Stop(StoppedEnding(signal)); }
 
+void Coordinator::Abort(const Status& cause) {
+  if (end_.settled()) return;
+  Settle(FailedEnding(cause));
+  end_.OnRecorded({});
+}
+
 void Coordinator::OnIncoming(Incoming incoming) {
   const proto::Envelope& header = incoming.message.header;
   const Peer peer = incoming.peer;
@@ -48,6 +54,7 @@ void Coordinator::OnIncoming(Incoming incoming) {
   } else if (header.has_status_request()) {
     DescribeRun(*outbox().SendTo(peer).mutable_status());
     end_.OnStatusRequest(now(), peer.id);
+    for (const Verdict& verdict : roster_.JudgeDeaths(header.status_request())) Dismiss(verdict);
   } else if (incoming.kind == Incoming::Kind::kMessage) {
     rejections_.Add(outbox(), "the coordinator", "a message that is not for it");
   }
@@ -420,11 +427,15 @@ void Coordinator::Stop(proto::Ending ending) {
   board_.Close();
 }
 
-void Coordinator::End(proto::Ending ending) {
+void Coordinator::Settle(proto::Ending ending) {
   ending.set_step(step());
   end_.Settle(now(), std::move(ending));
   board_.Close();
   saver_.Abandon();
+}
+
+void Coordinator::End(proto::Ending ending) {
+  Settle(std::move(ending));
   // A job that was refused leaves the run as it found it.
   if (!admission_.open()) return end_.OnRecorded({});
 

@@ -32,6 +32,8 @@ class Coordinator final : public Machine {
 
   // Saves the last committed step and stops.
   void RequestStop(int signal);
+  // Fails the run at once, and asks no more of the disk.
+  void Abort(const Status& cause);
 
   // Whether everyone has been told how the run ended, or has had time to hear it.
   bool done() const { return end_.stage() == RunEnd::Stage::kDone; }
@@ -65,6 +67,7 @@ class Coordinator final : public Machine {
   // Saves if it can, and then ends.
   void Stop(proto::Ending ending);
   void End(proto::Ending ending);
+  void Settle(proto::Ending ending);
 
   uint64_t step() const { return view_.step(); }
   const proto::Job& job() const { return admission_.job(); }

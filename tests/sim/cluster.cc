@@ -18,7 +18,6 @@ Cluster::Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, R
       tensors_(scenario.model, 1),
       batching_(scenario.job, scenario.model.samples()),
       fixed_addresses_(scheduler.Chance(0.5)),
-      hosts_(scheduler.random().Below(3)),
       workers_(job_.cluster().workers()) {
   if (scenario.first_step > 0)
     Oracle(scenario, 0).Save(world.disk().storage(), scenario.first_step);
@@ -64,14 +63,15 @@ std::optional<std::string> Cluster::FinishedDigest() {
 }
 
 void Cluster::StartShard(uint32_t index) {
-  Process& process = world_.Spawn(fmt::format("shard-{}", index));
+  Process& process = world_.Spawn(fmt::format("shard-{}", index), scenario_.HostOf(index, true));
   const Incarnation id = scheduler_.random().Next() | 1;
-  proto::Hello hello = MakeHello(job_, process.name, 0, "host");
+  proto::Hello hello = MakeHello(job_, process.name, 0, process.host);
   hello.set_shard(index);
   const std::string address =
       fmt::format("tcp://shard{}:{}", index, fixed_addresses_ ? 1 : all_shards_.size());
   hello.mutable_endpoint()->set_address(address);
-  auto machine = std::make_unique<Shard>(job_, id, hello, world_.disk().storage(), PickHost());
+  auto machine =
+      std::make_unique<Shard>(job_, id, hello, world_.disk().storage(), SharingGroup(process));
   Shard& shard = *machine;
   Node& node = world_.Add(process, std::move(machine), Peer::Caller(id), address);
   shards_[index] = &all_shards_.emplace_back(ShardProcess{&process, &node, &shard});
@@ -111,13 +111,14 @@ void Cluster::StartCoordinator(Process& process) {
 
 void Cluster::StartWorker(size_t index) {
   WorkerProcess& worker = *(workers_[index] = &all_workers_.emplace_back());
-  Process& process = *(worker.process = &world_.Spawn(fmt::format("worker-{}", index)));
+  Process& process = *(worker.process = &world_.Spawn(fmt::format("worker-{}", index),
+                                                      scenario_.HostOf(index, false)));
   const Incarnation id = scheduler_.random().Next() | 1;
-  worker.memory = std::make_unique<WorkerMemory>(tensors_.elements(), PickHost());
+  worker.memory = std::make_unique<WorkerMemory>(tensors_.elements(), SharingGroup(process));
   const int variant = scheduler_.Chance(0.5) ? 1 : 0;
   std::ranges::copy(InitialWeights(scenario_, variant), worker.memory->weights().begin());
   DeclareFrozen(worker, variant);
-  proto::Hello hello = MakeHello(job_, process.name, 0, "host");
+  proto::Hello hello = MakeHello(job_, process.name, 0, process.host);
   *hello.mutable_model() = scenario_.model;
   auto machine = std::make_unique<Session>(job_, hello, *worker.memory);
   worker.session = machine.get();
@@ -290,8 +291,8 @@ void Cluster::KillDismissed(const Outbox& outbox) {
   }
 }
 
-std::string Cluster::PickHost() {
-  return hosts_ == 0 ? "" : fmt::format("host{}", scheduler_.random().Below(hosts_));
+std::string Cluster::SharingGroup(const Process& process) const {
+  return scenario_.shares_memory ? process.host : "";
 }
 
 Location Cluster::Locate() { return {published_, "run", true, FinishedDigest().has_value()}; }

@@ -68,8 +68,7 @@ class Cluster {
   void Exit(Process& process);
   void KillDismissed(const Outbox& outbox);
   Location Locate();
-  // The sharing group of a new process.
-  std::string PickHost();
+  std::string SharingGroup(const Process& process) const;
 
   const Scenario& scenario_;
   Scheduler& scheduler_;
@@ -80,8 +79,6 @@ class Cluster {
   const Batching batching_;
   // Replacements listen where their predecessors did, or each somewhere new.
   const bool fixed_addresses_;
-  // With none, everything goes over TCP.
-  const uint64_t hosts_;
   uint64_t restarts_ = 0;  // Of the whole job.
   std::optional<proto::Endpoint> published_;
   Coordinator* coordinator_ = nullptr;

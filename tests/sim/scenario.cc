@@ -153,6 +153,10 @@ void ChooseFrozenBytes(Dice& dice, Scenario& scenario) {
 
 }  // namespace
 
+std::string Scenario::HostOf(size_t index, bool shard) const {
+  return fmt::format("host{}", (index + (shard ? 0 : 1)) % hosts);
+}
+
 std::optional<double> Scenario::WeightOf(uint64_t slice_seed) const {
   if (!weighted) return std::nullopt;
   return Dice(slice_seed).Pick<std::optional<double>>({std::nullopt, 0, 0.3, 7, 1000});
@@ -183,6 +187,8 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   if (dice.OneIn(4)) ChooseAsync(dice, scenario);
   if (dice.OneIn(3)) ChooseFrozenBytes(dice, scenario);
   scenario.weighted = !scenario.async() && !scenario.nan_step && dice.OneIn(3);
+  scenario.hosts = dice.Between(1, 3);
+  scenario.shares_memory = !dice.OneIn(3);
   return scenario;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "common/model/batching.h"
 #include "proto/job.pb.h"
@@ -22,6 +23,9 @@ struct Scenario {
 
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
 
+  // Of the shard or the worker with this index. Shard 0 is on host 0.
+  std::string HostOf(size_t index, bool shard) const;
+
   // What workers give the slice with this seed. Nothing if they leave it at its samples.
   std::optional<double> WeightOf(uint64_t slice_seed) const;
   double WeightOf(const Batching& batching, uint64_t step, uint32_t slice) const;
@@ -34,6 +38,8 @@ struct Scenario {
   uint64_t first_step = 0;
   // A batch whose gradient is NaN on every worker, and which the job skips.
   std::optional<uint64_t> nan_step;
+  uint32_t hosts = 1;
+  bool shares_memory = false;  // Within a host.
   bool weighted = false;
   // Whether all workers start with the same frozen bytes, and never change them.
   bool one_base = false;

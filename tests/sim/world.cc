@@ -7,9 +7,10 @@ bool Blocked(const Node& node) { return node.busy || node.process->pauses > 0; }
 
 }  // namespace
 
-Process& World::Spawn(std::string name) {
+Process& World::Spawn(std::string name, std::string host) {
   Process& process = processes_.emplace_back();
   process.name = std::move(name);
+  process.host = std::move(host);
   return process;
 }
 

@@ -48,6 +48,7 @@ struct Node {
 
 struct Process {
   std::string name;
+  std::string host;
   bool alive = true;
   int pauses = 0;
   bool dies_on_disk = false;  // Somewhere within its next disk job.
@@ -73,7 +74,7 @@ class World {
   Conditions& conditions() { return conditions_; }
 
   // Processes and nodes live as long as the world.
-  Process& Spawn(std::string name);
+  Process& Spawn(std::string name, std::string host);
   Node& Add(Process& process, std::unique_ptr<Machine> machine, Peer identity,
             const std::string& listen_address = "");
   // With `noticed`, its connections are seen to close, as when its host lives on.

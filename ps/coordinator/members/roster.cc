@@ -141,6 +141,17 @@ std::vector<Verdict> Roster::Check(Time now) {
   return verdicts;
 }
 
+std::vector<Verdict> Roster::JudgeDeaths(const proto::StatusRequest& request) const {
+  std::vector<Verdict> verdicts;
+  for (const proto::RunStatus::Process& dead : request.dead()) {
+    for (const auto& [id, member] : members_) {
+      if (member.name == dead.name() && member.pid == dead.pid() && member.host == dead.host())
+        verdicts.push_back({id, Event::DISCONNECTED, "its supervisor saw it die"});
+    }
+  }
+  return verdicts;
+}
+
 std::optional<Verdict> Roster::Judge(Time now, const Member& member) const {
   if (member.disconnected && now - *member.disconnected > timing_.grace) {
     return Verdict{member.id, Event::DISCONNECTED, "its connection closed"};

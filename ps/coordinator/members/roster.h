@@ -96,6 +96,8 @@ class Roster {
 
   // Sends the probes that are due, and names whoever is past a deadline.
   std::vector<Verdict> Check(Time now);
+  // Names the members whose supervisor has seen them die.
+  std::vector<Verdict> JudgeDeaths(const proto::StatusRequest& request) const;
 
  private:
   std::optional<Verdict> Judge(Time now, const Member& member) const;
