@@ -38,6 +38,7 @@ Result<Cublas> LoadCublas() {
   PAWL_RETURN_IF_ERROR(FindCublasFunction(library, "cublasSetAtomicsMode", api.set_atomics_mode));
   PAWL_RETURN_IF_ERROR(FindCublasFunction(library, "cublasSgemm_v2", api.sgemm));
   PAWL_RETURN_IF_ERROR(FindCublasFunction(library, "cublasGetStatusName", api.status_name));
+  PAWL_RETURN_IF_ERROR(FindCublasFunction(library, "cublasGetVersion_v2", api.get_version));
   return api;
 }
 

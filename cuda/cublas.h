@@ -18,6 +18,7 @@ struct Cublas {
   decltype(&cublasSetAtomicsMode) set_atomics_mode = nullptr;
   decltype(&cublasSgemm_v2) sgemm = nullptr;
   decltype(&cublasGetStatusName) status_name = nullptr;
+  decltype(&cublasGetVersion_v2) get_version = nullptr;
 };
 
 // Loads the library for the rest of the process. kNotFound if this host lacks it.

@@ -51,6 +51,11 @@ class CudaDevice final : public Device {
   }
 
   std::string Description() const override { return description_; }
+  std::string Arithmetic() const override {
+    int version = 0;
+    cublas_.get_version(handle_, &version);
+    return fmt::format("{}, cuBLAS {}", description_.substr(description_.find('(')), version);
+  }
 
   void Pin(std::span<const float> host, Use use, uint64_t version) override {
     registered_.Add(std::as_bytes(host), use, version);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/job/duration.h"
+#include "common/math/cpu_kind.h"
 #include "common/os/fork_count.h"
 #include "pawl/client.h"
 #include "python/checksum.h"
@@ -37,9 +38,14 @@ class PythonClient {
  public:
   PythonClient(std::string job, std::vector<std::string> overrides, std::string name,
                const std::vector<DeclaredTensor>& tensors, std::vector<Table> tables,
-               uint64_t samples, uint64_t eval_samples, std::string data_version) {
-    ModelDeclaration model = {
-        {}, samples, eval_samples, std::move(tables), std::move(data_version)};
+               uint64_t samples, uint64_t eval_samples, std::string data_version,
+               std::string arithmetic) {
+    ModelDeclaration model = {{},
+                              samples,
+                              eval_samples,
+                              std::move(tables),
+                              std::move(data_version),
+                              std::move(arithmetic)};
     std::vector<py::buffer_info> initial;
     for (const DeclaredTensor& declared : tensors) {
       Tensor& tensor = model.tensors.emplace_back(declared.tensor);
@@ -214,10 +220,11 @@ std::span<std::byte> BytesAt(uintptr_t address, size_t size) {
 
 void DefineClient(py::module_& module) {
   using Self = const PythonClient&;
+  module.def("describe_cpu", &DescribeCpu);
   py::class_<PythonClient>(module, "Client")
       .def(py::init<std::string, std::vector<std::string>, std::string,
                     const std::vector<DeclaredTensor>&, std::vector<Table>, uint64_t, uint64_t,
-                    std::string>())
+                    std::string, std::string>())
       .def("next", &PythonClient::Next)
       .def("preview",
            [](Self self, uint64_t step, uint32_t slice) -> py::object {

@@ -102,15 +102,16 @@ class Worker {
                           LoadDataset(job, {.interrupted = Interrupted, .log = Say}));
     PAWL_ASSIGN_OR_RETURN(const auto model, BuiltInModel::Make(*chosen.device, job,
                                                                data.train->width(), data.classes));
-    PAWL_RETURN_IF_ERROR(Join(*model, job.settings.run().seed(), data));
+    PAWL_RETURN_IF_ERROR(Join(*chosen.device, *model, job.settings.run().seed(), data));
     repair_limit_ = FromSeconds(faults.startup_timeout());
     return ServeTasks(*chosen.device, *model, data);
   }
 
-  Status Join(const BuiltInModel& model, uint64_t seed, const Dataset& data) {
+  Status Join(const Device& device, const BuiltInModel& model, uint64_t seed, const Dataset& data) {
     ModelDeclaration declaration = {.samples = data.train->size(),
                                     .eval_samples = data.eval ? data.eval->size() : 0,
-                                    .data_version = data.version};
+                                    .data_version = data.version,
+                                    .arithmetic = device.Arithmetic()};
     const std::vector<InitialTensor> tensors = model.Initialize(seed, data.moments);
     for (const InitialTensor& tensor : tensors) {
       const auto role = tensor.dtype.empty() ? Tensor::Role::kTrained : Tensor::Role::kExact;

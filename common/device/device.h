@@ -44,6 +44,8 @@ class Device {
 
   // For the log: "cuda:0 (NAME)".
   virtual std::string Description() const = 0;
+  // Two devices give the same bits if they give the same text here.
+  virtual std::string Arithmetic() const { return Description(); }
 
   // Optional, between passes: many inputs or outputs will lie in `host`, so that to copy them
   // faster is worth holding on to its pages. It is cheap to repeat, and changes no result.

@@ -168,6 +168,9 @@ Status CheckJob(const LoadedJob& job) {
       {optimizer.schedule() == proto::OptimizerSettings::STEP && optimizer.decay_every_steps() == 0,
        "optimizer.schedule", "optimizer.decay_every_steps",
        R"("step" needs optimizer.decay_every_steps above 0)"},
+      {job.settings.faults().audit() > 0 &&
+           job.settings.train().mode() == proto::TrainSettings::ASYNC,
+       "faults.audit", "train.mode", "needs sync mode, since an async task does not repeat"},
       {optimizer.min_lr() > optimizer.lr(), "optimizer.min_lr", "optimizer.lr",
        fmt::format("must be at most optimizer.lr, which is {}, not {}", optimizer.lr(),
                    optimizer.min_lr())},

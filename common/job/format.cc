@@ -31,6 +31,8 @@ nlohmann::ordered_json ElementToJson(const google::protobuf::Message& section,
     case JobField::CPPTYPE_UINT64:
       return get(&Reflection::GetUInt64, &Reflection::GetRepeatedUInt64);
     case JobField::CPPTYPE_DOUBLE:
+      if (SettingOf(field).may_be_false() && reflection.GetDouble(section, &field) == kTurnedOff)
+        return false;
       return get(&Reflection::GetDouble, &Reflection::GetRepeatedDouble);
     case JobField::CPPTYPE_ENUM: {
       const std::string name = ChoiceName(*get(&Reflection::GetEnum, &Reflection::GetRepeatedEnum));

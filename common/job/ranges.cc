@@ -41,6 +41,7 @@ Status CheckSectionRanges(const google::protobuf::Message& section, const std::s
                                     : reflection.GetMessage(section, field),
                                JoinKey(key, field->name())));
       } else if (const std::optional<double> value = NumberAt(section, field, i)) {
+        if (SettingOf(*field).may_be_false() && *value == kTurnedOff) continue;
         if (const auto bound = BrokenBound(*value, SettingOf(*field))) {
           return Status::BadInput(
               fmt::format("{} must be {}, not {}", JoinKey(key, field->name()), *bound, *value));

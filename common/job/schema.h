@@ -15,6 +15,9 @@ namespace pawl {
 
 using JobField = google::protobuf::FieldDescriptor;
 
+// How `false` is kept in a number that may be false.
+inline constexpr double kTurnedOff = -1;
+
 const proto::Setting& SettingOf(const JobField& field);
 
 // In the order of declaration.

@@ -35,6 +35,7 @@ std::optional<double> NumberIn(const toml::node& node) {
 }
 
 Result<double> ReadReal(const toml::node& node, const proto::Setting& setting) {
+  if (setting.may_be_false() && node.value_exact<bool>() == false) return kTurnedOff;
   std::optional<double> value = NumberIn(node);
   if (setting.type() == proto::Setting::DURATION) {
     if (const auto* text = node.as_string()) value = ParseSeconds(text->get());
@@ -42,7 +43,7 @@ Result<double> ReadReal(const toml::node& node, const proto::Setting& setting) {
       return WrongValue(R"(a number of seconds or a duration such as "500ms", "2m" or "1h")", node);
     }
   }
-  if (!value) return WrongValue("a number", node);
+  if (!value) return WrongValue(setting.may_be_false() ? "a number, or false" : "a number", node);
   PAWL_RETURN_IF_ERROR(CheckRange(*value, setting, node));
   return *value;
 }

@@ -129,6 +129,12 @@ std::string DescribeEvent(const Event& event) {
       return fmt::format("warning: could not save step {}: {}", step, event.cause());
     case Event::STALL_WARNING:
       return fmt::format("warning: {}", event.detail());
+    case Event::AUDIT_FAILED:
+      return fmt::format("warning: an audit failed: {}", event.detail());
+    case Event::NOT_REPEATABLE:
+      return fmt::format("warning: the job does not repeat: {}", event.detail());
+    case Event::STEP_SKIPPED:
+      return fmt::format("warning: skipping step {}: {}", step, event.cause());
     case Event::WORKER_EVICTED:
       return fmt::format("{} evicted ({}): {}", event.worker(), ReasonName(event.reason()),
                          event.detail());

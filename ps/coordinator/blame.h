@@ -4,19 +4,22 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "common/model/plan.h"
+#include "ps/coordinator/members/roster.h"
 #include "ps/coordinator/rounds/task_board.h"
 
 namespace pawl {
 
-// Decides what a lost worker says about its slice, and how much of its work must be undone.
-class Blame {
+// A death in a task is evidence about the worker, its host and its slice. This class gathers it,
+// steers the slice to whoever can tell the three apart, and decides how much work must be undone.
+// It knows a worker by its name, which a restart keeps.
+class Blame final : public DealingAdvice {
  public:
-  static constexpr int kVictimsOfOneSlice = 3;
-
   enum class SliceRuling {
     kInnocent,
     kSplit,  // Deal this step's slices one by one, so that the guilty one can be named.
@@ -29,7 +32,23 @@ class Blame {
     kRollBack,
   };
 
-  SliceRuling JudgeSlice(const Plan& plan, const Assignment& lost, proto::Event::Reason reason);
+  // `roster` outlives it.
+  explicit Blame(const Roster& roster) : roster_(roster) {}
+
+  // Before the worker leaves the roster.
+  SliceRuling OnLoss(Time now, const Plan& plan, const Member& worker, const Assignment& lost,
+                     proto::Event::Reason reason);
+  // Returns warnings, about workers and hosts that failed where this one has succeeded.
+  std::vector<std::string> OnSuccess(const Member& worker, const proto::Task& task);
+  void OnRemoval(Incarnation worker) { proven_.erase(worker); }
+  // How many workers the task's slices have brought down, one after another.
+  int Deaths(const proto::Task& task) const;
+
+  int Rank(Incarnation worker, const proto::Task& task) const override;
+  int Stalls(const proto::Task& task) const override;
+  bool AnyOnTrial() const override { return !worker_failures_.empty(); }
+  bool OnTrial(Incarnation worker) const override;
+
   // `contributed`: the worker had a part in a step that is committed and not yet saved.
   Remedy ChooseRemedy(const proto::FaultSettings& faults, proto::Event::Reason reason,
                       bool contributed);
@@ -43,8 +62,30 @@ class Blame {
   std::string DescribeFaults() const;
 
  private:
-  // How many workers were lost to each batch, kind of task and slice.
-  std::map<std::tuple<uint64_t, int, uint32_t>, int> victims_;
+  // What one slice has done to workers.
+  struct Toll {
+    int deaths = 0;  // Each of a worker that got the slice after the one before had died.
+    int stalls = 0;
+    Time last_death;
+    std::set<std::string> workers;
+    std::set<std::string> proven_workers;
+    std::set<std::string> hosts;
+  };
+  // Of a worker or a host, since it last finished a task.
+  struct Failures {
+    int count = 0;
+    bool named = false;
+  };
+  using SliceKey = std::tuple<uint64_t, int, uint64_t>;  // A batch, a kind of task and a slice.
+
+  std::vector<const Toll*> TollsOf(const proto::Task& task) const;
+  bool IsGuilty(const Toll& toll, const Plan& plan, Incarnation victim) const;
+
+  const Roster& roster_;
+  std::map<SliceKey, Toll> tolls_;
+  std::set<Incarnation> proven_;  // They have finished a task.
+  std::map<std::string, Failures> worker_failures_;
+  std::map<std::string, Failures> host_failures_;
   std::optional<uint64_t> troubled_step_;
   bool rolled_back_ = false;  // For a worker, since the last checkpoint.
   std::string last_fault_;

@@ -100,7 +100,9 @@ void Coordinator::OnStranger(Incarnation id, const proto::Report& report) {
 
 void Coordinator::Admit(Incarnation id, const proto::Report& report) {
   const proto::Hello& hello = report.hello();
-  if (const Status fits = admission_.Check(hello, roster_.workers()); !fits.ok()) {
+  Status fits = admission_.Check(hello, roster_.workers());
+  if (fits.ok()) fits = auditor_.Check(hello);
+  if (!fits.ok()) {
     WarnOfFault(fits.message());
     roster_.Dismiss(id, {FailedEnding(fits, proto::Ending::REFUSED)});
     return OnStranger(id, report);
@@ -126,11 +128,13 @@ void Coordinator::Admit(Incarnation id, const proto::Report& report) {
   orders_.Owe(id);
   if (hello.has_shard()) return;
   board_.AddWorker(id);
+  auditor_.AddWorker(id, hello);
   if (admission_.ChangesData(hello.model())) {
     outbox().Note("the training data has changed since the checkpoint, which alters the result");
   }
   if (const Status adopted = admission_.Adopt(hello.model()); !adopted.ok())
-    End(FailedEnding(adopted));
+    return End(FailedEnding(adopted));
+  if (auto warning = admission_.NoteArithmetic(hello)) outbox().Note(*std::move(warning));
 }
 
 void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport& report) {
@@ -147,7 +151,13 @@ void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport
   if (result.outcome() == proto::TaskResult::OUTCOME_UNKNOWN) return;
   const std::optional<Assignment> answered =
       board_.Answer(now(), worker.id, result.task(), result.outcome() == proto::TaskResult::DONE);
-  if (!answered || !answered->current() || !stepper_) return;
+  if (!answered) return;
+  if (result.outcome() == proto::TaskResult::DONE) {
+    for (std::string& warning : blame_.OnSuccess(worker, answered->task))
+      outbox().Note(std::move(warning));
+  }
+  if (auditor_.OnAnswer(worker.id, *answered, result)) progress_.OnWork(now());
+  if (!answered->current() || !stepper_) return;
   if (stepper_->evaluating()) {
     progress_.OnWork(now());
     stepper_->times().Resume(now());
@@ -187,6 +197,7 @@ void Coordinator::OnGoodbye(const Member& member, const proto::Goodbye& goodbye)
       outbox().Note(
           fmt::format("warning: {} failed on a slice that another worker had finished: {}",
                       member.name, error));
+      blame_.OnLoss(now(), *admission_.plan(), member, *assignment, Event::ERROR);
     }
     outbox().Emit(Event::WORKER_LEFT).set_worker(member.name);
   }
@@ -237,8 +248,10 @@ void Coordinator::AdvanceLoading() {
     return DealTasks();
   }
   if (saver_.saved()) outbox().Emit(Event::RESUMED).set_step(step());
-  stepper_.emplace(outbox(), timing(), board_, admission_.plan(),
-                   saver_.saved().value_or(Saved()).state, blame_.troubled_step());
+  TrainState state = saver_.saved().value_or(Saved()).state;
+  auditor_.BeginGeneration(admission_.plan(), state);
+  stepper_.emplace(outbox(), timing(), board_, auditor_, admission_.plan(), std::move(state),
+                   blame_.troubled_step());
   stepper_->times().Resume(now());
   saver_.BeginGeneration(now(), admission_.plan());
   deadlines_.OnStepBegan(now());
@@ -259,6 +272,7 @@ void Coordinator::AdvanceRunning() {
       deadlines_.OnStepBegan(now());
     }
   }
+  if (const auto conviction = auditor_.TakeConviction()) return Convict(*conviction);
   if (!stepper_->failure().ok()) return Stop(FailedEnding(stepper_->failure()));
 
   // The first and the last step must be saved.
@@ -287,7 +301,8 @@ void Coordinator::AdvanceStopping() {
 
 void Coordinator::DealTasks() {
   if (!view_.enough_workers()) return;
-  for (const Incarnation worker : board_.Deal(now())) {
+  for (const Incarnation worker : board_.Deal(now(), blame_)) {
+    auditor_.OnDealt(now(), worker, board_.TaskOf(worker)->task);
     roster_.Find(worker)->task_step = step();
     orders_.Owe(worker);
   }
@@ -331,6 +346,13 @@ void Coordinator::WarnOfFault(const std::string& fault, bool is_error) {
   outbox().Note("warning: " + fault);
 }
 
+void Coordinator::Convict(const Auditor::Conviction& conviction) {
+  recovery_.TrustOnly(conviction.trusted_steps);
+  // The first of these rolls back.
+  for (const Verdict& verdict : conviction.verdicts) Dismiss(verdict);
+  CHECK(!stepper_);
+}
+
 void Coordinator::Dismiss(const Verdict& verdict) {
   const Member* member = roster_.Find(verdict.id);
   if (member == nullptr || end_.settled()) return;
@@ -369,11 +391,12 @@ void Coordinator::LoseWorker(const Member& worker, const Verdict& verdict,
   const bool contributed = training && board_.Contributed(worker.id, saver_.saved_step(), step());
   const bool touched_step = training && board_.Contributed(worker.id, step(), step() + 1);
   if (const Assignment* lost = board_.TaskOf(worker.id)) {
-    const Blame::SliceRuling ruling = blame_.JudgeSlice(*admission_.plan(), *lost, verdict.reason);
+    const Blame::SliceRuling ruling =
+        blame_.OnLoss(now(), *admission_.plan(), worker, *lost, verdict.reason);
     if (ruling == Blame::SliceRuling::kGuilty) {
       Stop(FailedEnding(Status::Failed(
           fmt::format("{} has brought down {} workers, the last of them {} ({}): {}",
-                      DescribeSlice(*admission_.plan(), lost->task), Blame::kVictimsOfOneSlice,
+                      DescribeSlice(*admission_.plan(), lost->task), blame_.Deaths(lost->task),
                       worker.name, ReasonName(verdict.reason), verdict.detail))));
     }
     if (stepper_ && ruling == Blame::SliceRuling::kSplit && lost->current())
@@ -394,7 +417,11 @@ void Coordinator::Remove(const Member& member, Roster::Dismissal dismissal) {
   const bool initializing = recovery_.phase() == RecoveryPhase::kLoading &&
                             board_.TaskOf(id) != nullptr && board_.TaskOf(id)->current();
   *orders_.Start(id, member.report_sequence).mutable_ending() = dismissal.ending;
-  if (!member.shard) board_.RemoveWorker(id);
+  if (!member.shard) {
+    board_.RemoveWorker(id);
+    auditor_.RemoveWorker(id);
+    blame_.OnRemoval(id);
+  }
   roster_.Dismiss(id, std::move(dismissal));
   // Part of its initial weights may have arrived, and the next worker's may differ.
   if (initializing) Recover();
@@ -409,7 +436,10 @@ void Coordinator::Recover(std::optional<uint64_t> damaged) {
   orders_.OweAll(roster_);
   // This queues behind a save that is being published, and so finds it.
   outbox().OnDisk(
-      kForegroundLane, [store = store_, damaged] { return store->FindStart(damaged); },
+      kForegroundLane,
+      [store = store_, damaged, trusted = recovery_.trusted_steps()] {
+        return store->FindStart(damaged, trusted);
+      },
       [this, number = recovery_.number()](RunStore::Start start) {
         for (std::string& note : start.notes) outbox().Note(std::move(note));
         if (number != recovery_.number() || end_.settled()) return;
@@ -442,6 +472,7 @@ void Coordinator::End(proto::Ending ending) {
   std::optional<proto::RunRecord::Finished> finished;
   if (end_.ending().kind() == proto::Ending::FINISHED) {
     idle_steps_.OnFinish();
+    auditor_.OnFinish(stepper_->state());
     finished.emplace().set_step(step());
     finished->set_digest(saver_.saved()->digest);
     *finished->mutable_job() = job();

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "common/protocol/rejections.h"
+#include "ps/coordinator/audits/auditor.h"
 #include "ps/coordinator/blame.h"
 #include "ps/coordinator/deadlines.h"
 #include "ps/coordinator/members/orders.h"
@@ -60,6 +61,7 @@ class Coordinator final : public Machine {
   void SendOrder(const Member& member);
 
   void WarnOfFault(const std::string& fault, bool is_error = false);
+  void Convict(const Auditor::Conviction& conviction);
   void Dismiss(const Verdict& verdict);
   void LoseWorker(const Member& worker, const Verdict& verdict, Roster::Dismissal dismissal);
   void Remove(const Member& member, Roster::Dismissal dismissal);
@@ -81,11 +83,12 @@ class Coordinator final : public Machine {
   Saver saver_{outbox(), timing(), store_, incarnation_};
   Recovery recovery_{outbox(), incarnation_, roster_, admission_, saver_};
   RunEnd end_{outbox(), timing(), roster_, saver_};
+  Auditor auditor_{outbox(), timing(), board_};
   std::optional<Stepper> stepper_;
   const RunView view_{timing(), admission_, roster_, board_, saver_, recovery_, end_, stepper_};
   Deadlines deadlines_{view_};
   Narrator narrator_{view_};
-  Blame blame_;
+  Blame blame_{roster_};
   Progress progress_;
   IdleSteps idle_steps_{outbox()};
   Rejections rejections_;

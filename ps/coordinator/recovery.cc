@@ -13,6 +13,7 @@ void Recovery::Begin() {
 
 Status Recovery::Adopt(const RunStore::Start& start) {
   PAWL_RETURN_IF_ERROR(start.status);
+  trusted_steps_.reset();
   const std::optional<proto::Manifest>& manifest = start.manifest;
   // After damage, steps that were first taken under an earlier job are taken again under this one.
   if (manifest && manifest->step() < saver_.saved_step()) {

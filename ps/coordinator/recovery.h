@@ -43,6 +43,10 @@ class Recovery {
   Time load_began() const { return load_began_; }
   uint64_t number() const { return number_; }
 
+  // Until a start has been adopted, checkpoints with more steps are to be removed.
+  void TrustOnly(uint64_t steps) { trusted_steps_ = steps; }
+  std::optional<uint64_t> trusted_steps() const { return trusted_steps_; }
+
   // Ends the generation. Each of the next three then leaves one phase for the next, if it can.
   void Begin();
   Status Adopt(const RunStore::Start& start);
@@ -59,6 +63,7 @@ class Recovery {
   Saver& saver_;
   CheckedState<RecoveryPhase> phase_;
   uint64_t number_ = 0;
+  std::optional<uint64_t> trusted_steps_;
   proto::Generation generation_;
   proto::Setup setup_;
   Time load_began_;

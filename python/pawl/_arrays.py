@@ -8,7 +8,7 @@ from typing import SupportsFloat
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pawl import _errors, _native
+from pawl import _arithmetic, _errors, _native
 from pawl._checkpoint import Checkpoint, Floats, StrPath, as_array
 from pawl._errors import InputError
 from pawl._membership import BaseTask, Indices, Membership, indices_of
@@ -127,7 +127,16 @@ class Run(Membership):
             for key, array in arrays.items()
         ]
         super().__init__(
-            tensors, tables, samples, evaluate, eval_samples, job, name, overrides, data_version
+            tensors,
+            tables,
+            samples,
+            evaluate,
+            eval_samples,
+            job,
+            name,
+            overrides,
+            data_version,
+            _arithmetic.of_numpy(),
         )
         self._places: Places = {key: (i, arrays[key].shape) for i, key in enumerate(arrays)}
         self._weights = {

@@ -141,6 +141,7 @@ class Membership(abc.ABC):
         name: str | None,
         overrides: Sequence[str],
         data_version: str | None,
+        arithmetic: str,
     ) -> None:
         if evaluate is not None and not callable(evaluate):
             raise wrong_type("evaluate", "a function of the samples' indices", evaluate)
@@ -170,6 +171,7 @@ class Membership(abc.ABC):
                 _count("samples", samples),
                 eval_samples,
                 os.fsencode(data_version or ""),
+                os.fsencode(arithmetic),
             )
         except BaseException:
             _release_sigterm()

@@ -134,6 +134,30 @@ RULES = [
         "loss = 0;\n    rows_.Clear();",
         "loss = 0;",
     ),
+    (
+        "a conviction removes the checkpoints that the worker had a part in",
+        "ps/coordinator/coordinator.cc",
+        "recovery_.TrustOnly(conviction.trusted_steps);",
+        "",
+    ),
+    (
+        "a run that ends with unaudited work says so",
+        "ps/coordinator/audits/auditor.cc",
+        "void Auditor::OnFinish(const TrainState& state) {",
+        "void Auditor::OnFinish(const TrainState& state) { return;",
+    ),
+    (
+        "retention keeps the checkpoint that a conviction would need",
+        "ps/coordinator/saving/run_store.cc",
+        "needed.push_back(step);",
+        ";",
+    ),
+    (
+        "a slice is not blamed for one worker's deaths",
+        "ps/coordinator/blame.cc",
+        "guilty = guilty || IsGuilty(toll, plan, worker.id);",
+        "guilty = guilty || toll.deaths >= 2;",
+    ),
 ]
 
 

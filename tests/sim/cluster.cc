@@ -1,5 +1,6 @@
 #include "tests/sim/cluster.h"
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -240,7 +241,13 @@ bool Cluster::LookUpRows(WorkerProcess& worker) {
 
 void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   Session& session = *worker.session;
-  const Flaw flaw = std::exchange(worker.flaw, Flaw::kNone);
+  Flaw flaw = std::exchange(worker.flaw, Flaw::kNone);
+  const auto& bad = scenario_.bad_worker;
+  const bool is_bad = bad && bad->name == worker.process->name &&
+                      (task.step >= bad->from_step || bad_worker_began_);
+  bad_worker_began_ = bad_worker_began_ || is_bad;
+  const bool lies = is_bad && bad->kind == Scenario::BadWorker::Kind::kLies;
+  if (is_bad && !lies) flaw = Flaw::kError;
   if (flaw == Flaw::kError || flaw == Flaw::kLeave) {
     session.SayGoodbye(flaw == Flaw::kError ? std::optional("a simulated error") : std::nullopt);
     worker.node->busy = true;
@@ -264,6 +271,14 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
                         extent.In({}, worker.memory->weights()), task.indices, task.seed,
                         gradient)) {
       std::ranges::copy(gradient, session.Output(tensor).begin());
+    }
+    if (lies && tensor == last) {
+      // One bit, and another each time.
+      referee_.OnLie();
+      std::ranges::copy(gradient, session.Output(tensor).begin());
+      float& value = session.Output(tensor)[scheduler_.random().Below(extent.size)];
+      value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) ^
+                                   (1U << scheduler_.random().Below(23)));
     }
     if (nan && tensor == last) std::ranges::fill(session.Output(tensor), NAN);
     if (scheduler_.Chance(0.3)) session.Close(tensor);

@@ -79,6 +79,7 @@ class Cluster {
   const Batching batching_;
   // Replacements listen where their predecessors did, or each somewhere new.
   const bool fixed_addresses_;
+  bool bad_worker_began_ = false;
   uint64_t restarts_ = 0;  // Of the whole job.
   std::optional<proto::Endpoint> published_;
   Coordinator* coordinator_ = nullptr;

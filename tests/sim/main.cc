@@ -22,6 +22,7 @@ namespace {
 constexpr Duration kTimeToFinish = std::chrono::seconds(60);
 
 constexpr const char* kMustHappen[] = {
+    "AUDIT_FAILED",
     "CHECKPOINT_FAILED",
     "EVAL",
     "RESUMED",
@@ -30,6 +31,7 @@ constexpr const char* kMustHappen[] = {
     "SHARD_LOST disconnected",
     "SHARD_LOST heartbeat",
     "STALL_WARNING",
+    "STEP_SKIPPED",
     "WORKER_EVICTED bad_gradient",
     "WORKER_EVICTED disconnected",
     "WORKER_EVICTED error",
@@ -38,7 +40,9 @@ constexpr const char* kMustHappen[] = {
     "WORKER_EVICTED unreachable",
     "WORKER_LEFT",
     "borrowed push",
+    "conviction",
     "death within a disk job",
+    "dry run",
     "final weights",
     "frozen chunk lost",
     "frozen chunks linked",
@@ -54,6 +58,7 @@ constexpr const char* kMustHappen[] = {
     "turn",
     "turn after a broken one",
     "withdrawn batch",
+    "worker on trial",
 };
 
 std::string replay_line;

@@ -41,6 +41,10 @@ void Referee::OnLog(std::string_view who, const Outbox::LogEntry& entry) {
   const auto& note = std::get<std::string>(entry);
   Trace(who, note);
   if (note.find("asks a worker") != std::string::npos) ++tally_["frozen chunk lost"];
+  if (note.find("tasks in a row") != std::string::npos) ++tally_["worker on trial"];
+  if (lied_ &&
+      note.find("vouches for what " + scenario_.bad_worker->name + " ") != std::string::npos)
+    warned_of_liar_ = true;
   if (note.find("set aside") != std::string::npos) {
     ++tally_["set aside"];
     Expect(damage_allowed_, "a checkpoint was not whole: " + note);
@@ -60,6 +64,7 @@ void Referee::OnMessage(const proto::Envelope& header) {
   if (header.report().shard().save().saved().rows().layers_size() > 1) Count("incremental save");
   const proto::Task& task = header.order().task();
   if (task.has_turn()) Count(task.turn().attempt() > 0 ? "turn after a broken one" : "turn");
+  if (task.audit() == proto::Task::DRY_RUN) Count("dry run");
   if (task.has_batch() && !task.has_kind()) Count("withdrawn batch");
 }
 
@@ -72,15 +77,28 @@ void Referee::OnEvent(const proto::Event& event) {
   switch (event.event()) {
     case Event::WORKER_EVICTED:
     case Event::SHARD_LOST:
-      Expect(scenario_.weather == Scenario::Weather::kEverything,
+      Expect(scenario_.weather == Scenario::Weather::kEverything || IsBad(event.worker()),
              "a healthy member was blamed: " + DescribeEvent(event));
+      break;
+    case Event::AUDIT_FAILED:
+      // One name is a conviction. With more, nobody could be outvoted.
+      Expect(lied_ && std::ranges::any_of(event.workers(), [&](auto& name) { return IsBad(name); }),
+             "an audit blamed a healthy worker: " + DescribeEvent(event));
+      if (event.workers_size() == 1) ++tally_["conviction"];
+      break;
+    case Event::NOT_REPEATABLE:
+      // With no majority against it, a liar looks like a job that does not repeat.
+      Expect(lied_ && event.detail().starts_with(scenario_.bad_worker->name + " "),
+             DescribeEvent(event));
+      warned_of_liar_ = true;
       break;
     case Event::RUN_FAILED:
       Expect(scheduler_.now() < failures_until_, DescribeEvent(event));
       break;
     case Event::RUN_STARTED:
     case Event::RESUMED:
-      Expect(damage_allowed_ || event.step() >= saved_step_, "a complete checkpoint was lost");
+      Expect(damage_allowed_ || lied_ || event.step() >= saved_step_,
+             "a complete checkpoint was lost");
       next_step_event_ = event.step() + 1;
       break;
     case Event::STEP:
@@ -112,7 +130,8 @@ void Referee::OnEvent(const proto::Event& event) {
       break;
     case Event::CHECKPOINT:
       saved_step_ = event.step();
-      Expect(!oracle_ || scenario_.async() || event.digest() == oracle_->DigestAt(event.step()),
+      Expect(!oracle_ || scenario_.async() || lied_ ||
+                 event.digest() == oracle_->DigestAt(event.step()),
              "a checkpoint differs from the fault-free run's");
       break;
     default:
@@ -125,7 +144,7 @@ void Referee::OnCoordinatorStarted(Incarnation coordinator) {
 }
 
 void Referee::CheckWeights(uint64_t step, std::span<const float> weights) {
-  if (scenario_.async() && step != scenario_.job.train().steps()) return;
+  if (lied_ || (scenario_.async() && step != scenario_.job.train().steps())) return;
   if (!oracle_)
     oracle_.emplace(scenario_, SameBits(weights, Oracle(scenario_, 0).PulledAt(step)) ? 0 : 1);
   Expect(SameBits(weights, oracle_->PulledAt(step)),
@@ -166,7 +185,7 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
     view.step = parameters->step();
     view.unchecked = layout.ParcelsOf(index);
   }
-  if (!oracle_ || scenario_.async() || parameters->awaiting_weights()) return;
+  if (!oracle_ || scenario_.async() || lied_ || parameters->awaiting_weights()) return;
   const std::vector<float>* expected = oracle_->WeightsAt(parameters->step());
   std::erase_if(view.unchecked, [&](uint32_t parcel_index) {
     const Parcel& parcel = layout.parcels()[parcel_index];
@@ -187,6 +206,8 @@ void Referee::CheckResult(const std::string& digest, Storage storage) {
     return Expect(Oracle(scenario_, 0).HasFinalWeights(storage),
                   "a batch did not count exactly once");
   }
+  if (lied_) ++tally_[warned_of_liar_ ? "liar named, and not convicted" : "lies undone"];
+  if (warned_of_liar_ && digest != "none") return;
   Expect(oracle_ && digest == oracle_->DigestAt(scenario_.job.train().steps()),
          "the run ended with another digest than the fault-free run");
 }

@@ -43,6 +43,9 @@ class Referee {
                   const proto::Generation* pushed);
   void CheckResult(const std::string& digest, Storage storage);
 
+  // From now on only the final digest must be right, and only unless the run has warned of the
+  // liar.
+  void OnLie() { lied_ = true; }
   // From now on a checkpoint may be found damaged, and the run may resume from the one before.
   void AllowDamage() { damage_allowed_ = true; }
   // A run may fail for a reason that it names, but only until the faults are well behind it.
@@ -56,6 +59,9 @@ class Referee {
     std::vector<uint32_t> unchecked;  // Parcels.
   };
 
+  bool IsBad(std::string_view worker) const {
+    return scenario_.bad_worker && scenario_.bad_worker->name == worker;
+  }
   void OnEvent(const proto::Event& event);
   GenerationRank Rank(const proto::Generation& generation) const;
 
@@ -73,6 +79,8 @@ class Referee {
   std::optional<uint64_t> next_step_event_;
   std::optional<uint64_t> saved_step_;
   bool damage_allowed_ = false;
+  bool lied_ = false;
+  bool warned_of_liar_ = false;
   Time failures_until_;
 };
 

@@ -151,6 +151,20 @@ void ChooseFrozenBytes(Dice& dice, Scenario& scenario) {
   }
 }
 
+void ChooseAuditsAndABadWorker(Dice& dice, Scenario& scenario) {
+  const proto::ClusterSettings& cluster = scenario.job.cluster();
+  const double audit = scenario.async() ? 0 : dice.Pick({-1.0, 0.0, 0.0, 0.1, 0.3, 1.0});
+  scenario.job.mutable_faults()->set_audit(audit);
+  if (cluster.min_workers() >= cluster.workers() || !dice.OneIn(audit > 0 ? 2 : 5)) return;
+  using Kind = Scenario::BadWorker::Kind;
+  const auto steps = static_cast<uint32_t>(scenario.job.train().steps() - scenario.first_step);
+  scenario.bad_worker = {fmt::format("worker-{}", dice.Between(0, cluster.workers() - 1)),
+                         audit > 0 && !dice.OneIn(4) ? Kind::kLies : Kind::kFails,
+                         scenario.first_step + dice.Between(0, steps - 1)};
+  // So that such runs often have nothing else to blame.
+  if (dice.OneIn(3)) scenario.weather = Scenario::Weather::kHarmless;
+}
+
 }  // namespace
 
 std::string Scenario::HostOf(size_t index, bool shard) const {
@@ -189,6 +203,7 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   scenario.weighted = !scenario.async() && !scenario.nan_step && dice.OneIn(3);
   scenario.hosts = dice.Between(1, 3);
   scenario.shares_memory = !dice.OneIn(3);
+  ChooseAuditsAndABadWorker(dice, scenario);
   return scenario;
 }
 

@@ -19,6 +19,15 @@ struct Scenario {
     kEverything,
   };
 
+  // A worker that is faulty for good from some step on, however often it is restarted.
+  struct BadWorker {
+    enum class Kind { kFails, kLies };
+
+    std::string name;
+    Kind kind = Kind::kFails;
+    uint64_t from_step = 0;
+  };
+
   static Scenario FromSeed(uint64_t seed);
 
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
@@ -38,6 +47,7 @@ struct Scenario {
   uint64_t first_step = 0;
   // A batch whose gradient is NaN on every worker, and which the job skips.
   std::optional<uint64_t> nan_step;
+  std::optional<BadWorker> bad_worker;
   uint32_t hosts = 1;
   bool shares_memory = false;  // Within a host.
   bool weighted = false;

@@ -11,6 +11,7 @@ sections, with the parts that --only can pick:
   tables      sparse tables: memory, saves and time at scale, and a step against PyTorch DDP
               rows, skewed
   modes       async mode against sync mode
+  audits      a run with audits against one without
               straggler, accuracy
   frozen      a PyTorch worker with a frozen base against one with none, and the checks of a script
               base, checks
@@ -35,7 +36,7 @@ from typing import Any
 
 from driver.watched_run import ROOT, Failure, count, list_of, positive
 
-from bench import checkpoint, frozen, growth, jobs, modes, step, tables
+from bench import audits, checkpoint, frozen, growth, jobs, modes, step, tables
 from bench.context import Context
 from bench.pawl_run import TRANSPORTS
 from bench.results import Results
@@ -48,6 +49,7 @@ SECTIONS = {
     "growth": growth,
     "tables": tables,
     "modes": modes,
+    "audits": audits,
     "frozen": frozen,
 }
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -77,6 +77,7 @@ def run_cluster(
         "checkpoint.keep": 10,
         # Each worker must have one slice of each step, for its times to be those of steps.
         "faults.backup_tasks": False,
+        "faults.audit": False,
         **settings,
     }
     job = job_file(folder)

@@ -23,6 +23,7 @@ Contribution::Contribution(const Plan& plan, WorkerMemory& memory, const proto::
   // Until the shards have said that they are done with it.
   if (slot_.segment) slot_.exposed = {task.step(), task.attempt()};
   for (const Parcel& parcel : plan.layout.parcels()) open_chunks_.push_back(parcel.chunks);
+  if (task.has_audit()) hashes_.emplace(plan.outputs());
   BeginSlice(slot_);
 }
 
@@ -65,7 +66,11 @@ void Contribution::Close(size_t tensor, std::vector<uint32_t>& complete) {
   if (closed_[tensor]) return;
   closed_[tensor] = true;
   if (weight_ == 0 && !plan_.rules[tensor].buffer()) stack_.back().present[tensor] = false;
+  // Before any rounding, which could hide a wrong bit. A buffer may turn out not to count.
+  const bool buffer = plan_.rules[tensor].buffer();
+  if (!buffer) Hash(tensor);
   if (!unfit_ && stack_.back().present[tensor] && !Prepare(tensor)) unfit_ = tensor;
+  if (buffer) Hash(tensor);
   if (!alone_ || unfit_) return;
   for (const Chunk& chunk : plan_.layout.ChunksOfTensor(tensor)) {
     if (--open_chunks_[chunk.parcel] == 0) complete.push_back(chunk.parcel);
@@ -74,6 +79,7 @@ void Contribution::Close(size_t tensor, std::vector<uint32_t>& complete) {
 
 bool Contribution::EndSlice(std::vector<uint32_t>& complete) {
   for (size_t tensor = 0; tensor < closed_.size(); ++tensor) Close(tensor, complete);
+  if (hashes_ && weight_) hashes_->AddWeight(*weight_);
   if (alone_) return true;
   // A slice that will wait for its sibling is checked now, while it can still be named.
   const bool last = slice_ + 1 == end_;
@@ -86,6 +92,7 @@ bool Contribution::EndSlice(std::vector<uint32_t>& complete) {
   while (!unfit_ && pair_on_top()) MergeTop();
   if (unfit_) return true;
   if (last) {
+    for (size_t tensor = 0; tensor < closed_.size(); ++tensor) Hash(tensor);
     complete.resize(open_chunks_.size());
     std::iota(complete.begin(), complete.end(), 0);
     return true;
@@ -122,10 +129,16 @@ void Contribution::BeginSlice(const WorkerMemory::Slot& slot) {
   stack_.push_back({0, slot.values, closed_, careful_ ? 1 : Share()});
 }
 
+void Contribution::Hash(size_t tensor) {
+  if (!hashes_ || !stack_.back().present[tensor]) return;
+  hashes_->Add(tensor, Values(stack_.back(), tensor));
+}
+
 bool Contribution::Prepare(size_t tensor) {
   if (plan_.rules[tensor].buffer()) return PrepareBuffer(tensor);
-  if (!careful_) return true;
   const std::span<float> values = Values(stack_.back(), tensor);
+  // NaN has its own remedy, and must not pass for a difference in an audit.
+  if (!careful_) return !hashes_ || AllFinite(values);
   if (!plan_.NarrowsGradients()) return Sum({{values, Share()}}, values).first_finite;
   RoundToBf16({values, Share()}, values);
   return AllFinite(values);

@@ -10,6 +10,7 @@
 #include "common/model/plan.h"
 #include "proto/wire.pb.h"
 #include "worker/client/exchange.h"
+#include "worker/client/gradient_hashes.h"
 #include "worker/client/worker_memory.h"
 
 namespace pawl {
@@ -53,6 +54,9 @@ class Contribution {
   std::optional<size_t> unfit() const { return unfit_; }
   // Valid for the parcels that are complete. In async mode it lacks the turn's step and attempt.
   Outgoing outgoing() const;
+  // Null unless the task is audited.
+  GradientHashes* hashes() { return hashes_ ? &*hashes_ : nullptr; }
+  WorkerMemory::Slot& slot() const { return slot_; }
   // The shards have acknowledged all of it.
   void OnDelivered();
 
@@ -65,6 +69,8 @@ class Contribution {
   };
 
   void BeginSlice(const WorkerMemory::Slot& slot);
+  // Of the top of the stack.
+  void Hash(size_t tensor);
   bool Prepare(size_t tensor);
   bool PrepareBuffer(size_t tensor);
   float ShareOfSamples() const;
@@ -86,6 +92,7 @@ class Contribution {
   std::vector<bool> closed_;           // By tensor.
   std::vector<uint32_t> open_chunks_;  // By parcel.
   std::optional<size_t> unfit_;
+  std::optional<GradientHashes> hashes_;
 };
 
 }  // namespace pawl

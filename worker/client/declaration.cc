@@ -9,6 +9,7 @@
 #include "common/base/limits.h"
 #include "common/job/inherited.h"
 #include "common/job/worker_environment.h"
+#include "common/math/cpu_kind.h"
 #include "common/math/vector_ops.h"
 #include "common/model/model_spec.h"
 #include "common/protocol/control_link.h"
@@ -71,6 +72,8 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model) {
   declared.spec.set_samples(model.samples);
   declared.spec.set_eval_samples(model.eval_samples);
   if (!model.data_version.empty()) declared.spec.set_data_version(model.data_version);
+  declared.spec.set_arithmetic(
+      model.arithmetic.empty() ? DescribeCpu() : model.arithmetic.substr(0, kMaxErrorBytes));
   for (const Tensor& tensor : model.tensors) {
     PAWL_ASSIGN_OR_RETURN(*declared.spec.add_tensors(), SpecOf(tensor));
   }

@@ -95,7 +95,9 @@ const Task& Session::TakeTask() {
   rows_.Clear();
   const bool evaluation = assigned_.kind() == proto::Task::EVALUATE;
   if (!evaluation && !contribution_) {
-    contribution_.emplace(exchange_->plan(), memory_, assigned_, exchange_->TakeSlot(assigned_));
+    contribution_.emplace(exchange_->plan(), memory_, assigned_,
+                          dry_run() ? memory_.Take(assigned_.step(), assigned_.attempt(), false)
+                                    : exchange_->TakeSlot(assigned_));
   }
   const uint32_t slice = evaluation ? assigned_.slice() : contribution_->slice();
   if (evaluation) {
@@ -141,7 +143,8 @@ std::span<float> Session::Output(size_t tensor) { return contribution_->Output(t
 void Session::Close(size_t tensor) {
   const ScopedDefaultArithmetic arithmetic;
   contribution_->Close(tensor, complete_parcels_);
-  if (complete_parcels_.empty() || exchange_->plan().async() || stage_ == Stage::kVoid) return;
+  if (complete_parcels_.empty() || exchange_->plan().async() || dry_run() || stage_ == Stage::kVoid)
+    return;
   exchange_->Send(contribution_->outgoing(), complete_parcels_);
   complete_parcels_.clear();
 }
@@ -170,6 +173,11 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics, const Me
     stage_.Become(Stage::kReady);
     return SendReport();
   }
+  if (GradientHashes* hashes = contribution_->hashes()) {
+    rows_.Hash(exchange_->plan(), *hashes);
+    result_.mutable_hashes()->Add(hashes->values().begin(), hashes->values().end());
+  }
+  if (dry_run()) return EndDryRun();
   if (!exchange_->plan().async()) return SendGradient();
   stage_.Become(Stage::kAwaitingTurn);
   SendReport();
@@ -187,6 +195,13 @@ bool Session::IsEmptyMean(double loss) {
         task_.slice, task_.step));
   }
   return empty;
+}
+
+void Session::EndDryRun() {
+  // While the shards read one gradient in place, a dry run needs memory for another.
+  WorkerMemory::Slot& slot = contribution_->slot();
+  if (exchange_->plan().job.faults().audit() <= 0 && memory_.IsLending(slot)) memory_.Release(slot);
+  Answer(proto::TaskResult::DONE);
 }
 
 void Session::SendGradient() {

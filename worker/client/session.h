@@ -108,6 +108,8 @@ class Session final : public Machine {
   void Begin(const proto::Task& task);
   // Whether the slice in hand gave a mean over nothing: a loss of 0 / 0, and gradients of zero.
   bool IsEmptyMean(double loss);
+  bool dry_run() const { return assigned_.audit() == proto::Task::DRY_RUN; }
+  void EndDryRun();
   void SendGradient();
   void PushInitialWeights();
   void Answer(proto::TaskResult::Outcome outcome);

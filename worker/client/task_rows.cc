@@ -129,6 +129,21 @@ std::optional<size_t> TaskRows::FindUnfit(const Plan& plan) const {
   return std::nullopt;
 }
 
+void TaskRows::Hash(const Plan& plan, GradientHashes& hashes) const {
+  for (size_t index = 0; index < tables_.size(); ++index) {
+    const Table& table = tables_[index];
+    if (plan.table_rules[index].frozen || table.gradients.empty()) continue;
+    uint64_t sum = 0;
+    for (size_t place = 0; place < table.ids.size(); ++place) {
+      if (table.uses[place] == 0) continue;
+      const auto gradient = std::span(table.gradients).subspan(place * Dim(index), Dim(index));
+      sum += DeriveSeed(DeriveSeed(HashSum::Of(BytesOf(gradient)).low, table.ids[place]),
+                        table.uses[place]);
+    }
+    hashes.Add(plan.rules.size() + index, sum);
+  }
+}
+
 bool TaskRows::HasGradient() const {
   return std::ranges::any_of(tables_, [](const Table& table) { return !table.gradients.empty(); });
 }

@@ -11,6 +11,7 @@
 #include "common/model/plan.h"
 #include "common/model/rows.h"
 #include "common/protocol/message.h"
+#include "worker/client/gradient_hashes.h"
 
 namespace pawl {
 
@@ -35,6 +36,8 @@ class TaskRows {
   Result<std::vector<Message>> MakePushes(const Plan& plan, float share) const;
   // A table whose gradient is not finite, by its number among the plan's outputs.
   std::optional<size_t> FindUnfit(const Plan& plan) const;
+  // The order in which the ids came does not count.
+  void Hash(const Plan& plan, GradientHashes& hashes) const;
   bool HasGradient() const;
   bool AllGradientsZero() const;
 

@@ -60,6 +60,12 @@ WorkerMemory::Slot& WorkerMemory::Take(uint64_t step, uint32_t attempt, bool pre
   return *best;
 }
 
+void WorkerMemory::Release(Slot& slot) {
+  if (slot.segment) return;
+  ResetPages(slot.values.mutable_values());
+  ++version_;
+}
+
 bool WorkerMemory::IsLending(const Slot& besides) const {
   return std::ranges::any_of(slots_,
                              [&](const Slot& slot) { return &slot != &besides && slot.exposed; });

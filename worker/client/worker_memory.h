@@ -55,6 +55,8 @@ class WorkerMemory {
   // A slot that nobody reads. The weights of that step have been pulled, which shows that the
   // shards are done with every earlier one. The reference lasts as long as this.
   Slot& Take(uint64_t step, uint32_t attempt, bool prefer_shared);
+  // Gives back the pages of a slot that will not be needed again soon.
+  void Release(Slot& slot);
   // Whether another slot is exposed, so that to lend one more would need ever more slots.
   bool IsLending(const Slot& besides) const;
   // Gives the slot a segment, and so new contents, unless it has one.

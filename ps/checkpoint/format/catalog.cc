@@ -45,6 +45,11 @@ Result<proto::Manifest> MakeManifest(const Plan& plan, const TrainState& state,
   *manifest.mutable_job() = plan.job;
   *manifest.mutable_model() = plan.model;
   if (plan.async()) *manifest.mutable_position() = state.position;
+  for (const auto& [worker, step] : state.unaudited) {
+    proto::Unaudited& entry = *manifest.add_unaudited();
+    entry.set_worker(worker);
+    entry.set_step(step);
+  }
   const auto describe = [](const TensorRule& rule, proto::SavedTensor& saved) {
     saved.set_optimizer(rule.kind);
     if (rule.frozen) saved.set_frozen(true);
@@ -155,13 +160,33 @@ Result<Path> Catalog::Publish(const Path& save_folder, const proto::Manifest& ma
   return folder_ / name;
 }
 
-Status Catalog::Prune(uint32_t keep) {
+Status Catalog::Prune(uint32_t keep, const std::vector<uint64_t>& needed_steps) {
   PAWL_RETURN_IF_ERROR(SettleReplacements());
   PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames());
   const std::vector<uint64_t> steps = StepsAmong(names);
   std::vector<std::string> old;
-  for (size_t i = 0; i + std::max(keep, 1U) < steps.size(); ++i) old.push_back(StepName(steps[i]));
+  for (size_t i = 0; i + std::max(keep, 1U) < steps.size(); ++i) {
+    const auto needs_it = [&](uint64_t step) { return steps[i] <= step && step < steps[i + 1]; };
+    if (std::ranges::none_of(needed_steps, needs_it)) old.push_back(StepName(steps[i]));
+  }
   return Discard(old);
+}
+
+Status Catalog::DiscardAfter(uint64_t steps) {
+  PAWL_RETURN_IF_ERROR(SettleReplacements());
+  PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames());
+  const std::vector<uint64_t> saved = StepsAmong(names);
+  if (saved.empty() || saved.front() > steps) {
+    return Status::Failed(
+        fmt::format("the steps after {} cannot be trusted, and no checkpoint of {} is as old; to "
+                    "start afresh, set another run.dir",
+                    steps, run_dir_.string()));
+  }
+  std::vector<std::string> later;
+  for (const uint64_t step : saved) {
+    if (step > steps) later.push_back(StepName(step));
+  }
+  return Discard(later);
 }
 
 Result<std::vector<std::string>> Catalog::ListNames() {

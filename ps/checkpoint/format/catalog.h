@@ -62,7 +62,10 @@ class Catalog {
   Result<Path> Publish(const Path& save_folder, const proto::Manifest& manifest);
 
   // Removes all but the newest `keep` checkpoints.
-  Status Prune(uint32_t keep);
+  // It also keeps, for each of `needed_steps`, the newest that has at most so many steps.
+  Status Prune(uint32_t keep, const std::vector<uint64_t>& needed_steps = {});
+  // Removes the checkpoints that have more steps, unless no other would be left.
+  Status DiscardAfter(uint64_t steps);
 
  private:
   Result<std::vector<std::string>> ListNames();

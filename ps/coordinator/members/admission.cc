@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/limits.h"
+#include "common/base/strings.h"
 #include "common/job/format.h"
 #include "common/model/model_spec.h"
 #include "common/protocol/message.h"
@@ -89,8 +90,24 @@ std::string Admission::Obstacle(const proto::Hello& hello) const {
 
 Status Admission::Adopt(const proto::ModelSpec& model) {
   if (plan_) return {};
-  PAWL_ASSIGN_OR_RETURN(plan_, Plan::Make(job_, model, parcel_elements_));
+  proto::ModelSpec adopted = model;
+  if (saved_model_ && saved_model_->has_arithmetic())
+    adopted.set_arithmetic(saved_model_->arithmetic());
+  PAWL_ASSIGN_OR_RETURN(plan_, Plan::Make(job_, adopted, parcel_elements_));
   return {};
+}
+
+std::optional<std::string> Admission::NoteArithmetic(const proto::Hello& hello) {
+  constexpr size_t kMostWarnings = 64;
+  const std::string& own = hello.model().arithmetic();
+  if (own == plan_->model.arithmetic() || other_arithmetics_.size() >= kMostWarnings ||
+      !other_arithmetics_.insert(own).second) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "warning: {} on {} computes with '{}', and the run began with '{}'; they may round "
+      "differently, so the result now depends on which worker gets which slice",
+      hello.name(), hello.host(), Excerpt(own), Excerpt(plan_->model.arithmetic()));
 }
 
 bool Admission::ChangesData(const proto::ModelSpec& model) const {

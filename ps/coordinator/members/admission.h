@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,9 @@ class Admission {
   // Whether that would resume the run on other data than its checkpoint's.
   bool ChangesData(const proto::ModelSpec& model) const;
 
+  // After Adopt: a warning if the worker is the first with an arithmetic that is not the run's.
+  std::optional<std::string> NoteArithmetic(const proto::Hello& hello);
+
   const std::string& run_id() const { return run_id_; }
   const proto::Job& job() const { return job_; }
   // Null until a worker has been adopted.
@@ -50,6 +54,7 @@ class Admission {
   bool open_ = false;
   std::optional<proto::ModelSpec> saved_model_;
   std::shared_ptr<const Plan> plan_;
+  std::set<std::string> other_arithmetics_;
 };
 
 }  // namespace pawl

@@ -20,10 +20,14 @@ double ClipFactor(double limit, double squared_norm) {
 
 }  // namespace
 
-Stepper::Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board,
+Stepper::Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, CommitGuard& guard,
                  std::shared_ptr<const Plan> plan, TrainState state,
                  std::optional<uint64_t> troubled_step)
-    : outbox_(outbox), board_(board), plan_(std::move(plan)), state_(std::move(state)) {
+    : outbox_(outbox),
+      board_(board),
+      guard_(guard),
+      plan_(std::move(plan)),
+      state_(std::move(state)) {
   if (plan_->async()) {
     rounds_ = std::make_unique<AsyncRounds>(board_, *plan_, timing, state_.position);
   } else {
@@ -95,6 +99,7 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
   if (FollowCulprit(roster)) return std::nullopt;
   const double weight = skipping() ? 0 : TotalWeight();
   if (!skipping() && weight == 0) {
+    EmitSkip("all of its slices have a weight of 0");
     SkipStep();
     return std::nullopt;
   }
@@ -115,6 +120,10 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
     }
     return std::nullopt;
   }
+
+  const auto ruling = skipping() ? CommitGuard::Ruling::kCommit : guard_.Judge(now, state_);
+  if (ruling == CommitGuard::Ruling::kTryAgain) VoidAttempt();
+  if (ruling != CommitGuard::Ruling::kCommit) return std::nullopt;
 
   const proto::TrainSettings& train = plan_->job.train();
   proto::Commit& commit = commit_.emplace();
@@ -154,6 +163,7 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
 void Stepper::Commit(Time now) {
   rounds_->OnCommit(now);
   std::erase_if(suspects_, [&](const auto& entry) { return !rounds_->IsUnfinished(entry.first); });
+  guard_.OnCommit(now, state_);
   ++state_.step;
   stage_.Become(Stage::kBetweenSteps);
   BeginStep();
@@ -210,6 +220,7 @@ void Stepper::BeginTraining() {
 
 void Stepper::OpenAttempt() {
   results_.resize(rounds_->Open(step(), attempt_));
+  guard_.BeginAttempt(step(), attempt_);
   for (const auto& [slice, suspect] : suspects_) board_.Avoid(slice, suspect.worker);
 }
 
@@ -262,8 +273,14 @@ bool Stepper::MaySkip(const std::string& cause) {
         Status::Failed(cause + "; lower the learning rate, or set faults.on_nonfinite = \"skip\"");
     return false;
   }
-  outbox_.Note(fmt::format("warning: skipping a step: {}", cause));
+  EmitSkip(cause);
   return true;
+}
+
+void Stepper::EmitSkip(const std::string& cause) {
+  proto::Event& event = outbox_.Emit(proto::Event::STEP_SKIPPED);
+  event.set_step(step());
+  event.set_cause(cause);
 }
 
 void Stepper::SkipStep() {

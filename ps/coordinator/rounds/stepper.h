@@ -18,13 +18,28 @@
 
 namespace pawl {
 
+// Has the last word on a step that is ready to be committed.
+class CommitGuard {
+ public:
+  enum class Ruling { kCommit, kWait, kTryAgain };
+
+  virtual ~CommitGuard() = default;
+
+  // Its round is on the board, and no task has been dealt.
+  virtual void BeginAttempt(uint64_t step, uint32_t attempt) = 0;
+  // Not for a step that is skipped.
+  virtual Ruling Judge(Time now, const TrainState& state) = 0;
+  virtual void OnCommit(Time now, TrainState& state) = 0;
+};
+
 // Takes one generation from step to step: it opens rounds, gathers their results, deals with NaN,
 // and commits once the barrier is passed.
 class Stepper {
  public:
   // Workers do not pre-sum at `troubled_step`.
-  Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, std::shared_ptr<const Plan> plan,
-          TrainState state, std::optional<uint64_t> troubled_step);
+  Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, CommitGuard& guard,
+          std::shared_ptr<const Plan> plan, TrainState state,
+          std::optional<uint64_t> troubled_step);
 
   const TrainState& state() const { return state_; }
   uint64_t step() const { return state_.step; }
@@ -97,6 +112,7 @@ class Stepper {
   bool FollowCulprit(const Roster& roster);
   // Fails the run; or returns true, if the job says to skip.
   bool MaySkip(const std::string& cause);
+  void EmitSkip(const std::string& cause);
   void SkipStep();
   void EndEvaluation();
   std::vector<double> SquaredNormsByOutput(const Roster& roster) const;
@@ -108,6 +124,7 @@ class Stepper {
 
   Outbox& outbox_;
   TaskBoard& board_;
+  CommitGuard& guard_;
   const std::shared_ptr<const Plan> plan_;
   std::unique_ptr<Rounds> rounds_;
   TrainState state_;

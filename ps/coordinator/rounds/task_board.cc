@@ -52,6 +52,7 @@ void TaskBoard::Close() {
   if (!open()) return;
   for (auto& [id, worker] : workers_) {
     if (worker.assignment) Supersede(id, *worker.assignment);
+    worker.dry_runs.clear();
     if (round_.kind() == proto::Task::TRAIN) {
       worker.favourites.swap(worker.finished);
       worker.finished.clear();
@@ -71,6 +72,11 @@ void TaskBoard::EndGeneration() {
 void TaskBoard::Avoid(uint64_t slice, Incarnation worker) {
   if (const auto found = slices_.find(slice); found != slices_.end())
     found->second.avoided = worker;
+}
+
+void TaskBoard::RequestDryRun(Incarnation worker, uint64_t slice) {
+  CHECK(round_state_ == Round::kSlices);
+  workers_.at(worker).dry_runs.push_back(slice);
 }
 
 void TaskBoard::OpenBatches(uint64_t step, uint64_t oldest_step) {
@@ -119,21 +125,25 @@ void TaskBoard::GiveTurn(Incarnation worker, uint64_t step, uint32_t attempt) {
   news_.push_back(worker);
 }
 
-std::vector<Incarnation> TaskBoard::Deal(Time now) {
+std::vector<Incarnation> TaskBoard::Deal(Time now, const DealingAdvice& advice) {
   std::vector<Incarnation> dealt;
   const auto deal_from = [&](const auto& candidates_of) {
     for (auto next = idle_.begin(); next != idle_.end() && !pending_.empty();) {
       const Incarnation id = *next++;
       const auto& candidates = candidates_of(id);
-      const auto slice =
-          std::ranges::find_if(candidates, [&](uint64_t slice) { return MayTake(id, slice); });
+      const auto slice = std::ranges::find_if(
+          candidates, [&](uint64_t slice) { return MayTake(id, slice, advice); });
       if (slice == candidates.end()) continue;
-      Hand(now, id, *slice);
+      Hand(now, id, *slice, advice);
       dealt.push_back(id);
     }
   };
   deal_from([&](Incarnation id) -> const auto& { return workers_.at(id).favourites; });
   deal_from([&](Incarnation /*id*/) -> const auto& { return pending_; });
+  for (auto next = idle_.begin();
+       (round_.has_audit() || advice.AnyOnTrial()) && next != idle_.end();) {
+    if (const Incarnation id = *next++; HandDryRun(now, id, advice)) dealt.push_back(id);
+  }
   return dealt;
 }
 
@@ -161,6 +171,7 @@ void TaskBoard::OnReport(Time now, Incarnation worker, const proto::WorkerReport
   if (report.waiting_task() == task) assignment->clock_start = now;
   if (report.advancing_task() == task && report.slices_computed() > assignment->slices_computed) {
     assignment->slices_computed = report.slices_computed();
+    assignment->longest_slice = std::max(assignment->longest_slice, now - assignment->slice_began);
     assignment->slice_began = assignment->clock_start = now;
   }
   // Time spent in the queue is not the worker's doing.
@@ -175,6 +186,9 @@ std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t t
   if (worker.present) idle_.insert(id);
   const proto::Task::Kind kind = answered->task.kind();
   worker.has_answered[kind] = worker.has_answered[kind] || done;
+  const Duration longest = std::max(answered->longest_slice, now - answered->slice_began);
+  if (done && answered->stalls > 0 && longest > UsualDeadline(kind))
+    learnt_deadlines_[kind] = std::min(2 * longest, timing_.startup_timeout);
   if (!done || !answered->current()) {
     Release(id, *answered);
     return answered;
@@ -208,35 +222,78 @@ bool TaskBoard::Contributed(Incarnation worker, uint64_t from, uint64_t to) cons
 }
 
 Duration TaskBoard::Deadline(const Assignment& assignment) const {
-  return std::max({timing_.stall_timeout, assignment.least_deadline,
-                   5 * Median(assignment.task.kind()).value_or(Duration())});
+  return std::max(UsualDeadline(assignment.task.kind()), assignment.least_deadline);
+}
+
+Duration TaskBoard::UsualDeadline(proto::Task::Kind kind) const {
+  return std::max(
+      {timing_.stall_timeout, learnt_deadlines_[kind], 5 * Median(kind).value_or(Duration())});
 }
 
 Duration TaskBoard::WarningAge(const Assignment& assignment) const {
   return std::max(timing_.stall_warning, 2 * Median(assignment.task.kind()).value_or(Duration()));
 }
 
-bool TaskBoard::MayTake(Incarnation worker, uint64_t slice) const {
-  return pending_.contains(slice) && (slices_.at(slice).avoided != worker || workers_.size() == 1);
+proto::Task TaskBoard::TaskFor(uint64_t slice) const {
+  proto::Task task = round_;
+  if (round_state_ == Round::kBatches) {
+    task.set_batch(slice);
+  } else {
+    task.set_slice(static_cast<uint32_t>(slice));
+  }
+  return task;
 }
 
-void TaskBoard::Hand(Time now, Incarnation id, uint64_t slice) {
+bool TaskBoard::MayTake(Incarnation worker, uint64_t slice, const DealingAdvice& advice) const {
+  if (!pending_.contains(slice)) return false;
+  const Incarnation avoided = slices_.at(slice).avoided;
+  if (avoided == worker && workers_.size() > 1) return false;
+  const proto::Task task = TaskFor(slice);
+  const int rank = advice.Rank(worker, task);
+  // One that has the slice already may be the reason why it is dealt again.
+  const std::vector<Incarnation>& holders = slices_.at(slice).holders;
+  return rank == 0 || std::ranges::none_of(workers_, [&](const auto& entry) {
+           const auto& [id, other] = entry;
+           return other.present && id != avoided && std::ranges::count(holders, id) == 0 &&
+                  advice.Rank(id, task) < rank;
+         });
+}
+
+Assignment& TaskBoard::Assign(Time now, Incarnation id, uint64_t slice) {
   Worker& worker = workers_.at(id);
   CHECK(open() && worker.present && !worker.assignment);
-  worker.assignment = {round_, now, now, now};
-  if (!worker.has_answered[round_.kind()])
-    worker.assignment->least_deadline = timing_.startup_timeout;
-  worker.assignment->task.set_id(++last_task_id_);
-  if (round_state_ == Round::kBatches) {
-    worker.assignment->task.set_batch(slice);
-  } else {
-    worker.assignment->task.set_slice(static_cast<uint32_t>(slice));
-    if (round_.kind() == proto::Task::TRAIN) NoteStep(id, round_.step());
-  }
+  Assignment& assignment = worker.assignment.emplace(Assignment{TaskFor(slice), now, now, now});
+  assignment.task.set_id(++last_task_id_);
+  if (!worker.has_answered[round_.kind()]) assignment.least_deadline = timing_.startup_timeout;
   idle_.erase(id);
+  return assignment;
+}
+
+void TaskBoard::Hand(Time now, Incarnation id, uint64_t slice, const DealingAdvice& advice) {
+  Assignment& assignment = Assign(now, id, slice);
+  // It may only be slow, as when a new shape is compiled.
+  assignment.stalls = advice.Stalls(assignment.task);
+  if (assignment.stalls > 0) {
+    const Duration longer = (assignment.stalls == 1 ? 3 : 9) * UsualDeadline(round_.kind());
+    assignment.least_deadline =
+        std::max(assignment.least_deadline, std::min(longer, timing_.startup_timeout));
+  }
+  if (round_state_ == Round::kSlices && round_.kind() == proto::Task::TRAIN)
+    NoteStep(id, round_.step());
   pending_.erase(slice);
   slices_[slice].holders.push_back(id);
   slices_[slice].handed = now;
+}
+
+bool TaskBoard::HandDryRun(Time now, Incarnation id, const DealingAdvice& advice) {
+  std::deque<uint64_t>& wanted = workers_.at(id).dry_runs;
+  const bool training = round_state_ == Round::kSlices && round_.kind() == proto::Task::TRAIN;
+  if (wanted.empty() && !(training && advice.OnTrial(id))) return false;
+  Assignment& assignment = Assign(now, id, wanted.empty() ? 0 : wanted.front());
+  if (!wanted.empty()) wanted.pop_front();
+  assignment.task.set_audit(proto::Task::DRY_RUN);
+  assignment.standing.Become(TaskStanding::kBeaten);
+  return true;
 }
 
 void TaskBoard::Supersede(Incarnation id, Assignment& assignment, TaskStanding why) {

@@ -18,7 +18,7 @@ namespace pawl {
 enum class TaskStanding {
   kCurrent,     // Its round is open, and nobody has finished its slice.
   kSuperseded,  // Its round has closed, or its batch was taken back.
-  kBeaten,      // Another worker finished its slice.
+  kBeaten,      // Another worker finished its slice. A dry run is so from the start.
 };
 constexpr bool MayFollow(TaskStanding from, TaskStanding to) {
   return from == TaskStanding::kCurrent && to != from;
@@ -40,9 +40,11 @@ struct Assignment {
   Time slice_began;
   Time clock_start;  // Of its deadline, which does not run during a pause or a wait for a shard.
   Duration least_deadline{};  // Longer for a worker's first task of a kind.
+  Duration longest_slice{};
   uint32_t slices_computed = 0;
   CheckedState<TaskStanding> standing;
   CheckedState<Work> work;
+  int stalls = 0;  // Of those that had its slice before.
   bool warned = false;
 };
 
@@ -50,6 +52,20 @@ struct Assignment {
 inline uint64_t SliceOf(const proto::Task& task) {
   return task.has_batch() ? task.batch() : task.slice();
 }
+
+// What lost workers have shown, for dealing. By default, nothing.
+class DealingAdvice {
+ public:
+  virtual ~DealingAdvice() = default;
+
+  // A task goes only to those present workers that have the lowest rank for it, busy or not.
+  virtual int Rank(Incarnation /*worker*/, const proto::Task& /*task*/) const { return 0; }
+  // How many workers in a row have been too slow for it.
+  virtual int Stalls(const proto::Task& /*task*/) const { return 0; }
+  // Whether the worker should show in a dry run that it works.
+  virtual bool AnyOnTrial() const { return false; }
+  virtual bool OnTrial(Incarnation /*worker*/) const { return false; }
+};
 
 // Deals the slices of a round to workers, one task to a worker at a time, and knows when a task is
 // late. A round is one attempt at a step, one evaluation, or the push of the initial weights. In a
@@ -73,6 +89,11 @@ class TaskBoard {
   // Keeps a slice of this round from a worker, unless there is no other.
   void Avoid(uint64_t slice, Incarnation worker);
 
+  // Has the round's tasks report hashes of what they push.
+  void RequestHashes() { round_.set_audit(proto::Task::HASH); }
+  // Once the worker is free, it computes this slice of the round, and pushes nothing.
+  void RequestDryRun(Incarnation worker, uint64_t slice);
+
   // Opens the round of batches, or moves it on to `step`. Batches that were handed out before
   // `oldest_step` are dealt again.
   void OpenBatches(uint64_t step, uint64_t oldest_step);
@@ -87,7 +108,7 @@ class TaskBoard {
   std::vector<Incarnation> TakeNews() { return std::exchange(news_, {}); }
 
   // Hands out what it can, and returns the workers that got a task.
-  std::vector<Incarnation> Deal(Time now);
+  std::vector<Incarnation> Deal(Time now, const DealingAdvice& advice = {});
   // Makes overdue slices available to idle workers.
   void OfferBackups(Time now);
 
@@ -98,6 +119,7 @@ class TaskBoard {
   std::optional<Assignment> Answer(Time now, Incarnation worker, uint64_t task, bool done);
 
   size_t workers() const { return workers_.size(); }
+  bool IsIdle(Incarnation worker) const { return idle_.contains(worker); }
   bool open() const { return round_state_ != Round::kClosed; }
   bool complete() const { return round_state_ == Round::kSlices && slices_.empty(); }
   // Whether its generation has ended.
@@ -123,6 +145,7 @@ class TaskBoard {
     std::optional<Assignment> assignment;
     bool present = true;
     std::array<bool, proto::Task::Kind_ARRAYSIZE> has_answered = {};
+    std::deque<uint64_t> dry_runs;     // Slices of the round.
     std::vector<uint64_t> favourites;  // The slices that it finished in the round before,
     std::vector<uint64_t> finished;    // and in this one.
     std::array<std::optional<uint64_t>, 2> steps;  // The latest two that it worked on.
@@ -133,8 +156,12 @@ class TaskBoard {
     Incarnation avoided = 0;
   };
 
-  bool MayTake(Incarnation worker, uint64_t slice) const;
-  void Hand(Time now, Incarnation id, uint64_t slice);
+  proto::Task TaskFor(uint64_t slice) const;
+  bool MayTake(Incarnation worker, uint64_t slice, const DealingAdvice& advice) const;
+  Assignment& Assign(Time now, Incarnation id, uint64_t slice);
+  void Hand(Time now, Incarnation id, uint64_t slice, const DealingAdvice& advice);
+  bool HandDryRun(Time now, Incarnation id, const DealingAdvice& advice);
+  Duration UsualDeadline(proto::Task::Kind kind) const;
   void Supersede(Incarnation id, Assignment& assignment,
                  TaskStanding why = TaskStanding::kSuperseded);
   void NoteStep(Incarnation id, uint64_t step);
@@ -148,6 +175,9 @@ class TaskBoard {
   uint64_t last_task_id_ = 0;
   uint64_t last_expired_id_ = 0;
   std::array<std::deque<Duration>, proto::Task::Kind_ARRAYSIZE> recent_times_;  // Of one slice.
+
+  // What a slice has needed that had been too slow for the usual deadline.
+  std::array<Duration, proto::Task::Kind_ARRAYSIZE> learnt_deadlines_ = {};
 
   proto::Task round_;
   CheckedState<Round> round_state_;

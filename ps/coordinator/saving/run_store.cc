@@ -7,9 +7,11 @@ namespace pawl {
 RunStore::RunStore(FileSystem& files, const Path& run_dir)
     : files_(files), run_dir_(run_dir), catalog_(files, run_dir) {}
 
-RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged) {
+RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
+                                    std::optional<uint64_t> trusted_steps) {
   Start start;
-  start.status = Find(damaged, start);
+  if (trusted_steps) start.status = catalog_.DiscardAfter(*trusted_steps);
+  if (start.status.ok()) start.status = Find(damaged, start);
   return start;
 }
 
@@ -75,6 +77,13 @@ Result<Saved> RunStore::Publish(const Path& folder, const Plan& plan, const Trai
   PAWL_RETURN_IF_ERROR(catalog_.Publish(folder, manifest).status());
   had_checkpoint_ = true;
   return Saved{state, manifest.digest(), WrittenBytes(manifest)};
+}
+
+Status RunStore::Prune(uint32_t keep, const TrainState& newest) {
+  std::vector<uint64_t> needed;
+  needed.reserve(newest.unaudited.size());
+  for (const auto& [worker, step] : newest.unaudited) needed.push_back(step);
+  return catalog_.Prune(keep, needed);
 }
 
 Status RunStore::Store(const proto::RunRecord& record) {

@@ -34,7 +34,8 @@ class RunStore {
 
   // Sets the checkpoint of step `damaged` aside first. A run that has had a checkpoint and has none
   // left is a failure.
-  Start FindStart(std::optional<uint64_t> damaged);
+  // With `trusted_steps`, it removes the checkpoints that have more.
+  Start FindStart(std::optional<uint64_t> damaged, std::optional<uint64_t> trusted_steps = {});
 
   // Notes that the run is under way and how many losses a successor should assume. Training need
   // not wait for a disk that is full, so a failure is ignored.
@@ -46,7 +47,8 @@ class RunStore {
   void ClearUnfinished() { catalog_.ClearUnfinished(); }
   Result<Saved> Publish(const Path& folder, const Plan& plan, const TrainState& state,
                         std::vector<proto::SavedShard> shards);
-  Status Prune(uint32_t keep) { return catalog_.Prune(keep); }
+  // It keeps what a conviction of any worker in `newest` would return to.
+  Status Prune(uint32_t keep, const TrainState& newest);
 
  private:
   Status Find(std::optional<uint64_t> damaged, Start& start);

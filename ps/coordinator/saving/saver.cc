@@ -166,7 +166,9 @@ void Saver::Publish() {
         NoteRunning();
         outbox_.OnDisk(
             kForegroundLane,
-            [store = store_, keep = plan_->job.checkpoint().keep()] { return store->Prune(keep); },
+            [store = store_, keep = plan_->job.checkpoint().keep(), state = saved_->state] {
+              return store->Prune(keep, state);
+            },
             [this](const Status& pruned) {
               if (!pruned.ok()) outbox_.Note("warning: " + pruned.message());
             });

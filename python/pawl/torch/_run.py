@@ -13,6 +13,7 @@ from pawl import _errors, _native
 from pawl._checkpoint import Checkpoint, StrPath
 from pawl._membership import BaseTask, Membership, indices_of
 from pawl._metrics import Evaluation, Metrics
+from pawl.torch import _arithmetic
 from pawl.torch._batches import Batches
 from pawl.torch._budget import Pace
 from pawl.torch._frozen import Frozen, keep_packing
@@ -126,6 +127,7 @@ class Run(Membership):
             name,
             overrides,
             data_version,
+            _arithmetic.describe(model),
         )
         self._model = model
         self._samples = samples
@@ -254,6 +256,7 @@ def join(
         torch.set_num_threads(1)
     with _errors.fatal_if_uncaught():
         require_module(model)
+        _arithmetic.warn_unless_deterministic(model)
         return Run(
             model, samples, evaluate, eval_samples, job, name, overrides, data_version, frozen
         )

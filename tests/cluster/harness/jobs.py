@@ -15,7 +15,7 @@ _KEYS_BY_SECTION = {
     "schedule_steps min_lr decay_every_steps decay_factor group",
     "checkpoint": "interval every_steps keep",
     "faults": "on_worker_loss backup_tasks heartbeat_timeout stall_warning stall_timeout "
-    "startup_timeout give_up_after max_restarts on_nonfinite",
+    "startup_timeout give_up_after max_restarts on_nonfinite audit",
 }
 FULL_NAMES = {
     **{key: f"{name}.{key}" for name, keys in _KEYS_BY_SECTION.items() for key in keys.split()},

@@ -23,6 +23,7 @@ DEFAULTS = {
     "slices": 2,
     "optimizer": "adam",
     "lr": 0.01,
+    "audit": False,  # Most tests direct and count single tasks.
 }
 
 # For tests that are about a timeout: short, yet far above a scheduler's delay on a busy machine.

@@ -1,7 +1,7 @@
 // A worker on the public client that misbehaves as the script "worker" says.
 //
 //   scripted_worker --tensor=NAME:AxB... --samples=N [--eval_samples=N] [--job=JOB] [--name=NAME]
-//                   [section.key=value ...]
+//                   [--arithmetic=TEXT] [section.key=value ...]
 //
 // A cue applies to the tasks that match its `step`, `from_step`, `every`, `slice`, `evaluation`,
 // `worker` and `task`, which counts this process's tasks from 1. Its `do` is one of the actions in
@@ -9,6 +9,7 @@
 
 #include <sys/wait.h>
 
+#include <bit>
 #include <csignal>
 #include <cstdio>
 #include <limits>
@@ -48,6 +49,7 @@ class Worker {
       poison_.reset();
       skipped_.clear();
       traced_ = false;
+      flipped_.reset();
       for (const Cue& cue : Cue::ReadScript("worker")) {
         if (!Applies(cue, task) || !cue.Take(Describe(task))) continue;
         if (Status acted = Act(cue.Text("do"), cue); !acted.ok()) return acted;
@@ -82,6 +84,8 @@ class Worker {
       poison_ = std::numeric_limits<float>::quiet_NaN();
     } else if (action == "huge") {
       poison_ = std::numeric_limits<float>::max();
+    } else if (action == "flip") {  // The lowest bit of one value, or of another in each task.
+      flipped_ = cue.Number("value", tasks_);
     } else if (action == "skip") {
       skipped_.insert(cue.Text("tensor"));
     } else if (action == "trace") {
@@ -130,6 +134,10 @@ class Worker {
       const std::span<float> gradient = client_.Gradient(i);
       loss += model_.Differentiate(i, task, client_.Weights(i), gradient);
       if (poison_ && i == 0) gradient.back() = *poison_;
+      if (flipped_ && i == 0) {
+        float& value = gradient[*flipped_ % gradient.size()];
+        value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) ^ 1U);
+      }
     }
     std::string note = Describe(task);
     for (const int64_t index : task.indices) note += " " + std::to_string(index);
@@ -152,6 +160,7 @@ class Worker {
   int64_t tasks_ = 0;
   // What the cues asked of the task in hand.
   std::optional<float> poison_;
+  std::optional<size_t> flipped_;
   std::set<std::string> skipped_;
   bool traced_ = false;
 };
@@ -169,6 +178,8 @@ int Main(const std::vector<std::string>& arguments) {
       options.name = value;
     } else if (key == "--tensor") {
       model.AddTensor(value);
+    } else if (key == "--arithmetic") {
+      declaration.arithmetic = value;
     } else if (key == "--samples") {
       declaration.samples = std::stoull(value);
     } else if (key == "--eval_samples") {
@@ -182,7 +193,7 @@ int Main(const std::vector<std::string>& arguments) {
   const Result<std::unique_ptr<Client>> joined = Client::Join(options, declaration);
   if (!joined.ok()) return ExitStatusOf(joined.status());
   Client& client = **joined;
-  const Status status = Worker(client, model, options.name).Serve();
+  const Status status = Worker(client, model, client.name()).Serve();
   if (status.ok())
     return client.state() == Client::State::kStopped ? 128 + client.stop_signal() : 0;
   if (status.code() == Status::Code::kCancelled) {

@@ -128,6 +128,10 @@ def test_a_rank_leaves_nothing_in_shared_memory(tmp_path, monkeypatch):
     assert not Path(f"{marks}_{rank.process.pid}_{os.getuid()}").exists()
 
 
+def test_audits_are_measured_beside_none(measure):
+    assert list(measure("audits")["ratios"]) == ["audits: default / none", "audits: 2% / none"]
+
+
 def test_both_modes_are_measured_with_a_straggler(measure):
     assert list(measure("modes", "--only=straggler")["ratios"]) == ["straggler: async / sync"]
 

@@ -295,9 +295,7 @@ def test_push_backward_sends_during_the_pass_and_gives_the_same_bytes(served, tr
     with pawl.torch.join(model, samples=50, job=run.job) as member:
 
         def look(_):
-            (index,) = [
-                i for i, e in member._sync._entries.items() if e.names == ["4.weight"]
-            ]
+            (index,) = [i for i, e in member._sync._entries.items() if e.names == ["4.weight"]]
             with pytest.raises(pawl.InputError, match="already been sent ahead"):
                 member._client.gradient(index)
             closed.append(index)

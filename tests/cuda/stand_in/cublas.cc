@@ -123,9 +123,15 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t transa,
 }
 
 // In place of cuda/cublas.cc.
+cublasStatus_t cublasGetVersion_v2(cublasHandle_t /*handle*/, int* version) {
+  *version = 0;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 pawl::Result<pawl::Cublas> pawl::LoadCublas() {
   if (!gpu::behaviour.has_cublas) return Status::NotFound("cannot load cuBLAS");
   gpu::counters.cublas_loaded = true;
-  return Cublas{cublasCreate_v2,   cublasDestroy_v2,     cublasSetStream_v2, cublasSetWorkspace_v2,
-                cublasSetMathMode, cublasSetAtomicsMode, cublasSgemm_v2,     cublasGetStatusName};
+  return Cublas{cublasCreate_v2,       cublasDestroy_v2,    cublasSetStream_v2,
+                cublasSetWorkspace_v2, cublasSetMathMode,   cublasSetAtomicsMode,
+                cublasSgemm_v2,        cublasGetStatusName, cublasGetVersion_v2};
 }

@@ -11,7 +11,7 @@ Bench::Bench(uint64_t elements, std::vector<std::string> overrides,
     : memory(elements, sharing_group) {
   const proto::Job job = ParseJob(R"(
       train = {steps = 1000, slices = 1}
-      faults = {heartbeat_timeout = 1, stall_timeout = 2, startup_timeout = 4})",
+      faults = {heartbeat_timeout = 1, stall_timeout = 2, startup_timeout = 4, audit = false})",
                                   {"/job.toml", std::move(overrides)})
                              ->settings;
   job_ = job;

@@ -59,7 +59,8 @@ TEST_F(Parts, AsyncRoundsGiveTurnsInTheOrderOfArrival) {
 
 TEST_F(Parts, ASecondLossBeforeACheckpointSavesAndAWrongWorkerAlwaysRollsBack) {
   using enum Blame::Remedy;
-  Blame blame;
+  const Roster roster(outbox, timing, 1);
+  Blame blame(roster);
   EXPECT_EQ(blame.ChooseRemedy({}, proto::Event::HEARTBEAT, false), kRedoStep);
   EXPECT_EQ(blame.ChooseRemedy({}, proto::Event::HEARTBEAT, true), kRollBack);
   EXPECT_EQ(blame.ChooseRemedy({}, proto::Event::HEARTBEAT, true), kRedoStepAndSave);

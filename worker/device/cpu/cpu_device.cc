@@ -12,6 +12,12 @@ namespace {
 class CpuDevice final : public HostDevice {
  public:
   std::string Description() const override { return "cpu (OpenBLAS, " + core_ + " kernels)"; }
+  std::string Arithmetic() const override {
+    // "OpenBLAS 0.3.21", and then how it was built.
+    const std::string config = openblas_get_config();
+    return config.substr(0, config.find(' ', config.find(' ') + 1)) + ", " + core_ +
+           " kernels, 1 thread";
+  }
 
  private:
   void ComputeProduct(const MatrixProduct& p) override {

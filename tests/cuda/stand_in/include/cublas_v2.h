@@ -17,6 +17,7 @@ using cublasHandle_t = struct cublasContext*;
 
 const char* cublasGetStatusName(cublasStatus_t status);
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle);
+cublasStatus_t cublasGetVersion_v2(cublasHandle_t handle, int* version);
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle);
 cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream);
 cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, size_t bytes);

@@ -62,6 +62,10 @@ struct ModelDeclaration {
   // Optional: a hash or a name for the training data. A worker with another is refused, and a run
   // that resumes with another says so.
   std::string data_version;
+  // Optional: what this worker's rounding depends on, such as its device, libraries and threads.
+  // The run warns of a worker with another, and audits compare only workers with the same.
+  // Default: the kind of CPU.
+  std::string arithmetic;
 };
 
 struct ClientOptions {

@@ -1,0 +1,201 @@
+#include "ps/coordinator/audits/auditor.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/base/strings.h"
+
+namespace pawl {
+namespace {
+
+using Kind = Dispute::Finding::Kind;
+using proto::Event;
+
+constexpr uint64_t kMostStepsBetweenChecksOfNewWorkers = 100;
+
+}  // namespace
+
+Status Auditor::Check(const proto::Hello& hello) const {
+  const auto found = convicted_.find(hello.name());
+  if (found == convicted_.end() || hello.has_shard()) return {};
+  return Status::Failed(
+      fmt::format("{} was refused, since it failed an audit: {}", hello.name(), found->second));
+}
+
+void Auditor::AddWorker(Incarnation id, const proto::Hello& hello) {
+  workers_[id] = {hello.name(), hello.host(), hello.model().arithmetic()};
+}
+
+void Auditor::RemoveWorker(Incarnation id) {
+  workers_.erase(id);
+  if (audit_) audit_->OnRemoval(id);
+}
+
+void Auditor::BeginGeneration(std::shared_ptr<const Plan> plan, TrainState& state) {
+  audit_.reset();
+  plan_ = std::move(plan);
+  stopped_ = stopped_ || share() < 0 || plan_->async();
+  next_check_of_new_workers_ = 0;
+  std::erase_if(state.unaudited, [&](const auto& entry) {
+    return cleared_steps_.contains(entry.first) && entry.second < cleared_steps_.at(entry.first);
+  });
+  for (auto& [name, steps] : cleared_steps_) steps = std::min(steps, state.step);
+}
+
+void Auditor::OnDealt(Time now, Incarnation worker, const proto::Task& task) {
+  if (task.kind() != proto::Task::TRAIN || task.audit() == proto::Task::DRY_RUN) return;
+  // Even if another worker finishes first, some of this one's parcels may count.
+  if (share() > 0) contributors_.insert(workers_.at(worker).name);
+  if (audit_) audit_->OnDealt(now);
+}
+
+bool Auditor::OnAnswer(Incarnation worker, const Assignment& answered,
+                       const proto::TaskResult& result) {
+  const proto::Task& task = answered.task;
+  if (task.kind() != proto::Task::TRAIN) return false;
+  if (result.outcome() == proto::TaskResult::DONE) workers_.at(worker).has_worked = true;
+  const bool dry = task.audit() == proto::Task::DRY_RUN;
+  if (!audit_ || board_.IsExpired(answered) || task.step() != step_ || task.attempt() != attempt_ ||
+      (!dry && !answered.current())) {
+    return false;
+  }
+  return audit_->OnResult(worker, task, result) && dry;
+}
+
+void Auditor::OnFinish(const TrainState& state) {
+  for (const auto& [worker, step] : state.unaudited) {
+    WarnOfUnaudited(worker, step,
+                    "at the end no worker with the same arithmetic had agreed with it");
+  }
+}
+
+void Auditor::BeginAttempt(uint64_t step, uint32_t attempt) {
+  step_ = step;
+  attempt_ = attempt;
+  audit_.reset();
+  contributors_.clear();
+  reported_ = false;
+  if (const auto scope = ScopeOf(step)) audit_.emplace(*plan_, timing_, board_, workers_, *scope);
+}
+
+std::optional<StepAudit::Scope> Auditor::ScopeOf(uint64_t step) const {
+  if (stopped_) return std::nullopt;
+  if (share() > 0 && step + 1 == plan_->batching.total_steps())
+    return StepAudit::Scope::kAllWorkers;
+  const auto audits_before = [&](uint64_t step) {
+    return std::floor(static_cast<double>(step) * share());
+  };
+  if (audits_before(step + 1) > audits_before(step)) return StepAudit::Scope::kIdleWorkers;
+  const auto is_new = [](const auto& entry) {
+    return entry.second.has_worked && !entry.second.checked;
+  };
+  if (step >= next_check_of_new_workers_ && std::ranges::any_of(workers_, is_new))
+    return StepAudit::Scope::kNewWorkers;
+  return std::nullopt;
+}
+
+CommitGuard::Ruling Auditor::Judge(Time now, const TrainState& state) {
+  if (!audit_) return Ruling::kCommit;
+  const StepAudit::Outcome outcome = audit_->Advance(now);
+  if (outcome == StepAudit::Outcome::kSpoilt) return Ruling::kTryAgain;
+  if (outcome == StepAudit::Outcome::kPending) return Ruling::kWait;
+  if (audit_->finding() && !std::exchange(reported_, true)) Report(*audit_->finding(), state);
+  return conviction_ ? Ruling::kWait : Ruling::kCommit;
+}
+
+void Auditor::OnCommit(Time now, TrainState& state) {
+  for (const std::string& name : contributors_) state.unaudited.try_emplace(name, step_);
+  if (audit_) {
+    for (auto& [id, worker] : workers_) {
+      worker.checked = worker.checked || audit_->checked().contains(id);
+      if (share() <= 0 || !audit_->passed().contains(id)) continue;
+      state.unaudited.erase(worker.name);
+      cleared_steps_[worker.name] = step_ + 1;
+    }
+    checks_of_new_workers_ =
+        std::min(2 * checks_of_new_workers_ + 1, kMostStepsBetweenChecksOfNewWorkers);
+    next_check_of_new_workers_ = step_ + checks_of_new_workers_;
+    ForgetTheAbsent(now, state);
+    audit_.reset();
+  }
+  if (stopped_ || share() <= 0) state.unaudited.clear();
+}
+
+// A worker that does not return can never be audited, and must not keep a checkpoint for ever.
+void Auditor::ForgetTheAbsent(Time now, TrainState& state) {
+  std::set<std::string_view> present;
+  for (const auto& [id, worker] : workers_) present.insert(worker.name);
+  std::map<std::string, Time> absent;
+  std::erase_if(state.unaudited, [&](const auto& entry) {
+    const auto& [name, step] = entry;
+    if (present.contains(name)) return false;
+    const Time since = absent_since_.contains(name) ? absent_since_.at(name) : now;
+    if (now - since <= timing_.startup_timeout) return !absent.emplace(name, since).second;
+    WarnOfUnaudited(name, step, "it has left the run");
+    return true;
+  });
+  absent_since_ = std::move(absent);
+  std::erase_if(cleared_steps_, [&](const auto& entry) { return !present.contains(entry.first); });
+}
+
+void Auditor::Report(const Dispute::Finding& finding, const TrainState& state) {
+  const bool of_weights = finding.output >= plan_->outputs();
+  const std::string what = of_weights ? "the weight" : plan_->DescribeOutput(finding.output);
+  const std::string where = DescribeSlice(*plan_, audit_->disputed_task());
+  const std::string names = ListNames(finding.workers);
+  std::string detail;
+  if (finding.kind == Kind::kNotRepeatable) {
+    detail = fmt::format(
+        "{} computed {} twice, and {} differed. The usual causes are a generator that is not "
+        "seeded from the task, state outside the model's tensors, and a kernel that is not "
+        "deterministic; a failing device is possible. A fault can now change the result, and "
+        "audits stop",
+        names, where, what);
+  } else if (finding.kind == Kind::kUndecided) {
+    if (!told_undecided_.insert(names).second) return;
+    detail = fmt::format(
+        "{} disagree on {} for {}, and each repeats its own. One has other data, other code or a "
+        "faulty device, and it takes a majority of workers with the same arithmetic to tell which",
+        names, what, where);
+  } else {
+    detail = fmt::format("{} for {} is not the same on {} as on {}", what, where, names,
+                         ListNames(finding.majority));
+    if (share() <= 0)
+      detail +=
+          ". It has other data, other code or a faulty device; set faults.audit to have such a "
+          "worker evicted";
+  }
+  Event& event = outbox_.Emit(finding.kind == Kind::kNotRepeatable ? Event::NOT_REPEATABLE
+                                                                   : Event::AUDIT_FAILED);
+  event.set_step(step_);
+  event.set_tensor(of_weights ? "" : plan_->OutputName(finding.output));
+  event.set_detail(detail);
+  if (finding.kind != Kind::kNotRepeatable) {
+    for (const Incarnation id : finding.workers) event.add_workers(workers_.at(id).name);
+    std::sort(event.mutable_workers()->begin(), event.mutable_workers()->end());
+  }
+  stopped_ = finding.kind == Kind::kNotRepeatable || share() <= 0;
+  if (stopped_ || finding.kind != Kind::kOutvoted) return;
+
+  Conviction& conviction = conviction_.emplace(Conviction{{}, step_});
+  for (const Incarnation id : finding.workers) {
+    const std::string& name = workers_.at(id).name;
+    convicted_[name] = detail;
+    conviction.verdicts.push_back({id, Event::BAD_GRADIENT, detail});
+    if (state.unaudited.contains(name))
+      conviction.trusted_steps = std::min(conviction.trusted_steps, state.unaudited.at(name));
+  }
+}
+
+std::string Auditor::ListNames(const std::vector<Incarnation>& workers) const {
+  std::set<std::string> names;
+  for (const Incarnation id : workers) names.insert(workers_.at(id).name);
+  return ListFew(std::vector(names.begin(), names.end()));
+}
+
+void Auditor::WarnOfUnaudited(const std::string& worker, uint64_t step, std::string_view why) {
+  outbox_.Note(fmt::format("warning: no audit vouches for what {} gave from step {} on: {}", worker,
+                           step, why));
+}
+
+}  // namespace pawl

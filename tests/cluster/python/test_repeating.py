@@ -1,0 +1,51 @@
+"""With the default settings, a script that does not repeat gets one warning."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import pawl.torch
+
+
+@pytest.mark.parametrize("cause", ["nothing", "generator", "state"])
+def test_the_first_tensor_that_differs_is_named(served, cause):
+    run = served(audit=None)
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Dropout(), nn.Linear(3, 1))
+    unseeded, calls = np.random.default_rng(), 0
+    with pawl.torch.join(model, samples=48, job=run.job) as member:
+        for task in member:
+            calls += 1
+            noise = {"nothing": 0, "generator": unseeded.random(), "state": calls}[cause]
+            task.push_backward(model(torch.randn(4, 3)).mean() + noise * model[3].bias.sum())
+    run.finish()
+    found = [event.tensor for event in run.events("not_repeatable")]
+    assert found == ([] if cause == "nothing" else ["3.bias"])
+    assert run.processes[0].output.count("warning") == len(found)
+
+
+def test_rows_are_audited_too(served):
+    run = served(audit=None, slices=1)
+    unseeded = np.random.default_rng()
+    with pawl.join({}, tables={"t": pawl.Table(2)}, samples=16, job=run.job) as member:
+        for task in member:
+            task.add_row_gradients("t", [5], unseeded.random((1, 2)))
+            task.push(0)
+    run.finish()
+    assert [event.tensor for event in run.events("not_repeatable")] == ["t"]
+
+
+def test_other_threads_at_a_resume_are_named(served):
+    run = served(steps=2)
+    for steps, threads in (2, 1), (4, 2):
+        torch.set_num_threads(threads)
+        shard = run.start_shard(0, steps=steps) if steps > 2 else run.processes[0]
+        model = nn.Linear(3, 1)
+        overrides = [f"train.steps={steps}"]
+        with pawl.torch.join(model, samples=48, job=run.job, overrides=overrides) as member:
+            for task in member:
+                task.push_backward(model(torch.ones(3)).sum())
+        torch.set_num_threads(1)
+        run.finish()
+    (warning,) = [line for line in shard.output.splitlines() if "warning" in line]
+    assert warning.index("threads: 2") < warning.index("began with") < warning.index("threads: 1")
