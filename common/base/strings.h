@@ -17,6 +17,11 @@ bool SameIgnoringCase(std::string_view a, std::string_view b);
 // "a, b, c and more"
 std::string ListFew(std::span<const std::string> names);
 
+// For a terminal, on one line: control characters, line separators and bytes that are not UTF-8
+// become "\x1b" and the like, but for the ASCII characters in `kept`. A second pass changes
+// nothing.
+std::string Printable(std::string_view text, std::string_view kept = {});
+
 // For a message: shortened, and with control characters spelled out.
 std::string Excerpt(std::string_view text);
 

@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <set>
 
+#include "common/base/strings.h"
+
 namespace pawl {
 namespace {
 
@@ -102,7 +104,9 @@ Result<std::filesystem::path> OwnProgram() {
   return program;
 }
 
-void PrintNote(std::string_view line) { std::fputs(fmt::format("{}\n", line).c_str(), stderr); }
+void PrintNote(std::string_view line) {
+  std::fputs((Printable(line, "\t\n") + '\n').c_str(), stderr);
+}
 
 int ExitStatus(const Status& status) {
   if (status.ok()) return 0;

@@ -30,14 +30,6 @@ std::string FormatBytes(uint64_t bytes) {
   return text;
 }
 
-std::string Printable(std::string_view name) {
-  std::string text;
-  for (const unsigned char c : name) {
-    text += c < ' ' || c == 0x7f ? fmt::format("\\x{:02x}", c) : std::string(1, c);
-  }
-  return text;
-}
-
 Status Print(std::string_view text) {
   const bool printed =
       std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/base/strings.h"
 
 namespace pawl {
 
@@ -15,9 +16,6 @@ std::string FormatTable(const std::vector<std::vector<std::string>>& rows);
 
 // "1.5 MiB"
 std::string FormatBytes(uint64_t bytes);
-
-// A name with its control characters escaped, for a terminal.
-std::string Printable(std::string_view name);
 
 // To standard output. A reader that has left, as `head` does, is no failure.
 Status Print(std::string_view text);

@@ -8,6 +8,7 @@
 #include <memory>
 #include <tuple>
 
+#include "common/base/strings.h"
 #include "common/os/descriptor.h"
 
 namespace pawl::run {
@@ -45,7 +46,7 @@ size_t Console::FooterColumns() const {
 
 void Console::Print(int fd, std::string_view line) {
   ShowFooter("");
-  Write(fd, std::string(line) + '\n');
+  Write(fd, Printable(line, "\t") + '\n');
 }
 
 void Console::ShowFooter(const std::string& footer) {
