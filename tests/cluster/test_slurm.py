@@ -1,6 +1,8 @@
 """The script of `pawl launch slurm`, through sbatch on a real Slurm."""
 
 import json
+import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -39,7 +41,7 @@ def wait_for(slurm, run, kind, count=1):
 
 
 def task_of(pid):
-    """The supervisor, which is the process that Slurm started."""
+    """The supervisor, which is the child of the shell that Slurm started."""
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
@@ -202,6 +204,68 @@ def test_a_task_with_no_restarts_left_stops_the_run_and_fails_the_job(slurm, new
     slurm.wait_for_empty_queue()
     assert slurm.field(job, "State") == "FAILED"
     assert "has no restarts left" in (slurm.sandbox.folder / f"slurm-{job}.out").read_text()
+
+
+def report_every_step_as_out_of_memory(slurm):
+    """Has srun exit 1, as it does once a cgroup has killed any process of its step."""
+    environment = slurm.sandbox.environment
+    srun = slurm.sandbox.folder / "bin" / "srun"
+    srun.parent.mkdir()
+    srun.write_text(f'#!/bin/sh\n{shutil.which("srun", path=environment["PATH"])} "$@"\nexit 1\n')
+    srun.chmod(0o755)
+    environment["PATH"] = f"{srun.parent}{os.pathsep}{environment['PATH']}"
+
+
+@pytest.mark.parametrize("event", ["kills", "preemption"])
+def test_f52_the_supervisors_verdict_counts_and_not_sruns(slurm, new_run, event):
+    report_every_step_as_out_of_memory(slurm)
+    run = new_run()
+    gate = run.hold(SAVED_ONLY_BY_A_STOP)
+    job = slurm.submit(write_script(slurm, run))
+    gate.wait(2)
+    if event == "kills":
+        processes.kill(task_of(run.shard_pid(1)))
+        wait_for(slurm, run, "shard_joined", 3)
+        # As a cgroup may kill a whole step, with the shell that tells the verdict.
+        supervisor = task_of(run.shard_pid(1))
+        processes.kill(task_of(supervisor), supervisor)
+        wait_for(slurm, run, "shard_joined", 4)
+    else:
+        slurm.submit("--partition=urgent", "--ntasks=16", "--wrap=true")
+        wait_for(slurm, run, "run_stopped")
+    gate.release()
+    expect_clean_end(slurm, run, job)
+    assert slurm.field(job, "RestartCnt") == ("0" if event == "kills" else "1")
+
+
+@pytest.mark.parametrize(
+    ("lives", "status"), [("0", 0), ("2", 2), ("1", 1), ("143", 143), ("137 0", 0), ("137 2", 2)]
+)
+def test_f52_a_task_ends_or_starts_again_by_its_supervisors_status(
+    new_run, tmp_path, lives, status
+):
+    """`lives` are the statuses of a stand-in for the supervisor, one for each start."""
+    (tmp_path / "lives").write_text("\n".join(lives.split()) + "\n")
+    supervisor = tmp_path / "supervisor"
+    supervisor.write_text(
+        f"#!/bin/sh\ncd {tmp_path}; read status <lives; sed -i 1d lives; echo said; exit $status\n"
+    )
+    supervisor.chmod(0o755)
+    script = launch("slurm", new_run(shards=1).job).replace(
+        "pawl_run=(", f"pawl_run=({supervisor} ", 1
+    )
+    stand_ins = """
+        srun() { while [[ $1 == --* ]]; do shift; done; "$@"; return 1; }
+        sbatch() { cat >/dev/null; }
+        squeue() { :; }
+        scancel() { :; }
+        scontrol() { echo n0; }
+        SLURM_JOB_ID=7 SLURM_TASKS_PER_NODE=1
+    """
+    done = subprocess.run(
+        ["bash", "-c", stand_ins + script], timeout=processes.PATIENCE_S, stdout=subprocess.PIPE
+    )
+    assert (done.returncode, done.stdout) == (status, b"said\n" * len(lives.split()))
 
 
 def test_a_shard_that_exits_2_ends_the_others_at_once(slurm, new_run):

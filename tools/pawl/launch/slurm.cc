@@ -30,20 +30,39 @@ worker_options=({worker_options})
 )sh";
 
 constexpr std::string_view kScriptBody = R"sh(
+# Passes a step's output on, but for the line with its supervisor's exit status, which sets verdict.
+take_verdict() {
+  local line
+  while IFS= read -r line || { (($? > 128)) || [[ -n $line ]]; }; do
+    if [[ $line =~ pawl-exit-status\ ([0-9]+)$ ]]; then
+      verdict=${BASH_REMATCH[1]}
+    else
+      printf '%s\n' "$line"
+    fi
+  done
+}
+
 # run_task ROLE INDEX [FLAG ...]: runs a supervisor as a job step with step_options, and again if it
 # is killed.
 run_task() {
-  local status started stopping=0 restarts=0
+  local status verdict started stopping=0 restarts=0
+  # srun exits 1 if any process of the step was killed for memory, even one that was replaced. So a
+  # shell in the step tells how the supervisor itself ended.
+  local tell='trap : HUP INT TERM; "$@"; status=$?; echo "pawl-exit-status $status"; exit "$status"'
+  shopt -s lastpipe
   trap 'stopping=1' TERM
   cd "$folder" || return 2
   while true; do
     started=$SECONDS
+    verdict=
     # Steps share all that the job has on their node. One that had its own would take whole cores,
     # and keep the next waiting for ever where a core has two threads.
     srun --nodes=1 --ntasks=1 --overlap --mem=0 --cpu-bind=none "${step_options[@]}" \
-      --export=ALL --input=none --job-name="$1-$2" "${pawl_run[@]}" --role "$1" --index "$2" "${@:3}"
-    status=$?
-    case $status in 0 | 1 | 2 | 129 | 130 | 143) return "$status" ;; esac
+      --export=ALL --input=none --job-name="$1-$2" bash -c "$tell" "$1-$2" \
+      "${pawl_run[@]}" --role "$1" --index "$2" "${@:3}" | take_verdict
+    status=${verdict:-${PIPESTATUS[0]}}
+    case $status in 0 | 2 | 129 | 130 | 143) return "$status" ;; esac
+    [[ $verdict != 1 ]] || return 1
     ((stopping)) && return 143
     ((SECONDS - started < 600)) || restarts=0
     if ((restarts++ >= max_restarts)); then
@@ -103,7 +122,7 @@ submit_workers() (
     printf '%s=%q\n' folder "$folder" max_restarts "$max_restarts" workers_in_a_task "$workers_in_a_task"
     printf 'shards_job=%q\n' "$2"
     printf 'pawl_run+=(%q)\n' "${pawl_run[@]}"
-    declare -f run_task finish list_steps await_shards run_worker
+    declare -f take_verdict run_task finish list_steps await_shards run_worker
     echo run_worker
   } | sbatch "${worker_options[@]}" --job-name="$worker_name" --array="0-$(($1 - 1))"
 )
