@@ -19,8 +19,11 @@ Status PathError(std::string_view verb, const Path& path, int error_number) {
 
 class PosixFileSystem final : public FileSystem {
  public:
+  explicit PosixFileSystem(PathRoute route) : route_(std::move(route)) {}
+
   Result<std::string> ReadFile(const Path& path) override {
-    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    PAWL_ASSIGN_OR_RETURN(const Path real, route_(path));
+    const Descriptor file(open(real.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file.valid()) return PathError("read", path, errno);
     std::string contents;
     char block[1 << 16];
@@ -36,7 +39,8 @@ class PosixFileSystem final : public FileSystem {
   }
 
   Status WriteFile(const Path& path, std::string_view contents) override {
-    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    PAWL_ASSIGN_OR_RETURN(const Path real, route_(path));
+    const Descriptor file(open(real.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     if (!file.valid() || !file.WriteAll(contents) || fsync(file.get()) != 0) {
       return PathError("write", path, errno);
     }
@@ -44,13 +48,15 @@ class PosixFileSystem final : public FileSystem {
   }
 
   Status MakeFolder(const Path& path) override {
+    PAWL_ASSIGN_OR_RETURN(const Path real, route_(path));
     std::error_code error;
-    std::filesystem::create_directories(path, error);
+    std::filesystem::create_directories(real, error);
     return PathError("make the folder", path, error.value());
   }
 
   Status SyncFolder(const Path& path) override {
-    const Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    PAWL_ASSIGN_OR_RETURN(const Path real, route_(path));
+    const Descriptor folder(open(real.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     // Some network file systems cannot sync a folder, and have no need to.
     if (!folder.valid() || (fsync(folder.get()) != 0 && errno != EINVAL)) {
       return PathError("sync", path, errno);
@@ -59,31 +65,37 @@ class PosixFileSystem final : public FileSystem {
   }
 
   Status Rename(const Path& from, const Path& to) override {
-    if (std::rename(from.c_str(), to.c_str()) == 0) return {};
+    PAWL_ASSIGN_OR_RETURN(const Path real_from, route_(from));
+    PAWL_ASSIGN_OR_RETURN(const Path real_to, route_(to));
+    if (std::rename(real_from.c_str(), real_to.c_str()) == 0) return {};
     const int error_number = errno;
     return PathError(fmt::format("rename {} to", from.string()), to, error_number);
   }
 
   Status Link(const Path& from, const Path& to) override {
-    if (link(from.c_str(), to.c_str()) == 0) return {};
+    PAWL_ASSIGN_OR_RETURN(const Path real_from, route_(from));
+    PAWL_ASSIGN_OR_RETURN(const Path real_to, route_(to));
+    if (link(real_from.c_str(), real_to.c_str()) == 0) return {};
     std::error_code error;
-    if (!std::filesystem::copy_file(from, to, error)) {
+    if (!std::filesystem::copy_file(real_from, real_to, error)) {
       return PathError(fmt::format("link or copy {} to", from.string()), to, error.value());
     }
-    const Descriptor copy(open(to.c_str(), O_RDONLY | O_CLOEXEC));
+    const Descriptor copy(open(real_to.c_str(), O_RDONLY | O_CLOEXEC));
     return copy.valid() && fsync(copy.get()) == 0 ? Status() : PathError("sync", to, errno);
   }
 
   Status Remove(const Path& path) override {
+    PAWL_ASSIGN_OR_RETURN(const Path real, route_(path));
     std::error_code error;
-    std::filesystem::remove_all(path, error);
+    std::filesystem::remove_all(real, error);
     return PathError("remove", path, error.value());
   }
 
   Result<std::vector<std::string>> List(const Path& folder) override {
+    PAWL_ASSIGN_OR_RETURN(const Path real, route_(folder));
     std::error_code error;
     std::vector<std::string> names;
-    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+    for (std::filesystem::directory_iterator entry(real, error), end; !error && entry != end;
          entry.increment(error)) {
       names.push_back(entry->path().filename());
     }
@@ -91,13 +103,21 @@ class PosixFileSystem final : public FileSystem {
     std::ranges::sort(names);
     return names;
   }
+
+ private:
+  const PathRoute route_;
 };
 
 }  // namespace
 
 FileSystem& RealFileSystem() {
-  static auto* const files = new PosixFileSystem;  // Threads may outlive main().
+  // Threads may outlive main().
+  static auto* const files = new PosixFileSystem([](const Path& path) { return path; });
   return *files;
+}
+
+std::unique_ptr<FileSystem> MakeRoutedFileSystem(PathRoute route) {
+  return std::make_unique<PosixFileSystem>(std::move(route));
 }
 
 Status ReplaceFile(FileSystem& files, const Path& path, std::string_view contents) {

@@ -2,6 +2,8 @@
 #define PAWL_COMMON_OS_FILE_SYSTEM_H_
 
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +38,11 @@ class FileSystem {
 };
 
 FileSystem& RealFileSystem();
+
+// The real disk, where each call first asks `route` by which path to reach the one that it was
+// given. A failure of `route` is the call's. Messages name the given path.
+using PathRoute = std::function<Result<Path>(const Path&)>;
+std::unique_ptr<FileSystem> MakeRoutedFileSystem(PathRoute route);
 
 // Replaces a file durably, and all or nothing.
 Status ReplaceFile(FileSystem& files, const Path& path, std::string_view contents);

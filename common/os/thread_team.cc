@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include "common/os/lane.h"
@@ -29,8 +30,13 @@ void ThreadTeam::ForEach(size_t count, const std::function<void(size_t)>& body) 
     for (size_t i = 0; i < count; ++i) body(i);
     return;
   }
-  while (helpers_.size() + 1 < std::min(count, size_)) {
-    helpers_.push_back(StartQuietThread([this] { Help(); }));
+  try {
+    helpers_.reserve(size_);
+    while (helpers_.size() + 1 < std::min(count, size_)) {
+      helpers_.push_back(StartQuietThread([this] { Help(); }));
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+    // The threads that there are come to the same result.
   }
   std::unique_lock lock(mutex_);
   body_ = &body;

@@ -19,6 +19,8 @@ inline constexpr std::string_view kStatusName = "status";
 inline constexpr std::string_view kRunFileNames[] = {kAddressName, kEventsName, kIdName,
                                                      kRecordName,  kSecretName, kStatusName};
 
+// Of the coordinator, from the moment at which the published address is its own.
+inline constexpr std::string_view kAddressRole = "address";
 inline constexpr std::string_view kCoordinatorRole = "coordinator";
 inline constexpr std::string_view kSupervisorRole = "supervisor";
 

@@ -2,13 +2,17 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <sstream>
 #include <thread>
 
+#include "common/os/mounts.h"
+#include "common/run_folder/address_file.h"
 #include "common/run_folder/run_record.h"
 #include "common/transport/address.h"
 #include "common/transport/transport.h"
@@ -17,8 +21,41 @@ namespace pawl {
 namespace {
 
 constexpr size_t kShortestSecret = 16;
+// Three lines: the run's id, the mark of its folder, and the folder's path.
+constexpr char kBindingVariable[] = "PAWL_RUN_FOLDER";
 
-Path AddressFile(const Path& run_dir) { return run_dir / kAddressName; }
+Status Unfit(const Path& run_dir, std::string_view lack) {
+  const std::string type = FileSystemType(run_dir);
+  return Status::BadInput(fmt::format(
+      "run.dir: {} is on a file system{} that {}; put it on a local disk or a shared one such as "
+      "NFS, and copy finished checkpoints from there",
+      run_dir.string(), type.empty() ? "" : " (" + type + ")", lack));
+}
+
+Status CheckFileSystem(const Path& run_dir) {
+  const std::string type = FileSystemType(run_dir);
+  if (type != "fuse.s3fs" && type != "fuse.rclone") return {};
+  return Unfit(run_dir,
+               "is made for object storage, where renaming a folder is not atomic and a lock does "
+               "not reach other hosts");
+}
+
+enum class Binding { kFree, kKept, kNoFolder, kOtherFolder };
+
+// What has become of the folder at `run_dir` that this process is bound to, if any.
+Binding CheckBinding(const Path& run_dir, const Result<std::string>& id) {
+  const char* value = std::getenv(kBindingVariable);
+  std::istringstream lines(value == nullptr ? "" : value);
+  std::string bound_id;
+  std::string mark;
+  std::string path;
+  std::getline(std::getline(std::getline(lines, bound_id), mark), path, '\0');
+  if (path != run_dir.string()) return Binding::kFree;
+  if (id.status().code() == Status::Code::kNotFound) return Binding::kNoFolder;
+  const bool other = (id.ok() && *id != bound_id) ||
+                     CompareMarks(mark, MarkOfFolder(run_dir)) == Sameness::kDifferent;
+  return other ? Binding::kOtherFolder : Binding::kKept;
+}
 
 Result<std::string> ReadTrimmed(const Path& path) {
   PAWL_ASSIGN_OR_RETURN(std::string text, RealFileSystem().ReadFile(path));
@@ -34,37 +71,50 @@ Status MakeRandomFile(const Path& path, mode_t mode) {
                                            NewIncarnation(), NewIncarnation(), NewIncarnation());
   const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   bool made = file.valid() && file.WriteAll(contents) && fsync(file.get()) == 0;
+  bool unsupported = false;
   if (made && link(draft.c_str(), path.c_str()) != 0 && errno != EEXIST) {
     // The file system has no hard links.
     made = renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) == 0 ||
            errno == EEXIST;
+    unsupported = !made && (errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP);
   }
   const int error_number = errno;
   unlink(draft.c_str());
+  if (unsupported) {
+    return Unfit(path.parent_path(),
+                 "has neither hard links nor a rename that never replaces, so processes cannot "
+                 "agree on a file there");
+  }
   return made ? Status() : SystemError("cannot write " + path.string(), error_number);
 }
 
 Result<proto::Endpoint> FindCoordinator(const proto::Job& job) {
-  proto::Endpoint endpoint;
+  const Result<PublishedAddress> published = ReadAddressFile(job.run().dir());
+  // A copy has the original's id and secret, so a fixed address would let its members in too.
+  if (published.ok() && !published->made_here) {
+    return Status::Failed(fmt::format(
+        "the address in {} was published in another folder, of which this is a copy, or by a "
+        "coordinator that is gone",
+        job.run().dir()));
+  }
   if (job.cluster().has_coordinator()) {
     PAWL_ASSIGN_OR_RETURN(const Address address, Address::Parse(job.cluster().coordinator()));
+    proto::Endpoint endpoint;
     endpoint.set_address(address.ToString());
     endpoint.set_encrypted(ShouldEncrypt(job.cluster(), address.IsLoopback()));
     return endpoint;
   }
-  PAWL_ASSIGN_OR_RETURN(const std::string text, ReadTrimmed(AddressFile(job.run().dir())));
-  std::string address;
-  std::string mode;
-  std::istringstream(text) >> address >> mode;
-  PAWL_RETURN_IF_ERROR(
-      Address::Parse(address).status().Within(AddressFile(job.run().dir()).string()));
-  endpoint.set_address(address);
-  endpoint.set_encrypted(mode == "encrypted");
-  return endpoint;
+  if (!published.ok()) return published.status();
+  return published->endpoint;
 }
 
 Path LockFile(const Path& run_dir, std::string_view role) {
   return run_dir / fmt::format("{}.lock", role);
+}
+
+bool IsLocked(const Path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file.valid() && flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 }  // namespace
@@ -82,23 +132,65 @@ Result<FolderLock> FolderLock::Take(const Path& run_dir, std::string_view role, 
     }
     if (met_holder != nullptr) *met_holder = true;
     const Result<std::string> holder = ReadTrimmed(path);
+    const std::string who = holder.ok() ? holder->substr(0, holder->find('\n')) : "";
     return Status::Failed(fmt::format("{} already has a {}: {}", run_dir.string(), role,
-                                      holder.ok() && !holder->empty() ? *holder : "just started"));
+                                      who.empty() ? "just started" : who));
   }
-  // The note is a courtesy, so a full disk does not prevent the lock.
-  if (ftruncate(file.get(), 0) == 0) {
-    std::ignore = file.WriteAll(fmt::format("pid {} on {}\n", getpid(), HostName()));
-  }
-  return FolderLock(std::move(file));
+  return FolderLock(path, std::move(file));
+}
+
+FolderLock::FolderLock(Path path, Descriptor file)
+    : path_(std::move(path)), file_(std::move(file)) {
+  struct stat facts = {};
+  fstat(file_.get(), &facts);
+  inode_ = {facts.st_dev, facts.st_ino};
+  // A full disk does not prevent the lock.
+  const std::string note =
+      fmt::format("pid {} on {}\n{:016x}\n", getpid(), HostName(), NewIncarnation());
+  if (ftruncate(file_.get(), 0) != 0 || !file_.WriteAll(note)) return;
+  const Result<std::string> written = RealFileSystem().ReadFile(path_);
+  if (written.ok() && *written == note) note_ = note;
 }
 
 bool FolderLock::IsHeld(const Path& run_dir, std::string_view role) {
-  const Descriptor file(open(LockFile(run_dir, role).c_str(), O_RDONLY | O_CLOEXEC));
-  return file.valid() && flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  return IsLocked(LockFile(run_dir, role));
 }
+
+bool FolderLock::IsInPlace() const {
+  struct stat facts = {};
+  if (stat(path_.c_str(), &facts) != 0) return errno != ENOENT && errno != ENOTDIR;
+  const bool same_inode = inode_ == std::pair(facts.st_dev, facts.st_ino);
+  if (note_.empty()) return same_inode;
+  // An NFS server may give a removed file's number to the next.
+  const Result<std::string> note = RealFileSystem().ReadFile(path_);
+  if (note.ok() && *note != note_) return false;
+  // FUSE may number the same file anew. A copy has the note too, but not the lock.
+  return same_inode || IsLocked(path_);
+}
+
+Status FolderIsGone(const Path& run_dir) {
+  return Status::Failed(fmt::format(
+      "the run folder {} was removed, moved or replaced while this run was alive; the run leaves "
+      "that path alone. If it was moved, set run.dir to its new place to resume",
+      run_dir.string()));
+}
+
+std::string BindToRunFolder(const Path& run_dir, const std::string& run_id) {
+  const std::string value =
+      fmt::format("{}\n{}\n{}", run_id, MarkOfFolder(run_dir), run_dir.string());
+  setenv(kBindingVariable, value.c_str(), /*overwrite=*/1);
+  return fmt::format("{}={}", kBindingVariable, value);
+}
+
+void UnbindFromRunFolder() { unsetenv(kBindingVariable); }
 
 Result<RunIdentity> PrepareRunFolder(const proto::Job& job) {
   const Path run_dir = job.run().dir();
+  const Binding binding = CheckBinding(run_dir, ReadTrimmed(run_dir / kIdName));
+  if (binding == Binding::kNoFolder || binding == Binding::kOtherFolder) {
+    return FolderIsGone(run_dir);
+  }
+  PAWL_RETURN_IF_ERROR(CheckFileSystem(run_dir));
   if (const Status made = RealFileSystem().MakeFolder(run_dir); !made.ok()) {
     return Status::BadInput("run.dir: " + made.message());
   }
@@ -124,7 +216,7 @@ bool IsRunFolder(const Path& folder) { return access((folder / kIdName).c_str(),
 bool IsRunsOwnFile(const Path& file) {
   const Path folder = file.parent_path();
   return (std::ranges::count(kRunFileNames, file.filename().string()) > 0 ||
-          file == LockFile(folder, kCoordinatorRole) ||
+          file == LockFile(folder, kAddressRole) || file == LockFile(folder, kCoordinatorRole) ||
           file == LockFile(folder, kSupervisorRole)) &&
          IsRunFolder(folder);
 }
@@ -145,26 +237,25 @@ Result<std::string> ReadSecret(const proto::Job& job) {
   return secret;
 }
 
-Status PublishCoordinator(const Path& run_dir, const proto::Endpoint& endpoint) {
-  return ReplaceFile(
-      RealFileSystem(), AddressFile(run_dir),
-      fmt::format("{} {}\n", endpoint.address(), endpoint.encrypted() ? "encrypted" : "plain"));
+void WithdrawCoordinator(const Path& run_dir) {
+  if (!FolderLock::IsHeld(run_dir, kCoordinatorRole)) unlink((run_dir / kAddressName).c_str());
 }
-
-bool WithdrawCoordinator(const Path& run_dir) { return unlink(AddressFile(run_dir).c_str()) == 0; }
 
 Location Locate(const proto::Job& job) {
   Location location;
   location.from_folder = !job.cluster().has_coordinator() && !job.cluster().has_secret_file();
+  const Result<std::string> id = ReadTrimmed(Path(job.run().dir()) / kIdName);
+  if (CheckBinding(job.run().dir(), id) == Binding::kOtherFolder) {
+    location.problem = FolderIsGone(job.run().dir()).message();
+    return location;
+  }
+  if (id.ok()) location.run_id = *id;
   if (Result<proto::Endpoint> endpoint = FindCoordinator(job); endpoint.ok()) {
     location.coordinator = *std::move(endpoint);
   } else {
     location.problem = endpoint.status().code() == Status::Code::kNotFound
                            ? "none has published its address in " + job.run().dir()
                            : endpoint.status().message();
-  }
-  if (Result<std::string> id = ReadTrimmed(Path(job.run().dir()) / kIdName); id.ok()) {
-    location.run_id = *std::move(id);
   }
   const Result<proto::RunRecord> record = ReadRunRecord(RealFileSystem(), job.run().dir());
   location.finished = record.ok() && HasFinished(*record, job);

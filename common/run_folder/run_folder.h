@@ -1,9 +1,12 @@
 #ifndef PAWL_COMMON_RUN_FOLDER_RUN_FOLDER_H_
 #define PAWL_COMMON_RUN_FOLDER_RUN_FOLDER_H_
 
+#include <sys/types.h>
+
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
@@ -27,10 +30,16 @@ class FolderLock {
   // It takes the lock for a moment, which is harmless to one who has patience.
   static bool IsHeld(const Path& run_dir, std::string_view role);
 
- private:
-  explicit FolderLock(Descriptor file) : file_(std::move(file)) {}
+  // False if its path now leads to no file, or to another. A disk error proves neither. It blocks.
+  bool IsInPlace() const;
 
+ private:
+  FolderLock(Path path, Descriptor file);
+
+  Path path_;
   Descriptor file_;
+  std::pair<dev_t, ino_t> inode_;
+  std::string note_;  // What the file holds. Empty if the disk had no room for it.
 };
 
 // A coordinator that was just killed takes a moment to let go.
@@ -44,8 +53,17 @@ struct RunIdentity {
 };
 
 // Makes the run folder, its id and (without cluster.secret_file) its secret, wherever they are
-// missing. Processes may race to do so.
+// missing. Processes may race to do so. kBadInput on a file system that cannot hold a run.
 Result<RunIdentity> PrepareRunFolder(const proto::Job& job);
+
+// Why a run ends when its path no longer leads to its folder.
+Status FolderIsGone(const Path& run_dir);
+
+// Binds this process to the folder that is at `run_dir` now: PrepareRunFolder and Locate will take
+// no other for it. Returns the NAME=VALUE that binds a child too. Call it before any thread starts.
+std::string BindToRunFolder(const Path& run_dir, const std::string& run_id);
+// Drops a binding that this process has inherited.
+void UnbindFromRunFolder();
 
 // Whether a run has started in it.
 bool IsRunFolder(const Path& folder);
@@ -55,12 +73,10 @@ bool IsRunsOwnFile(const Path& file);
 // kBadInput if cluster.secret_file is unusable; kNotFound if the run folder has no secret yet.
 Result<std::string> ReadSecret(const proto::Job& job);
 
-// For the holder of the coordinator's lock.
-Status PublishCoordinator(const Path& run_dir, const proto::Endpoint& endpoint);
-// Returns whether there was an address, which only a coordinator that died leaves behind.
-bool WithdrawCoordinator(const Path& run_dir);
+// Removes the address of a coordinator that died, but never that of one which lives.
+void WithdrawCoordinator(const Path& run_dir);
 
-// Looks in the job and the run folder.
+// Looks in the job and the run folder. An address that came with a copy of the folder is not given.
 Location Locate(const proto::Job& job);
 
 }  // namespace pawl

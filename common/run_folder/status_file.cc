@@ -71,4 +71,10 @@ std::optional<ordered_json> ReadStatusFile(const Path& run_dir) {
   return json;
 }
 
+std::optional<double> StatusFileTime(const Path& run_dir) {
+  std::optional<ordered_json> json = ReadStatusFile(run_dir);
+  if (!json || !(*json)["time"].is_number()) return std::nullopt;
+  return (*json)["time"].get<double>();
+}
+
 }  // namespace pawl

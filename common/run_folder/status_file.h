@@ -10,7 +10,7 @@
 #include "proto/wire.pb.h"
 
 // RUN_DIR/status: the coordinator's view of the run, which it keeps rewriting. To read it takes
-// neither the secret nor a route to the coordinator, and it outlasts a crash. Both calls block.
+// neither the secret nor a route to the coordinator, and it outlasts a crash. The calls block.
 namespace pawl {
 
 inline constexpr std::chrono::milliseconds kStatusPeriod(250);
@@ -22,6 +22,8 @@ Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status,
 // The object that docs/watching.md describes, as far as the coordinator knows it. Nothing if the
 // file is missing, or is just being written.
 std::optional<nlohmann::ordered_json> ReadStatusFile(const Path& run_dir);
+// Only when it was written, by its writer's clock.
+std::optional<double> StatusFileTime(const Path& run_dir);
 
 }  // namespace pawl
 

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "common/base/strings.h"
 #include "common/run_folder/event_log.h"
 #include "common/run_folder/status_file.h"
 #include "ps/monitor/tensorboard.h"
@@ -14,16 +15,16 @@ namespace {
 
 void WarnOnce(std::once_flag& warned, const Status& status) {
   if (!status.ok())
-    std::call_once(warned, [&] { LOG(WARNING) << "warning: " << status.message(); });
+    std::call_once(warned, [&] { LOG(WARNING) << "warning: " << Printable(status.message()); });
 }
 
 }  // namespace
 
 struct RunMonitor::Files {
-  Files(const Path& run_dir, EventLog events)
-      : run_dir(run_dir), events(std::move(events)), board(run_dir) {}
+  Files(std::shared_ptr<OwnedFolder> owned, EventLog events)
+      : folder(std::move(owned)), events(std::move(events)), board(*folder) {}
 
-  const Path run_dir;
+  const std::shared_ptr<OwnedFolder> folder;
   EventLog events;
   TensorBoardLog board;
   std::once_flag warned_of_events;
@@ -32,7 +33,8 @@ struct RunMonitor::Files {
   std::atomic<int> statuses_waiting = 0;
 };
 
-Result<std::unique_ptr<RunMonitor>> RunMonitor::Start(const proto::Job& job) {
+Result<std::unique_ptr<RunMonitor>> RunMonitor::Start(const proto::Job& job,
+                                                      std::shared_ptr<OwnedFolder> folder) {
   PAWL_ASSIGN_OR_RETURN(EventLog events, EventLog::Open(job.run().dir()));
   std::unique_ptr<MetricsServer> metrics;
   if (job.run().has_metrics_port()) {
@@ -40,7 +42,7 @@ Result<std::unique_ptr<RunMonitor>> RunMonitor::Start(const proto::Job& job) {
     LOG(INFO) << "metrics are at " << metrics->url();
   }
   return std::unique_ptr<RunMonitor>(new RunMonitor(
-      Timing(job.faults()), std::make_shared<Files>(job.run().dir(), std::move(events)),
+      Timing(job.faults()), std::make_shared<Files>(std::move(folder), std::move(events)),
       std::move(metrics)));
 }
 
@@ -63,7 +65,8 @@ void RunMonitor::Log(Outbox::LogEntry entry) {
     if (event->event() == proto::Event::RUN_FAILED) return;
     entry = DescribeEvent(*event);
   }
-  console_lane_.Post([line = std::get<std::string>(std::move(entry))] { LOG(INFO) << line; });
+  console_lane_.Post(
+      [line = std::get<std::string>(std::move(entry))] { LOG(INFO) << Printable(line); });
 }
 
 void RunMonitor::OnStatus(proto::RunStatus status) {
@@ -72,7 +75,10 @@ void RunMonitor::OnStatus(proto::RunStatus status) {
   ++files_->statuses_waiting;
   status_lane_.Post(
       [files = files_, status = std::move(status), url = metrics_ ? metrics_->url() : ""] {
-        WarnOnce(files->warned_of_status, WriteStatusFile(files->run_dir, status, url));
+        if (const Result<Path> pinned = files->folder->Pin(); pinned.ok()) {
+          WarnOnce(files->warned_of_status,
+                   WriteStatusFile(*pinned, status, url).Within(files->folder->path().string()));
+        }
         --files->statuses_waiting;
       });
 }

@@ -6,6 +6,7 @@
 
 #include "common/os/lane.h"
 #include "common/protocol/machine.h"
+#include "common/run_folder/owned_folder.h"
 #include "proto/job.pb.h"
 #include "ps/monitor/metrics_server.h"
 
@@ -16,10 +17,11 @@ namespace pawl {
 // each other.
 class RunMonitor {
  public:
-  static Result<std::unique_ptr<RunMonitor>> Start(const proto::Job& job);
+  static Result<std::unique_ptr<RunMonitor>> Start(const proto::Job& job,
+                                                   std::shared_ptr<OwnedFolder> folder);
 
   void Log(Outbox::LogEntry entry);
-  // Every kStatusPeriod, and at the end.
+  // Every kStatusPeriod, and at the end. It also has the folder checked.
   void OnStatus(proto::RunStatus status);
 
  private:

@@ -60,17 +60,19 @@ Status TensorBoardLog::Append(const proto::Event& event, double unix_seconds) {
 
 // Readers take the files in the order of their names, which the clock must not decide.
 Status TensorBoardLog::Open(double unix_seconds) {
-  PAWL_RETURN_IF_ERROR(RealFileSystem().MakeFolder(folder_));
-  PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, RealFileSystem().List(folder_));
+  PAWL_RETURN_IF_ERROR(run_.files().MakeFolder(folder_));
+  PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, run_.files().List(folder_));
   uint64_t last = 0;
   for (const std::string& name : names) {
     if (!name.starts_with(kBoardFilePrefix) || !name.ends_with(".pawl")) continue;
     std::from_chars(name.data() + kBoardFilePrefix.size(), name.data() + name.size(), last);
   }
   if (!file_.valid()) {
-    const Path path = folder_ / fmt::format("{}{:010}.pawl", kBoardFilePrefix, last + 1);
+    PAWL_ASSIGN_OR_RETURN(const Path pinned, run_.Pin());
+    const Path path =
+        pinned / folder_.filename() / fmt::format("{}{:010}.pawl", kBoardFilePrefix, last + 1);
     file_ = Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (!file_.valid()) return SystemError("cannot write " + path.string(), errno);
+    if (!file_.valid()) return SystemError("cannot write in " + folder_.string(), errno);
   }
   proto::BoardEvent version;
   version.set_wall_time(unix_seconds);

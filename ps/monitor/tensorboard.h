@@ -7,6 +7,7 @@
 #include "common/base/status.h"
 #include "common/os/descriptor.h"
 #include "common/os/file_system.h"
+#include "common/run_folder/owned_folder.h"
 #include "proto/events.pb.h"
 
 namespace pawl {
@@ -18,7 +19,8 @@ class BoardEvent;
 // Writes one coordinator's events as a new file in RUN_DIR/tensorboard. It blocks.
 class TensorBoardLog {
  public:
-  explicit TensorBoardLog(const Path& run_dir) : folder_(run_dir / "tensorboard") {}
+  // `run` outlives it.
+  explicit TensorBoardLog(OwnedFolder& run) : run_(run), folder_(run.path() / "tensorboard") {}
 
   // A record that the disk had no room for leaves nothing behind.
   Status Append(const proto::Event& event, double unix_seconds);
@@ -27,6 +29,7 @@ class TensorBoardLog {
   Status Open(double unix_seconds);
   Status Write(const proto::BoardEvent& record);
 
+  OwnedFolder& run_;
   const Path folder_;
   Descriptor file_;
   off_t size_ = 0;

@@ -1,5 +1,6 @@
 #include "ps/server/coordinator_thread.h"
 
+#include "common/run_folder/address_file.h"
 #include "common/run_folder/status_file.h"
 #include "common/shell/shell.h"
 
@@ -8,8 +9,11 @@ namespace pawl {
 Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
     const proto::Job& job, const RunIdentity& identity, const std::string& listen_host,
     const std::string& advertised_host) {
-  PAWL_ASSIGN_OR_RETURN(FolderLock lock, TakeCoordinatorLock(job.run().dir()));
-  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<RunMonitor> monitor, RunMonitor::Start(job));
+  PAWL_ASSIGN_OR_RETURN(std::shared_ptr<OwnedFolder> folder, OwnedFolder::Take(job.run().dir()));
+  // A disk job that hangs outlives the coordinator, and the process has no other run to serve.
+  static auto* const in_use = new std::vector<std::shared_ptr<OwnedFolder>>;
+  in_use->push_back(folder);
+  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<RunMonitor> monitor, RunMonitor::Start(job, folder));
 
   Address bind = {listen_host};
   Address known = {advertised_host};
@@ -34,11 +38,14 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
   transport->SetSecret(identity.secret);
   PAWL_RETURN_IF_ERROR(transport->Listen(std::move(listener), endpoint.encrypted()));
 
-  const bool predecessor_died = WithdrawCoordinator(job.run().dir());
-  PAWL_RETURN_IF_ERROR(PublishCoordinator(job.run().dir(), endpoint));
+  // Only a coordinator that died leaves its address behind. Removing it first makes room.
+  const bool predecessor_died = folder->files().ReadFile(folder->path() / kAddressName).ok();
+  std::ignore = folder->files().Remove(folder->path() / kAddressName);
+  PAWL_ASSIGN_OR_RETURN(FolderLock address_lock,
+                        PublishAddress(folder->files(), folder->path(), endpoint));
   std::unique_ptr<CoordinatorThread> thread(
-      new CoordinatorThread({job, incarnation, identity.run_id}, std::move(lock),
-                            std::move(transport), std::move(monitor)));
+      new CoordinatorThread({job, incarnation, identity.run_id}, std::move(folder),
+                            std::move(address_lock), std::move(transport), std::move(monitor)));
   if (predecessor_died) {
     proto::Event& lost = thread->coordinator_.outbox().Emit(proto::Event::SHARD_LOST);
     lost.set_shard(0);
@@ -49,19 +56,20 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
   return thread;
 }
 
-CoordinatorThread::CoordinatorThread(const Coordinator::Options& options, FolderLock lock,
+CoordinatorThread::CoordinatorThread(const Coordinator::Options& options,
+                                     std::shared_ptr<OwnedFolder> folder, FolderLock address_lock,
                                      std::unique_ptr<Transport> transport,
                                      std::unique_ptr<RunMonitor> monitor)
-    : lock_(std::move(lock)),
-      run_dir_(options.job.run().dir()),
+    : folder_(std::move(folder)),
+      address_lock_(std::move(address_lock)),
       transport_(std::move(transport)),
-      coordinator_(options, RealFileSystem()),
+      coordinator_(options, {folder_->files(), RocksDatabases()}),
       monitor_(std::move(monitor)) {}
 
 CoordinatorThread::~CoordinatorThread() {
   abandoned_ = true;
   if (thread_.joinable()) thread_.join();
-  WithdrawCoordinator(run_dir_);
+  std::ignore = folder_->files().Remove(folder_->path() / kAddressName);
 }
 
 proto::Ending CoordinatorThread::Join() {
@@ -73,6 +81,7 @@ void CoordinatorThread::Run() {
   Shell shell(coordinator_, *transport_,
               [this](Outbox::LogEntry entry) { monitor_->Log(std::move(entry)); });
   for (Time status_due; !coordinator_.done() && !abandoned_;) {
+    if (folder_->gone() && !closing_) coordinator_.Abort(FolderIsGone(folder_->path()));
     if (stop_signal_ != 0) coordinator_.RequestStop(stop_signal_);
     if (shell.Turn() && Now() >= status_due) {
       TellStatus();

@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "common/run_folder/run_folder.h"
+#include "common/run_folder/owned_folder.h"
 #include "common/transport/transport.h"
 #include "ps/coordinator/coordinator.h"
 #include "ps/monitor/monitor.h"
@@ -33,13 +33,14 @@ class CoordinatorThread {
   proto::Ending Join();
 
  private:
-  CoordinatorThread(const Coordinator::Options& options, FolderLock lock,
-                    std::unique_ptr<Transport> transport, std::unique_ptr<RunMonitor> monitor);
+  CoordinatorThread(const Coordinator::Options& options, std::shared_ptr<OwnedFolder> folder,
+                    FolderLock address_lock, std::unique_ptr<Transport> transport,
+                    std::unique_ptr<RunMonitor> monitor);
   void Run();
   void TellStatus();
 
-  FolderLock lock_;
-  const Path run_dir_;
+  const std::shared_ptr<OwnedFolder> folder_;
+  const FolderLock address_lock_;
   std::unique_ptr<Transport> transport_;
   Coordinator coordinator_;
   std::unique_ptr<RunMonitor> monitor_;

@@ -3,11 +3,14 @@
 #include <string>
 #include <vector>
 
+#include "common/base/strings.h"
 #include "common/job/idle.h"
 #include "common/job/inherited.h"
+#include "common/os/shortage.h"
 #include "common/program/program.h"
 #include "common/protocol/endings.h"
 #include "ps/server/server.h"
+#include "ps/server/shortage_watch.h"
 
 DEFINE_string(job, "", "the job file");
 DEFINE_int32(shard, -1, "which shard this is, from 0; shard 0 also runs the coordinator");
@@ -53,9 +56,10 @@ Result<proto::Ending> ServeFromFlags(const std::vector<std::string>& arguments) 
   if (options.shard == 0) {
     for (const std::string& warning : IdleSettings(job)) PrintNote(warning);
   }
+  ExplainFatalShortages(options.shard);
   Result<proto::Ending> ending = Serve(options);
   const Status status = ending.ok() ? StatusOf(*ending) : ending.status();
-  if (!status.ok()) return job.Pinpoint(status);
+  if (!status.ok()) return job.Pinpoint(WithRemedy({status.code(), Printable(status.message())}));
   return ending;
 }
 

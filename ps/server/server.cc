@@ -5,6 +5,7 @@
 
 #include <thread>
 
+#include "common/base/strings.h"
 #include "common/program/program.h"
 #include "common/protocol/endings.h"
 #include "common/run_folder/run_folder.h"
@@ -12,6 +13,7 @@
 #include "common/shell/shell.h"
 #include "common/transport/hosts.h"
 #include "ps/server/coordinator_thread.h"
+#include "ps/server/shortage_watch.h"
 #include "ps/shard/shard.h"
 
 namespace pawl {
@@ -69,9 +71,11 @@ Result<proto::Ending> RunShard(const proto::Job& job, const RunIdentity& identit
 
   Shard shard(job, incarnation, hello, RealStorage(), SharingGroup(job.cluster()),
               std::min(UsableCores(), kMostThreads));
-  Shell shell(shard, *transport,
-              [](const Outbox::LogEntry& entry) { LOG(INFO) << std::get<std::string>(entry); });
-  for (bool ticked = true; !shard.ending(); ticked = shell.Turn()) {
+  Shell shell(shard, *transport, [](const Outbox::LogEntry& entry) {
+    LOG(INFO) << Printable(std::get<std::string>(entry));
+  });
+  ShortageWatch shortages(shard);
+  for (bool ticked = true; !shard.ending(); ticked = shortages.Turn(shell)) {
     if (coordinator != nullptr && coordinator->done()) return proto::Ending();
     if (const int signal = StopSignal(); signal != 0) {
       shard.RequestStop(signal);
@@ -79,6 +83,11 @@ Result<proto::Ending> RunShard(const proto::Job& job, const RunIdentity& identit
     }
     if (ticked && shard.searching()) {
       Location location = Locate(job);
+      if (!location.run_id.empty() && location.run_id != identity.run_id) {
+        // Neither its address nor its finish concerns this shard.
+        location = {.from_folder = location.from_folder,
+                    .problem = FolderIsGone(job.run().dir()).message()};
+      }
       if (location.coordinator && coordinator != nullptr) {
         PAWL_ASSIGN_OR_RETURN(const Address known, Address::Parse(location.coordinator->address()));
         location.coordinator->set_address(CoordinatorFromWithin(known, bound_host).ToString());

@@ -5,6 +5,7 @@
 
 #include "common/base/limits.h"
 #include "common/model/rows.h"
+#include "common/os/shortage.h"
 #include "common/protocol/endings.h"
 #include "ps/checkpoint/format/names.h"
 
@@ -138,6 +139,7 @@ void Shard::Load(const proto::Setup& setup) {
         if (progress->cancelled) return Status::Cancelled("a newer generation began");
         Loaded loaded;
         if (checkpoint) {
+          PAWL_RETURN_IF_ERROR(CheckInSight(storage.files, *checkpoint));
           PAWL_ASSIGN_OR_RETURN(loaded.start.state,
                                 LoadShard(storage, *checkpoint, *plan, index, *progress, threads));
         } else {
@@ -151,7 +153,7 @@ void Shard::Load(const proto::Setup& setup) {
       [this, progress = loading_](Result<Loaded> loaded) {
         if (progress->cancelled) return;
         loading_.reset();
-        load_failure_ = loaded.status();
+        load_failure_ = WithRemedy(loaded.status());
         if (loaded.ok()) {
           if (const std::vector<LostChunk>& lost = loaded->start.state.lost; !lost.empty()) {
             outbox().Note(fmt::format("warning: {}; shard {} asks a worker for its copy",

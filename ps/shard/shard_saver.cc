@@ -1,6 +1,30 @@
 #include "ps/shard/shard_saver.h"
 
+#include "common/os/shortage.h"
+
 namespace pawl {
+namespace {
+
+Result<proto::SavedShard> WriteAll(Storage storage, const Path& folder, const Plan& plan,
+                                   uint32_t shard, const ShardState& state, const RowSnapshot& rows,
+                                   TransferProgress& progress) {
+  PAWL_ASSIGN_OR_RETURN(proto::SavedShard saved,
+                        SaveShard(storage, folder, plan, shard, state, progress));
+  if (!plan.has_tables()) return saved;
+  PAWL_ASSIGN_OR_RETURN(*saved.mutable_rows(),
+                        SaveRows(storage, folder, plan, shard, rows, progress));
+  return saved;
+}
+
+}  // namespace
+
+Status CheckInSight(FileSystem& files, const Path& folder) {
+  if (files.List(folder).status().code() != Status::Code::kNotFound) return {};
+  return Status::NotFound(
+      fmt::format("it cannot see {}; every shard must share all of the run folder, so check the "
+                  "mounts on its host and on shard 0's",
+                  folder.string()));
+}
 
 ShardSaver::ShardSaver(Outbox& outbox, Storage storage, Path checkpoints, uint32_t shard)
     : outbox_(outbox), storage_(storage), checkpoints_(std::move(checkpoints)), shard_(shard) {}
@@ -41,13 +65,12 @@ void ShardSaver::WriteIfPossible() {
   outbox_.OnDisk(
       kBackgroundLane,
       [storage = storage_, shard = shard_, save = *save_]() -> Result<proto::SavedShard> {
-        PAWL_ASSIGN_OR_RETURN(
-            proto::SavedShard saved,
-            SaveShard(storage, *save.folder, *save.plan, shard, *save.snapshot, *save.progress));
-        if (!save.plan->has_tables()) return saved;
-        PAWL_ASSIGN_OR_RETURN(*saved.mutable_rows(), SaveRows(storage, *save.folder, *save.plan,
-                                                              shard, save.rows, *save.progress));
-        return saved;
+        Result<proto::SavedShard> saved = WriteAll(storage, *save.folder, *save.plan, shard,
+                                                   *save.snapshot, save.rows, *save.progress);
+        if (saved.status().code() != Status::Code::kNotFound) return saved;
+        // To the coordinator, kNotFound means the folder of the save itself.
+        PAWL_RETURN_IF_ERROR(CheckInSight(storage.files, *save.folder));
+        return Status::Failed(saved.status().message());
       },
       [this, progress = save_->progress](Result<proto::SavedShard> saved) {
         writing_ = false;
@@ -56,7 +79,7 @@ void ShardSaver::WriteIfPossible() {
           save_->tables->OnWritten(saved->rows());
           *save_->report.mutable_saved() = *std::move(saved);
         } else {
-          *save_->report.mutable_failure() = ToFailure(saved.status());
+          *save_->report.mutable_failure() = ToFailure(WithRemedy(saved.status()));
         }
         news_ = true;
       });

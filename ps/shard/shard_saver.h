@@ -12,6 +12,9 @@
 
 namespace pawl {
 
+// kNotFound, with the remedy, if this shard cannot see a folder that the coordinator has named.
+Status CheckInSight(FileSystem& files, const Path& folder);
+
 // A shard's part in a save: it pins a snapshot, has it written, and keeps the outcome to report.
 class ShardSaver {
  public:

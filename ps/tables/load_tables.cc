@@ -1,9 +1,11 @@
 // Tables::Load.
 
 #include <algorithm>
+#include <new>
 
 #include "common/math/vector_ops.h"
 #include "common/model/model_spec.h"
+#include "common/os/shortage.h"
 #include "ps/checkpoint/format/reader.h"
 #include "ps/checkpoint/tensors/table_weights.h"
 #include "ps/tables/tables.h"
@@ -126,11 +128,16 @@ Result<std::shared_ptr<Tables>> Tables::Load(Storage storage, const std::optiona
   auto tables = std::make_shared<Tables>(std::move(plan));
   if (tables->stores_.empty()) return tables;
   Loader loader(*tables, shard, progress);
-  if (checkpoint) {
-    PAWL_RETURN_IF_ERROR(loader.Resume(storage, *checkpoint));
-  } else if (const Status status = given ? loader.Initialize(storage) : Status(); !status.ok()) {
-    if (status.code() == Status::Code::kCancelled) return status;
-    return Status::BadInput("model.init_from: " + status.message());
+  try {
+    if (checkpoint) {
+      PAWL_RETURN_IF_ERROR(loader.Resume(storage, *checkpoint));
+    } else if (const Status status = given ? loader.Initialize(storage) : Status(); !status.ok()) {
+      if (status.code() == Status::Code::kCancelled) return status;
+      return Status::BadInput("model.init_from: " + status.message());
+    }
+  } catch (const std::bad_alloc&) {
+    return Status::Failed(fmt::format("it ran out of memory while it loaded rows; {}; {}",
+                                      RemedyFor(Shortage::kMemory), tables->DescribeGrowth()));
   }
   return tables;
 }

@@ -33,6 +33,8 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
   RowStore(size_t width, uint64_t expire_after);
 
   uint64_t size() const { return size_; }
+  // Of the live records, without their index.
+  uint64_t bytes() const { return size_ * width_ * sizeof(float); }
 
   // Replaces `records` with each id's record, or null.
   void Find(std::span<const int64_t> ids, std::vector<const float*>& records) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/os/shortage.h"
 #include "ps/optimizer/optimizer.h"
 
 namespace pawl {
@@ -112,6 +113,28 @@ void Tables::Apply(const RowSum& sum, const proto::Commit& commit) {
 
 void Tables::Expire(uint64_t step) {
   for (const auto& store : stores_) store->Expire(step);
+}
+
+uint64_t Tables::BytesOfTable(int table) const {
+  return stores_[RowsStore(table)]->bytes() + stores_[CountsStore(table)]->bytes();
+}
+
+uint64_t Tables::Bytes() const {
+  uint64_t bytes = 0;
+  for (const auto& store : stores_) bytes += store->bytes();
+  return bytes;
+}
+
+std::string Tables::DescribeGrowth() const {
+  int largest = 0;
+  for (int table = 1; table < plan_->model.tables_size(); ++table) {
+    if (BytesOfTable(table) > BytesOfTable(largest)) largest = table;
+  }
+  return fmt::format(
+      "{}{:.1f} MiB, and the largest, '{}', has {} rows here (model.min_count and "
+      "model.expire_after_steps keep a table smaller)",
+      kTableGrowthWords, static_cast<double>(Bytes()) / 0x1p20, plan_->model.tables(largest).name(),
+      stores_[RowsStore(largest)]->size());
 }
 
 // An admitted id keeps its count, which is older than its row and so never outlives it.

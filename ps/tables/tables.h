@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/model/plan.h"
@@ -41,12 +42,18 @@ class Tables {
   // At every commit, after Apply, and also if the step is skipped.
   void Expire(uint64_t step);
 
+  // Of all records, without their indices.
+  uint64_t Bytes() const;
+  // For one who is short of memory: that size, the largest table, and how to keep it smaller.
+  std::string DescribeGrowth() const;
+
   RowSnapshot Snapshot(const proto::ShardOrder::Save& save) { return chains_.Begin(save, stores_); }
   void OnWritten(const proto::SavedRows& rows) { chains_.OnWritten(rows); }
 
  private:
   class Loader;
 
+  uint64_t BytesOfTable(int table) const;
   void Fill(int table, std::span<const int64_t> ids, bool training, std::span<float> rows) const;
   // Counts the uses of the pushed rows, and returns those that have a row or now get one.
   std::vector<const float*> Admit(int table, std::span<const float> pushed, uint64_t step);

@@ -1,10 +1,52 @@
-"""Whoever reads a run's output has no say in whether it goes on."""
+"""Whoever reads a run's output has no say in whether it goes on, and gets only text."""
 
 import contextlib
 import os
+import re
 import signal
+import sys
 
-from harness.processes import BIN, kill, send
+import pytest
+from harness.processes import BIN, call, kill, send
+
+# Sets a terminal's title, clears it in two ways, and forges a line.
+HOSTILE = "a\x1b]0;title\x07\x1b[2J\x9b2J\r\nrun finished \u2028é"
+SHOWN = r"a\x1b]0;title\x07\x1b[2J\xc2\x9b2J\x0d\x0arun finished \xe2\x80\xa8é"
+
+WORKER = f"""
+import sys
+import numpy as np
+import pawl
+
+with pawl.join({{"w": np.ones(4)}}, samples=100, job=sys.argv[1]) as run:
+    for task in run:
+        if task.step == 2:
+            raise ValueError({HOSTILE!r})
+        task.gradients["w"][:] = 1
+        task.push(1.0, metrics={{{HOSTILE!r}: 1.0}})
+"""
+
+
+@pytest.mark.parametrize("supervised", [True, False], ids=["pawl_run", "by_hand"])
+def test_f54_a_metrics_name_and_a_workers_error_reach_the_terminal_as_text(new_run, supervised):
+    command = [sys.executable, "-c", WORKER, "job.toml"]
+    run = new_run(worker_command=command, shards=2, workers=1, slices=1, max_restarts=1)
+    run.environment["PYTHONPATH"] = str(BIN.parent / "python")
+    if supervised:
+        watched = [run.start()]
+    else:
+        watched = [run.start_shard(index, give_up_after=8) for index in range(2)]
+        run.spawn("worker", command, cwd=run.folder).wait()
+    assert [process.wait() for process in watched] == [1] * len(watched)
+
+    outputs = [process.log.read_bytes().decode() for process in watched]
+    assert re.search(rf"^step 1 .* {re.escape(SHOWN)} 1$", outputs[0], re.MULTILINE)
+    # The Python package has already folded an error's line ends into blanks.
+    error = SHOWN.partition(r"\x0d")[0] + " run finished"
+    assert re.search(rf" evicted \(error\): .*{re.escape(error)}", outputs[0])
+    for output in *outputs, call("pawl", "status", run.dir).stdout:
+        assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028]|\nrun finished", output)
+    assert vars(run.events("step")[0])[HOSTILE] == 1
 
 
 def test_a_run_whose_output_nobody_reads_still_recovers_and_saves(new_run):

@@ -1,9 +1,12 @@
 """Saves and loads that are slow, fail or are cut short."""
 
 import os
+import signal
+import sys
+from pathlib import Path
 
 import pytest
-from harness.processes import descendants, freeze, kill, thaw, wait_until
+from harness.processes import BIN, descendants, freeze, kill, send, thaw, wait_until
 from harness.run import SHORT_S
 
 TABLE = "checkpoints/saving-*/shard-1/table-*"
@@ -116,7 +119,7 @@ def test_f28_training_goes_on_while_the_disk_is_full(new_run, moment):
 
 
 def test_f28_a_failed_last_save_exits_1_and_the_run_can_be_finished_later(new_run):
-    run, gate = faulty_run(new_run, 9)
+    run, gate = faulty_run(new_run, 9, give_up_after=5)
     full = run.disk_cue("full", "write", "*")  # The events too.
     gate.release()
 
@@ -125,6 +128,53 @@ def test_f28_a_failed_last_save_exits_1_and_the_run_can_be_finished_later(new_ru
     assert max(run.checkpoints()) == 8
     full.release()
     assert run.train() == run.clean_digest()
+
+
+def test_f47_the_last_save_waits_for_room(new_run, policy):
+    run, gate = faulty_run(new_run, 9, on_worker_loss=policy)
+    full = run.disk_cue("full", "write", TABLE)
+    gate.release()
+    run.wait_for("checkpoint_failed", count=6, step=12)
+    full.release()
+
+    assert run.finish() == run.clean_digest()
+    assert run.steps_of("step") == list(range(1, 13))
+    assert "time to free" in run.processes[0].output
+
+
+@pytest.mark.parametrize("freed", [False, True])
+def test_f47_a_signal_ends_that_wait_with_one_more_try(new_run, freed):
+    run, gate = faulty_run(new_run, 9)
+    full = run.disk_cue("full", "write", TABLE)
+    gate.release()
+    run.wait_for("checkpoint_failed", count=4, step=12)
+    if freed:
+        full.release()
+    send(signal.SIGTERM, run.processes[0].pid)
+    assert run.processes[0].wait() == (0 if freed else 1)
+    assert max(run.checkpoints()) == (12 if freed else 8)
+
+
+@pytest.mark.parametrize("on_nonfinite", ["fail", "skip"])
+def test_f46_infinite_optimizer_state_fails_the_run_at_the_first_save(new_run, on_nonfinite):
+    group = [dict(match="long", gradient_multiplier=1e25)]
+    run = new_run(group=group, every_steps=4, steps=1_000_000, on_nonfinite=on_nonfinite)
+    pawl = run.start()
+    assert pawl.wait() == 1
+    assert "'long' has NaN or infinity in its exp_avg_sq" in pawl.output.splitlines()[-1]
+    assert run.steps_of("checkpoint_failed") == [4]
+    assert list(run.checkpoints()) == [0]
+
+
+def test_f46_and_so_does_a_tables(new_run):
+    command = [sys.executable, str(Path(__file__).parent / "programs/table_worker.py")]
+    group = [dict(match="items", gradient_multiplier=1e25)]
+    run = new_run(worker_command=command, group=group, every_steps=4, steps=1_000_000)
+    run.environment["PYTHONPATH"] = str(BIN.parent / "python")
+    pawl = run.start()
+    assert pawl.wait() == 1
+    assert "table 'items' has NaN or infinity" in pawl.output.splitlines()[-1]
+    assert run.steps_of("checkpoint_failed") == [4]
 
 
 def test_f29_a_slow_save_holds_the_values_of_its_own_step(new_run):

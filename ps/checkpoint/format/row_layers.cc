@@ -19,8 +19,9 @@ std::string BlockKey(int store, int block) { return fmt::format("{:08}/{:010}", 
 Status CheckFinite(const Plan& plan, int store, size_t width, std::span<const float> records) {
   for (size_t at = 0; store == RowsStore(store / 2) && at < records.size(); at += width) {
     if (AllFinite(records.subspan(at + kRecordHeader, width - kRecordHeader))) continue;
-    return Status::Failed(fmt::format("table '{}' has NaN or infinity in the row of id {}",
-                                      plan.model.tables(store / 2).name(), RecordId(&records[at])));
+    return Status::BadInput(fmt::format("table '{}' has NaN or infinity in the row of id {}",
+                                        plan.model.tables(store / 2).name(),
+                                        RecordId(&records[at])));
   }
   return {};
 }

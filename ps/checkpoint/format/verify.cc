@@ -11,7 +11,8 @@
 namespace pawl {
 namespace {
 
-Status VerifyFiles(Storage storage, const Path& checkpoint, const proto::Manifest& manifest) {
+Status VerifyFiles(Storage storage, const Path& checkpoint, const proto::Manifest& manifest,
+                   std::atomic<uint64_t>& reads) {
   std::string damage;
   const auto note_damage = [&](const Status& status) -> Status {
     if (status.code() != Status::Code::kDamaged) return status;
@@ -43,17 +44,19 @@ Status VerifyFiles(Storage storage, const Path& checkpoint, const proto::Manifes
   for (const OpenFile& file : files) {
     PAWL_RETURN_IF_ERROR(
         note_damage(CheckStoredFile(*file.reader, file.folder, *file.saved, FileCheck::kWhole)));
+    ++reads;
   }
   return damage.empty() ? Status() : Status::Damaged(damage);
 }
 
-Status VerifyChunks(CheckpointReader& reader) {
+Status VerifyChunks(CheckpointReader& reader, std::atomic<uint64_t>& reads) {
   std::vector<float> values;
   for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
     for (int array = 0; array < reader.Arrays(tensor); ++array) {
       for (uint64_t index = 0; index < reader.Chunks(tensor); ++index) {
         values.resize(reader.ChunkSize(tensor, index));
         PAWL_RETURN_IF_ERROR(reader.ReadChunk({tensor, array}, index, values));
+        ++reads;
       }
     }
   }
@@ -61,7 +64,7 @@ Status VerifyChunks(CheckpointReader& reader) {
 }
 
 // The digest rests on these sums.
-Status VerifyRecords(CheckpointReader& reader) {
+Status VerifyRecords(CheckpointReader& reader, std::atomic<uint64_t>& reads) {
   const proto::Manifest& manifest = reader.manifest();
   for (int store = 0; store < 2 * manifest.tables_size(); ++store) {
     PAWL_ASSIGN_OR_RETURN(RecordCursor cursor, reader.Records(store));
@@ -69,7 +72,7 @@ Status VerifyRecords(CheckpointReader& reader) {
     while (true) {
       PAWL_ASSIGN_OR_RETURN(const std::span<const float> record, cursor.Next());
       if (record.empty()) break;
-      ++found.records;
+      if (++found.records % 4096 == 0) ++reads;
       found.hashes += HashSum::Of(BytesOf(record));
     }
     if (found == TotalsOf(manifest, store)) continue;
@@ -82,7 +85,10 @@ Status VerifyRecords(CheckpointReader& reader) {
 
 }  // namespace
 
-Result<Checkpoint> VerifyCheckpoint(Storage storage, const Path& path) {
+Result<Checkpoint> VerifyCheckpoint(Storage storage, const Path& path,
+                                    std::atomic<uint64_t>* reads) {
+  std::atomic<uint64_t> unwatched = 0;
+  if (reads == nullptr) reads = &unwatched;
   Checkpoint verified;
   const auto verify = [&](const Path& folder) -> Status {
     PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::OpenManifest(storage, folder));
@@ -97,10 +103,10 @@ Result<Checkpoint> VerifyCheckpoint(Storage storage, const Path& path) {
       opened = reader.OpenShard(shard);
     }
     // This names every damaged file, where opening stops at the first.
-    PAWL_RETURN_IF_ERROR(VerifyFiles(storage, folder, verified.manifest));
+    PAWL_RETURN_IF_ERROR(VerifyFiles(storage, folder, verified.manifest, *reads));
     PAWL_RETURN_IF_ERROR(opened);
-    PAWL_RETURN_IF_ERROR(VerifyChunks(reader));
-    return VerifyRecords(reader);
+    PAWL_RETURN_IF_ERROR(VerifyChunks(reader, *reads));
+    return VerifyRecords(reader, *reads);
   };
   PAWL_RETURN_IF_ERROR(WithCheckpoint(storage.files, path, verify));
   return verified;

@@ -102,8 +102,8 @@ class ShardWriter {
     progress_.bytes += write.values.size_bytes();
     if (!write.hash->empty()) return {};
     if (write.tensor->form() == proto::TensorSpec::FLOATS && !AllFinite(write.values)) {
-      return Status::Failed(fmt::format("tensor '{}' has NaN or infinity in its {} at step {}",
-                                        write.tensor->name(), write.array, step_));
+      return Status::BadInput(fmt::format("tensor '{}' has NaN or infinity in its {} at step {}",
+                                          write.tensor->name(), write.array, step_));
     }
     *write.hash = Hash(BytesOf(write.values));
     return {};

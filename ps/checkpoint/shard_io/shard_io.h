@@ -17,7 +17,7 @@ namespace pawl {
 // Writes and syncs the shard's databases in `save_folder`. Frozen chunks have one of their own,
 // which is linked from the newest checkpoint beside that folder if that has the same. It never
 // makes `save_folder`, so a save that the coordinator has cleared away cannot come back. State that
-// is not finite is a failure.
+// is not finite is kBadInput, and nothing else is.
 Result<proto::SavedShard> SaveShard(Storage storage, const Path& save_folder, const Plan& plan,
                                     uint32_t shard, const ShardState& state,
                                     TransferProgress& progress);

@@ -1,11 +1,16 @@
 #include "ps/coordinator/saving/run_store.h"
 
 #include "common/run_folder/run_record.h"
+#include "ps/checkpoint/format/names.h"
+#include "ps/checkpoint/format/verify.h"
 
 namespace pawl {
 
-RunStore::RunStore(FileSystem& files, const Path& run_dir)
-    : files_(files), run_dir_(run_dir), catalog_(files, run_dir) {}
+RunStore::RunStore(Storage storage, const Path& run_dir)
+    : files_(storage.files),
+      databases_(storage.databases),
+      run_dir_(run_dir),
+      catalog_(files_, run_dir) {}
 
 RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
                                     std::optional<uint64_t> trusted_steps) {
@@ -28,12 +33,7 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
 
   if (damaged) {
     had_checkpoint_ = true;
-    const Result<Path> aside = catalog_.SetAside(*damaged);
-    if (aside.ok()) {
-      start.notes.push_back("the damaged checkpoint was set aside as " + aside->string());
-    } else if (aside.status().code() != Status::Code::kNotFound) {
-      return aside.status();
-    }
+    PAWL_RETURN_IF_ERROR(SetAsideIfDamaged(*damaged, start));
   }
   PAWL_ASSIGN_OR_RETURN(Catalog::Newest newest, catalog_.FindNewest());
   for (const std::string& line : newest.damaged) start.notes.push_back("warning: " + line);
@@ -48,6 +48,20 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
         "afresh set another run.dir",
         run_dir_.string()));
   }
+  return {};
+}
+
+// One shard's word is not enough: its mount, its cache or its memory may be what is wrong.
+Status RunStore::SetAsideIfDamaged(uint64_t step, Start& start) {
+  const Path folder = run_dir_ / kCheckpointsName / StepName(step);
+  const Status listed = files_.List(folder).status();
+  if (listed.code() == Status::Code::kNotFound) return {};
+  PAWL_RETURN_IF_ERROR(listed);
+  const Status verified = VerifyCheckpoint({files_, databases_}, folder, &reads_).status();
+  start.false_alarm = verified.ok();
+  if (verified.code() != Status::Code::kDamaged) return verified;
+  PAWL_ASSIGN_OR_RETURN(const Path aside, catalog_.SetAside(step));
+  start.notes.push_back("the damaged checkpoint was set aside as " + aside.string());
   return {};
 }
 

@@ -1,6 +1,7 @@
 #ifndef PAWL_PS_COORDINATOR_SAVING_RUN_STORE_H_
 #define PAWL_PS_COORDINATOR_SAVING_RUN_STORE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,7 @@
 #include "common/model/plan.h"
 #include "proto/checkpoint.pb.h"
 #include "ps/checkpoint/format/catalog.h"
+#include "ps/checkpoint/store/database.h"
 
 namespace pawl {
 
@@ -28,14 +30,18 @@ class RunStore {
     proto::RunRecord record;
     std::vector<std::string> notes;
     Status status;
+    // The checkpoint that a shard called damaged is whole, so the fault is that shard's.
+    bool false_alarm = false;
   };
 
-  RunStore(FileSystem& files, const Path& run_dir);
+  RunStore(Storage storage, const Path& run_dir);
 
-  // Sets the checkpoint of step `damaged` aside first. A run that has had a checkpoint and has none
-  // left is a failure.
-  // With `trusted_steps`, it removes the checkpoints that have more.
+  // First reads all of the checkpoint of step `damaged`, and sets it aside unless it is whole. With
+  // `trusted_steps`, it removes the checkpoints that have more. A run that has had a checkpoint and
+  // has none left is a failure.
   Start FindStart(std::optional<uint64_t> damaged, std::optional<uint64_t> trusted_steps = {});
+  // Goes up during that reading. Any thread may call it.
+  uint64_t reads() const { return reads_; }
 
   // Notes that the run is under way and how many losses a successor should assume. Training need
   // not wait for a disk that is full, so a failure is ignored.
@@ -44,6 +50,7 @@ class RunStore {
   Status NoteEnded(std::optional<proto::RunRecord::Finished> finished);
 
   Result<Path> BeginSave(const std::string& tag) { return catalog_.BeginSave(tag); }
+  bool Sees(const Path& folder) { return files_.List(folder).ok(); }
   void ClearUnfinished() { catalog_.ClearUnfinished(); }
   Result<Saved> Publish(const Path& folder, const Plan& plan, const TrainState& state,
                         std::vector<proto::SavedShard> shards);
@@ -52,13 +59,16 @@ class RunStore {
 
  private:
   Status Find(std::optional<uint64_t> damaged, Start& start);
+  Status SetAsideIfDamaged(uint64_t step, Start& start);
   Status Store(const proto::RunRecord& record);
 
   FileSystem& files_;
+  Databases& databases_;
   Path run_dir_;
   Catalog catalog_;
   proto::RunRecord record_;
   bool had_checkpoint_ = false;
+  std::atomic<uint64_t> reads_ = 0;
 };
 
 }  // namespace pawl

@@ -8,6 +8,7 @@ namespace pawl {
 namespace {
 
 constexpr int kTriesOfRequiredSave = 3;
+constexpr Duration kLongestRetryPause = std::chrono::seconds(10);
 // After one loss; each further one divides it by four.
 constexpr Duration kEarlySave = std::chrono::seconds(4);
 constexpr uint32_t kMostLosses = 8;
@@ -21,7 +22,10 @@ Saver::Saver(Outbox& outbox, const Timing& timing, std::shared_ptr<RunStore> sto
 void Saver::BeginGeneration(Time now, std::shared_ptr<const Plan> plan) {
   plan_ = std::move(plan);
   started_ = now;
+  ++generations_;
   tried_step_.reset();
+  result_failed_.reset();
+  blind_.reset();
   held_since_.reset();
   save_soon_ = false;
   NoteRunning();
@@ -55,6 +59,9 @@ std::optional<Status> Saver::Require(Time now, const TrainState& state) {
   const uint64_t step = state.step;
   if (saved_ && saved_step() == step) return Status();
   if (busy()) return std::nullopt;
+  if (!diverged_.ok()) return diverged_;
+  // A stop cuts the wait for the result short, but the disk may have been freed since the last try.
+  if (std::exchange(result_failed_, std::nullopt)) tries_ = kTriesOfRequiredSave - 1;
   if (tried_step_ == step && tries_ >= kTriesOfRequiredSave) {
     return Status::Failed(fmt::format("could not save step {}: {}", step, last_failure_.message()));
   }
@@ -62,12 +69,33 @@ std::optional<Status> Saver::Require(Time now, const TrainState& state) {
   return std::nullopt;
 }
 
+std::optional<Status> Saver::RequireResult(Time now, const TrainState& state) {
+  const uint64_t step = state.step;
+  if (saved_ && saved_step() == step) return Status();
+  if (busy()) return std::nullopt;
+  if (tried_step_ != step) return Require(now, state);
+  if (!result_failed_) {
+    result_failed_ = now;
+    outbox_.Note(
+        fmt::format("warning: the run has trained to its end but is not saved; trying for up to {} "
+                    "(faults.give_up_after), so there is time to free or mend the disk",
+                    FormatDuration(timing_.give_up_after)));
+  }
+  const Duration waited = now - *result_failed_;
+  if (waited >= timing_.give_up_after && tries_ >= kTriesOfRequiredSave) {
+    return Status::Failed(fmt::format("could not save step {} within {}: {}", step,
+                                      FormatDuration(timing_.give_up_after),
+                                      last_failure_.message()));
+  }
+  const Duration pause = std::min(
+      {std::max(timing_.grace, waited / 4), kLongestRetryPause, timing_.give_up_after / 4});
+  if (now - started_ > pause) Start(now, state);
+  return std::nullopt;
+}
+
 void Saver::OnReport(Time now, uint32_t shard, const proto::ShardReport::Save& report) {
   if (!save_ || !save_->folder || report.id() != save_->id) return;
-  if (report.has_failure()) {
-    return Fail(save_->state.step,
-                FromFailure(report.failure()).Within(fmt::format("shard {}", shard)));
-  }
+  if (report.has_failure()) return OnShardFailure(shard, FromFailure(report.failure()));
   if (report.bytes() > save_->bytes[shard]) {
     save_->bytes[shard] = report.bytes();
     advanced_ = now;
@@ -79,7 +107,31 @@ void Saver::OnReport(Time now, uint32_t shard, const proto::ShardReport::Save& r
     Publish();
 }
 
+void Saver::OnShardFailure(uint32_t shard, const Status& failure) {
+  const uint64_t step = save_->state.step;
+  const Status cause = failure.Within(fmt::format("shard {}", shard));
+  if (failure.code() == Status::Code::kBadInput) {
+    diverged_ = Status::Failed(fmt::format(
+        "could not save step {}: {}; no later step could be saved either, so lower optimizer.lr or "
+        "the size of the gradients, as with train.clip_norm",
+        step, cause.message()));
+  } else if (failure.code() == Status::Code::kNotFound) {
+    // It comes before the folder is cleared away, and no save starts until it is answered.
+    ++disk_jobs_;
+    outbox_.OnDisk(
+        kForegroundLane, [store = store_, folder = *save_->folder] { return store->Sees(folder); },
+        [this, generation = generations_, blind = BlindShard{shard, failure.message()}](bool seen) {
+          --disk_jobs_;
+          if (seen && generation == generations_) blind_ = blind;
+        });
+  }
+  Fail(step, cause);
+}
+
 void Saver::Tick(Time now) {
+  if (const uint64_t reads = store_->reads(); std::exchange(store_reads_, reads) != reads) {
+    advanced_ = now;
+  }
   if (!busy() || now - std::max(advanced_, timed_out_) <= timing_.shard_timeout) return;
   timed_out_ = now;
   if (!save_) {

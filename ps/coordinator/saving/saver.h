@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "common/model/plan.h"
@@ -40,13 +41,25 @@ class Saver {
   // Whether the step must not be left yet, because its save has still to begin.
   bool Holds(Time now, uint64_t step);
   // For a step that must be saved. Success once it is; nothing while that is still being tried.
+  // It gets a few tries.
   std::optional<Status> Require(Time now, const TrainState& state);
+  // The same for the run's result, which is tried until faults.give_up_after.
+  std::optional<Status> RequireResult(Time now, const TrainState& state);
+  // A failure once a save has found NaN or infinity in the state, which no later step removes.
+  const Status& diverged() const { return diverged_; }
+
+  struct BlindShard {
+    uint32_t shard = 0;
+    std::string detail;
+  };
+  // A shard that could not see the folder of a save, though it was there.
+  std::optional<BlindShard> TakeBlindShard() { return std::exchange(blind_, std::nullopt); }
 
   void OnReport(Time now, uint32_t shard, const proto::ShardReport::Save& report);
   void Tick(Time now);
 
   bool busy() const { return save_.has_value() || disk_jobs_ > 0; }
-  // When a save last began or wrote something.
+  // When a save last began or wrote something, or a checkpoint was last being checked.
   Time advanced() const { return advanced_; }
   // Whether the shards' order has changed, or a checkpoint was gained, since the last call.
   bool TakeNews() { return std::exchange(news_, false); }
@@ -67,6 +80,7 @@ class Saver {
   bool IsScheduled(uint64_t step) const;
   void Start(Time now, const TrainState& state);
   void Publish();
+  void OnShardFailure(uint32_t shard, const Status& failure);
   void EmitFailure(uint64_t step, const Status& cause);
   void Fail(uint64_t step, const Status& cause);
   void NoteRunning();
@@ -89,6 +103,11 @@ class Saver {
   std::optional<uint64_t> tried_step_;
   int tries_ = 0;  // Of that step.
   Status last_failure_;
+  std::optional<Time> result_failed_;  // When its save first did, while it is being waited for.
+  Status diverged_;
+  std::optional<BlindShard> blind_;
+  uint64_t store_reads_ = 0;
+  uint64_t generations_ = 0;
   std::optional<Time> held_since_;
   uint32_t recent_losses_ = 0;
   bool save_soon_ = false;

@@ -2,10 +2,12 @@
 //
 // A cue has `op` (write, sync, read, mkdir or rename), `path` (a pattern; for a rename, of the new
 // name) and `do`: "full" fails with ENOSPC, "sleep" takes `ms`, "die" kills the process, and "hold"
-// waits. Releasing a cue ends it.
+// waits. Releasing a cue ends it. With the `op` "thread", whose path is "thread", "full" keeps a
+// thread from starting.
 
 #include <dlfcn.h>
 #include <fnmatch.h>
+#include <pthread.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -33,11 +35,21 @@ bool FollowScript(const std::string& op, const std::string& path) {
   return true;
 }
 
+// The coordinator reaches its folder as /proc/self/fd/N.
+std::string WithoutDescriptor(const std::string& path) {
+  const std::string prefix = "/proc/self/fd/";
+  if (!path.starts_with(prefix)) return path;
+  const std::string link = path.substr(0, path.find('/', prefix.size()));
+  char target[4096] = {};
+  if (readlink(link.c_str(), target, sizeof target - 1) < 0) return path;
+  return target + path.substr(link.size());
+}
+
 bool MayProceed(const char* op, const char* path) {
   if (following_script) return true;
   following_script = true;
   const int error_number = errno;
-  const bool proceed = FollowScript(op, path);
+  const bool proceed = FollowScript(op, WithoutDescriptor(path));
   errno = proceed ? error_number : ENOSPC;
   following_script = false;
   return proceed;
@@ -84,6 +96,14 @@ int mkdir(const char* path, mode_t mode) noexcept {
 
 int rename(const char* from, const char* to) noexcept {
   PAWL_INTERPOSE("rename", to, rename, from, to);
+}
+
+int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
+                   void* argument) noexcept {
+  static const auto real =
+      reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
+  return pawl::testing::MayProceed("thread", "thread") ? real(thread, attributes, body, argument)
+                                                       : EAGAIN;
 }
 
 }  // extern "C"

@@ -237,10 +237,10 @@ TEST_F(ShardIo, StateThatIsNotFiniteFailsTheSave) {
   };
   ShardState state = StateAt(plan, 0, 1);
   state.parcels[0].weights.mutable_values()[0] = NAN;
-  EXPECT_TRUE(Fails(save(state), Code::kFailed, {"'w'", "weights"}));
+  EXPECT_TRUE(Fails(save(state), Code::kBadInput, {"'w'", "weights"}));
   state = StateAt(plan, 0, 1);
   state.parcels[0].slots[1].mutable_values().back() = INFINITY;
-  EXPECT_TRUE(Fails(save(state), Code::kFailed, {"'b'", "exp_avg_sq"}));
+  EXPECT_TRUE(Fails(save(state), Code::kBadInput, {"'b'", "exp_avg_sq"}));
 }
 
 TEST_F(ShardIo, TransfersCountTheirBytesAndCanBeCancelled) {

@@ -13,7 +13,7 @@ namespace {
 Result<FolderLock> TryToClaim(const Path& run_dir, bool& met_holder) {
   PAWL_ASSIGN_OR_RETURN(FolderLock lock,
                         FolderLock::Take(run_dir, kSupervisorRole, {}, &met_holder));
-  PAWL_ASSIGN_OR_RETURN(const FolderLock no_coordinator, TakeCoordinatorLock(run_dir, &met_holder));
+  PAWL_RETURN_IF_ERROR(TakeCoordinatorLock(run_dir, &met_holder).status());
   WithdrawCoordinator(run_dir);
   return lock;
 }

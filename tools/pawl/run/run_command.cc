@@ -89,6 +89,7 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   const JobSource source = {words.front(), {words.begin() + 1, words.end()}};
   PAWL_ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(source));
   HandDownJob(loaded);
+  UnbindFromRunFolder();
   PAWL_ASSIGN_OR_RETURN(const auto role,
                         run::LocalRole::Choose(GivenRoleFlags(), loaded, std::getenv));
   const proto::Job job = role.AsSeenFromHere(loaded.settings);
@@ -103,12 +104,16 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   PAWL_ASSIGN_OR_RETURN(const auto reaper, run::Reaper::Start());
   std::optional<FolderLock> lock;
   if (role.child_list.HasCoordinator()) {
-    PAWL_RETURN_IF_ERROR(loaded.Pinpoint(PrepareRunFolder(loaded.settings).status()));
+    const Result<RunIdentity> identity = PrepareRunFolder(loaded.settings);
+    PAWL_RETURN_IF_ERROR(loaded.Pinpoint(identity.status()));
     const Duration patience =
         role.child_list.whole ? Duration() : Timing(job.faults()).give_up_after;
     PAWL_ASSIGN_OR_RETURN(auto claim, run::ClaimRunFolder(job.run().dir(), patience, health));
     if (!claim.lock) return kExitSignalBase + claim.stop_signal;
     lock = std::move(claim.lock);
+    // A child that is restarted must not make the folder anew, or join the next run there.
+    const std::string binding = BindToRunFolder(job.run().dir(), identity->run_id);
+    for (run::Command& command : commands) command.environment.push_back(binding);
   } else if (job.cluster().has_secret_file()) {
     PAWL_RETURN_IF_ERROR(loaded.Pinpoint(ReadSecret(job).status()));
   }

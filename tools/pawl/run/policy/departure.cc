@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "common/os/shortage.h"
 #include "common/program/program.h"
 
 namespace pawl::run {
@@ -33,6 +34,7 @@ void LastWords::Hear(std::string_view line) {
     lines_since_error_ = 0;
     return;
   }
+  if (const size_t at = line.find(kTableGrowthWords); at != line.npos) tables_ = line.substr(at);
   const bool stack_trace = line.starts_with(' ') || line.starts_with("*** ");
   if (line.empty() || stack_trace) return;
   line_ = line;
@@ -41,6 +43,7 @@ void LastWords::Hear(std::string_view line) {
 
 std::string LastWords::Explain(Exit exit) const {
   if (!error_.empty()) return error_;
+  if (exit.for_memory) return tables_;
   const bool from_within =
       exit.signal == SIGABRT || (exit.signal == 0 && exit.status != 0 && !exit.IsOnPurpose());
   return from_within ? line_ : std::string();
@@ -50,6 +53,11 @@ std::string Departure::What() const {
   std::string what;
   if (exit.signal == SIGKILL && !killed_for.empty()) {
     what = "was killed because " + killed_for;
+  } else if (exit.for_memory) {
+    return fmt::format(
+        "was killed by SIGKILL as the kernel ran out of memory; {}{}{}",
+        name.starts_with("shard") ? RemedyFor(Shortage::kMemory) : "give it more memory",
+        error.empty() ? "" : "; ", error);
   } else if (exit.signal != 0) {
     what = "was killed by " + SignalName(exit.signal);
   } else {

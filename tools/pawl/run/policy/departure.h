@@ -23,6 +23,8 @@ struct Exit {
 
   int signal = 0;  // The one that killed it, or 0.
   int status = 0;
+  // It died of SIGKILL just as the kernel killed some process for memory.
+  bool for_memory = false;
 };
 
 // "SIGKILL"
@@ -34,12 +36,14 @@ class LastWords {
   void Hear(std::string_view line);
 
   // Its closing "error: MESSAGE". Failing that its last line, which is where Python puts an
-  // exception, unless the end cannot have come from within. May be empty.
+  // exception, unless the end cannot have come from within. After a kill for memory, what it
+  // last said of its tables. May be empty.
   std::string Explain(Exit exit) const;
 
  private:
   std::string error_;
   std::string line_;
+  std::string tables_;
   int lines_since_error_ = 0;
 };
 

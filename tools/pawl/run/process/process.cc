@@ -126,14 +126,16 @@ std::optional<Exit> Process::TakeExit() {
   // Until it is waited for, the dead leader keeps its number from going to another group.
   siginfo_t info = {};
   if (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0) {
+    memory_kills_.Watch(Now());
     return std::nullopt;
   }
   Signal(SIGKILL);
   reaper_.Forget(pid_);
   waitpid(std::exchange(pid_, 0), nullptr, WNOHANG);
   for (Stream& stream : streams_) Read(stream, /*last=*/true);
-  return info.si_code == CLD_EXITED ? Exit::WithStatus(info.si_status)
-                                    : Exit::BySignal(info.si_status);
+  if (info.si_code == CLD_EXITED) return Exit::WithStatus(info.si_status);
+  return Exit{.signal = info.si_status,
+              .for_memory = info.si_status == SIGKILL && memory_kills_.HappenedLately(Now())};
 }
 
 }  // namespace pawl::run

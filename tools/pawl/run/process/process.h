@@ -16,6 +16,7 @@
 #include "tools/pawl/run/local_role/commands.h"
 #include "tools/pawl/run/policy/departure.h"
 #include "tools/pawl/run/process/line_splitter.h"
+#include "tools/pawl/run/process/memory_kills.h"
 #include "tools/pawl/run/process/reaper.h"
 
 namespace pawl::run {
@@ -63,6 +64,7 @@ class Process {
   LineSink sink_;
   pid_t pid_ = 0;  // 0 once it has been waited for.
   bool paused_ = false;
+  MemoryKills memory_kills_;
   std::array<Stream, 2> streams_ = {Stream{STDOUT_FILENO}, Stream{STDERR_FILENO}};
 };
 
