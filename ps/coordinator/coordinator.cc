@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "common/base/limits.h"
+#include "common/base/strings.h"
 #include "common/protocol/endings.h"
 #include "common/run_folder/event_log.h"
 #include "common/run_folder/run_record.h"
@@ -11,10 +12,10 @@ namespace pawl {
 
 using proto::Event;
 
-Coordinator::Coordinator(const Options& options, FileSystem& files)
+Coordinator::Coordinator(const Options& options, Storage storage)
     : Machine(options.job.faults()),
       incarnation_(options.incarnation),
-      store_(std::make_shared<RunStore>(files, options.job.run().dir())),
+      store_(std::make_shared<RunStore>(storage, options.job.run().dir())),
       admission_(options.job, options.run_id, options.parcel_elements),
       roster_(outbox(), timing(), options.job.cluster().shards()),
       board_(timing(), options.job.faults().backup_tasks()) {
@@ -177,8 +178,12 @@ void Coordinator::OnShardReport(const Member& shard) {
 
   const Status failure = FromFailure(report.load_failure());
   if (failure.code() == Status::Code::kDamaged && saver_.saved()) {
-    WarnOfFault(fmt::format("the checkpoint at step {} is damaged: {}", step(), failure.message()));
-    Recover(step());
+    WarnOfFault(fmt::format("shard {} finds that the checkpoint at step {} is damaged: {}",
+                            *shard.shard, step(), failure.message()));
+    Recover(Verdict{shard.id, Event::ERROR,
+                    "it misreads a checkpoint that shard 0 finds whole, so check its host's "
+                    "mounts and memory: " +
+                        failure.message()});
   } else if (failure.code() == Status::Code::kBadInput) {
     End(FailedEnding(failure));
   } else {
@@ -227,6 +232,9 @@ void Coordinator::Advance() {
     narrator_.OnCheckpoint(now());
     blame_.OnCheckpoint();
   }
+  if (const auto blind = saver_.TakeBlindShard(); blind && stepper_) {
+    Dismiss({roster_.shard(blind->shard)->id, Event::ERROR, blind->detail});
+  }
   const auto in = [&](RecoveryPhase phase) { return end_.open() && recovery_.phase() == phase; };
   if (in(RecoveryPhase::kGathering) && recovery_.TryBeginGeneration(now())) orders_.OweAll(roster_);
   if (in(RecoveryPhase::kLoading)) AdvanceLoading();
@@ -258,6 +266,7 @@ void Coordinator::AdvanceLoading() {
 }
 
 void Coordinator::AdvanceRunning() {
+  if (!saver_.diverged().ok()) return End(FailedEnding(saver_.diverged()));
   // A worker that may be about to be evicted would take the next steps back with it.
   const bool rollback_looms = roster_.any_disconnected() &&
                               job().faults().on_worker_loss() == proto::FaultSettings::ROLLBACK;
@@ -277,7 +286,9 @@ void Coordinator::AdvanceRunning() {
 
   // The first and the last step must be saved.
   if (!saver_.saved() || stepper_->done()) {
-    const std::optional<Status> saved = saver_.Require(now(), stepper_->state());
+    const std::optional<Status> saved = stepper_->done()
+                                            ? saver_.RequireResult(now(), stepper_->state())
+                                            : saver_.Require(now(), stepper_->state());
     stepper_->times().Resume(now());
     if (saved) End(saved->ok() ? FinishedEnding() : FailedEnding(*saved));
     return;
@@ -427,8 +438,9 @@ void Coordinator::Remove(const Member& member, Roster::Dismissal dismissal) {
   if (initializing) Recover();
 }
 
-void Coordinator::Recover(std::optional<uint64_t> damaged) {
+void Coordinator::Recover(std::optional<Verdict> accuser) {
   CHECK(!end_.settled());
+  const std::optional<uint64_t> damaged = accuser ? std::optional(step()) : std::nullopt;
   if (recovery_.in_generation()) progress_.OnRecovery();
   recovery_.Begin();
   stepper_.reset();
@@ -440,9 +452,10 @@ void Coordinator::Recover(std::optional<uint64_t> damaged) {
       [store = store_, damaged, trusted = recovery_.trusted_steps()] {
         return store->FindStart(damaged, trusted);
       },
-      [this, number = recovery_.number()](RunStore::Start start) {
+      [this, accuser, number = recovery_.number()](RunStore::Start start) {
         for (std::string& note : start.notes) outbox().Note(std::move(note));
         if (number != recovery_.number() || end_.settled()) return;
+        if (start.false_alarm) Dismiss(*accuser);
         if (!admission_.open() && HasFinished(start.record, job())) {
           end_.AnnounceEarlierFinish(now());
         } else if (const Status adopted = recovery_.Adopt(start); !adopted.ok()) {
@@ -459,6 +472,9 @@ void Coordinator::Stop(proto::Ending ending) {
 
 void Coordinator::Settle(proto::Ending ending) {
   ending.set_step(step());
+  // Every member prints it, and it may quote a worker.
+  if (ending.has_failure())
+    ending.mutable_failure()->set_message(Printable(ending.failure().message()));
   end_.Settle(now(), std::move(ending));
   board_.Close();
   saver_.Abandon();

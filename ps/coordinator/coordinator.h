@@ -28,8 +28,8 @@ class Coordinator final : public Machine {
     uint64_t parcel_elements = kParcelElements;
   };
 
-  // `files` is used by disk jobs alone.
-  Coordinator(const Options& options, FileSystem& files);
+  // `storage` is used by disk jobs alone.
+  Coordinator(const Options& options, Storage storage);
 
   // Saves the last committed step and stops.
   void RequestStop(int signal);
@@ -65,7 +65,8 @@ class Coordinator final : public Machine {
   void Dismiss(const Verdict& verdict);
   void LoseWorker(const Member& worker, const Verdict& verdict, Roster::Dismissal dismissal);
   void Remove(const Member& member, Roster::Dismissal dismissal);
-  void Recover(std::optional<uint64_t> damaged = std::nullopt);
+  // With `accuser`, a shard says that the checkpoint is damaged, and is dismissed if it is not.
+  void Recover(std::optional<Verdict> accuser = std::nullopt);
   // Saves if it can, and then ends.
   void Stop(proto::Ending ending);
   void End(proto::Ending ending);

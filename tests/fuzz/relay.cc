@@ -37,7 +37,7 @@ void Relay::Start(size_t index) {
   };
   if (index == 0) {
     const Coordinator::Options options = {job_, node.id, "run", parcel_elements_};
-    node.coordinator = keep(std::make_unique<Coordinator>(options, disk_));
+    node.coordinator = keep(std::make_unique<Coordinator>(options, disk_.storage()));
   } else if (index <= job_.cluster().shards()) {
     hello.set_shard(index - 1);
     hello.mutable_endpoint()->set_address(node.address);

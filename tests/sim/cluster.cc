@@ -99,7 +99,7 @@ void Cluster::StartCoordinator(Process& process) {
   referee_.OnCoordinatorStarted(id);
   std::ignore = world_.disk().MakeFolder(job_.run().dir());
   auto machine = std::make_unique<Coordinator>(
-      Coordinator::Options{job_, id, "run", scenario_.parcel_elements}, world_.disk());
+      Coordinator::Options{job_, id, "run", scenario_.parcel_elements}, world_.disk().storage());
   Coordinator& coordinator = *(coordinator_ = machine.get());
   published_.emplace().set_address(
       fmt::format("tcp://coordinator:{}", fixed_addresses_ ? 1 : all_shards_.size()));

@@ -40,7 +40,7 @@ class ScriptedRun {
  public:
   ScriptedRun(const std::string& run_dir, uint32_t workers)
       : run_dir_(run_dir),
-        coordinator_({MakeJob(run_dir, workers), kCoordinatorId, kRunId}, RealFileSystem()),
+        coordinator_({MakeJob(run_dir, workers), kCoordinatorId, kRunId}, RealStorage()),
         orders_(workers + 1) {}
 
   // Up to the first tasks.

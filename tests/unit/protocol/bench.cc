@@ -15,7 +15,8 @@ Bench::Bench(uint64_t elements, std::vector<std::string> overrides,
                                   {"/job.toml", std::move(overrides)})
                              ->settings;
   job_ = job;
-  coordinator = std::make_unique<Coordinator>(Coordinator::Options{job, kCoordinator, "run"}, disk);
+  coordinator =
+      std::make_unique<Coordinator>(Coordinator::Options{job, kCoordinator, "run"}, disk.storage());
 
   proto::Hello hello = MakeHello(job, "shard-0", 1, "host");
   hello.set_shard(0);
@@ -67,7 +68,8 @@ void Bench::DeliverToWorker(Message message) {
 }
 
 void Bench::StartAnotherRun() {
-  coordinator = std::make_unique<Coordinator>(Coordinator::Options{job_, 99, "new"}, other_disk_);
+  coordinator =
+      std::make_unique<Coordinator>(Coordinator::Options{job_, 99, "new"}, other_disk_.storage());
   worker->OnLocation({proto::Endpoint(), "new"});
 }
 
