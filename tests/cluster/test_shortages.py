@@ -84,22 +84,22 @@ def test_f53_a_thread_cannot_start(new_run, moment):
     """The first thread is the network's, and the first load starts one for the disk."""
     run = new_run()
     run.use_faulty_disk()
-    run.start_shard(0)
-    run.wait_for("shard_joined")
     if moment == "start":
         shortage = deny_threads(run)
-    short = run.start_shard(1)
-    if moment == "load":
+        short = run.start_shard(1)
+    else:
+        _, short = run.start_shards()
         run.wait_for("shard_joined", shard=1)
         shortage = deny_threads(run, pid=short.pid)
-        run.start_worker("first")
+        run.start_worker("only")
 
     assert short.wait() == 75
     assert "shard 1 ran out of threads" in short.last_lines and "ulimit -u" in short.last_lines
     shortage.release()
     run.start_shard(1)
     if moment == "start":
-        run.start_worker("first")
+        run.start_shard(0)
+        run.start_worker("only")
     assert run.finish() == run.clean_digest()
 
 
