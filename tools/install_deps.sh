@@ -26,7 +26,7 @@ for purpose in "$@"; do
   case $purpose in
     test)
       packages+=(libgmock-dev libgtest-dev libfaketime patchelf git xz-utils)
-      packages+=(iproute2 nftables)
+      packages+=(fuse3 iproute2 nftables rclone)
       python_packages+=(matplotlib numpy pytest pytest-xdist safetensors tensorboard torch)
       python_packages+=(bitsandbytes peft transformers)
       wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
