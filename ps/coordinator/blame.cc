@@ -27,6 +27,7 @@ Blame::SliceRuling Blame::OnLoss(Time now, const Plan& plan, const Member& worke
   if (host_failures_.size() >= kMaxWorkers) host_failures_.clear();
   ++worker_failures_[worker.name].count;
   ++host_failures_[worker.host].count;
+  ReviewAll();
   if (lost.standing == TaskStanding::kBeaten) return SliceRuling::kInnocent;
 
   bool guilty = false;
@@ -52,25 +53,26 @@ Blame::SliceRuling Blame::OnLoss(Time now, const Plan& plan, const Member& worke
 // Either workers that were well have died of it, or nobody is left who would be a better witness.
 bool Blame::IsGuilty(const Toll& toll, const Plan& plan, Incarnation victim) const {
   bool untried_host = false;
-  bool untried_proven_worker = false;
+  bool better_witness = false;
   for (const auto& [id, member] : roster_.members()) {
     if (member.shard || member.disconnected || id == victim || toll.workers.contains(member.name))
       continue;
     untried_host = untried_host || !toll.hosts.contains(member.host);
-    untried_proven_worker = untried_proven_worker || proven_.contains(id);
+    // One that is in its first task may yet prove itself.
+    const bool promising = board_.TaskOf(id) != nullptr && !worker_failures_.contains(member.name);
+    better_witness = better_witness || proven_.contains(id) || promising;
   }
   if (std::ssize(toll.proven_workers) >= kDeathsOfAGuiltySlice)
     return toll.hosts.size() > 1 || !untried_host;
   const size_t expected = std::min<size_t>(kDeathsOfAGuiltySlice, plan.job.cluster().workers());
   return toll.deaths >= kDeathsOfAGuiltySlice && toll.workers.size() >= expected && !untried_host &&
-         !untried_proven_worker;
+         !better_witness;
 }
 
 std::vector<std::string> Blame::OnSuccess(const Member& worker, const proto::Task& task) {
   if (task.kind() == proto::Task::INITIALIZE) return {};
   proven_.insert(worker.id);
-  worker_failures_.erase(worker.name);
-  host_failures_.erase(worker.host);
+  if (worker_failures_.erase(worker.name) + host_failures_.erase(worker.host) > 0) ReviewAll();
   std::vector<std::string> warnings;
   const auto name_those_on_trial = [&](auto& failures_by_name, int limit, std::string_view prefix) {
     for (auto& [name, failures] : failures_by_name) {
@@ -105,7 +107,7 @@ int Blame::Rank(Incarnation id, const proto::Task& task) const {
   // Each outweighs all that come before it.
   enum { kDiedOfIt = 1, kSameHost = 2, kUnproven = 4, kOnTrial = 8 };
   // No step waits for a batch of async mode.
-  int rank = !task.has_batch() && OnTrial(id) ? kOnTrial : 0;
+  int rank = !task.has_batch() && on_trial_.contains(id) ? kOnTrial : 0;
   for (const Toll* toll : TollsOf(task)) {
     const Member& worker = roster_.members().at(id);
     if (toll->workers.contains(worker.name)) rank |= kDiedOfIt;
@@ -115,14 +117,26 @@ int Blame::Rank(Incarnation id, const proto::Task& task) const {
   return rank;
 }
 
-bool Blame::OnTrial(Incarnation id) const {
-  if (!AnyOnTrial()) return false;
+void Blame::OnRemoval(Incarnation worker) {
+  proven_.erase(worker);
+  on_trial_.erase(worker);
+}
+
+void Blame::Review(const Member& worker) {
   const auto has_failed = [](const auto& failures, const std::string& name, int times) {
     return failures.contains(name) && failures.at(name).count >= times;
   };
-  const Member& worker = roster_.members().at(id);
-  return has_failed(worker_failures_, worker.name, kFailuresOfAWorkerOnTrial) ||
-         has_failed(host_failures_, worker.host, kFailuresOfAHostOnTrial);
+  on_trial_.erase(worker.id);
+  if (has_failed(worker_failures_, worker.name, kFailuresOfAWorkerOnTrial) ||
+      has_failed(host_failures_, worker.host, kFailuresOfAHostOnTrial)) {
+    on_trial_.insert(worker.id);
+  }
+}
+
+void Blame::ReviewAll() {
+  for (const auto& [id, member] : roster_.members()) {
+    if (!member.shard) Review(member);
+  }
 }
 
 std::vector<const Blame::Toll*> Blame::TollsOf(const proto::Task& task) const {
@@ -147,8 +161,10 @@ Blame::Remedy Blame::ChooseRemedy(const proto::FaultSettings& faults, Event::Rea
   return Remedy::kRollBack;
 }
 
-void Blame::OnCommit(uint64_t batch) {
-  tolls_.erase(tolls_.lower_bound({batch, 0, 0}), tolls_.lower_bound({batch + 1, 0, 0}));
+void Blame::OnCommit(const Plan& plan, uint64_t batch) {
+  // Async mode commits its batches in any order.
+  tolls_.erase(tolls_.lower_bound({plan.async() ? batch : 0, 0, 0}),
+               tolls_.lower_bound({batch + 1, 0, 0}));
 }
 
 void Blame::NoteFault(std::string fault, bool is_error) {

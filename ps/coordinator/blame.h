@@ -32,27 +32,27 @@ class Blame final : public DealingAdvice {
     kRollBack,
   };
 
-  // `roster` outlives it.
-  explicit Blame(const Roster& roster) : roster_(roster) {}
+  // What the references name outlives it.
+  Blame(const Roster& roster, const TaskBoard& board) : roster_(roster), board_(board) {}
 
   // Before the worker leaves the roster.
   SliceRuling OnLoss(Time now, const Plan& plan, const Member& worker, const Assignment& lost,
                      proto::Event::Reason reason);
   // Returns warnings, about workers and hosts that failed where this one has succeeded.
   std::vector<std::string> OnSuccess(const Member& worker, const proto::Task& task);
-  void OnRemoval(Incarnation worker) { proven_.erase(worker); }
+  void OnJoin(const Member& worker) { Review(worker); }
+  void OnRemoval(Incarnation worker);
   // How many workers the task's slices have brought down, one after another.
   int Deaths(const proto::Task& task) const;
 
   int Rank(Incarnation worker, const proto::Task& task) const override;
   int Stalls(const proto::Task& task) const override;
-  bool AnyOnTrial() const override { return !worker_failures_.empty(); }
-  bool OnTrial(Incarnation worker) const override;
+  std::set<Incarnation> OnTrial() const override { return on_trial_; }
 
   // `contributed`: the worker had a part in a step that is committed and not yet saved.
   Remedy ChooseRemedy(const proto::FaultSettings& faults, proto::Event::Reason reason,
                       bool contributed);
-  void OnCommit(uint64_t batch);
+  void OnCommit(const Plan& plan, uint64_t batch);
   void OnCheckpoint() { rolled_back_ = false; }
   std::optional<uint64_t> troubled_step() const { return troubled_step_; }
 
@@ -79,11 +79,16 @@ class Blame final : public DealingAdvice {
   using SliceKey = std::tuple<uint64_t, int, uint64_t>;  // A batch, a kind of task and a slice.
 
   std::vector<const Toll*> TollsOf(const proto::Task& task) const;
+  // Puts the worker on trial, or ends its trial.
+  void Review(const Member& worker);
+  void ReviewAll();
   bool IsGuilty(const Toll& toll, const Plan& plan, Incarnation victim) const;
 
   const Roster& roster_;
+  const TaskBoard& board_;
   std::map<SliceKey, Toll> tolls_;
   std::set<Incarnation> proven_;  // They have finished a task.
+  std::set<Incarnation> on_trial_;
   std::map<std::string, Failures> worker_failures_;
   std::map<std::string, Failures> host_failures_;
   std::optional<uint64_t> troubled_step_;

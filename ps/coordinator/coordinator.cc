@@ -130,6 +130,7 @@ void Coordinator::Admit(Incarnation id, const proto::Report& report) {
   if (hello.has_shard()) return;
   board_.AddWorker(id);
   auditor_.AddWorker(id, hello);
+  blame_.OnJoin(*roster_.Find(id));
   if (admission_.ChangesData(hello.model())) {
     outbox().Note("the training data has changed since the checkpoint, which alters the result");
   }
@@ -266,7 +267,6 @@ void Coordinator::AdvanceLoading() {
 }
 
 void Coordinator::AdvanceRunning() {
-  if (!saver_.diverged().ok()) return End(FailedEnding(saver_.diverged()));
   // A worker that may be about to be evicted would take the next steps back with it.
   const bool rollback_looms = roster_.any_disconnected() &&
                               job().faults().on_worker_loss() == proto::FaultSettings::ROLLBACK;
@@ -274,7 +274,7 @@ void Coordinator::AdvanceRunning() {
     saver_.SaveIfDue(now(), stepper_->state());
     const bool may_commit = stepper_->at_barrier() && !saver_.Holds(now(), step());
     if (const auto batch = may_commit ? stepper_->TryCommit(now(), roster_) : std::nullopt) {
-      blame_.OnCommit(*batch);
+      blame_.OnCommit(*admission_.plan(), *batch);
       progress_.OnCommit(now(), step());
       idle_steps_.OnCommit(stepper_->trained());
       narrator_.OnCommit(now());
@@ -282,6 +282,7 @@ void Coordinator::AdvanceRunning() {
     }
   }
   if (const auto conviction = auditor_.TakeConviction()) return Convict(*conviction);
+  if (!saver_.diverged().ok()) return End(FailedEnding(saver_.diverged()));
   if (!stepper_->failure().ok()) return Stop(FailedEnding(stepper_->failure()));
 
   // The first and the last step must be saved.

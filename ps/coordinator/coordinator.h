@@ -89,7 +89,7 @@ class Coordinator final : public Machine {
   const RunView view_{timing(), admission_, roster_, board_, saver_, recovery_, end_, stepper_};
   Deadlines deadlines_{view_};
   Narrator narrator_{view_};
-  Blame blame_{roster_};
+  Blame blame_{roster_, board_};
   Progress progress_;
   IdleSteps idle_steps_{outbox()};
   Rejections rejections_;

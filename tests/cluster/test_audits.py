@@ -58,6 +58,26 @@ def test_a_new_coordinator_knows_what_was_not_audited(new_run, policy):
     assert run.steps_of("resumed")[0] == 20 and run.steps_of("resumed")[-1] <= 12
 
 
+def test_a_successor_with_the_same_name_does_not_vouch_for_a_worker_that_died(new_run):
+    run = new_run(**TRIO, steps=12, audit=0.01, on_worker_loss="continue", backup_tasks=False)
+    run.cue("die", worker="b", step=7, times=1)
+    gate = run.hold(9)
+    assert start_together(run, "abc")["b"].wait() == -signal.SIGKILL
+    run.start_worker("b")
+    run.wait_for("worker_joined", 2, worker="b")
+    gate.release()
+    run.finish()
+    assert "no audit vouches for what b gave" in run.processes[0].output
+
+
+def test_a_spare_checks_the_only_worker_that_has_tasks(new_run):
+    run = new_run(slices=1, audit=None, backup_tasks=False, steps=60)
+    run.cue("flip", worker="b", value=3)
+    start_together(run, "ab")
+    run.finish()
+    assert [failed.workers for failed in findings(run)] == [["a", "b"]]
+
+
 def test_a_convicted_worker_is_not_taken_back(new_run):
     run = new_run(**TRIO, audit=1)
     run.cue("flip", worker="b", from_step=3)

@@ -149,7 +149,7 @@ RULES = [
     (
         "retention keeps the checkpoint that a conviction would need",
         "ps/coordinator/saving/run_store.cc",
-        "needed.push_back(step);",
+        "needed.push_back(entry.step());",
         ";",
     ),
     (

@@ -45,11 +45,7 @@ Result<proto::Manifest> MakeManifest(const Plan& plan, const TrainState& state,
   *manifest.mutable_job() = plan.job;
   *manifest.mutable_model() = plan.model;
   if (plan.async()) *manifest.mutable_position() = state.position;
-  for (const auto& [worker, step] : state.unaudited) {
-    proto::Unaudited& entry = *manifest.add_unaudited();
-    entry.set_worker(worker);
-    entry.set_step(step);
-  }
+  for (const auto& [worker, entry] : state.unaudited) *manifest.add_unaudited() = entry;
   const auto describe = [](const TensorRule& rule, proto::SavedTensor& saved) {
     saved.set_optimizer(rule.kind);
     if (rule.frozen) saved.set_frozen(true);

@@ -15,14 +15,14 @@ struct TrainState {
   static TrainState Of(const proto::Manifest& manifest) {
     TrainState state = {manifest.step(), manifest.position()};
     for (const proto::Unaudited& entry : manifest.unaudited())
-      state.unaudited[entry.worker()] = entry.step();
+      state.unaudited[entry.worker()] = entry;
     return state;
   }
 
   uint64_t step = 0;              // The number of committed steps.
   proto::BatchPosition position;  // Empty in sync mode, where step k trains on batch k.
   // With faults.audit, by a worker's name: its first step since it last passed an audit.
-  std::map<std::string, uint64_t> unaudited;
+  std::map<std::string, proto::Unaudited> unaudited;
 };
 
 }  // namespace pawl

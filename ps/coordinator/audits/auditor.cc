@@ -12,6 +12,8 @@ using Kind = Dispute::Finding::Kind;
 using proto::Event;
 
 constexpr uint64_t kMostStepsBetweenChecksOfNewWorkers = 100;
+constexpr std::string_view kCausesOfDisagreement =
+    "other data, other code, state that earlier tasks left behind, or a faulty device";
 
 }  // namespace
 
@@ -23,7 +25,8 @@ Status Auditor::Check(const proto::Hello& hello) const {
 }
 
 void Auditor::AddWorker(Incarnation id, const proto::Hello& hello) {
-  workers_[id] = {hello.name(), hello.host(), hello.model().arithmetic()};
+  workers_[id] = {hello.name(), hello.host(), fmt::format("{} on {}", hello.pid(), hello.host()),
+                  hello.model().arithmetic()};
 }
 
 void Auditor::RemoveWorker(Incarnation id) {
@@ -37,7 +40,8 @@ void Auditor::BeginGeneration(std::shared_ptr<const Plan> plan, TrainState& stat
   stopped_ = stopped_ || share() < 0 || plan_->async();
   next_check_of_new_workers_ = 0;
   std::erase_if(state.unaudited, [&](const auto& entry) {
-    return cleared_steps_.contains(entry.first) && entry.second < cleared_steps_.at(entry.first);
+    return cleared_steps_.contains(entry.first) &&
+           entry.second.step() < cleared_steps_.at(entry.first);
   });
   for (auto& [name, steps] : cleared_steps_) steps = std::min(steps, state.step);
 }
@@ -45,7 +49,7 @@ void Auditor::BeginGeneration(std::shared_ptr<const Plan> plan, TrainState& stat
 void Auditor::OnDealt(Time now, Incarnation worker, const proto::Task& task) {
   if (task.kind() != proto::Task::TRAIN || task.audit() == proto::Task::DRY_RUN) return;
   // Even if another worker finishes first, some of this one's parcels may count.
-  if (share() > 0) contributors_.insert(workers_.at(worker).name);
+  if (share() > 0) contributors_.emplace(workers_.at(worker).name, workers_.at(worker).process);
   if (audit_) audit_->OnDealt(now);
 }
 
@@ -59,13 +63,13 @@ bool Auditor::OnAnswer(Incarnation worker, const Assignment& answered,
       (!dry && !answered.current())) {
     return false;
   }
-  return audit_->OnResult(worker, task, result) && dry;
+  // A step that is tried again and again makes no progress.
+  return audit_->OnResult(worker, task, result) && dry && attempt_ < 2;
 }
 
 void Auditor::OnFinish(const TrainState& state) {
-  for (const auto& [worker, step] : state.unaudited) {
-    WarnOfUnaudited(worker, step,
-                    "at the end no worker with the same arithmetic had agreed with it");
+  for (const auto& [worker, entry] : state.unaudited) {
+    WarnOfUnaudited(entry, "at the end no worker with the same arithmetic had agreed with it");
   }
 }
 
@@ -104,12 +108,21 @@ CommitGuard::Ruling Auditor::Judge(Time now, const TrainState& state) {
 }
 
 void Auditor::OnCommit(Time now, TrainState& state) {
-  for (const std::string& name : contributors_) state.unaudited.try_emplace(name, step_);
+  for (const auto& [name, process] : contributors_) {
+    if (state.unaudited.contains(name)) continue;
+    proto::Unaudited& entry = state.unaudited[name];
+    entry.set_worker(name);
+    entry.set_step(step_);
+    entry.set_process(process);
+  }
   if (audit_) {
     for (auto& [id, worker] : workers_) {
       worker.checked = worker.checked || audit_->checked().contains(id);
       if (share() <= 0 || !audit_->passed().contains(id)) continue;
-      state.unaudited.erase(worker.name);
+      const auto cleared = state.unaudited.extract(worker.name);
+      if (cleared && cleared.mapped().process() != worker.process)
+        WarnOfUnaudited(cleared.mapped(),
+                        "that process has ended, and only its successor has passed");
       cleared_steps_[worker.name] = step_ + 1;
     }
     checks_of_new_workers_ =
@@ -127,11 +140,11 @@ void Auditor::ForgetTheAbsent(Time now, TrainState& state) {
   for (const auto& [id, worker] : workers_) present.insert(worker.name);
   std::map<std::string, Time> absent;
   std::erase_if(state.unaudited, [&](const auto& entry) {
-    const auto& [name, step] = entry;
+    const auto& [name, work] = entry;
     if (present.contains(name)) return false;
     const Time since = absent_since_.contains(name) ? absent_since_.at(name) : now;
     if (now - since <= timing_.startup_timeout) return !absent.emplace(name, since).second;
-    WarnOfUnaudited(name, step, "it has left the run");
+    WarnOfUnaudited(work, "it has left the run");
     return true;
   });
   absent_since_ = std::move(absent);
@@ -154,16 +167,14 @@ void Auditor::Report(const Dispute::Finding& finding, const TrainState& state) {
   } else if (finding.kind == Kind::kUndecided) {
     if (!told_undecided_.insert(names).second) return;
     detail = fmt::format(
-        "{} disagree on {} for {}, and each repeats its own. One has other data, other code or a "
-        "faulty device, and it takes a majority of workers with the same arithmetic to tell which",
-        names, what, where);
+        "{} disagree on {} for {}, and each repeats its own. One has {}, and it takes a majority "
+        "of workers with the same arithmetic to tell which",
+        names, what, where, kCausesOfDisagreement);
   } else {
     detail = fmt::format("{} for {} is not the same on {} as on {}", what, where, names,
                          ListNames(finding.majority));
-    if (share() <= 0)
-      detail +=
-          ". It has other data, other code or a faulty device; set faults.audit to have such a "
-          "worker evicted";
+    detail += fmt::format(". It has {}", kCausesOfDisagreement);
+    if (share() <= 0) detail += "; set faults.audit to have such a worker evicted";
   }
   Event& event = outbox_.Emit(finding.kind == Kind::kNotRepeatable ? Event::NOT_REPEATABLE
                                                                    : Event::AUDIT_FAILED);
@@ -183,7 +194,8 @@ void Auditor::Report(const Dispute::Finding& finding, const TrainState& state) {
     convicted_[name] = detail;
     conviction.verdicts.push_back({id, Event::BAD_GRADIENT, detail});
     if (state.unaudited.contains(name))
-      conviction.trusted_steps = std::min(conviction.trusted_steps, state.unaudited.at(name));
+      conviction.trusted_steps =
+          std::min(conviction.trusted_steps, state.unaudited.at(name).step());
   }
 }
 
@@ -193,9 +205,9 @@ std::string Auditor::ListNames(const std::vector<Incarnation>& workers) const {
   return ListFew(std::vector(names.begin(), names.end()));
 }
 
-void Auditor::WarnOfUnaudited(const std::string& worker, uint64_t step, std::string_view why) {
-  outbox_.Note(fmt::format("warning: no audit vouches for what {} gave from step {} on: {}", worker,
-                           step, why));
+void Auditor::WarnOfUnaudited(const proto::Unaudited& entry, std::string_view why) {
+  outbox_.Note(fmt::format("warning: no audit vouches for what {} gave from step {} on: {}",
+                           entry.worker(), entry.step(), why));
 }
 
 }  // namespace pawl

@@ -36,7 +36,7 @@ class Auditor final : public CommitGuard {
   // Drops what audits have cleared since `state` was saved.
   void BeginGeneration(std::shared_ptr<const Plan> plan, TrainState& state);
   void OnDealt(Time now, Incarnation worker, const proto::Task& task);
-  // Returns whether that was a dry run that an audit was waiting for.
+  // Returns whether that was a dry run that took an audit forward.
   bool OnAnswer(Incarnation worker, const Assignment& answered, const proto::TaskResult& result);
   std::optional<Conviction> TakeConviction() { return std::exchange(conviction_, std::nullopt); }
   void OnFinish(const TrainState& state);
@@ -51,7 +51,7 @@ class Auditor final : public CommitGuard {
   void ForgetTheAbsent(Time now, TrainState& state);
   void Report(const Dispute::Finding& finding, const TrainState& state);
   std::string ListNames(const std::vector<Incarnation>& workers) const;
-  void WarnOfUnaudited(const std::string& worker, uint64_t step, std::string_view why);
+  void WarnOfUnaudited(const proto::Unaudited& entry, std::string_view why);
 
   Outbox& outbox_;
   const Timing& timing_;
@@ -63,7 +63,7 @@ class Auditor final : public CommitGuard {
   uint64_t step_ = 0;
   uint32_t attempt_ = 0;
   std::optional<StepAudit> audit_;
-  std::set<std::string> contributors_;  // To this attempt.
+  std::map<std::string, std::string> contributors_;  // To this attempt: by name, the process.
   std::optional<Conviction> conviction_;
   bool reported_ = false;  // This audit's finding.
 

@@ -34,6 +34,7 @@ class Dispute {
   explicit Dispute(size_t votes) : votes_(votes) {}
 
   void AddVoter(Incarnation worker) { results_[worker]; }
+  void RemoveVoter(Incarnation worker) { results_.erase(worker); }
   void Add(Incarnation worker, Hashes hashes) { results_[worker].push_back(std::move(hashes)); }
   std::vector<Incarnation> voters() const;
   // Once every voter has a result. Nothing if it takes another round.

@@ -24,7 +24,7 @@ bool StepAudit::OnResult(Incarnation worker, const proto::Task& task,
   if (dry && awaited_.erase({worker, task.slice()}) == 0) return false;
   Hashes hashes(result.hashes().begin(), result.hashes().end());
   if (result.outcome() != proto::TaskResult::DONE || hashes.size() != plan_.outputs() + 1) {
-    lost_a_vote_ = stage_ == Stage::kDisputing;
+    LoseVoter(worker);
   } else if (!dry) {
     slices_[task.slice()] = {task, worker, {{worker, std::move(hashes)}}};
   } else if (dispute_) {
@@ -37,7 +37,15 @@ bool StepAudit::OnResult(Incarnation worker, const proto::Task& task,
 
 void StepAudit::OnRemoval(Incarnation worker) {
   std::erase_if(awaited_, [&](const auto& entry) { return entry.first == worker; });
-  if (dispute_ && std::ranges::count(dispute_->voters(), worker) > 0) lost_a_vote_ = true;
+  LoseVoter(worker);
+}
+
+void StepAudit::LoseVoter(Incarnation worker) {
+  if (parties_.contains(worker)) {
+    lost_a_vote_ = true;
+  } else if (dispute_) {
+    dispute_->RemoveVoter(worker);
+  }
 }
 
 StepAudit::Outcome StepAudit::Advance(Time now) {
@@ -81,10 +89,13 @@ void StepAudit::Ask(Incarnation worker, uint32_t slice) {
 
 void StepAudit::AskForChecks() {
   std::map<std::string_view, std::vector<Incarnation>> by_arithmetic;
-  for (const auto& [id, worker] : workers_) {
-    // One that has not worked yet may take minutes for its first task.
-    if (IsAvailable(id) && (worker.has_worked || scope_ == Scope::kAllWorkers))
-      by_arithmetic[worker.arithmetic].push_back(id);
+  for (const bool has_worked : {true, false}) {
+    for (const auto& [id, worker] : workers_) {
+      if (worker.has_worked != has_worked || !IsAvailable(id)) continue;
+      // A first task may take minutes, so one that has not worked is asked only if it is needed.
+      std::vector<Incarnation>& alike = by_arithmetic[worker.arithmetic];
+      if (has_worked || alike.size() == 1 || scope_ == Scope::kAllWorkers) alike.push_back(id);
+    }
   }
   for (auto& [arithmetic, alike] : by_arithmetic) AskWithin(std::move(alike));
 }
@@ -147,6 +158,7 @@ void StepAudit::OpenDispute(uint32_t index) {
   std::set<std::string_view> hosts;
   for (const auto& [worker, hashes] : {slice.results.front(), *differs}) {
     dispute.Add(worker, hashes);
+    parties_.insert(worker);
     lost_a_vote_ = lost_a_vote_ || !workers_.contains(worker);
     if (!lost_a_vote_) hosts.insert(workers_.at(worker).host);
   }

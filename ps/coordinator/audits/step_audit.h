@@ -19,6 +19,7 @@ namespace pawl {
 struct Auditee {
   std::string name;
   std::string host;
+  std::string process;  // "PID on HOST"
   std::string arithmetic;
   bool has_worked = false;
   bool checked = false;  // A result of its has been computed twice, if only by itself.
@@ -37,7 +38,7 @@ class StepAudit {
   enum class Outcome {
     kPending,
     kOver,
-    kSpoilt,  // A dispute has lost a voter, so the step's gradient cannot be trusted.
+    kSpoilt,  // A dispute has lost a party, so the step's gradient cannot be trusted.
   };
 
   // What the references name outlives it.
@@ -77,6 +78,7 @@ class StepAudit {
   void AskWithin(std::vector<Incarnation> alike);
   void Compare();
   void OpenDispute(uint32_t slice);
+  void LoseVoter(Incarnation worker);
   bool HasGradient(const Hashes& hashes) const;
 
   const Plan& plan_;
@@ -93,6 +95,7 @@ class StepAudit {
   std::set<Incarnation> checked_;
   std::set<Incarnation> passed_;
   std::optional<Dispute> dispute_;
+  std::set<Incarnation> parties_;  // Whose results differed. Other voters can be done without.
   uint32_t disputed_slice_ = 0;
   bool lost_a_vote_ = false;
   std::optional<Dispute::Finding> finding_;

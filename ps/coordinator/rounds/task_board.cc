@@ -21,6 +21,7 @@ void TaskBoard::AddWorker(Incarnation worker) {
 void TaskBoard::RemoveWorker(Incarnation worker) {
   if (const Assignment* assignment = TaskOf(worker)) Release(worker, *assignment);
   workers_.erase(worker);
+  dry_runs_.erase(worker);
   idle_.erase(worker);
 }
 
@@ -52,7 +53,6 @@ void TaskBoard::Close() {
   if (!open()) return;
   for (auto& [id, worker] : workers_) {
     if (worker.assignment) Supersede(id, *worker.assignment);
-    worker.dry_runs.clear();
     if (round_.kind() == proto::Task::TRAIN) {
       worker.favourites.swap(worker.finished);
       worker.finished.clear();
@@ -61,6 +61,7 @@ void TaskBoard::Close() {
   round_state_.Become(Round::kClosed);
   slices_.clear();
   pending_.clear();
+  dry_runs_.clear();
 }
 
 void TaskBoard::EndGeneration() {
@@ -76,7 +77,7 @@ void TaskBoard::Avoid(uint64_t slice, Incarnation worker) {
 
 void TaskBoard::RequestDryRun(Incarnation worker, uint64_t slice) {
   CHECK(round_state_ == Round::kSlices);
-  workers_.at(worker).dry_runs.push_back(slice);
+  dry_runs_.emplace(worker, slice);
 }
 
 void TaskBoard::OpenBatches(uint64_t step, uint64_t oldest_step) {
@@ -140,9 +141,14 @@ std::vector<Incarnation> TaskBoard::Deal(Time now, const DealingAdvice& advice) 
   };
   deal_from([&](Incarnation id) -> const auto& { return workers_.at(id).favourites; });
   deal_from([&](Incarnation /*id*/) -> const auto& { return pending_; });
-  for (auto next = idle_.begin();
-       (round_.has_audit() || advice.AnyOnTrial()) && next != idle_.end();) {
-    if (const Incarnation id = *next++; HandDryRun(now, id, advice)) dealt.push_back(id);
+  std::erase_if(dry_runs_, [&](const auto& wanted) {
+    if (!IsIdle(wanted.first)) return false;
+    HandDryRun(now, dealt.emplace_back(wanted.first), wanted.second);
+    return true;
+  });
+  if (round_state_ != Round::kSlices || round_.kind() != proto::Task::TRAIN) return dealt;
+  for (const Incarnation id : advice.OnTrial()) {
+    if (IsIdle(id)) HandDryRun(now, dealt.emplace_back(id), 0);
   }
   return dealt;
 }
@@ -285,15 +291,10 @@ void TaskBoard::Hand(Time now, Incarnation id, uint64_t slice, const DealingAdvi
   slices_[slice].handed = now;
 }
 
-bool TaskBoard::HandDryRun(Time now, Incarnation id, const DealingAdvice& advice) {
-  std::deque<uint64_t>& wanted = workers_.at(id).dry_runs;
-  const bool training = round_state_ == Round::kSlices && round_.kind() == proto::Task::TRAIN;
-  if (wanted.empty() && !(training && advice.OnTrial(id))) return false;
-  Assignment& assignment = Assign(now, id, wanted.empty() ? 0 : wanted.front());
-  if (!wanted.empty()) wanted.pop_front();
+void TaskBoard::HandDryRun(Time now, Incarnation id, uint64_t slice) {
+  Assignment& assignment = Assign(now, id, slice);
   assignment.task.set_audit(proto::Task::DRY_RUN);
   assignment.standing.Become(TaskStanding::kBeaten);
-  return true;
 }
 
 void TaskBoard::Supersede(Incarnation id, Assignment& assignment, TaskStanding why) {

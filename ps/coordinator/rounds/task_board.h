@@ -62,9 +62,8 @@ class DealingAdvice {
   virtual int Rank(Incarnation /*worker*/, const proto::Task& /*task*/) const { return 0; }
   // How many workers in a row have been too slow for it.
   virtual int Stalls(const proto::Task& /*task*/) const { return 0; }
-  // Whether the worker should show in a dry run that it works.
-  virtual bool AnyOnTrial() const { return false; }
-  virtual bool OnTrial(Incarnation /*worker*/) const { return false; }
+  // The workers that are to show in a dry run that they work.
+  virtual std::set<Incarnation> OnTrial() const { return {}; }
 };
 
 // Deals the slices of a round to workers, one task to a worker at a time, and knows when a task is
@@ -145,7 +144,6 @@ class TaskBoard {
     std::optional<Assignment> assignment;
     bool present = true;
     std::array<bool, proto::Task::Kind_ARRAYSIZE> has_answered = {};
-    std::deque<uint64_t> dry_runs;     // Slices of the round.
     std::vector<uint64_t> favourites;  // The slices that it finished in the round before,
     std::vector<uint64_t> finished;    // and in this one.
     std::array<std::optional<uint64_t>, 2> steps;  // The latest two that it worked on.
@@ -160,7 +158,7 @@ class TaskBoard {
   bool MayTake(Incarnation worker, uint64_t slice, const DealingAdvice& advice) const;
   Assignment& Assign(Time now, Incarnation id, uint64_t slice);
   void Hand(Time now, Incarnation id, uint64_t slice, const DealingAdvice& advice);
-  bool HandDryRun(Time now, Incarnation id, const DealingAdvice& advice);
+  void HandDryRun(Time now, Incarnation id, uint64_t slice);
   Duration UsualDeadline(proto::Task::Kind kind) const;
   void Supersede(Incarnation id, Assignment& assignment,
                  TaskStanding why = TaskStanding::kSuperseded);
@@ -183,6 +181,7 @@ class TaskBoard {
   CheckedState<Round> round_state_;
   std::map<uint64_t, Slice> slices_;  // Those that are unfinished.
   std::set<uint64_t> pending_;
+  std::multimap<Incarnation, uint64_t> dry_runs_;  // Slices that are wanted, by worker.
   std::vector<Incarnation> news_;
 };
 

@@ -96,7 +96,7 @@ Result<Saved> RunStore::Publish(const Path& folder, const Plan& plan, const Trai
 Status RunStore::Prune(uint32_t keep, const TrainState& newest) {
   std::vector<uint64_t> needed;
   needed.reserve(newest.unaudited.size());
-  for (const auto& [worker, step] : newest.unaudited) needed.push_back(step);
+  for (const auto& [worker, entry] : newest.unaudited) needed.push_back(entry.step());
   return catalog_.Prune(keep, needed);
 }
 

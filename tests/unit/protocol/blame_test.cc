@@ -25,6 +25,7 @@ class BlameTest : public testing::Test {
     hello.set_name(name);
     hello.set_host(host);
     const Member& worker = roster.Add(now, ++last_id, hello);
+    blame.OnJoin(worker);
     if (proven) blame.OnSuccess(worker, task);
     return worker;
   }
@@ -40,7 +41,8 @@ class BlameTest : public testing::Test {
   const Timing timing{proto::FaultSettings()};
   Outbox outbox;
   Roster roster{outbox, timing, 1};
-  Blame blame{roster};
+  TaskBoard board{timing, true};
+  Blame blame{roster, board};
   std::shared_ptr<const Plan> plan;
   proto::Task task;
   Time now;
@@ -54,7 +56,8 @@ TEST_F(BlameTest, AHostWhoseWorkersAllFailIsNamedAndItsSliceIsNot) {
     EXPECT_TRUE(name[0] == 'a' || blame.Rank(worker.id, task) > blame.Rank(healthy.id, task));
     EXPECT_EQ(Die(worker), Ruling::kInnocent);
   }
-  EXPECT_TRUE(blame.OnTrial(Join("e", "bad", false).id));
+  const Incarnation next = Join("e", "bad", false).id;
+  EXPECT_EQ(blame.OnTrial(), std::set{next});
   EXPECT_THAT(blame.OnSuccess(healthy, task),
               testing::ElementsAre(testing::HasSubstr("host bad has failed in 4")));
 }
@@ -71,6 +74,14 @@ TEST_F(BlameTest, AScriptThatFailsEverywhereEndsTheRunAtTheThirdDeath) {
   EXPECT_EQ(Die(Join("a", "one", false)), Ruling::kInnocent);
   EXPECT_EQ(Die(Join("b", "one", false)), Ruling::kInnocent);
   EXPECT_EQ(Die(Join("a", "one", false)), Ruling::kGuilty);
+}
+
+TEST_F(BlameTest, AWorkerInItsFirstTaskIsWaitedFor) {
+  board.AddWorker(Join("compiling", "one", false).id);
+  board.Open(task, 1);
+  board.Deal(now);
+  for (const char* name : {"a", "b", "c", "d"})
+    EXPECT_EQ(Die(Join(name, "one", false)), Ruling::kInnocent);
 }
 
 std::optional<Dispute::Finding::Kind> KindOf(const std::vector<std::vector<uint64_t>>& votes) {

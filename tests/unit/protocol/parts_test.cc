@@ -60,7 +60,7 @@ TEST_F(Parts, AsyncRoundsGiveTurnsInTheOrderOfArrival) {
 TEST_F(Parts, ASecondLossBeforeACheckpointSavesAndAWrongWorkerAlwaysRollsBack) {
   using enum Blame::Remedy;
   const Roster roster(outbox, timing, 1);
-  Blame blame(roster);
+  Blame blame(roster, board);
   EXPECT_EQ(blame.ChooseRemedy({}, proto::Event::HEARTBEAT, false), kRedoStep);
   EXPECT_EQ(blame.ChooseRemedy({}, proto::Event::HEARTBEAT, true), kRollBack);
   EXPECT_EQ(blame.ChooseRemedy({}, proto::Event::HEARTBEAT, true), kRedoStepAndSave);
