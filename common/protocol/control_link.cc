@@ -29,6 +29,7 @@ void ControlLink::OnLocation(Time now, Location location) {
 
 const proto::Order* ControlLink::Accept(Time now, const Incoming& incoming) {
   if (incoming.peer != Peer::Dialled(kCoordinatorLink)) return nullptr;
+  if (incoming.kind == Incoming::Kind::kStirred) stirred_ = now;
   refused_ = refused_ || incoming.kind == Incoming::Kind::kRefused;
   if (incoming.kind == Incoming::Kind::kNoHandshake && !no_handshake_since_) {
     no_handshake_since_ = now;
@@ -85,7 +86,7 @@ Status ControlLink::Check(Time now) {
     }
   }
   if (silence(now) > timing_.redial_after && location_.coordinator &&
-      now - dialled_ > timing_.redial_after) {
+      now - stirred_ > timing_.redial_after) {
     Dial(now);
   }
   if (silence(now) <= std::min(timing_.heartbeat_timeout, timing_.give_up_after)) return {};
@@ -119,7 +120,7 @@ proto::Report& ControlLink::SendReport(Time now) {
 
 void ControlLink::Dial(Time now) {
   outbox_.network.emplace_back(Outbox::Dial{kCoordinatorLink, *location_.coordinator});
-  dialled_ = now;
+  stirred_ = now;
   next_report_ = now;
 }
 

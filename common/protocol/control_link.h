@@ -63,7 +63,7 @@ class ControlLink {
   uint64_t adopted_after_report_ = 0;
 
   Time heard_;
-  Time dialled_;
+  Time stirred_;  // When the connection was dialled, or last gave a sign of life.
   Time next_report_;
   std::optional<Time> unanswered_since_;
   bool warned_ = false;

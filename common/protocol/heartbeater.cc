@@ -14,7 +14,9 @@ void Heartbeater::Set(Time monotonic, const Pulse& pulse) {
 }
 
 void Heartbeater::OnIncoming(Incoming incoming) {
-  if (incoming.message.header.has_heartbeat()) heard_ = now();
+  // A connection in a slow handshake is not silent.
+  if (incoming.message.header.has_heartbeat() || incoming.kind == Incoming::Kind::kStirred)
+    heard_ = now();
 }
 
 void Heartbeater::OnTick() {

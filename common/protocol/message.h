@@ -50,12 +50,17 @@ struct Incoming {
     kRefused,      // The coordinator did not accept the secret.
     kNoHandshake,  // The connection to the coordinator broke off before it was secured.
     kRejected,     // This process dropped a connection or a message; `detail` says why.
+    // The rest is about a dialled link, between its messages.
+    kReset,    // Its connection broke, and what was on its way is lost.
+    kStirred,  // Something has arrived, if only a part of a handshake or of a message.
+    kMoving,   // Thousands of bytes have got through, in either direction.
   };
 
   Kind kind = Kind::kMessage;
   Peer peer;
   Message message;
   std::string detail;
+  bool remote = false;  // Of a caller: a network lies between it and this process.
 };
 
 inline bool SameGeneration(const proto::Generation& a, const proto::Generation& b) {

@@ -19,6 +19,7 @@ struct Timing {
         beat(std::min<Duration>(heartbeat_timeout / 10, std::chrono::milliseconds(200))),
         grace(3 * beat),
         redial_after(heartbeat_timeout * 2 / 5),
+        reconnect(std::min<Duration>(heartbeat_timeout, std::chrono::seconds(5))),
         shard_timeout(std::max(stall_timeout, heartbeat_timeout)) {}
 
   Duration heartbeat_timeout;
@@ -28,10 +29,13 @@ struct Timing {
   Duration give_up_after;
   // Between heartbeats, probes and repeated reports.
   Duration beat;
-  // For a closed connection to return.
+  // For a closed connection on this host to return.
   Duration grace;
   // A connection that has been silent this long is thrown away.
   Duration redial_after;
+  // For a new connection to be made once an outage is over: up to 2 s until TCP tries again, and
+  // five round trips.
+  Duration reconnect;
   // For a shard that is alive to answer or to act.
   Duration shard_timeout;
 };

@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <fstream>
@@ -12,6 +13,7 @@
 #include <tuple>
 #include <vector>
 
+#include "common/base/hash.h"
 #include "common/os/lane.h"
 
 namespace pawl {
@@ -90,6 +92,14 @@ std::string OwnAddress() {
     best_merit = merit;
   }
   return best;
+}
+
+uint64_t NetworkStackId() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat space = {};
+  if (boot.empty() || stat("/proc/self/ns/net", &space) != 0) return 0;
+  return HashSum::Of(fmt::format("{} {} {}", boot, HostName(), space.st_ino)).low | 1;
 }
 
 Address CoordinatorFromWithin(const Address& known, const std::string& shard_host) {

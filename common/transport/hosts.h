@@ -1,6 +1,7 @@
 #ifndef PAWL_COMMON_TRANSPORT_HOSTS_H_
 #define PAWL_COMMON_TRANSPORT_HOSTS_H_
 
+#include <cstdint>
 #include <future>
 #include <map>
 #include <optional>
@@ -22,6 +23,10 @@ Result<std::string> Resolve(const std::string& host);
 // for, else one on the interface of the default route, else any. Its name would not do, since that
 // is often unknown elsewhere. Loopback if it has no other.
 std::string OwnAddress();
+
+// Equal for processes with the same kernel, network namespace and host name, between which no
+// network can come. 0 if that is not known.
+uint64_t NetworkStackId();
 
 // Where the host of shard 0, whose data socket is bound to `shard_host`, finds the coordinator that
 // others know as `known`. A service's name or a forwarded port need not work from the inside.

@@ -1,6 +1,7 @@
 #include "common/transport/zmq_server.h"
 
 #include "common/base/limits.h"
+#include "common/transport/hosts.h"
 
 namespace pawl {
 namespace {
@@ -34,7 +35,8 @@ ZmqServer::ZmqServer(zmq::context_t& context, Listener listener, bool encrypted,
     : keys_(std::move(keys)),
       gate_(context, zmq::socket_type::router),
       router_(context, zmq::socket_type::router),
-      monitor_(context, router_, ZMQ_EVENT_DISCONNECTED | kHandshakeFailures, 0) {
+      monitor_(context, router_, ZMQ_EVENT_DISCONNECTED | kHandshakeFailures, 0),
+      stack_(NetworkStackId()) {
   // ZeroMQ asks this address about each handshake. It comes first, or everyone would be admitted.
   gate_.set(zmq::sockopt::linger, 0);
   BindSocket(gate_, "inproc://zeromq.zap.01");
@@ -66,8 +68,8 @@ void ZmqServer::Serve(const zmq_pollitem_t* items, std::vector<Incoming>& arrive
   if (items[1].revents != 0) AnswerHandshakes(arrived);
   if (items[2].revents != 0) ReadMonitor(arrived);
   if (checks_left_ > 0 && Now() >= next_check_) CheckCallers();
-  for (const Peer peer : std::exchange(gone_, {})) {
-    if (!latest_dial_.contains(peer)) arrived.push_back({Incoming::Kind::kGone, peer});
+  for (Incoming& gone : std::exchange(gone_, {})) {
+    if (!callers_.contains(gone.peer)) arrived.push_back(std::move(gone));
   }
 }
 
@@ -76,20 +78,19 @@ void ZmqServer::Send(Peer peer, const Message& message) {
 }
 
 bool ZmqServer::SendRoute(Peer peer) {
-  const auto found = latest_dial_.find(peer);
-  if (found == latest_dial_.end()) return false;
-  const auto route = Route{peer, found->second}.Encode();
-  const int error = SendFrame(router_, {route.data(), route.size()}, true);
+  const auto found = callers_.find(peer);
+  if (found == callers_.end()) return false;
+  const int error = SendFrame(router_, found->second.route, true);
   if (error == EHOSTUNREACH) {
-    latest_dial_.erase(found);
-    gone_.push_back(peer);
+    gone_.push_back({.kind = Incoming::Kind::kGone, .peer = peer, .remote = found->second.remote});
+    callers_.erase(found);
   }
   return error == 0;
 }
 
 // The monitor does not say who disconnected, but a send to that caller fails.
 void ZmqServer::CheckCallers() {
-  for (auto next = latest_dial_.begin(); next != latest_dial_.end();) {
+  for (auto next = callers_.begin(); next != callers_.end();) {
     if (SendRoute((next++)->first)) SendFrame(router_, {}, false);
   }
   --checks_left_;
@@ -107,9 +108,11 @@ void ZmqServer::ReadMessages(std::vector<Incoming>& arrived) {
       arrived.push_back(Rejection("a malformed message"));
       continue;
     }
-    uint32_t& dial = latest_dial_[route->peer];
-    dial = std::max(dial, route->dial);
-    arrived.push_back({Incoming::Kind::kMessage, route->peer, *std::move(message)});
+    Caller& caller = callers_[route->peer];
+    if (caller.route.empty() || route->dial > caller.dial)
+      caller = {route->dial, routing.to_string(), stack_ == 0 || route->stack != stack_};
+    arrived.push_back(
+        {.peer = route->peer, .message = *std::move(message), .remote = caller.remote});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 #include <zmq.hpp>
 
@@ -37,6 +38,13 @@ class ZmqServer {
   void* socket() { return router_.handle(); }
 
  private:
+  // A caller's latest connection.
+  struct Caller {
+    uint32_t dial = 0;
+    std::string route;
+    bool remote = false;
+  };
+
   void AnswerHandshakes(std::vector<Incoming>& arrived);
   void ReadMonitor(std::vector<Incoming>& arrived);
   void ReadMessages(std::vector<Incoming>& arrived);
@@ -48,8 +56,9 @@ class ZmqServer {
   zmq::socket_t gate_;
   zmq::socket_t router_;
   Monitor monitor_;
-  std::map<Peer, uint32_t> latest_dial_;
-  std::vector<Peer> gone_;
+  const uint64_t stack_;
+  std::map<Peer, Caller> callers_;
+  std::vector<Incoming> gone_;
   int checks_left_ = 0;
   Time next_check_;
 };

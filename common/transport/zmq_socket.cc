@@ -6,6 +6,8 @@
 namespace pawl {
 namespace {
 
+constexpr size_t kStackOffset = 13;
+
 // Repeats a call for as long as signals interrupt it. Returns 0, or the error number.
 template <typename... Parameters, typename... Arguments>
 int Uninterrupted(int (*call)(Parameters...), Arguments... arguments) {
@@ -42,12 +44,15 @@ std::array<char, Route::kBytes> Route::Encode() const {
   std::array<char, kBytes> bytes = {static_cast<char>(peer.kind)};
   std::memcpy(&bytes[1], &peer.id, sizeof peer.id);
   std::memcpy(&bytes[9], &dial, sizeof dial);
+  std::memcpy(&bytes[kStackOffset], &stack, sizeof stack);
   return bytes;
 }
 
 std::optional<Route> Route::Decode(std::string_view bytes) {
-  if (bytes.size() != kBytes) return std::nullopt;
+  // An earlier version sends no stack. It must be heard, to be told that versions differ.
+  if (bytes.size() != kBytes && bytes.size() != kStackOffset) return std::nullopt;
   Route route;
+  if (bytes.size() == kBytes) std::memcpy(&route.stack, &bytes[kStackOffset], sizeof route.stack);
   route.peer.kind = static_cast<Peer::Kind>(bytes[0]);
   std::memcpy(&route.peer.id, &bytes[1], sizeof route.peer.id);
   std::memcpy(&route.dial, &bytes[9], sizeof route.dial);

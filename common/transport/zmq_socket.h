@@ -16,13 +16,14 @@ namespace pawl {
 // Names a dialled socket to the listener. It counts dials, so that a connection that was thrown
 // away can never take the place of its successor.
 struct Route {
-  static constexpr size_t kBytes = 13;
+  static constexpr size_t kBytes = 21;
 
   static std::optional<Route> Decode(std::string_view bytes);
   std::array<char, kBytes> Encode() const;
 
   Peer peer;
   uint32_t dial = 0;
+  uint64_t stack = 0;  // The caller's NetworkStackId.
 };
 
 // These throw zmq::error_t. ZeroMQ's own calls would fail on a signal, though they never wait.

@@ -7,6 +7,7 @@
 #include "common/os/open_files.h"
 #include "common/transport/hosts.h"
 #include "common/transport/keys.h"
+#include "common/transport/link_watch.h"
 #include "common/transport/transport.h"
 #include "common/transport/zmq_poller.h"
 #include "common/transport/zmq_server.h"
@@ -19,19 +20,25 @@ namespace {
 constexpr Duration kFarewellLinger = std::chrono::milliseconds(200);
 constexpr int kRepliesPerPoll = 32;
 // With fewer links, a user's process keeps the limit on descriptors that it came with.
-constexpr size_t kManyLinks = 128;
+constexpr size_t kManyLinks = 64;
+// Between two looks at the links. With many links they are rarer, and cost the same.
+constexpr Duration kLookPeriod = std::chrono::milliseconds(25);
+constexpr Duration kLookPeriodPerLink = std::chrono::milliseconds(1);
+// TCP asks for a connection after 0, 1 and 3 s, and then ever more rarely. Starting again finds the
+// end of an outage within 2 s.
+constexpr int kConnectTimeoutMs = 3500;
 
 // Each has a context, and so an I/O thread, of its own: bulk data never delays a heartbeat.
 class ZmqTransport final : public Transport {
  public:
   ZmqTransport(Peer self, Descriptor wake)
-      : self_(self), wake_(std::move(wake)), context_(1, /*max_sockets_=*/4096) {}
+      : self_(self), wake_(std::move(wake)), context_(1, /*max_sockets_=*/8192) {}
 
   ~ZmqTransport() override {
     const auto link = links_.find(kCoordinatorLink);
     if (link != links_.end() && heard_coordinator_ && self_.kind == Peer::Kind::kCaller) {
       const int linger_ms = kFarewellLinger / std::chrono::milliseconds(1);
-      zmq_setsockopt(link->second.handle(), ZMQ_LINGER, &linger_ms, sizeof linger_ms);
+      zmq_setsockopt(link->second.socket.handle(), ZMQ_LINGER, &linger_ms, sizeof linger_ms);
     }
   }
 
@@ -52,18 +59,16 @@ class ZmqTransport final : public Transport {
   }
 
   Status Dial(Link link, const proto::Endpoint& endpoint) override {
-    if (link == kCoordinatorLink) {
-      monitor_.reset();
-      heard_coordinator_ = false;
-    }
+    if (link == kCoordinatorLink) heard_coordinator_ = false;
     links_.erase(link);
     poller_.Forget();
     if (endpoint.address().empty()) return {};
     if (links_.size() >= kManyLinks) AllowManyOpenFiles();
     try {
-      zmq::socket_t& socket = links_[link] = MakeDealer(endpoint);
-      if (link == kCoordinatorLink) monitor_.emplace(context_, socket, kHandshakeFailures, dials_);
+      zmq::socket_t socket = MakeDealer(endpoint);
+      auto watch = std::make_unique<LinkWatch>(context_, socket, link, dials_);
       ConnectSocket(socket, endpoint.address());
+      links_[link] = {std::move(socket), std::move(watch)};
     } catch (const zmq::error_t& error) {
       return Status::Failed(fmt::format("cannot dial {}: {}", endpoint.address(), error.what()));
     }
@@ -76,15 +81,15 @@ class ZmqTransport final : public Transport {
       server_->Send(peer, message);
       poller_.NoteUse(server_->socket());
     } else if (const auto link = links_.find(static_cast<Link>(peer.id)); link != links_.end()) {
-      SendMessage(link->second, message);
-      poller_.NoteUse(link->second.handle());
+      SendMessage(link->second.socket, message);
+      poller_.NoteUse(link->second.socket.handle());
     }
   }
 
   void Poll(Duration limit, std::vector<Incoming>& arrived) override {
     items_ = {{nullptr, wake_.get(), ZMQ_POLLIN, 0}};
-    for (auto& [link, socket] : links_) items_.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
-    if (monitor_) items_.push_back({monitor_->socket().handle(), 0, ZMQ_POLLIN, 0});
+    for (auto& [link, dialled] : links_)
+      items_.push_back({dialled.socket.handle(), 0, ZMQ_POLLIN, 0});
     if (server_) {
       server_->Watch(items_);
       if (server_->checking_callers())
@@ -94,10 +99,10 @@ class ZmqTransport final : public Transport {
 
     const zmq_pollitem_t* item = items_.data();
     if (eventfd_t count = 0; (item++)->revents != 0) eventfd_read(wake_.get(), &count);
-    for (auto& [link, socket] : links_) {
-      if ((item++)->revents != 0) ReadReplies(link, socket, arrived);
+    for (auto& [link, dialled] : links_) {
+      if ((item++)->revents != 0) ReadReplies(link, dialled.socket, arrived);
     }
-    if (monitor_ && (item++)->revents != 0) ReadRefusals(arrived);
+    LookAtLinks(arrived);
     if (!server_) return;
     server_->Serve(item, arrived);
     // It may have sent to every caller.
@@ -107,13 +112,19 @@ class ZmqTransport final : public Transport {
   void Wake() override { eventfd_write(wake_.get(), 1); }
 
  private:
+  struct Dialled {
+    zmq::socket_t socket;
+    std::unique_ptr<LinkWatch> watch;
+  };
+
   zmq::socket_t MakeDealer(const proto::Endpoint& endpoint) {
     zmq::socket_t socket(context_, zmq::socket_type::dealer);
     SetCommonOptions(socket, Duration());
     if (server_) socket.set(zmq::sockopt::affinity, uint64_t{0b10});
-    const auto route = Route{self_, ++dials_}.Encode();
+    const auto route = Route{self_, ++dials_, stack_}.Encode();
     socket.set(zmq::sockopt::routing_id, zmq::buffer(route));
     socket.set(zmq::sockopt::reconnect_ivl, 50);
+    socket.set(zmq::sockopt::connect_timeout, kConnectTimeoutMs);
     if (const Result<Address> address = Address::Parse(endpoint.address()); address.ok()) {
       socket.set(zmq::sockopt::ipv6, families_.NeedsIpv6(address->host));
       // Each try resolves the name anew, which follows a host that moves, and loads the resolver.
@@ -140,22 +151,22 @@ class ZmqTransport final : public Transport {
     }
   }
 
-  void ReadRefusals(std::vector<Incoming>& arrived) {
-    while (const std::optional<Monitor::Event> event = monitor_->Next()) {
-      const bool refused = event->kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-      arrived.push_back({refused ? Incoming::Kind::kRefused : Incoming::Kind::kNoHandshake,
-                         Peer::Dialled(kCoordinatorLink)});
-    }
+  void LookAtLinks(std::vector<Incoming>& arrived) {
+    const Time now = Now();
+    if (now < next_look_) return;
+    next_look_ = now + std::max<Duration>(kLookPeriod, std::ssize(links_) * kLookPeriodPerLink);
+    for (auto& [link, dialled] : links_) dialled.watch->Look(arrived);
   }
 
   Peer self_;
+  const uint64_t stack_ = NetworkStackId();
   Descriptor wake_;
   Keys keys_;
   AddressFamilies families_;
   zmq::context_t context_;
   std::optional<ZmqServer> server_;
-  std::map<Link, zmq::socket_t> links_;
-  std::optional<Monitor> monitor_;  // Of the link to the coordinator.
+  std::map<Link, Dialled> links_;
+  Time next_look_;
   bool heard_coordinator_ = false;
   uint32_t dials_ = 0;
   std::vector<zmq_pollitem_t> items_;

@@ -51,9 +51,7 @@ std::vector<Verdict> Deadlines::CheckTasks(Time now, TaskBoard& board, Outbox& o
       event.add_workers(worker.name);
       event.set_detail(detail);
     }
-    // One that has fallen silent is left to its heartbeat's deadline, which names the real cause.
-    if (now - assignment->clock_start > board.Deadline(*assignment) &&
-        now - worker.heard <= run_.timing.grace) {
+    if (run_.roster.IsOverdue(now, worker, assignment->clock_start + board.Deadline(*assignment))) {
       stalled.push_back({id, Event::STALLED, DescribeTask(now, worker, *assignment)});
     }
   }
@@ -66,9 +64,11 @@ std::optional<Verdict> Deadlines::CheckShards(Time now) {
     barrier_since_.reset();
   if (run_.stepper && run_.stepper->at_barrier() && !barrier_since_) barrier_since_ = now;
 
-  const auto overdue = [&](Time since) { return now - since > run_.timing.shard_timeout; };
   for (uint32_t index = 0; index < run_.roster.shards(); ++index) {
     const Member& shard = *run_.roster.shard(index);
+    const auto overdue = [&](Time since) {
+      return run_.roster.IsOverdue(now, shard, since + run_.timing.shard_timeout);
+    };
     const proto::ShardReport::State state = shard.report.state();
     const bool current = run_.recovery.InGeneration(shard);
     const bool at_step =
@@ -83,7 +83,7 @@ std::optional<Verdict> Deadlines::CheckShards(Time now) {
     } else if (barrier_since_ && overdue(*barrier_since_) && !run_.stepper->IsReady(shard)) {
       failing = "sum the gradients of";
     }
-    if (!failing.empty() && now - shard.heard <= run_.timing.grace) {
+    if (!failing.empty()) {
       return Verdict{shard.id, Event::STALLED,
                      fmt::format("it did not {} step {} within {}", failing, run_.step(),
                                  FormatDuration(run_.timing.shard_timeout))};

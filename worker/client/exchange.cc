@@ -14,6 +14,8 @@ constexpr size_t kPullWindow = 8;
 constexpr size_t kSharedParcelsInOnePush = 256;
 // Each mapped run of parcels takes two of the 65,530 mappings that Linux allows a process.
 constexpr size_t kMostMappedParcels = 16384;
+// After this many connections that carried bytes and no answer, bytes no longer count as progress.
+constexpr int kMostFruitless = 3;
 
 }  // namespace
 
@@ -148,6 +150,7 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
   const proto::Envelope& header = incoming.message.header;
   if (incoming.peer.id >= shards_.size()) return;
   const auto shard = static_cast<uint32_t>(incoming.peer.id);
+  if (incoming.kind != Incoming::Kind::kMessage) return OnLinkNews(now, shard, incoming.kind);
   if (header.has_weights() && SameGeneration(header.weights().generation(), generation_)) {
     // In sync mode, later weights mean that the task is of no use anyway.
     if (errand_ == Errand::kLookup && plan_->async()) return shards_[shard].asked_for_step.reset();
@@ -281,16 +284,38 @@ void Exchange::Tick(Time now) {
   for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
     ShardLink& link = shards_[shard];
     if (link.awaited == 0 || now - link.heard <= link.patience) continue;
-    Dial(shard);
-    outbox_.SendTo(Peer::Dialled(shard)).mutable_probe();
-    link.heard = now;
+    // On a congested link, TCP starves some connections for as long as others take.
+    if (now - link.heard <= std::min(crawl_, timing_.shard_timeout)) continue;
     link.silent = true;
-    if (link.request) SendRequest(shard);
-    if (push_) {
-      SendAwaited(shard);
-    } else if (errand_ == Errand::kPull) {
-      SendPull(shard, wait_step_);
-    }
+    if (now - link.stirred <= link.patience) continue;
+    Redial(now, shard);
+    link.heard = now;
+  }
+}
+
+void Exchange::OnLinkNews(Time now, uint32_t shard, Incoming::Kind news) {
+  ShardLink& link = shards_[shard];
+  if (news == Incoming::Kind::kReset) return Redial(now, shard);
+  link.stirred = now;
+  if (news != Incoming::Kind::kMoving || link.fruitless >= kMostFruitless) return;
+  crawl_ = now - wait_began_;
+  link.moved = true;
+  link.heard = now;
+  link.silent = false;
+}
+
+void Exchange::Redial(Time now, uint32_t shard) {
+  ShardLink& link = shards_[shard];
+  Dial(shard);
+  link.stirred = now;
+  if (std::exchange(link.moved, false)) ++link.fruitless;
+  if (link.awaited == 0) return;
+  outbox_.SendTo(Peer::Dialled(shard)).mutable_probe();
+  if (link.request) SendRequest(shard);
+  if (push_) {
+    SendAwaited(shard);
+  } else if (errand_ == Errand::kPull) {
+    SendPull(shard, wait_step_);
   }
 }
 
@@ -305,9 +330,12 @@ void Exchange::BeginWait(Time now, Errand errand, uint64_t step) {
   errand_.Become(errand);
   ForgetAwaited();
   wait_step_ = step;
+  wait_began_ = now;
+  crawl_ = {};
   for (ShardLink& link : shards_) {
     link.heard = now;
-    link.silent = false;
+    link.silent = link.moved = false;
+    link.fruitless = 0;
   }
 }
 
@@ -348,7 +376,8 @@ void Exchange::NoteAnswer(Time now, ShardLink& link) {
     link.patience = std::max(link.patience / 2, timing_.redial_after);
   }
   link.heard = now;
-  link.silent = false;
+  link.silent = link.moved = false;
+  link.fruitless = 0;
 }
 
 void Exchange::SendPull(uint32_t shard, uint64_t step) {

@@ -25,7 +25,7 @@ struct Outgoing {
 };
 
 // A worker's traffic with the shards of one generation. It asks again, over a new connection, for
-// whatever a shard leaves unanswered.
+// whatever a shard leaves unanswered or a reset has lost. It keeps a connection that is only slow.
 class Exchange {
  public:
   // Pulls land in `memory`, which outlives this.
@@ -63,8 +63,8 @@ class Exchange {
   void Receive(Time now, const Incoming& incoming);
   void Tick(Time now);
 
-  // A shard that has been dialled again during this wait, and has not answered since; or
-  // that answers, but takes longer for one parcel than is ever allowed.
+  // A shard with which nothing has moved for too long during this wait, nor since; or that answers
+  // probes, but lets nothing else through for longer than is ever allowed.
   std::optional<uint32_t> silent_shard() const;
 
  private:
@@ -87,8 +87,11 @@ class Exchange {
     size_t next_to_ask = 0;          // Among its parcels.
     size_t awaited = 0;              // Parcels, acknowledgements or answers.
     std::optional<Message> request;  // About rows or frozen bytes, until it is answered.
-    Time heard;
-    // How long a parcel may take before the connection is thrown away.
+    Time heard;                      // An answer, or bytes on the move.
+    Time stirred;                    // Any sign of life, such as a step of a handshake.
+    bool moved = false;              // On this connection, since the last answer.
+    int fruitless = 0;               // Connections that moved bytes, since the last answer.
+    // How long nothing may move before the connection is thrown away.
     Duration patience;
     bool silent = false;
     bool wants_window = false;
@@ -120,6 +123,9 @@ class Exchange {
   // The parcels are one shard's, and ascending.
   void SendToShard(const Outgoing& outgoing, std::span<const uint32_t> parcels);
   void NoteFallback(const Status& cause);
+  void OnLinkNews(Time now, uint32_t shard, Incoming::Kind news);
+  // Replaces the connection, and asks again for all that the old one owed.
+  void Redial(Time now, uint32_t shard);
   void Dial(uint32_t shard);
 
   Outbox& outbox_;
@@ -139,6 +145,8 @@ class Exchange {
 
   CheckedState<Errand> errand_;
   uint64_t wait_step_ = 0;
+  Time wait_began_;
+  Duration crawl_{};           // From then until bytes last moved, with any shard.
   std::vector<bool> awaited_;  // By parcel.
   size_t awaited_count_ = 0;
   std::optional<Outgoing> push_;

@@ -40,7 +40,7 @@ Member& Roster::Add(Time now, Incarnation id, const proto::Hello& hello) {
 void Roster::Dismiss(Incarnation id, Dismissal dismissal) {
   if (const auto node = members_.extract(id)) {
     const Member& member = node.mapped();
-    if (member.disconnected) --disconnected_;
+    seeming_dead_.erase(id);
     if (member.shard) {
       shards_[*member.shard] = nullptr;
       outbox_.network.emplace_back(Outbox::Dial{*member.shard, {}});
@@ -72,18 +72,33 @@ const Roster::Dismissal* Roster::FindDismissal(Incarnation id) const {
   return found == dismissals_.end() ? nullptr : &found->second;
 }
 
+bool Roster::OnContact(Time now, Member& member, const Incoming& incoming) {
+  member.remote = incoming.remote;
+  if (incoming.kind != Incoming::Kind::kGone) {
+    member.connections.insert(incoming.peer.kind);
+    return Heard(now, member);
+  }
+  member.connections.erase(incoming.peer.kind);
+  // On a congested link, a member often replaces one connection while the other works.
+  return (!member.remote || member.connections.empty()) && Disconnected(now, member);
+}
+
 bool Roster::Heard(Time now, Member& member) {
+  if (member.remote && (member.disconnected || now - member.heard > timing_.grace))
+    member.returned = now;
   member.heard = now;
+  // Its last messages may follow the word, but not by this much.
+  if (member.said_dead && now - *member.said_dead > timing_.grace) member.said_dead.reset();
   if (!member.disconnected) return false;
   member.disconnected.reset();
-  --disconnected_;
+  seeming_dead_.erase(member.id);
   return true;
 }
 
 bool Roster::Disconnected(Time now, Member& member) {
   if (member.disconnected) return false;
   member.disconnected = now;
-  ++disconnected_;
+  if (member.seems_dead()) seeming_dead_.insert(member.id);
   return true;
 }
 
@@ -124,73 +139,98 @@ void Roster::OnEcho(Time now, Link link, const proto::Probe& probe, bool may_joi
   if (!std::exchange(shard->reachable, true) && may_join) EmitJoined(*shard);
 }
 
+void Roster::OnStirred(Time now, Link link) {
+  if (link < shards() && shards_[link] != nullptr) shards_[link]->stirred = now;
+}
+
+void Roster::OnDeaths(Time now, const proto::StatusRequest& request) {
+  for (const proto::RunStatus::Process& dead : request.dead()) {
+    proto::Hello claim;
+    claim.set_name(dead.name());
+    if (dead.has_shard() && dead.shard() < shards()) claim.set_shard(dead.shard());
+    Member* member = Rival(claim);
+    if (member != nullptr && member->pid == dead.pid() && member->host == dead.host())
+      member->said_dead = now;
+  }
+}
+
 std::vector<Verdict> Roster::Check(Time now) {
   const bool probing = now >= next_probe_;
   if (probing) next_probe_ = now + timing_.beat;
   for (Member* shard : shards_) {
     if (shard == nullptr) continue;
     if (now - shard->echoed > timing_.grace) shard->well_since = now;
-    if (now - std::max(shard->echoed, shard->dialled) > timing_.redial_after) Dial(now, *shard);
+    const Time alive = std::max({shard->echoed, shard->dialled, shard->stirred.value_or(Time())});
+    if (now - alive > timing_.redial_after) Dial(now, *shard);
     if (probing) outbox_.SendTo(Peer::Dialled(*shard->shard)).mutable_probe();
   }
   std::vector<Verdict> verdicts;
   for (const auto& [id, member] : members_) {
-    if (std::optional<Verdict> verdict = Judge(now, member))
-      verdicts.push_back(*std::move(verdict));
+    std::optional<Verdict> verdict = JudgeLife(now, member);
+    if (!verdict) verdict = member.shard ? JudgeShard(now, member) : JudgeComplaint(now, member);
+    if (verdict) verdicts.push_back(*std::move(verdict));
   }
   return verdicts;
 }
 
-std::vector<Verdict> Roster::JudgeDeaths(const proto::StatusRequest& request) const {
-  std::vector<Verdict> verdicts;
-  for (const proto::RunStatus::Process& dead : request.dead()) {
-    for (const auto& [id, member] : members_) {
-      if (member.name == dead.name() && member.pid == dead.pid() && member.host == dead.host())
-        verdicts.push_back({id, Event::DISCONNECTED, "its supervisor saw it die"});
-    }
-  }
-  return verdicts;
+bool Roster::IsOverdue(Time now, const Member& member, Time due) const {
+  if (now <= due || now - member.heard > timing_.grace) return false;
+  const bool just_back = member.returned && now - *member.returned <= timing_.reconnect;
+  return !just_back || now - due > timing_.heartbeat_timeout + 2 * timing_.reconnect;
 }
 
-std::optional<Verdict> Roster::Judge(Time now, const Member& member) const {
-  if (member.disconnected && now - *member.disconnected > timing_.grace) {
+std::optional<Verdict> Roster::JudgeLife(Time now, const Member& member) const {
+  const Duration silence = now - member.heard;
+  // The word alone is not enough. It can overtake a goodbye, or name a twin in another container.
+  if (member.said_dead && (member.disconnected || silence > timing_.grace)) {
+    return Verdict{member.id, Event::DISCONNECTED, "its supervisor saw it die"};
+  }
+  if (member.seems_dead() && now - *member.disconnected > timing_.grace) {
     return Verdict{member.id, Event::DISCONNECTED, "its connection closed"};
   }
-  if (now - member.heard > timing_.heartbeat_timeout) {
-    return Verdict{member.id, Event::HEARTBEAT,
-                   "no heartbeat for " + FormatDuration(now - member.heard)};
+  // An outage may last for all of the timeout, and only then can a new connection be made.
+  const Duration limit =
+      timing_.heartbeat_timeout + (member.remote ? timing_.reconnect : Duration());
+  if (silence <= limit) return std::nullopt;
+  // Unless it closed late in the silence, as when the member dialled again.
+  if (member.remote && member.disconnected &&
+      *member.disconnected - member.heard < timing_.redial_after) {
+    return Verdict{member.id, Event::DISCONNECTED,
+                   "its connection closed, and it has been away for " + FormatDuration(silence)};
   }
-  // One that has fallen silent is left to the deadline above, which names the real cause.
-  if (now - member.heard > timing_.grace) return std::nullopt;
-  if (member.shard) return JudgeShard(now, member);
-  const Member* shard = member.silent_shard ? shards_[*member.silent_shard] : nullptr;
+  return Verdict{member.id, Event::HEARTBEAT, "no heartbeat for " + FormatDuration(silence)};
+}
+
+std::optional<Verdict> Roster::JudgeComplaint(Time now, const Member& worker) const {
+  const Member* shard = worker.silent_shard ? shards_[*worker.silent_shard] : nullptr;
   // A shard that has yet to reach the worker's step is right to hold its pull.
-  if (shard != nullptr && shard->report.step() >= member.task_step &&
-      now - std::max(member.silent_since, shard->well_since) > timing_.heartbeat_timeout) {
-    return Verdict{member.id, Event::UNREACHABLE,
-                   fmt::format("it cannot reach shard {} at {}, which answers the coordinator",
-                               *shard->shard, shard->endpoint.address())};
-  }
-  return std::nullopt;
+  if (shard == nullptr || shard->report.step() < worker.task_step) return std::nullopt;
+  const Time due = std::max(worker.silent_since, shard->well_since) + timing_.heartbeat_timeout +
+                   (worker.remote || shard->remote ? timing_.reconnect : Duration());
+  if (!IsOverdue(now, worker, due)) return std::nullopt;
+  return Verdict{worker.id, Event::UNREACHABLE,
+                 fmt::format("it cannot reach shard {} at {}, which answers the coordinator",
+                             *shard->shard, shard->endpoint.address())};
 }
 
 std::optional<Verdict> Roster::JudgeShard(Time now, const Member& shard) const {
   const auto verdict = [&](Event::Reason reason, std::string_view what, Time since) {
     return Verdict{shard.id, reason, fmt::format("{} for {}", what, FormatDuration(now - since))};
   };
-  const Duration echo_limit = shard.reachable
+  // An address on another host that has begun a handshake is slow, and not wrong.
+  const Duration echo_limit = shard.reachable || (shard.remote && shard.stirred)
                                   ? timing_.shard_timeout
                                   : std::min(kFirstEchoLimit, 2 * timing_.heartbeat_timeout);
-  if (now - shard.echoed > echo_limit) {
+  if (IsOverdue(now, shard, shard.echoed + echo_limit)) {
     return verdict(shard.reachable ? Event::STALLED : Event::UNREACHABLE,
                    fmt::format("its address {} has not answered", shard.endpoint.address()),
                    shard.echoed);
   }
-  if (now - shard.reported > timing_.shard_timeout) {
+  if (IsOverdue(now, shard, shard.reported + timing_.shard_timeout)) {
     return verdict(Event::STALLED, "it has not reported a known state", shard.reported);
   }
   if (shard.report.state() == proto::ShardReport::LOADING &&
-      now - shard.load_advanced > timing_.startup_timeout) {
+      IsOverdue(now, shard, shard.load_advanced + timing_.startup_timeout)) {
     return verdict(Event::STALLED, "its load has read nothing", shard.load_advanced);
   }
   return std::nullopt;

@@ -15,6 +15,9 @@ namespace pawl {
 
 // A worker or a shard, as the coordinator knows it.
 struct Member {
+  // A closed connection proves a death only where no network could have closed it.
+  bool seems_dead() const { return disconnected && !remote; }
+
   Incarnation id = 0;
   std::string name;
   int64_t pid = 0;
@@ -23,8 +26,12 @@ struct Member {
 
   uint64_t report_sequence = 0;
   proto::Generation generation;
-  Time heard;  // Anything at all.
+  bool remote = true;  // Until a message shows that it shares the coordinator's network stack.
+  Time heard;          // Anything at all.
+  std::set<Peer::Kind> connections = {Peer::Kind::kCaller};  // Those that are open.
   std::optional<Time> disconnected;
+  std::optional<Time> returned;   // From the latest silence that a network may have caused.
+  std::optional<Time> said_dead;  // By its supervisor.
   proto::Heartbeat heartbeat;
   Time activity_since;
 
@@ -42,7 +49,8 @@ struct Member {
   bool reachable = false;  // Its data socket has answered a probe.
   Time echoed;
   Time dialled;
-  Time well_since;  // Since when it has kept up with probes and orders.
+  std::optional<Time> stirred;  // When the connection for probes last gave a sign of life.
+  Time well_since;              // Since when it has kept up with probes and orders.
 };
 
 // Who it is, without its state.
@@ -84,23 +92,31 @@ class Roster {
   const std::deque<Incarnation>& dismissed() const { return dismissal_order_; }
   uint32_t shards() const { return static_cast<uint32_t>(shards_.size()); }
   size_t workers() const { return workers_by_name_.size(); }
-  // Whether a closed connection is being given time to return.
-  bool any_disconnected() const { return disconnected_ > 0; }
+  // Whether a member seems dead, and its connection is being given a moment to return.
+  bool any_disconnected() const { return !seeming_dead_.empty(); }
 
-  // Each returns whether it changed the member's `disconnected`.
-  bool Heard(Time now, Member& member);
-  bool Disconnected(Time now, Member& member);
+  // For any message of the member's, and the end of a connection. Returns whether that changed its
+  // `disconnected`.
+  bool OnContact(Time now, Member& member, const Incoming& incoming);
   void OnHeartbeat(Time now, Member& member, const proto::Heartbeat& heartbeat);
   void OnReport(Time now, Member& member, const proto::Report& report);
   void OnEcho(Time now, Link link, const proto::Probe& probe, bool may_join);
+  void OnStirred(Time now, Link link);
+  // Takes a supervisor's word for the deaths of its children.
+  void OnDeaths(Time now, const proto::StatusRequest& request);
 
   // Sends the probes that are due, and names whoever is past a deadline.
   std::vector<Verdict> Check(Time now);
-  // Names the members whose supervisor has seen them die.
-  std::vector<Verdict> JudgeDeaths(const proto::StatusRequest& request) const;
+  // Whether the member is to blame for a deadline that passed at `due`. One that is silent is left
+  // to its heartbeat's deadline, which names the real cause. One that is just back from an outage
+  // gets time to connect again, but not for ever.
+  bool IsOverdue(Time now, const Member& member, Time due) const;
 
  private:
-  std::optional<Verdict> Judge(Time now, const Member& member) const;
+  bool Heard(Time now, Member& member);
+  bool Disconnected(Time now, Member& member);
+  std::optional<Verdict> JudgeLife(Time now, const Member& member) const;
+  std::optional<Verdict> JudgeComplaint(Time now, const Member& worker) const;
   std::optional<Verdict> JudgeShard(Time now, const Member& shard) const;
   void EmitJoined(const Member& member);
   void Dial(Time now, Member& shard);
@@ -110,7 +126,7 @@ class Roster {
   std::map<Incarnation, Member> members_;
   std::map<std::string, Member*> workers_by_name_;
   std::vector<Member*> shards_;
-  size_t disconnected_ = 0;
+  std::set<Incarnation> seeming_dead_;
   std::map<Incarnation, Dismissal> dismissals_;
   std::deque<Incarnation> dismissal_order_;
   Time next_probe_;

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <ctime>
 #include <numeric>
+#include <set>
 
 #include "common/base/limits.h"
 
@@ -37,6 +38,13 @@ class TransportTest : public testing::TestWithParam<bool> {
     for (const Time end = Now() + std::chrono::seconds(60); !condition() && Now() < end;) {
       server_->Poll(std::chrono::milliseconds(2), at_server_);
       if (caller_) caller_->Poll(Duration(), at_caller_);
+      // Signs of life come at no fixed place among the rest.
+      std::erase_if(at_caller_, [&](const Incoming& incoming) {
+        const bool sign =
+            incoming.kind == Incoming::Kind::kStirred || incoming.kind == Incoming::Kind::kMoving;
+        if (sign) signs_.insert(incoming.kind);
+        return sign;
+      });
     }
     return condition();
   }
@@ -46,6 +54,7 @@ class TransportTest : public testing::TestWithParam<bool> {
   proto::Endpoint endpoint_;
   std::vector<Incoming> at_server_;
   std::vector<Incoming> at_caller_;
+  std::set<Incoming::Kind> signs_;
 };
 
 TEST_P(TransportTest, CarriesPayloadsAndLetsGoOfThem) {
@@ -76,6 +85,22 @@ TEST_P(TransportTest, RepliesGoToTheLatestConnectionAndItsEndIsNoticed) {
   caller_.reset();
   ASSERT_TRUE(PollUntil([&] { return at_server_.back().kind == Incoming::Kind::kGone; }));
   EXPECT_EQ(at_server_.back().peer, Peer::Caller(kCallerId));
+  for (const Incoming& incoming : at_server_) EXPECT_FALSE(incoming.remote);
+}
+
+TEST_P(TransportTest, TellsAHandshakeFromBulkAndNoticesAReset) {
+  Connect("the right secret");
+  SendStep(1);
+  ASSERT_TRUE(PollUntil([&] { return !at_server_.empty() && !signs_.empty(); }));
+  EXPECT_EQ(signs_, std::set{Incoming::Kind::kStirred});
+  SendStep(2, Buffer::Zeros(1 << 16));
+  ASSERT_TRUE(PollUntil([&] { return signs_.contains(Incoming::Kind::kMoving); }));
+  EXPECT_TRUE(at_caller_.empty());
+
+  server_ = *MakeZmqTransport(2);
+  ASSERT_TRUE(PollUntil([&] { return !at_caller_.empty(); }));
+  EXPECT_EQ(at_caller_[0].kind, Incoming::Kind::kReset);
+  EXPECT_EQ(at_caller_[0].peer, Peer::Dialled(kCoordinatorLink));
 }
 
 TEST_P(TransportTest, AWrongSecretGetsNothingThroughAndBothSidesHearOfIt) {

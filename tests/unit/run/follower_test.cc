@@ -33,6 +33,36 @@ struct FakePart : FakeRun {
 
 ChildList SomeWorkers(size_t count) { return ChildList::Workers(count, "7", "abc"); }
 
+TEST(Following, TellsOfADeathUntilTheCoordinatorHasTakenNote) {
+  FakePart part(SomeWorkers(2));
+  const int64_t pid = part.pid(1);
+  const Time before = part.time - 1ms;
+  part.End(1, Exit::BySignal(SIGKILL));
+  ASSERT_EQ(part.manager->Deaths().size(), 1U);
+  const proto::RunStatus::Process dead = part.manager->Deaths()[0];
+  EXPECT_EQ(dead.name(), "worker-7.1-abc");
+  EXPECT_EQ(dead.pid(), pid);
+  EXPECT_EQ(dead.host(), "here");
+
+  part.Answer(before);
+  *part.status.add_members() = dead;
+  part.Pass(1s);
+  EXPECT_EQ(part.manager->Deaths().size(), 1U);
+  part.status.clear_members();
+  part.Pass(100ms);
+  EXPECT_TRUE(part.manager->Deaths().empty());
+}
+
+TEST(Following, DoesNotTellOfADeathForEver) {
+  FakePart part(ChildList::OneShard(1));
+  part.End(0, Exit::BySignal(SIGKILL));
+  ASSERT_EQ(part.manager->Deaths().size(), 1U);
+  EXPECT_EQ(part.manager->Deaths()[0].shard(), 1U);
+  *part.status.add_members() = part.manager->Deaths()[0];
+  part.Pass(20s);
+  EXPECT_TRUE(part.manager->Deaths().empty());
+}
+
 TEST(Following, RestartsWhatFailsWhileTheRunGoesOn) {
   for (const Exit exit : {Exit::BySignal(SIGKILL), Exit::WithStatus(1), Exit::WithStatus(75)}) {
     for (const ChildList& child_list : {ChildList::OneShard(1), SomeWorkers(1)}) {

@@ -111,6 +111,7 @@ void RunLoop::ReadStatuses() {
     if (!secret.ok()) return;
     std::exchange(lacks_secret_, nullptr)->SetSecret(*secret);
   }
+  link_.SetDeaths(manager_->Deaths());
   for (const StatusLink::Answer& answer : link_.Poll(Now())) {
     progress_.OnStatus(Now(), answer.status);
     manager_->OnStatus(Now(), answer.status, answer.asked);
@@ -124,6 +125,7 @@ void RunLoop::ReadStatuses() {
 }
 
 void RunLoop::ReadChildren() {
+  bool any_exit = false;
   for (size_t child = 0; child < processes_.size(); ++child) {
     if (processes_[child] == nullptr) continue;
     Process& process = *processes_[child];
@@ -135,8 +137,12 @@ void RunLoop::ReadChildren() {
       processes_[child].reset();
       if (child_list_.IsCoordinator(child)) link_.Reset();
       manager_->OnExit(Now(), child, *exit);
+      any_exit = true;
     }
   }
+  if (!any_exit) return;
+  link_.SetDeaths(manager_->Deaths());
+  link_.Hurry(Now());
 }
 
 void RunLoop::RelayLine(size_t child, int fd, std::string_view line) {

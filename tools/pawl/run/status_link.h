@@ -26,6 +26,10 @@ class StatusLink {
   // Sends a request if one is due, and returns the answers that have come. It does not wait.
   std::vector<Answer> Poll(Time now);
 
+  // Every request from now on names these as dead. If there are any, Hurry sends one at once.
+  void SetDeaths(const std::vector<proto::RunStatus::Process>& dead);
+  void Hurry(Time now);
+
   // Drops whatever the coordinator still had to say, and looks for the next one.
   void Reset() { dialled_ = false; }
 
@@ -33,6 +37,7 @@ class StatusLink {
   Duration period() const { return interval_ / 2; }
 
  private:
+  void Ask(Time now);
   void Redial(Time now);
 
   const proto::Job& job_;
@@ -40,6 +45,8 @@ class StatusLink {
   const Duration interval_;
   std::unique_ptr<Transport> transport_;
   bool dialled_ = false;
+  Time stirred_;  // When the connection last gave a sign of life.
+  Message request_;
   Time next_request_;
   std::deque<Time> unanswered_;
 };

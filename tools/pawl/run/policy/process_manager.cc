@@ -119,7 +119,8 @@ void ProcessManager::OnSignal(Time time, int signal) {
 
 void ProcessManager::OnExit(Time time, size_t index, Exit exit) {
   Observe(time);
-  watchdog_.OnExit(index);
+  // A signal to stop may be on its way to shard 0 as well, and must not be overtaken by a rollback.
+  watchdog_.OnExit(index, /*tell=*/!child_list_.HasCoordinator() || !exit.IsOnPurpose());
   Child& child = children_[index];
   child.state = Child::State::kExited;
   child.exit_time = time;

@@ -69,6 +69,9 @@ class ProcessManager {
   // SIGINT, SIGTERM or SIGHUP.
   void OnSignal(Time time, int signal);
 
+  // What to tell the coordinator with each request for its status.
+  std::vector<proto::RunStatus::Process> Deaths() const { return watchdog_.Deaths(); }
+
   // Set once everything is over and has been reported.
   const std::optional<Conclusion>& conclusion() const { return conclusion_; }
 

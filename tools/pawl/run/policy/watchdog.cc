@@ -14,7 +14,8 @@ Watchdog::Watchdog(ChildList child_list, const Timing& timing, std::string host,
       host_(std::move(host)),
       group_of_(std::move(group_of)),
       clock_(2 * timing.beat),
-      children_(child_list_.size()) {}
+      children_(child_list_.size()),
+      deaths_(child_list_.size()) {}
 
 void Watchdog::Observe(Time monotonic) {
   clock_.Observe(monotonic);
@@ -27,9 +28,36 @@ void Watchdog::OnStart(size_t child, int64_t pid) {
   if (child_list_.IsCoordinator(child)) silent_since_ = clock_.now();
 }
 
-void Watchdog::OnExit(size_t child) {
+void Watchdog::OnExit(size_t child, bool tell) {
+  if (child_list_.IsCoordinator(child)) {
+    OnSilence();
+  } else if (tell && children_[child].pid != 0) {
+    NoteDeath(child);
+  }
   children_[child].pid = 0;
-  if (child_list_.IsCoordinator(child)) OnSilence();
+}
+
+void Watchdog::NoteDeath(size_t child) {
+  const Watched& watched = children_[child];
+  Listed process;
+  process.set_host(host_);
+  // It may have joined since the last status.
+  process.set_pid(watched.member_pid != 0 ? watched.member_pid : watched.pid);
+  // In one host's part, a member of another name may be another container's.
+  const bool own_name = child_list_.whole && !watched.member_name.empty();
+  process.set_name(own_name ? watched.member_name : child_list_.Name(child));
+  if (child_list_.IsShard(child)) process.set_shard(child_list_.ShardIndex(child));
+  deaths_[child] = {std::move(process), monotonic_};
+}
+
+std::vector<Listed> Watchdog::Deaths() const {
+  std::vector<Listed> dead;
+  for (const std::optional<Death>& death : deaths_) {
+    // By then the coordinator has found out for itself.
+    if (death && monotonic_ - death->time <= timing_.heartbeat_timeout + timing_.reconnect)
+      dead.push_back(death->process);
+  }
+  return dead;
 }
 
 void Watchdog::OnSilence() {
@@ -50,6 +78,13 @@ void Watchdog::OnStatus(const proto::RunStatus& status, Time asked) {
   ending_ = status.ending();
   silent_since_ = clock_.now();
   NoteMembers(status, asked);
+  for (std::optional<Death>& death : deaths_) {
+    const auto is_dead = [&](const Listed& member) {
+      return member.pid() == death->process.pid() && member.host() == host_;
+    };
+    if (death && asked >= death->time && std::ranges::none_of(status.members(), is_dead))
+      death.reset();
+  }
   for (const Listed& dismissed : status.dismissed()) {
     const bool is_back = std::ranges::any_of(status.members(), [&](const Listed& member) {
       return member.pid() == dismissed.pid() && member.host() == dismissed.host() &&
@@ -101,6 +136,7 @@ void Watchdog::NoteMembers(const proto::RunStatus& status, Time asked) {
     watched.absent_since = clock_.now();
     if (!by_group) continue;
     watched.member_pid = member.pid();
+    watched.member_name = member.name();
     watched.goes_by_name = watched.goes_by_name || member.name() == child_list_.Name(*child);
     watched.dismissals_count_after = std::max(watched.dismissals_count_after, asked);
     watched.dismissal.reset();

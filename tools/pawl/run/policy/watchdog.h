@@ -36,7 +36,8 @@ class Watchdog {
 
   // The child leads the process group `pid`.
   void OnStart(size_t child, int64_t pid);
-  void OnExit(size_t child);
+  // With `tell`, the child is among the deaths.
+  void OnExit(size_t child, bool tell);
   void OnPause(size_t child, bool paused);
   // `asked` is monotonic, and not later than the request that this answers.
   void OnStatus(const proto::RunStatus& status, Time asked);
@@ -46,6 +47,9 @@ class Watchdog {
 
   // Names a child once in each of its lives.
   std::vector<Kill> TakeKills();
+
+  // The children that have died, and that the coordinator may still take for members.
+  std::vector<proto::RunStatus::Process> Deaths() const;
 
   // Whether the coordinator has listed the child in its present life.
   bool HasJoined(size_t child) const { return children_[child].joined; }
@@ -57,6 +61,7 @@ class Watchdog {
   struct Watched {
     int64_t pid = 0;  // 0 unless it runs and has not been named.
     int64_t member_pid = 0;
+    std::string member_name;
     bool joined = false;
     bool member = false;
     bool goes_by_name = false;  // It has joined under the name that it was given.
@@ -68,6 +73,12 @@ class Watchdog {
     Time dismissal_due;
   };
 
+  struct Death {
+    proto::RunStatus::Process process;
+    Time time;  // Monotonic.
+  };
+
+  void NoteDeath(size_t child);
   std::optional<size_t> FindByGroup(const proto::RunStatus::Process& process) const;
   std::optional<size_t> FindByName(const proto::RunStatus::Process& process) const;
   void NoteMembers(const proto::RunStatus& status, Time asked);
@@ -81,6 +92,7 @@ class Watchdog {
   RunningClock clock_;
   Time monotonic_;
   std::vector<Watched> children_;
+  std::vector<std::optional<Death>> deaths_;  // The latest of each child.
   size_t other_workers_ = 0;
   // Of the present shard 0.
   bool answered_ = false;
