@@ -37,14 +37,15 @@ void Coordinator::OnIncoming(Incoming incoming) {
     return rejections_.Add(outbox(), "the coordinator", incoming.detail);
   }
   if (peer.kind == Peer::Kind::kDialled) {
+    if (incoming.kind == Incoming::Kind::kStirred)
+      return roster_.OnStirred(now(), static_cast<Link>(peer.id));
     return roster_.OnEcho(now(), static_cast<Link>(peer.id), header.probe(), !end_.settled());
   }
 
   Member* member = roster_.Find(peer.id);
   if (member != nullptr) {
     const bool gone = incoming.kind == Incoming::Kind::kGone;
-    const bool changed =
-        gone ? roster_.Disconnected(now(), *member) : roster_.Heard(now(), *member);
+    const bool changed = roster_.OnContact(now(), *member, incoming);
     if (changed && !member->shard) board_.SetPresent(member->id, !gone);
   }
   if (header.has_report()) {
@@ -55,7 +56,7 @@ void Coordinator::OnIncoming(Incoming incoming) {
   } else if (header.has_status_request()) {
     DescribeRun(*outbox().SendTo(peer).mutable_status());
     end_.OnStatusRequest(now(), peer.id);
-    for (const Verdict& verdict : roster_.JudgeDeaths(header.status_request())) Dismiss(verdict);
+    roster_.OnDeaths(now(), header.status_request());
   } else if (incoming.kind == Incoming::Kind::kMessage) {
     rejections_.Add(outbox(), "the coordinator", "a message that is not for it");
   }

@@ -95,7 +95,7 @@ void RunEnd::Announce(Time now) {
 bool RunEnd::MayStillPull(Time now) const {
   const auto is_live_worker = [&](const auto& entry) {
     const Member& member = entry.second;
-    return !member.shard && !member.disconnected && now - member.heard <= timing_.heartbeat_timeout;
+    return !member.shard && !member.seems_dead() && now - member.heard <= timing_.heartbeat_timeout;
   };
   return ending_.kind() == proto::Ending::FINISHED &&
          now - final_pull_seen_ <= timing_.heartbeat_timeout &&

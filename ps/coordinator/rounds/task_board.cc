@@ -29,6 +29,9 @@ void TaskBoard::SetPresent(Incarnation id, bool present) {
   Worker& worker = workers_.at(id);
   worker.present = present;
   if (present && !worker.assignment) idle_.insert(id);
+  // If nobody has taken its slice meanwhile, nobody need.
+  if (present && worker.assignment && worker.assignment->current())
+    pending_.erase(SliceOf(worker.assignment->task));
   if (present) return;
   idle_.erase(id);
   // Only once: when many die together, the slice must not tour them and get the blame.
