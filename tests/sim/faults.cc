@@ -45,6 +45,9 @@ void Faults::InjectHarmless() {
       {"new worker", [&] { cluster_.AddWorker(); }},
       {"slow worker", [&] { GiveFlaw(WorkerFlaw::kSlow); }},
       {"leaving worker", [&] { GiveFlaw(WorkerFlaw::kLeave); }},
+      {"resets", [&] { TroubleLink(LinkTrouble::kResets); }},
+      {"short outage", [&] { TroubleLink(LinkTrouble::kOutage); }},
+      {"congestion", [&] { TroubleLink(LinkTrouble::kCongestion); }},
       {"pause of shard 0",
        [&] {
          if (cluster_.shards()[0] != nullptr) Pause({cluster_.shards()[0]->process});
@@ -94,6 +97,28 @@ void Faults::DisturbNetwork() {
   conditions.late = rate();
   scheduler_.After(
       AWhile(), [&conditions] { conditions.loss = conditions.duplication = conditions.late = 0; });
+}
+
+void Faults::TroubleLink(LinkTrouble trouble) {
+  std::optional<World::FarLink>& far = world_.conditions().far_link;
+  // One at a time, since two short outages in a row are a long one.
+  if (far || scenario_.hosts == 1) return;
+  far = {.host = scenario_.HostOf(scheduler_.random().Below(scenario_.hosts), true),
+         .round_trip = scheduler_.Seconds(0.02, 0.13)};
+  const double timeout = scenario_.job.faults().heartbeat_timeout();
+  Duration length = scheduler_.Seconds(0.1, timeout);
+  if (trouble == LinkTrouble::kResets) {
+    world_.ResetFarLink();
+    if (scheduler_.Chance(0.5)) scheduler_.After(length, [this] { world_.ResetFarLink(); });
+  } else if (trouble == LinkTrouble::kOutage) {
+    far->down_until = scheduler_.now() + length;
+    if (scheduler_.Chance(0.3)) world_.ResetFarLink();
+  } else {
+    // Up to far beyond every timeout.
+    length = scheduler_.Seconds(0.5, 8 * timeout);
+    far->congested_until = scheduler_.now() + length;
+  }
+  scheduler_.After(length + FromSeconds(2 * timeout), [&far] { far.reset(); });
 }
 
 void Faults::Cut(bool both_ways) {

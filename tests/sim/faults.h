@@ -18,9 +18,13 @@ class Faults {
   Time healed() const { return healed_; }
 
  private:
+  enum class LinkTrouble { kResets, kOutage, kCongestion };
+
   void InjectHarmless();
   void InjectAny();
   void DisturbNetwork();
+  // Puts one host behind a long link for a while, and troubles that link.
+  void TroubleLink(LinkTrouble trouble);
   void Cut(bool both_ways);
   void Pause(const std::vector<Process*>& processes);
   void GiveFlaw(Cluster::WorkerProcess::Flaw flaw);

@@ -5,6 +5,19 @@ namespace {
 
 bool Blocked(const Node& node) { return node.busy || node.process->pauses > 0; }
 
+bool Remote(const Node& one, const Node& other) { return one.process->host != other.process->host; }
+
+// Null once it has been thrown away or reset.
+Node::Connection* ConnectionOf(const Node::Caller& caller) {
+  Node::Connection& connection = caller.node->connections[caller.link];
+  return connection.serial == caller.serial ? &connection : nullptr;
+}
+
+Incoming Gone(const Node& caller, const Node& listener) {
+  return {
+      .kind = Incoming::Kind::kGone, .peer = caller.identity, .remote = Remote(caller, listener)};
+}
+
 }  // namespace
 
 Process& World::Spawn(std::string name, std::string host) {
@@ -35,10 +48,9 @@ void World::Kill(Process& process, bool noticed) {
       const auto listener = listeners_.find(connection.address);
       if (!noticed || listener == listeners_.end()) continue;
       // After what it has already sent, as on TCP.
-      scheduler_.After(std::chrono::milliseconds(2),
-                       [this, to = listener->second, peer = node->identity] {
-                         Deliver(*to, {Incoming::Kind::kGone, peer});
-                       });
+      scheduler_.After(
+          std::chrono::milliseconds(2),
+          [this, to = listener->second, from = node.get()] { Deliver(*to, Gone(*from, *to)); });
     }
     // Not at once: this may be one of its own inputs.
     scheduler_.After(Duration(), [node = node.get()] {
@@ -47,6 +59,26 @@ void World::Kill(Process& process, bool noticed) {
     });
   }
   if (process.on_death) process.on_death();
+}
+
+void World::ResetFarLink() {
+  std::vector<std::pair<Node*, Incoming>> news;
+  for (const Process& process : processes_) {
+    for (const std::unique_ptr<Node>& node : process.nodes) {
+      for (auto& [link, connection] : node->connections) {
+        const auto listener = listeners_.find(connection.address);
+        if (!process.alive || !connection.ready || listener == listeners_.end() ||
+            !CrossesFarLink(*node, *listener->second)) {
+          continue;
+        }
+        connection = {connection.address, ++connections_};
+        news.emplace_back(listener->second, Gone(*node, *listener->second));
+        news.emplace_back(node.get(), Incoming{Incoming::Kind::kReset, Peer::Dialled(link)});
+        referee_.Count("connection reset");
+      }
+    }
+  }
+  for (auto& [node, incoming] : news) Deliver(*node, std::move(incoming));
 }
 
 void World::Resume(Process& process) {
@@ -110,6 +142,7 @@ void World::Flush(Node& node, const proto::Generation* pushed) {
 }
 
 void World::Send(Node& from, Outbox::Send send) {
+  const bool bulk = !send.message.payload.empty();
   if (send.peer.kind == Peer::Kind::kDialled) {
     const auto link = static_cast<Link>(send.peer.id);
     const auto connection = from.connections.find(link);
@@ -117,21 +150,74 @@ void World::Send(Node& from, Outbox::Send send) {
     const auto listener = listeners_.find(connection->second.address);
     if (listener == listeners_.end()) return;
     Node& to = *listener->second;
-    Carry(from, to,
-          [this, &to, caller = Node::Caller{&from, link, connection->second.serial},
-           message = std::move(send.message)]() mutable {
-            Node::Caller& known = to.callers[caller.node->identity];
-            if (caller.serial > known.serial) known = caller;
-            Deliver(to, {Incoming::Kind::kMessage, caller.node->identity, std::move(message)});
-          });
+    const Node::Caller caller = {&from, link, connection->second.serial};
+    Travel(caller, to, /*back=*/false, bulk,
+           [this, &to, caller, message = std::move(send.message)]() mutable {
+             Node::Caller& known = to.callers[caller.node->identity];
+             if (caller.serial > known.serial) known = caller;
+             Deliver(to, {.peer = caller.node->identity,
+                          .message = std::move(message),
+                          .remote = Remote(*caller.node, to)});
+           });
   } else if (const auto found = from.callers.find(send.peer); found != from.callers.end()) {
-    Carry(from, *found->second.node,
-          [this, caller = found->second, message = std::move(send.message)]() mutable {
-            // A connection that was thrown away takes its replies with it.
-            if (caller.node->connections[caller.link].serial != caller.serial) return;
-            Deliver(*caller.node,
-                    {Incoming::Kind::kMessage, Peer::Dialled(caller.link), std::move(message)});
-          });
+    Travel(found->second, from, /*back=*/true, bulk,
+           [this, caller = found->second, message = std::move(send.message)]() mutable {
+             // A connection that was thrown away takes its replies with it.
+             if (ConnectionOf(caller) == nullptr) return;
+             Deliver(*caller.node,
+                     {Incoming::Kind::kMessage, Peer::Dialled(caller.link), std::move(message)});
+           });
+  }
+}
+
+bool World::CrossesFarLink(const Node& one, const Node& other) const {
+  const std::optional<FarLink>& far = conditions_.far_link;
+  return far && (one.process->host == far->host) != (other.process->host == far->host);
+}
+
+void World::Travel(const Node::Caller& caller, const Node& listener, bool back, bool bulk,
+                   std::function<void()> arrive) {
+  constexpr int kHandshakeRoundTrips = 4;
+  const Node& from = back ? listener : *caller.node;
+  const Node& to = back ? *caller.node : listener;
+  const Time now = scheduler_.now();
+  Node::Connection* connection = ConnectionOf(caller);
+  if (connection == nullptr || connection->broken) return;
+  if (!CrossesFarLink(from, to)) {
+    if (!connection->ready) connection->ready = now;
+    return Carry(from, to, std::move(arrive));
+  }
+
+  const FarLink& far = *conditions_.far_link;
+  if (!connection->ready) {
+    const Time start = std::max(now, far.down_until);
+    connection->ready = start + kHandshakeRoundTrips * far.round_trip;
+    TellUntil(caller, Incoming::Kind::kStirred, start, *connection->ready, far.round_trip);
+  }
+  Time& sent = connection->busy_until[back ? 1 : 0];
+  sent = std::max({sent, now, *connection->ready});
+  if (bulk && sent < far.congested_until) {
+    referee_.Count("crawling payload");
+    TellUntil(caller, Incoming::Kind::kMoving, sent, far.congested_until,
+              from.machine->timing().beat);
+    sent = far.congested_until;
+  }
+  scheduler_.After(sent + far.round_trip / 2 - now, [this, caller, &from, &to,
+                                                     arrive = std::move(arrive)]() mutable {
+    Node::Connection* kept = ConnectionOf(caller);
+    if (kept == nullptr || kept->broken) return;
+    kept->broken = CrossesFarLink(from, to) && scheduler_.now() < conditions_.far_link->down_until;
+    if (!kept->broken) Carry(from, to, std::move(arrive));
+  });
+}
+
+void World::TellUntil(const Node::Caller& caller, Incoming::Kind news, Time from, Time until,
+                      Duration period) {
+  for (Time time = from + period; time <= until; time += period) {
+    scheduler_.After(time - scheduler_.now(), [this, caller, news] {
+      if (ConnectionOf(caller) != nullptr)
+        Deliver(*caller.node, {news, Peer::Dialled(caller.link)});
+    });
   }
 }
 

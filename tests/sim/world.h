@@ -1,11 +1,13 @@
 #ifndef PAWL_TESTS_SIM_WORLD_H_
 #define PAWL_TESTS_SIM_WORLD_H_
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -31,6 +33,9 @@ struct Node {
   struct Connection {
     std::string address;
     uint64_t serial = 0;
+    std::optional<Time> ready;       // When its handshake ends. The first message starts that.
+    std::array<Time, 2> busy_until;  // Towards the listener, and back.
+    bool broken = false;             // By an outage. Only a new connection helps.
   };
   struct Caller {
     Node* node = nullptr;
@@ -59,6 +64,14 @@ struct Process {
 // The fake network and disk that join the simulated processes.
 class World {
  public:
+  // The link between one host and all the others.
+  struct FarLink {
+    std::string host;
+    Duration round_trip{};
+    Time down_until;
+    Time congested_until;  // Payloads crawl until then, and small messages pass.
+  };
+
   struct Conditions {
     double loss = 0;
     double duplication = 0;
@@ -66,6 +79,7 @@ class World {
     double slowest_disk_seconds = 0.01;
     // One-way cuts, by the names of the processes.
     std::multiset<std::pair<std::string, std::string>> cuts;
+    std::optional<FarLink> far_link;
   };
 
   World(Scheduler& scheduler, Referee& referee) : scheduler_(scheduler), referee_(referee) {}
@@ -79,6 +93,8 @@ class World {
             const std::string& listen_address = "");
   // With `noticed`, its connections are seen to close, as when its host lives on.
   void Kill(Process& process, bool noticed);
+  // Resets every connection over the far link. Both ends see it, and the caller connects again.
+  void ResetFarLink();
   void Pause(Process& process) { ++process.pauses; }
   void Resume(Process& process);
 
@@ -91,6 +107,13 @@ class World {
   void Drain(Node& node);
   void Flush(Node& node, const proto::Generation* pushed = nullptr);
   void Send(Node& from, Outbox::Send send);
+  bool CrossesFarLink(const Node& one, const Node& other) const;
+  // Takes a message over the caller's connection to `listener`, or back.
+  void Travel(const Node::Caller& caller, const Node& listener, bool back, bool bulk,
+              std::function<void()> arrive);
+  // Tells the caller `news` at each period, for as long as it keeps that connection.
+  void TellUntil(const Node::Caller& caller, Incoming::Kind news, Time from, Time until,
+                 Duration period);
   void Carry(const Node& from, const Node& to, std::function<void()> arrive);
   void Deliver(Node& to, Incoming incoming);
   void RunOnDisk(Node& node, const DiskJob& job);
