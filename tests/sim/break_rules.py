@@ -81,6 +81,24 @@ RULES = [
         "continue;",
     ),
     (
+        "a closed connection proves a death only on the same host",
+        "ps/coordinator/members/roster.cc",
+        "if (member.seems_dead() && now",
+        "if (member.disconnected && now",
+    ),
+    (
+        "a member has time to connect again after an outage",
+        "ps/coordinator/members/roster.cc",
+        "(member.remote ? timing_.reconnect : Duration())",
+        "Duration()",
+    ),
+    (
+        "congestion is not silence",
+        "worker/client/exchange.cc",
+        "if (news != Incoming::Kind::kMoving || link.fruitless >= kMostFruitless) return;",
+        "return;",
+    ),
+    (
         "a worker does not rewrite a segment that it has lent",
         "worker/client/contribution.cc",
         "if (!lent_) slot_.exposed.reset();",
