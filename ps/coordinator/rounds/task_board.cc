@@ -163,9 +163,15 @@ void TaskBoard::OfferBackups(Time now) {
   const std::optional<Duration> median = Median(round_.kind());
   if (!median) return;
   const Duration overdue = std::max((int64_t{3} << round_.level()) * *median, timing_.beat);
+  // Until half the workers have finished a task, the median is that of the luckiest. On a congested
+  // link the others are not late, and backups would only add to their traffic.
+  const bool early =
+      2 * recent_times_[round_.kind()].size() < std::min(workers_.size(), kRecentTimes);
   for (const auto& [id, worker] : workers_) {
     if (!worker.assignment || !worker.assignment->current() ||
         worker.assignment->work != Work::kComputing)
+      continue;
+    if (early && worker.assignment->clock_start - worker.assignment->handed > timing_.redial_after)
       continue;
     const uint64_t index = SliceOf(worker.assignment->task);
     const Slice& slice = slices_.at(index);
