@@ -147,6 +147,7 @@ def congestion(wan, folder, options):
         steps=steps,
         on_worker_loss=options.on_worker_loss,
     )
+    run.cue("trace")
     for index in range(members):
         wan.start_shard(run, index)
     site.start(run, "worker", f"--workers={members}")
@@ -157,7 +158,8 @@ def congestion(wan, folder, options):
         run.wait_for("step", step=step, patience_s=300)
         moved = site.link.carried_bytes - before
         took = f"step {step}: {time.time() - start:.0f} s and {moved / 1e6:.0f} MB"
-        print(f"{took}, {moved / needed:.2f} times its weights and gradients", flush=True)
+        pushes = sum(push[1] == step - 1 for push in run.pushes())
+        print(f"{took}, {moved / needed:.2f} times what it must, in {pushes} pushes", flush=True)
     clean = run.finish(patience_s=300) == run.clean_digest()
     print(f"the digest is {'the' if clean else 'NOT the'} clean one")
     return count_blame(run) == 0 and clean

@@ -54,7 +54,7 @@ class Site(_Namespace):
         super().__init__()
         self.address = address
         self.link = None  # To the hub.
-        self.shell("ip link set lo up")
+        self.shell("ip link set lo up; ip address add $1/32 dev lo", address)
 
     def start(self, run, role, *flags, **options):
         return start_role(run, role, *flags, via=self.via, **options)
