@@ -89,7 +89,8 @@ bool Roster::Heard(Time now, Member& member) {
   member.heard = now;
   // Its last messages may follow the word, but not by this much.
   if (member.said_dead && now - *member.said_dead > timing_.grace) member.said_dead.reset();
-  if (!member.disconnected) return false;
+  const bool was_quiet = std::exchange(member.quiet, false);
+  if (!member.disconnected) return was_quiet;
   member.disconnected.reset();
   seeming_dead_.erase(member.id);
   return true;
@@ -171,6 +172,19 @@ std::vector<Verdict> Roster::Check(Time now) {
     if (verdict) verdicts.push_back(*std::move(verdict));
   }
   return verdicts;
+}
+
+std::vector<Incarnation> Roster::TakeQuiet(Time now) {
+  std::vector<Incarnation> quiet;
+  for (auto& [id, member] : members_) {
+    if (member.shard || !member.remote || member.quiet) continue;
+    // Gaps are common on a congested link, where a task that is done twice costs the most.
+    const bool lossy =
+        member.returned && member.heard - *member.returned < timing_.heartbeat_timeout;
+    member.quiet = now - member.heard > (lossy ? timing_.heartbeat_timeout : 2 * timing_.grace);
+    if (member.quiet) quiet.push_back(id);
+  }
+  return quiet;
 }
 
 bool Roster::IsOverdue(Time now, const Member& member, Time due) const {

@@ -30,6 +30,7 @@ struct Member {
   Time heard;          // Anything at all.
   std::set<Peer::Kind> connections = {Peer::Kind::kCaller};  // Those that are open.
   std::optional<Time> disconnected;
+  bool quiet = false;             // TakeQuiet has named it, and it has not been heard since.
   std::optional<Time> returned;   // From the latest silence that a network may have caused.
   std::optional<Time> said_dead;  // By its supervisor.
   proto::Heartbeat heartbeat;
@@ -95,8 +96,8 @@ class Roster {
   // Whether a member seems dead, and its connection is being given a moment to return.
   bool any_disconnected() const { return !seeming_dead_.empty(); }
 
-  // For any message of the member's, and the end of a connection. Returns whether that changed its
-  // `disconnected`.
+  // For any message of the member's, and the end of a connection. Returns whether it has only now
+  // gone, or come back.
   bool OnContact(Time now, Member& member, const Incoming& incoming);
   void OnHeartbeat(Time now, Member& member, const proto::Heartbeat& heartbeat);
   void OnReport(Time now, Member& member, const proto::Report& report);
@@ -107,6 +108,9 @@ class Roster {
 
   // Sends the probes that are due, and names whoever is past a deadline.
   std::vector<Verdict> Check(Time now);
+  // The workers on other hosts that have just fallen silent, as when a host vanishes. They are
+  // still members, but the run should not wait for them.
+  std::vector<Incarnation> TakeQuiet(Time now);
   // Whether the member is to blame for a deadline that passed at `due`. One that is silent is left
   // to its heartbeat's deadline, which names the real cause. One that is just back from an outage
   // gets time to connect again, but not for ever.

@@ -69,6 +69,14 @@ TEST_F(RosterTest, ElsewhereAMemberIsPresentWhileOneConnectionIsOpen) {
   EXPECT_TRUE(Close(1, Peer::Kind::kHeartbeat));
 }
 
+TEST_F(RosterTest, ASuddenSilenceIsNamedOnceAndAGapOnALossyLinkIsNot) {
+  EXPECT_TRUE(roster_.TakeQuiet(At(1)).empty());
+  EXPECT_EQ(roster_.TakeQuiet(At(1.5)).size(), 1U);
+  EXPECT_TRUE(roster_.TakeQuiet(At(2)).empty());
+  EXPECT_TRUE(roster_.OnContact(At(3), *worker_, {.peer = Peer::Caller(1), .remote = true}));
+  EXPECT_TRUE(roster_.TakeQuiet(At(8)).empty());
+}
+
 TEST_F(RosterTest, ASupervisorsWordCountsOnceTheConnectionHasClosed) {
   SayDead(0, 7);
   EXPECT_EQ(ReasonAt(0.1), std::nullopt);
