@@ -217,6 +217,9 @@ void Coordinator::OnTick() {
   for (const Verdict& verdict : roster_.Check(now())) Dismiss(verdict);
   for (const Verdict& verdict : deadlines_.CheckTasks(now(), board_, outbox())) Dismiss(verdict);
   if (const std::optional<Verdict> verdict = deadlines_.CheckShards(now())) Dismiss(*verdict);
+  if (job().faults().backup_tasks()) {
+    for (const Incarnation worker : roster_.TakeQuiet(now())) board_.SetPresent(worker, false);
+  }
   board_.OfferBackups(now());
   saver_.Tick(now());
   progress_.OnWork(saver_.advanced());

@@ -210,7 +210,9 @@ std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t t
   }
 
   std::deque<Duration>& times = recent_times_[kind];
-  times.push_back((now - answered->handed) / (int64_t{answered->slices_computed} + 1));
+  // A report during a long push counts the last slice too.
+  times.push_back((now - answered->handed) / std::min(int64_t{answered->slices_computed} + 1,
+                                                      int64_t{1} << answered->task.level()));
   if (times.size() > kRecentTimes) times.pop_front();
 
   const uint64_t index = SliceOf(answered->task);

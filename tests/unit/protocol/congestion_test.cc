@@ -45,6 +45,18 @@ TEST_F(CongestionTest, OneLuckyTaskDoesNotMakeLongTransfersLate) {
   EXPECT_EQ(BackupsAt(70), 2U);
 }
 
+TEST_F(CongestionTest, AReportDuringThePushDoesNotHalveATasksTime) {
+  for (Incarnation worker = 2; worker <= 3; ++worker) {
+    proto::WorkerReport report;
+    report.set_advancing_task(board_.TaskOf(worker)->task.id());
+    report.set_slices_computed(1);
+    board_.OnReport(After(5), worker, report);
+    Finish(6, worker);
+  }
+  EXPECT_EQ(BackupsAt(17), 0U);
+  EXPECT_EQ(BackupsAt(19), 1U);
+}
+
 TEST_F(CongestionTest, SilentWorkersAreStillBackedUp) { EXPECT_EQ(BackupsAt(20), 1U); }
 
 TEST_F(CongestionTest, AWorkerThatIsBackFromAResetKeepsItsSlice) {
