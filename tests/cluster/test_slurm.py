@@ -268,6 +268,23 @@ def test_f52_a_task_ends_or_starts_again_by_its_supervisors_status(
     assert (done.returncode, done.stdout) == (status, b"said\n" * len(lives.split()))
 
 
+def test_a_failure_of_srun_itself_is_retried_after_a_pause(new_run):
+    stand_ins = """
+        srun() { echo srun; return 1; }
+        sleep() { (($1 < 2)) || echo pause; }
+        sbatch() { cat >/dev/null; }
+        squeue() { :; }
+        scancel() { :; }
+        scontrol() { echo n0; }
+        SLURM_JOB_ID=7 SLURM_TASKS_PER_NODE=1
+    """
+    script = launch("slurm", new_run(shards=1, max_restarts=2).job)
+    done = subprocess.run(
+        ["bash", "-c", stand_ins + script], timeout=processes.PATIENCE_S, stdout=subprocess.PIPE
+    )
+    assert (done.returncode, done.stdout) == (1, b"srun\npause\nsrun\npause\nsrun\n")
+
+
 def test_a_shard_that_exits_2_ends_the_others_at_once(slurm, new_run):
     run = new_run()
     gate = run.hold(1)

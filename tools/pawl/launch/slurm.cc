@@ -70,6 +70,9 @@ run_task() {
       return 1
     fi
     echo "the task of $1 $2 died with status $status; starting it again" >&2
+    # With no verdict, srun itself may have failed, and would use up the restarts in an instant.
+    [[ -n $verdict ]] || sleep 5
+    ((stopping)) && return 143
   done
 }
 
