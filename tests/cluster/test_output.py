@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from harness.processes import BIN, call, kill, send
+from harness.run import scripted_worker
 
 # Sets a terminal's title, clears it in two ways, and forges a line.
 HOSTILE = "a\x1b]0;title\x07\x1b[2J\x9b2J\r\nrun finished \u2028é"
@@ -47,6 +48,30 @@ def test_f54_a_metrics_name_and_a_workers_error_reach_the_terminal_as_text(new_r
     for output in *outputs, call("pawl", "status", run.dir).stdout:
         assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028]|\nrun finished", output)
     assert vars(run.events("step")[0])[HOSTILE] == 1
+
+
+# What a script writes, and what is shown of it.
+SCRIPT_LINES = {
+    "\x1b[32mINFO\x1b[0m \x1b[1;38;5;208mready\x1b[m": "INFO ready",
+    "bar 10%\b\b\b20%\b\b\b": "bar 20%",
+    "wide █é\b\bab": "wide ab",
+    "erased 100%\b\b\b\b\x1b[Kok": "erased ok",
+    "\x1b[?25lnested\x1b[A": "nested",
+    "\b\b\bmargin": "margin",
+    "title \x1b]0;x\x07": r"title \x1b]0;x\x07",
+    "cut \x1b[3": r"cut \x1b[3",
+    "twice \x1b\x1b[0m[2J": r"twice \x1b[2J",
+}
+
+
+def test_a_scripts_colours_and_progress_bars_are_relayed_as_plain_text(new_run, tmp_path):
+    said = tmp_path / "said"
+    said.write_bytes("".join(f"{line}\n" for line in SCRIPT_LINES).encode())
+    command = ["sh", "-c", 'cat "$0"; exec "$@"', str(said), *scripted_worker()]
+    run = new_run(worker_command=command, workers=1)
+    run.train()
+    lines = run.processes[0].log.read_bytes().decode().split("\n")
+    assert [shown for shown in SCRIPT_LINES.values() if f"worker-0: {shown}" not in lines] == []
 
 
 def test_a_run_whose_output_nobody_reads_still_recovers_and_saves(new_run):

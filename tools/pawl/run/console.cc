@@ -7,6 +7,7 @@
 #include <future>
 #include <memory>
 #include <tuple>
+#include <vector>
 
 #include "common/base/strings.h"
 #include "common/os/descriptor.h"
@@ -27,7 +28,49 @@ bool IsCapableTerminal(int fd) {
   return isatty(fd) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
+// The bytes of the CSI sequence that `text` starts with, or 0 if it starts with no whole one.
+size_t CsiLength(std::string_view text) {
+  if (!text.starts_with("\033[")) return 0;
+  size_t end = 2;
+  const auto within = [&](char low, char high) {
+    return end < text.size() && text[end] >= low && text[end] <= high;
+  };
+  while (within('0', '?')) ++end;  // Parameters.
+  while (within(' ', '/')) ++end;  // Intermediates.
+  return within('@', '~') ? end + 1 : 0;
+}
+
+// The first byte, with the UTF-8 continuation bytes that follow it.
+std::string_view FirstCharacter(std::string_view text) {
+  size_t length = 1;
+  while (length < text.size() && (text[length] & 0xc0) == 0x80) ++length;
+  return text.substr(0, length);
+}
+
 }  // namespace
+
+std::string WithoutTerminalEffects(std::string_view line) {
+  if (line.find_first_of("\b\033") == line.npos) return std::string(line);
+  std::vector<std::string_view> cells;
+  size_t cursor = 0;
+  while (!line.empty()) {
+    const size_t csi = CsiLength(line);
+    const std::string_view piece = csi > 0 ? line.substr(0, csi) : FirstCharacter(line);
+    line.remove_prefix(piece.size());
+    if (csi > 0) {
+      // What was backed over may be erased instead of overwritten.
+      if (piece == "\033[K" || piece == "\033[0K") cells.resize(cursor);
+    } else if (piece == "\b") {
+      if (cursor > 0) --cursor;
+    } else {
+      if (cursor == cells.size()) cells.emplace_back();
+      cells[cursor++] = piece;
+    }
+  }
+  std::string text;
+  for (const std::string_view cell : cells) text += cell;
+  return text;
+}
 
 Console::Console() : writer_(kPatienceAtExit), terminal_(IsCapableTerminal(STDERR_FILENO)) {}
 

@@ -8,6 +8,10 @@
 
 namespace pawl::run {
 
+// A child's line without its colours and cursor movements (CSI sequences), and with its backspaces
+// applied. Other control characters stay, for Console::Print to escape.
+std::string WithoutTerminalEffects(std::string_view line);
+
 // Scrolling lines and, on a terminal, one line beneath them that is redrawn. A thread of its own
 // does the writing, and what cannot be written or queued is dropped: a terminal that is closed, or
 // a pipe that nobody reads, must not keep the run from recovering or saving.

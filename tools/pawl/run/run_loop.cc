@@ -145,14 +145,15 @@ void RunLoop::ReadChildren() {
   link_.Hurry(Now());
 }
 
-void RunLoop::RelayLine(size_t child, int fd, std::string_view line) {
+void RunLoop::RelayLine(size_t child, int fd, std::string_view written) {
+  const std::string line = WithoutTerminalEffects(written);
   if (fd == STDERR_FILENO) manager_->OnLine(child, line);
   if (child_list_.IsCoordinator(child) && IsStepLine(line) && console_.HasFooter()) return;
   // The coordinator speaks for the run, but only the supervisor's last line starts with "error: ".
   const std::string name = child_list_.Name(child);
   const bool bare =
       child_list_.IsCoordinator(child) ? !line.starts_with("error: ") : StartsWithName(line, name);
-  console_.Print(fd, bare ? std::string(line) : fmt::format("{}: {}", name, line));
+  console_.Print(fd, bare ? line : fmt::format("{}: {}", name, line));
 }
 
 Result<int64_t> RunLoop::Start(size_t child) {
