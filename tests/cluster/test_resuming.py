@@ -5,7 +5,7 @@ import shutil
 import signal
 
 import pytest
-from harness.processes import call, descendants, send
+from harness.processes import BIN, call, descendants, send
 from harness.run import TENSORS, scripted_worker
 
 
@@ -144,6 +144,20 @@ def test_f27_a_damaged_checkpoint_is_named_and_the_one_before_is_used(new_run, k
     assert run.steps_of("resumed") == [4]
     assert f"step-6/{name}" in run.processes[-1].output
     assert (run.dir / "checkpoints" / "damaged-step-6").is_dir()
+
+
+@pytest.mark.parametrize(("kind", "other"), [("truncated", "shard-1"), ("flipped_byte", "shard-0")])
+def test_f27_a_file_that_cannot_be_read_does_not_hide_damage_to_another(new_run, kind, other):
+    run = new_run()
+    stop_at(run, 6)
+    name = damage(run, 6, kind)
+    run.use_faulty_disk()
+    unreadable = run.disk_cue("full", "read", f"checkpoints/step-6/{other}/*")
+
+    verify = run.spawn("verify", [BIN / "pawl", "ckpt", "verify", run.checkpoint_path(6)])
+    assert verify.wait() == 1
+    unreadable.wait()
+    assert f"{name} is damaged" in verify.output
 
 
 def test_f27_steps_that_damage_repeats_under_another_job_are_named(new_run):

@@ -14,10 +14,13 @@ namespace {
 Status VerifyFiles(Storage storage, const Path& checkpoint, const proto::Manifest& manifest,
                    std::atomic<uint64_t>& reads) {
   std::string damage;
-  const auto note_damage = [&](const Status& status) -> Status {
-    if (status.code() != Status::Code::kDamaged) return status;
-    damage += (damage.empty() ? "" : "\n") + status.message();
-    return {};
+  Status unread;  // A file that cannot be read does not hide the damage to another.
+  const auto note = [&](const Status& status) {
+    if (status.code() == Status::Code::kDamaged) {
+      damage += (damage.empty() ? "" : "\n") + status.message();
+    } else if (unread.ok()) {
+      unread = status;
+    }
   };
 
   // All are opened before any is read, so that pruning cannot overtake a long check.
@@ -31,22 +34,21 @@ Status VerifyFiles(Storage storage, const Path& checkpoint, const proto::Manifes
     for (const SavedDatabase& database : DatabasesOf(manifest, shard)) {
       const Path folder = checkpoint / database.name;
       if (storage.files.List(folder).status().code() == Status::Code::kNotFound) {
-        PAWL_RETURN_IF_ERROR(note_damage(Status::Damaged(folder.string() + " is missing")));
+        note(Status::Damaged(folder.string() + " is missing"));
         continue;
       }
       for (const proto::SavedFile& saved : database.saved->files()) {
         Result<std::unique_ptr<FileReader>> file = OpenStoredFile(storage.databases, folder, saved);
-        PAWL_RETURN_IF_ERROR(note_damage(file.status()));
+        note(file.status());
         if (file.ok()) files.push_back({folder, &saved, *std::move(file)});
       }
     }
   }
   for (const OpenFile& file : files) {
-    PAWL_RETURN_IF_ERROR(
-        note_damage(CheckStoredFile(*file.reader, file.folder, *file.saved, FileCheck::kWhole)));
+    note(CheckStoredFile(*file.reader, file.folder, *file.saved, FileCheck::kWhole));
     ++reads;
   }
-  return damage.empty() ? Status() : Status::Damaged(damage);
+  return damage.empty() ? unread : Status::Damaged(damage);
 }
 
 Status VerifyChunks(CheckpointReader& reader, std::atomic<uint64_t>& reads) {
@@ -103,7 +105,10 @@ Result<Checkpoint> VerifyCheckpoint(Storage storage, const Path& path,
       opened = reader.OpenShard(shard);
     }
     // This names every damaged file, where opening stops at the first.
-    PAWL_RETURN_IF_ERROR(VerifyFiles(storage, folder, verified.manifest, *reads));
+    Status files = VerifyFiles(storage, folder, verified.manifest, *reads);
+    if (files.code() == Status::Code::kDamaged) return files;
+    if (opened.code() == Status::Code::kDamaged) return opened;
+    PAWL_RETURN_IF_ERROR(files);
     PAWL_RETURN_IF_ERROR(opened);
     PAWL_RETURN_IF_ERROR(VerifyChunks(reader, *reads));
     return VerifyRecords(reader, *reads);

@@ -56,10 +56,18 @@ Status RunStore::SetAsideIfDamaged(uint64_t step, Start& start) {
   const Path folder = run_dir_ / kCheckpointsName / StepName(step);
   const Status listed = files_.List(folder).status();
   if (listed.code() == Status::Code::kNotFound) return {};
-  PAWL_RETURN_IF_ERROR(listed);
-  const Status verified = VerifyCheckpoint({files_, databases_}, folder, &reads_).status();
-  start.false_alarm = verified.ok();
-  if (verified.code() != Status::Code::kDamaged) return verified;
+  const Status verified =
+      listed.ok() ? VerifyCheckpoint({files_, databases_}, folder, &reads_).status() : listed;
+  if (verified.code() != Status::Code::kDamaged) {
+    start.false_alarm = true;
+    if (!verified.ok()) {
+      start.notes.push_back(fmt::format(
+          "warning: shard 0 could not check the checkpoint at step {}, so it stays, and the shard "
+          "that finds it damaged is dismissed: {}",
+          step, verified.message()));
+    }
+    return {};
+  }
   PAWL_ASSIGN_OR_RETURN(const Path aside, catalog_.SetAside(step));
   start.notes.push_back("the damaged checkpoint was set aside as " + aside.string());
   return {};

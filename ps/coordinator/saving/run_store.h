@@ -30,13 +30,14 @@ class RunStore {
     proto::RunRecord record;
     std::vector<std::string> notes;
     Status status;
-    // The checkpoint that a shard called damaged is whole, so the fault is that shard's.
+    // The checkpoint that a shard called damaged is whole, or could not be checked. That shard
+    // goes.
     bool false_alarm = false;
   };
 
   RunStore(Storage storage, const Path& run_dir);
 
-  // First reads all of the checkpoint of step `damaged`, and sets it aside unless it is whole. With
+  // First reads all of the checkpoint of step `damaged`, and sets it aside if that is true. With
   // `trusted_steps`, it removes the checkpoints that have more. A run that has had a checkpoint and
   // has none left is a failure.
   Start FindStart(std::optional<uint64_t> damaged, std::optional<uint64_t> trusted_steps = {});

@@ -26,6 +26,7 @@ void Saver::BeginGeneration(Time now, std::shared_ptr<const Plan> plan) {
   tried_step_.reset();
   result_failed_.reset();
   blind_.reset();
+  diverged_ = {};
   held_since_.reset();
   save_soon_ = false;
   NoteRunning();
