@@ -21,7 +21,7 @@ namespace pawl {
 namespace {
 
 constexpr size_t kShortestSecret = 16;
-// Three lines: the run's id, the mark of its folder, and the folder's path.
+// "ID MARK PATH" of the run's folder. The mark may be empty, and the path may hold spaces.
 constexpr char kBindingVariable[] = "PAWL_RUN_FOLDER";
 
 Status Unfit(const Path& run_dir, std::string_view lack) {
@@ -45,11 +45,13 @@ enum class Binding { kFree, kKept, kNoFolder, kOtherFolder };
 // What has become of the folder at `run_dir` that this process is bound to, if any.
 Binding CheckBinding(const Path& run_dir, const Result<std::string>& id) {
   const char* value = std::getenv(kBindingVariable);
-  std::istringstream lines(value == nullptr ? "" : value);
+  std::istringstream parts(value == nullptr ? "" : value);
   std::string bound_id;
   std::string mark;
   std::string path;
-  std::getline(std::getline(std::getline(lines, bound_id), mark), path, '\0');
+  std::getline(parts, bound_id, ' ');
+  std::getline(parts, mark, ' ');
+  std::getline(parts, path, '\0');
   if (path != run_dir.string()) return Binding::kFree;
   if (id.status().code() == Status::Code::kNotFound) return Binding::kNoFolder;
   const bool other = (id.ok() && *id != bound_id) ||
@@ -88,24 +90,31 @@ Status MakeRandomFile(const Path& path, mode_t mode) {
   return made ? Status() : SystemError("cannot write " + path.string(), error_number);
 }
 
-Result<proto::Endpoint> FindCoordinator(const proto::Job& job) {
-  const Result<PublishedAddress> published = ReadAddressFile(job.run().dir());
-  // A copy has the original's id and secret, so a fixed address would let its members in too.
-  if (published.ok() && !published->made_here) {
+Result<proto::Endpoint> FixedEndpoint(const proto::ClusterSettings& cluster) {
+  PAWL_ASSIGN_OR_RETURN(const Address address, Address::Parse(cluster.coordinator()));
+  proto::Endpoint endpoint;
+  endpoint.set_address(address.ToString());
+  endpoint.set_encrypted(ShouldEncrypt(cluster, address.IsLoopback()));
+  return endpoint;
+}
+
+Result<proto::Endpoint> FindCoordinator(const proto::Job& job, bool folder_in_sight) {
+  const proto::ClusterSettings& cluster = job.cluster();
+  // With both, a member needs no folder, so a copy that happens to be at run.dir has no say.
+  if (cluster.has_coordinator() && (cluster.has_secret_file() || !folder_in_sight)) {
+    return FixedEndpoint(cluster);
+  }
+  // A copy has the original's id and secret, so a fixed address would let its members in too. They
+  // wait until an address has been published in their own folder.
+  PAWL_ASSIGN_OR_RETURN(const PublishedAddress published, ReadAddressFile(job.run().dir()));
+  if (!published.made_here) {
     return Status::Failed(fmt::format(
         "the address in {} was published in another folder, of which this is a copy, or by a "
         "coordinator that is gone",
         job.run().dir()));
   }
-  if (job.cluster().has_coordinator()) {
-    PAWL_ASSIGN_OR_RETURN(const Address address, Address::Parse(job.cluster().coordinator()));
-    proto::Endpoint endpoint;
-    endpoint.set_address(address.ToString());
-    endpoint.set_encrypted(ShouldEncrypt(job.cluster(), address.IsLoopback()));
-    return endpoint;
-  }
-  if (!published.ok()) return published.status();
-  return published->endpoint;
+  if (cluster.has_coordinator()) return FixedEndpoint(cluster);
+  return published.endpoint;
 }
 
 Path LockFile(const Path& run_dir, std::string_view role) {
@@ -177,7 +186,7 @@ Status FolderIsGone(const Path& run_dir) {
 
 std::string BindToRunFolder(const Path& run_dir, const std::string& run_id) {
   const std::string value =
-      fmt::format("{}\n{}\n{}", run_id, MarkOfFolder(run_dir), run_dir.string());
+      fmt::format("{} {} {}", run_id, MarkOfFolder(run_dir), run_dir.string());
   setenv(kBindingVariable, value.c_str(), /*overwrite=*/1);
   return fmt::format("{}={}", kBindingVariable, value);
 }
@@ -250,7 +259,7 @@ Location Locate(const proto::Job& job) {
     return location;
   }
   if (id.ok()) location.run_id = *id;
-  if (Result<proto::Endpoint> endpoint = FindCoordinator(job); endpoint.ok()) {
+  if (Result<proto::Endpoint> endpoint = FindCoordinator(job, id.ok()); endpoint.ok()) {
     location.coordinator = *std::move(endpoint);
   } else {
     location.problem = endpoint.status().code() == Status::Code::kNotFound

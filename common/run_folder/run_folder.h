@@ -76,7 +76,8 @@ Result<std::string> ReadSecret(const proto::Job& job);
 // Removes the address of a coordinator that died, but never that of one which lives.
 void WithdrawCoordinator(const Path& run_dir);
 
-// Looks in the job and the run folder. An address that came with a copy of the folder is not given.
+// Looks in the job and the run folder. An address that came with a copy of the folder is not given,
+// unless the job itself has both the address and the secret.
 Location Locate(const proto::Job& job);
 
 }  // namespace pawl

@@ -146,6 +146,13 @@ def test_f45_the_workers_of_a_copy_wait_for_its_own_coordinator(new_run, other_f
     early = copy.start_worker("early", dir=copy.dir)
     assert impatient.wait() == 1
     assert "of which this is a copy" in impatient.last_lines
+    if how == "fixed_address":
+        # This withdraws the copied address, and cannot publish one while the port is taken.
+        assert copy.start(dir=copy.dir, max_restarts=0).wait() == 1
+        assert not (copy.dir / "coordinator").exists()
+        impatient = copy.start_worker("impatient", dir=copy.dir, give_up_after=2)
+        assert impatient.wait() == 1
+        assert "none has published its address" in impatient.last_lines
     gate.release()
     assert run.finish() == run.clean_digest()
     assert {event.worker for event in run.events("worker_joined")} == {"worker-0", "worker-1"}
@@ -154,6 +161,38 @@ def test_f45_the_workers_of_a_copy_wait_for_its_own_coordinator(new_run, other_f
         copy.start_shard(index, dir=copy.dir)
     assert copy.finish() == run.clean_digest()
     assert copy.name_of(early.pid) == "early"
+
+
+@pytest.mark.parametrize("has_address", [True, False], ids=["with_address", "without"])
+def test_a_worker_given_address_and_secret_ignores_a_leftover_copy(new_run, tmp_path, has_address):
+    run = new_run()
+    run.start_shards()
+    remote = dict(coordinator=f"127.0.0.1:{run.coordinator_port()}", secret_file=run.dir / "secret")
+    leftover = tmp_path / "leftover"
+    leftover.mkdir()
+    for name in ["id", "coordinator"] if has_address else ["id"]:
+        shutil.copy(run.dir / name, leftover)
+    run.start_worker("only", dir=leftover, **remote)
+    assert run.finish() == run.clean_digest()
+
+
+def test_a_childs_binding_is_one_line_and_its_path_may_hold_spaces(new_run):
+    run = new_run()
+    run.dir = run.folder / "a run"
+    gate = run.hold(2)
+    pawl = run.start(dir=run.dir)
+    pid, _ = gate.wait(2)
+    variables = Path(f"/proc/{pid}/environ").read_text().split("\0")
+    (binding,) = [text for text in variables if text.startswith("PAWL_RUN_FOLDER=")]
+    assert "\n" not in binding and binding.split(" ", 2)[2] == str(run.dir)
+
+    victims = [run.shard_pid(0), run.shard_pid(1), *gate.wait(2)]
+    freeze(pawl.pid)
+    kill(*victims)
+    shutil.rmtree(run.dir)
+    thaw(pawl.pid)
+    assert pawl.wait() == 1
+    assert not run.dir.exists()
 
 
 def test_hosts_may_mount_one_folder_at_different_paths(new_run, tmp_path):
@@ -181,6 +220,19 @@ def test_a_worker_on_another_host_joins_with_or_without_locks(new_run, other_fil
     assert run.finish() == run.clean_digest()
 
 
+def test_a_worker_on_a_host_without_locks_reports_its_failure_to_join(new_run, other_file_system):
+    run = new_run()
+    for name in "id", "secret", "coordinator", "status":
+        (other_file_system / name).symlink_to(run.dir / name)
+    first, _ = run.start_shards()
+    run.shard_pid(1)
+    # The job has no model.kind.
+    assert run.start_worker("unfit", [BIN / "worker"], dir=other_file_system).wait() == 2
+    first.wait_for_output("the built-in worker needs")
+    run.start_worker("fit")
+    assert run.finish() == run.clean_digest()
+
+
 def start_shard_with(run, mount):
     return run.spawn(
         "shard-1", [*with_mounts(mount), BIN / "ps_server", "--job", run.job, "--shard=1"]
@@ -202,6 +254,27 @@ def test_f43_a_shard_that_cannot_see_a_checkpoint_is_dismissed(new_run, hidden, 
     assert blind.wait() == 75
     assert "mounts" in run.wait_for("shard_lost", shard=1, reason="error").detail
     assert sorted(os.listdir(run.dir / "checkpoints")) == ["step-0", "step-4"]
+    run.start_shard(1)
+    assert run.finish() == run.clean_digest()
+    assert run.steps_of("resumed") == [4]
+
+
+def test_f43_a_checkpoint_that_shard_0_cannot_check_stays_and_the_run_goes_on(new_run):
+    run = new_run(every_steps=4)
+    run.use_faulty_disk()
+    gate = run.hold(6)
+    first, second = run.start_shards()
+    run.start_worker("only")
+    gate.wait()
+    run.wait_for("checkpoint", step=4)
+    unreadable = run.disk_cue("full", "read", "checkpoints/step-4/shard-1/*", pid=first.pid)
+    second.kill()
+    gate.release()
+
+    assert start_shard_with(run, hiding(run.checkpoint_path(4) / "shard-1")).wait() == 75
+    first.wait_for_output("could not check the checkpoint at step 4")
+    assert sorted(os.listdir(run.dir / "checkpoints")) == ["step-0", "step-4"]
+    unreadable.release()
     run.start_shard(1)
     assert run.finish() == run.clean_digest()
     assert run.steps_of("resumed") == [4]

@@ -3,16 +3,35 @@
 #include <cstdio>
 #include <exception>
 #include <stdexcept>
+#include <thread>
 
 #include "common/base/limits.h"
+#include "common/base/strings.h"
 #include "common/model/rows.h"
 #include "common/os/fork_count.h"
 #include "common/protocol/endings.h"
+#include "common/run_folder/address_file.h"
 #include "common/run_folder/run_folder.h"
+#include "common/run_folder/status_file.h"
 #include "worker/client/connection.h"
 #include "worker/client/declaration.h"
 
 namespace pawl {
+namespace {
+
+// An address from another host may be trusted only once the status file has been seen to move.
+Location LocatePatiently(const proto::Job& job) {
+  const Time deadline = Now() + 4 * kStatusPeriod;
+  while (true) {
+    Location location = Locate(job);
+    if (location.coordinator || Now() >= deadline || !ReadAddressFile(job.run().dir()).ok()) {
+      return location;
+    }
+    std::this_thread::sleep_for(kStatusPeriod / 10);
+  }
+}
+
+}  // namespace
 
 class Client::Impl {
  public:
@@ -28,7 +47,7 @@ class Client::Impl {
     *identity_.hello.mutable_model() = model_.spec;
     if (options_.log) return;
     options_.log = [](std::string_view line) {
-      std::fputs(fmt::format("{}\n", line).c_str(), stderr);
+      std::fputs((Printable(line, "\t") + '\n').c_str(), stderr);
     };
   }
 
@@ -305,7 +324,7 @@ Result<std::unique_ptr<Client>> Client::Join(const ClientOptions& options,
 void Client::ReportFailureToJoin(const ClientOptions& options, std::string_view error) {
   const Result<WorkerIdentity> identity = Identify(options);
   if (!identity.ok()) return;
-  const Location location = Locate(identity->job);
+  const Location location = LocatePatiently(identity->job);
   const Result<std::string> secret = ReadSecret(identity->job);
   Result<std::unique_ptr<Transport>> made = MakeZmqTransport(NewIncarnation());
   if (!location.coordinator || !secret.ok() || !made.ok()) return;
