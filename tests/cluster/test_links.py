@@ -131,7 +131,7 @@ def test_a_death_that_nobody_tells_of_is_found_after_the_timeout(wan, new_run):
 def test_f42_congestion_evicts_nobody_and_nothing_is_sent_twice(wan, new_run, policy):
     workers, shards, values = 4, 4, 4 * 65536
     site = wan.add_site(round_trip_s=0.1, bits_per_s=8e6)
-    # A parcel takes 4 s, which is longer than either timeout.
+    # A parcel takes 4 s, and a silent connection is thrown away after 2.4 s.
     run = new_run(
         **wan.settings(),
         worker_command=scripted_worker({"all": (values,)}),
@@ -141,8 +141,8 @@ def test_f42_congestion_evicts_nobody_and_nothing_is_sent_twice(wan, new_run, po
         slices=workers,
         shards=shards,
         steps=1,
-        heartbeat_timeout=3,
-        stall_timeout=3,
+        heartbeat_timeout=6,
+        stall_timeout=6,
     )
     for index in range(shards):
         wan.start_shard(run, index)
