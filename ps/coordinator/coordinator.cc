@@ -183,7 +183,7 @@ void Coordinator::OnShardReport(const Member& shard) {
     WarnOfFault(fmt::format("shard {} finds that the checkpoint at step {} is damaged: {}",
                             *shard.shard, step(), failure.message()));
     Recover(Verdict{shard.id, Event::ERROR,
-                    "it misreads a checkpoint that shard 0 finds whole, so check its host's "
+                    "it finds damage in a checkpoint where shard 0 finds none, so check its host's "
                     "mounts and memory: " +
                         failure.message()});
   } else if (failure.code() == Status::Code::kBadInput) {

@@ -95,6 +95,7 @@ void RunEnd::Announce(Time now) {
 bool RunEnd::MayStillPull(Time now) const {
   const auto is_live_worker = [&](const auto& entry) {
     const Member& member = entry.second;
+    if (member.said_dead && member.disconnected) return false;
     return !member.shard && !member.seems_dead() && now - member.heard <= timing_.heartbeat_timeout;
   };
   return ending_.kind() == proto::Ending::FINISHED &&

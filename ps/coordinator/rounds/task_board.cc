@@ -171,7 +171,9 @@ void TaskBoard::OfferBackups(Time now) {
     if (!worker.assignment || !worker.assignment->current() ||
         worker.assignment->work != Work::kComputing)
       continue;
-    if (early && worker.assignment->clock_start - worker.assignment->handed > timing_.redial_after)
+    const Time waited_until = worker.assignment->clock_start;
+    if (early && waited_until - worker.assignment->handed > timing_.redial_after &&
+        now - waited_until <= timing_.redial_after)
       continue;
     const uint64_t index = SliceOf(worker.assignment->task);
     const Slice& slice = slices_.at(index);
@@ -323,7 +325,9 @@ void TaskBoard::Release(Incarnation id, const Assignment& assignment) {
   if (!assignment.current()) return;
   std::vector<Incarnation>& holders = slices_.at(SliceOf(assignment.task)).holders;
   CHECK_EQ(std::erase(holders, id), 1U);
-  if (holders.empty()) pending_.insert(SliceOf(assignment.task));
+  // The initial weights never have two holders.
+  const auto is_present = [&](Incarnation holder) { return workers_.at(holder).present; };
+  if (std::ranges::none_of(holders, is_present)) pending_.insert(SliceOf(assignment.task));
 }
 
 std::optional<Duration> TaskBoard::Median(proto::Task::Kind kind) const {

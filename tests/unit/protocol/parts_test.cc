@@ -41,6 +41,17 @@ TEST_F(Parts, SyncRoundsDealSubtreesUntilAnAttemptFails) {
   EXPECT_FALSE(rounds.delivered());
 }
 
+TEST_F(Parts, ASliceThatOnlyAnAbsentWorkerHoldsIsDealtAgain) {
+  SyncRounds rounds(board, PlanOf("train.slices = 1"), std::nullopt);
+  for (const Incarnation worker : {1, 2, 3}) board.AddWorker(worker);
+  rounds.Open(0, 0);
+  ASSERT_EQ(board.Deal({}), std::vector<Incarnation>{1});
+  board.SetPresent(1, false);
+  ASSERT_EQ(board.Deal({}), std::vector<Incarnation>{2});
+  board.RemoveWorker(2);
+  EXPECT_EQ(board.Deal({}), std::vector<Incarnation>{3});
+}
+
 TEST_F(Parts, AsyncRoundsGiveTurnsInTheOrderOfArrival) {
   AsyncRounds rounds(board, PlanOf("train = {mode = 'async', steps = 2}"), timing, {});
   board.AddWorker(1);
