@@ -12,6 +12,12 @@ os.environ["PYTHONPATH"] = str(PACKAGE)
 os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import torch  # noqa: E402  It reads that variable.
+
+if torch.cuda.is_available():  # Otherwise `join` warns.
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    torch.use_deterministic_algorithms(True)
+
 
 @pytest.fixture
 def served(new_run):

@@ -1,11 +1,15 @@
 """With the default settings, a script that does not repeat gets one warning."""
 
+import types
+import warnings
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import pawl.torch
+from pawl.torch import _arithmetic
 
 
 @pytest.mark.parametrize("cause", ["nothing", "generator", "state"])
@@ -49,3 +53,13 @@ def test_other_threads_at_a_resume_are_named(served):
         run.finish()
     (warning,) = [line for line in shard.output.splitlines() if "warning" in line]
     assert warning.index("threads: 2") < warning.index("began with") < warning.index("threads: 1")
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("is_cuda", [False, True])
+def test_a_model_on_a_gpu_is_told_to_use_deterministic_kernels(monkeypatch, is_cuda, deterministic):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: deterministic)
+    model = types.SimpleNamespace(parameters=lambda: [types.SimpleNamespace(is_cuda=is_cuda)])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        _arithmetic.warn_unless_deterministic(model)
+    assert len(caught) == (is_cuda and not deterministic)
