@@ -36,9 +36,13 @@ Blame::SliceRuling Blame::OnLoss(Time now, const Plan& plan, const Member& worke
     Toll& toll = tolls_[{BatchOf(task), task.kind(), slice}];
     toll.workers.insert(worker.name);
     toll.hosts.insert(worker.host);
-    // Backups that die together may share any cause.
-    if (lost.handed < toll.last_death) continue;
-    toll.last_death = worker.disconnected.value_or(now);
+    // Backups that die together may share any cause. Deaths are not always judged in their order.
+    const Time died = worker.disconnected.value_or(now);
+    const auto overlaps = [&](const auto& other) {
+      return lost.handed < other.second && other.first < died;
+    };
+    if (std::ranges::any_of(toll.held, overlaps)) continue;
+    toll.held.emplace_back(lost.handed, died);
     ++toll.deaths;
     if (reason == Event::STALLED) ++toll.stalls;
     if (proven_.contains(worker.id)) toll.proven_workers.insert(worker.name);

@@ -66,7 +66,7 @@ class Blame final : public DealingAdvice {
   struct Toll {
     int deaths = 0;  // Each of a worker that got the slice after the one before had died.
     int stalls = 0;
-    Time last_death;
+    std::vector<std::pair<Time, Time>> held;  // By each of those: from when, and until its death.
     std::set<std::string> workers;
     std::set<std::string> proven_workers;
     std::set<std::string> hosts;

@@ -443,7 +443,7 @@ void Coordinator::Remove(const Member& member, Roster::Dismissal dismissal) {
   if (initializing) Recover();
 }
 
-void Coordinator::Recover(std::optional<Verdict> accuser) {
+void Coordinator::Recover(const std::optional<Verdict>& accuser) {
   CHECK(!end_.settled());
   const std::optional<uint64_t> damaged = accuser ? std::optional(step()) : std::nullopt;
   if (recovery_.in_generation()) progress_.OnRecovery();

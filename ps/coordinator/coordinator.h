@@ -66,7 +66,7 @@ class Coordinator final : public Machine {
   void LoseWorker(const Member& worker, const Verdict& verdict, Roster::Dismissal dismissal);
   void Remove(const Member& member, Roster::Dismissal dismissal);
   // With `accuser`, a shard says that the checkpoint is damaged, and is dismissed if it is not.
-  void Recover(std::optional<Verdict> accuser = std::nullopt);
+  void Recover(const std::optional<Verdict>& accuser = std::nullopt);
   // Saves if it can, and then ends.
   void Stop(proto::Ending ending);
   void End(proto::Ending ending);

@@ -249,6 +249,7 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   const bool lies = is_bad && bad->kind == Scenario::BadWorker::Kind::kLies;
   if (is_bad && !lies) flaw = Flaw::kError;
   if (flaw == Flaw::kError || flaw == Flaw::kLeave) {
+    if (flaw == Flaw::kLeave) referee_.OnGoodbye(worker.process->name);
     session.SayGoodbye(flaw == Flaw::kError ? std::optional("a simulated error") : std::nullopt);
     worker.node->busy = true;
     return Exit(*worker.process);

@@ -25,6 +25,7 @@ void Referee::Expect(bool holds, std::string_view rule) {
 
 void Referee::Count(const std::string& what) {
   ++tally_[what];
+  link_broke_ = link_broke_ || what == "connection reset" || what == "fault: short outage";
   Trace("*", what);
 }
 
@@ -75,8 +76,12 @@ void Referee::OnEvent(const proto::Event& event) {
   ++tally_[name];
 
   switch (event.event()) {
+    case Event::WORKER_LEFT:
+      unheard_goodbyes_.erase(event.worker());
+      break;
     case Event::WORKER_EVICTED:
     case Event::SHARD_LOST:
+      if (unheard_goodbyes_.erase(event.worker()) > 0 && link_broke_) break;
       Expect(scenario_.weather == Scenario::Weather::kEverything || IsBad(event.worker()),
              "a healthy member was blamed: " + DescribeEvent(event));
       break;

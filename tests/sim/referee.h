@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -46,6 +47,8 @@ class Referee {
   // From now on only the final digest must be right, and only unless the run has warned of the
   // liar.
   void OnLie() { lied_ = true; }
+  // A worker that has left cannot be told from a dead one if a link has lost its goodbye.
+  void OnGoodbye(const std::string& worker) { unheard_goodbyes_.insert(worker); }
   // From now on a checkpoint may be found damaged, and the run may resume from the one before.
   void AllowDamage() { damage_allowed_ = true; }
   // A run may fail for a reason that it names, but only until the faults are well behind it.
@@ -79,6 +82,8 @@ class Referee {
   std::optional<uint64_t> next_step_event_;
   std::optional<uint64_t> saved_step_;
   bool damage_allowed_ = false;
+  std::set<std::string> unheard_goodbyes_;
+  bool link_broke_ = false;
   bool lied_ = false;
   bool warned_of_liar_ = false;
   Time failures_until_;

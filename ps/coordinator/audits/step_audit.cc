@@ -105,9 +105,9 @@ void StepAudit::AskWithin(std::vector<Incarnation> alike) {
   const auto host_of = [&](Incarnation id) -> const std::string& { return workers_.at(id).host; };
   std::ranges::stable_sort(alike, {}, host_of);
   size_t largest_host = 0;
+  std::map<std::string_view, size_t> workers_by_host;
   for (const Incarnation id : alike)
-    largest_host =
-        std::max(largest_host, std::ranges::equal_range(alike, host_of(id), {}, host_of).size());
+    largest_host = std::max(largest_host, ++workers_by_host[host_of(id)]);
   const size_t shift = largest_host < alike.size() ? largest_host : 1;
 
   std::set<Incarnation> covered;

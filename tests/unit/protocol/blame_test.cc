@@ -76,6 +76,17 @@ TEST_F(BlameTest, AScriptThatFailsEverywhereEndsTheRunAtTheThirdDeath) {
   EXPECT_EQ(Die(Join("a", "one", false)), Ruling::kGuilty);
 }
 
+TEST_F(BlameTest, DeathsCountOnceIfTheyOverlapAndInWhateverOrderTheyAreJudged) {
+  const auto judge = [&](const char* name, int handed, int died) {
+    blame.OnLoss(Time() + FromSeconds(died), *plan, Join(name, "one", false),
+                 {task, Time() + FromSeconds(handed)}, proto::Event::DISCONNECTED);
+    return blame.Deaths(task);
+  };
+  EXPECT_EQ(judge("second", 3, 5), 1);
+  EXPECT_EQ(judge("first", 1, 2), 2);
+  EXPECT_EQ(judge("backup", 4, 6), 2);
+}
+
 TEST_F(BlameTest, AWorkerInItsFirstTaskIsWaitedFor) {
   board.AddWorker(Join("compiling", "one", false).id);
   board.Open(task, 1);
