@@ -90,6 +90,7 @@ void Referee::OnEvent(const proto::Event& event) {
       Expect(lied_ && std::ranges::any_of(event.workers(), [&](auto& name) { return IsBad(name); }),
              "an audit blamed a healthy worker: " + DescribeEvent(event));
       if (event.workers_size() == 1) ++tally_["conviction"];
+      liar_convicted_ = liar_convicted_ || (event.workers_size() == 1 && !warned_of_liar_);
       break;
     case Event::NOT_REPEATABLE:
       // With no majority against it, a liar looks like a job that does not repeat.
@@ -212,7 +213,9 @@ void Referee::CheckResult(const std::string& digest, Storage storage) {
                   "a batch did not count exactly once");
   }
   if (lied_) ++tally_[warned_of_liar_ ? "liar named, and not convicted" : "lies undone"];
-  if (warned_of_liar_ && digest != "none") return;
+  // A conviction undoes every lie, unless its coordinator dies first or its checkpoint is damaged.
+  const bool undone = liar_convicted_ && coordinators_.size() == 1 && !damage_allowed_;
+  if (warned_of_liar_ && !undone && digest != "none") return;
   Expect(oracle_ && digest == oracle_->DigestAt(scenario_.job.train().steps()),
          "the run ended with another digest than the fault-free run");
 }

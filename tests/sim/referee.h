@@ -86,6 +86,7 @@ class Referee {
   bool link_broke_ = false;
   bool lied_ = false;
   bool warned_of_liar_ = false;
+  bool liar_convicted_ = false;  // Before any warning.
   Time failures_until_;
 };
 

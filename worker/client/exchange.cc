@@ -55,6 +55,7 @@ void Exchange::Prefetch(uint64_t step) {
 
 void Exchange::Pull(Time now, uint64_t step) {
   BeginWait(now, Errand::kPull, step);
+  early_acks_.clear();
   AwaitParcels();
   Prefetch(step);
   BeginFrozen(FrozenTransfer::Direction::kPull);
@@ -122,6 +123,7 @@ void Exchange::Push(Time now, Outgoing outgoing, std::span<const uint32_t> parce
     Request(shard, std::move(push_->rows[shard]));
   }
   Send(*push_, parcels);
+  for (const auto& [shard, ack] : std::exchange(early_acks_, {})) OnAck(now, shard, ack);
   if (push_->header.initial_weights()) BeginFrozen(FrozenTransfer::Direction::kPush);
 }
 
@@ -266,6 +268,8 @@ void Exchange::OnFrozen(Time now, uint32_t shard, const Message& message) {
 }
 
 void Exchange::OnAck(Time now, uint32_t shard, const proto::PushAck& ack) {
+  if (errand_ == Errand::kLookup && early_acks_.size() < awaited_.size())
+    early_acks_.emplace_back(shard, ack);
   if (!push_ || !SameGeneration(ack.generation(), generation_) ||
       ack.task() != push_->header.task()) {
     return;

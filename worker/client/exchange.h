@@ -150,6 +150,8 @@ class Exchange {
   std::vector<bool> awaited_;  // By parcel.
   size_t awaited_count_ = 0;
   std::optional<Outgoing> push_;
+  // Of parcels that were sent ahead, by shard. They came during a lookup, before the push's wait.
+  std::vector<std::pair<uint32_t, proto::PushAck>> early_acks_;
   uint64_t lookups_ = 0;
   std::vector<Buffer> rows_;
 };

@@ -172,15 +172,9 @@ Status Catalog::DiscardAfter(uint64_t steps) {
   PAWL_RETURN_IF_ERROR(SettleReplacements());
   PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames());
   const std::vector<uint64_t> saved = StepsAmong(names);
-  if (saved.empty() || saved.front() > steps) {
-    return Status::Failed(
-        fmt::format("the steps after {} cannot be trusted, and no checkpoint of {} is as old; to "
-                    "start afresh, set another run.dir",
-                    steps, run_dir_.string()));
-  }
   std::vector<std::string> later;
   for (const uint64_t step : saved) {
-    if (step > steps) later.push_back(StepName(step));
+    if (step > std::max(steps, saved.front())) later.push_back(StepName(step));
   }
   return Discard(later);
 }

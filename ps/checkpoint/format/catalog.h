@@ -64,7 +64,8 @@ class Catalog {
   // Removes all but the newest `keep` checkpoints.
   // It also keeps, for each of `needed_steps`, the newest that has at most so many steps.
   Status Prune(uint32_t keep, const std::vector<uint64_t>& needed_steps = {});
-  // Removes the checkpoints that have more steps, unless no other would be left.
+  // Removes the checkpoints that have more steps, but never the oldest. Prune has let older ones go
+  // only once the work before that one had passed its audits.
   Status DiscardAfter(uint64_t steps);
 
  private:

@@ -64,6 +64,24 @@ TEST(Ordering, EndlessLookupsDoNotPutOffATasksDeadline) {
   EXPECT_EQ(bench.Find(proto::Event::WORKER_EVICTED)->reason(), proto::Event::STALLED);
 }
 
+TEST(Ordering, ALookupAfterGradientsWereSentAheadCostsNoTimeout) {
+  for (const char* sharing_group : {"", "host"}) {
+    Bench bench(10, {}, sharing_group, true);
+    ASSERT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
+    bench.worker->TakeTask();
+    std::ranges::fill(bench.worker->Output(0), 1.0F);
+    bench.worker->Close(0);
+    const int64_t id = 7;
+    float row = 0;
+    bench.worker->BeginLookup(bench.now(), 0, {&id, 1});
+    ASSERT_TRUE(bench.RunUntil([&] { return !bench.worker->looking_up(); }));
+    bench.worker->EndLookup(0, {&row, 1});
+    bench.worker->Push(bench.now(), 1, {});
+    bench.Beat();
+    EXPECT_EQ(bench.shard->parameters()->step(), 1);
+  }
+}
+
 TEST(Ordering, APushThatOvertakesTheCommitIsHeldForIt) {
   Bench bench(10, {"optimizer.group=[{match='w', frozen=true}]"});
   bench.Work();
