@@ -39,24 +39,11 @@ std::string_view SyntaxAdvice(std::string_view line, std::string_view value,
 }  // namespace
 
 Result<std::string> ReadJobBytes(const std::filesystem::path& file) {
-  const auto failure = [&](int error_number) {
-    return Status::BadInput(
-        SystemError("cannot read the job file " + file.string(), error_number).message());
-  };
+  const std::string what = "cannot read the job file " + file.string();
   const Descriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!input.valid()) return failure(errno);
-  std::string bytes;
-  char block[1 << 14];
-  while (bytes.size() <= kMaxJobBytes) {
-    const ssize_t count = read(input.get(), block, sizeof block);
-    if (count == 0) break;
-    if (count > 0) {
-      bytes.append(block, count);
-    } else if (errno != EINTR) {
-      return failure(errno);
-    }
-  }
-  return bytes;
+  std::optional<std::string> bytes = input.valid() ? input.ReadAll(kMaxJobBytes) : std::nullopt;
+  if (!bytes) return Status::BadInput(SystemError(what, errno).message());
+  return *std::move(bytes);
 }
 
 Result<std::string> DecodeJobText(std::string_view bytes, std::string_view file_name) {

@@ -4,6 +4,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -26,6 +29,34 @@ class Descriptor {
   bool valid() const { return fd_ >= 0; }
   int get() const { return fd_; }
   int Release() { return std::exchange(fd_, -1); }
+
+  // Fills `bytes`, from `offset` if there is one, and returns how many it read, which is fewer only
+  // at the end of the file. -1, with errno set, if it could not.
+  ssize_t Fill(std::span<char> bytes, std::optional<off_t> offset = {}) const {
+    ssize_t filled = 0;
+    while (filled < std::ssize(bytes)) {
+      const std::span<char> rest = bytes.subspan(filled);
+      const ssize_t count = offset ? pread(fd_, rest.data(), rest.size(), *offset + filled)
+                                   : read(fd_, rest.data(), rest.size());
+      if (count == 0) break;
+      if (count < 0 && errno != EINTR) return -1;
+      if (count > 0) filled += count;
+    }
+    return filled;
+  }
+
+  // The rest of the file, but it stops soon after `limit` bytes. Nothing, with errno set, if it
+  // could not.
+  std::optional<std::string> ReadAll(size_t limit = std::string::npos) const {
+    std::string contents;
+    char block[1 << 14];
+    while (true) {
+      const ssize_t count = Fill(block);
+      if (count < 0) return std::nullopt;
+      contents.append(block, count);
+      if (count < std::ssize(block) || contents.size() > limit) return contents;
+    }
+  }
 
   // False, with errno set, if it could not.
   [[nodiscard]] bool WriteAll(std::string_view bytes) const {

@@ -25,17 +25,8 @@ class PosixFileSystem final : public FileSystem {
     PAWL_ASSIGN_OR_RETURN(const Path real, route_(path));
     const Descriptor file(open(real.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file.valid()) return PathError("read", path, errno);
-    std::string contents;
-    char block[1 << 16];
-    while (true) {
-      const ssize_t count = read(file.get(), block, sizeof block);
-      if (count == 0) return contents;
-      if (count > 0) {
-        contents.append(block, count);
-      } else if (errno != EINTR) {
-        return PathError("read", path, errno);
-      }
-    }
+    if (std::optional<std::string> contents = file.ReadAll()) return *std::move(contents);
+    return PathError("read", path, errno);
   }
 
   Status WriteFile(const Path& path, std::string_view contents) override {

@@ -33,17 +33,11 @@ class PosixFileReader final : public FileReader {
   uint64_t size() const override { return size_; }
 
   Status Read(uint64_t offset, std::span<char> bytes) override {
-    while (!bytes.empty()) {
-      const ssize_t count =
-          pread(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-      if (count == 0) return Status::Damaged(path_.string() + " ends too early");
-      if (count > 0) {
-        bytes = bytes.subspan(count);
-        offset += count;
-      } else if (const int error_number = errno; error_number != EINTR) {
-        return SystemError("cannot read " + path_.string(), error_number);
-      }
+    const ssize_t count = file_.Fill(bytes, offset);
+    if (const int error_number = errno; count < 0) {
+      return SystemError("cannot read " + path_.string(), error_number);
     }
+    if (count < std::ssize(bytes)) return Status::Damaged(path_.string() + " ends too early");
     return {};
   }
 

@@ -45,15 +45,9 @@ void UnpackInto(std::string_view& bytes, size_t count, std::vector<T>& values) {
 }
 
 // False unless all of them are there.
-bool ReadBytesAt(int file, uint64_t offset, size_t count, std::string& bytes) {
+bool ReadBytesAt(const Descriptor& file, uint64_t offset, size_t count, std::string& bytes) {
   bytes.resize(count);
-  for (size_t filled = 0; filled < count;) {
-    const ssize_t got =
-        pread(file, bytes.data() + filled, count - filled, static_cast<off_t>(offset + filled));
-    if (got == 0 || (got < 0 && errno != EINTR)) return false;
-    if (got > 0) filled += got;
-  }
-  return true;
+  return file.Fill(bytes, offset) == std::ssize(bytes);
 }
 
 Status Drain(std::string& bytes, const Descriptor& file) {
@@ -101,7 +95,7 @@ Status WriteCacheFile(SampleReader& reader, const TextFormat& format, uint64_t k
   PAWL_RETURN_IF_ERROR(Drain(index, spool));
   const uint64_t index_bytes = indexed ? (samples + 1) * sizeof(uint64_t) : 0;
   for (uint64_t at = 0; at < index_bytes; at += kCacheWriteBytes) {
-    if (!ReadBytesAt(spool.get(), at, std::min(kCacheWriteBytes, index_bytes - at), bytes)) {
+    if (!ReadBytesAt(spool, at, std::min(kCacheWriteBytes, index_bytes - at), bytes)) {
       return Status::Failed("cannot read back the index of its cache");
     }
     PAWL_RETURN_IF_ERROR(Drain(bytes, file));
@@ -128,7 +122,7 @@ Result<CacheFile> CacheFile::Adopt(Descriptor file, const Path& path, std::optio
   const uint64_t size = about.st_size;
   std::string bytes;
   if (size < kCacheTailBytes ||
-      !ReadBytesAt(cache.file_.get(), size - kCacheTailBytes, kCacheTailBytes, bytes)) {
+      !ReadBytesAt(cache.file_, size - kCacheTailBytes, kCacheTailBytes, bytes)) {
     return cache.Damage("its end");
   }
   const CacheFooter footer = cache.footer_ = LoadNumber<CacheFooter>(bytes.data());
@@ -138,7 +132,7 @@ Result<CacheFile> CacheFile::Adopt(Descriptor file, const Path& path, std::optio
   const uint64_t summary_bytes = footer.features * sizeof(Moments) + kCacheTailBytes;
   if (footer.features > kMostFeatures || size != footer.records_end + index_bytes + summary_bytes ||
       summary_bytes > size ||
-      !ReadBytesAt(cache.file_.get(), size - summary_bytes, summary_bytes, bytes)) {
+      !ReadBytesAt(cache.file_, size - summary_bytes, summary_bytes, bytes)) {
     return cache.Damage("its end");
   }
   std::string_view summary(bytes.data(), summary_bytes - kHashBytes);
@@ -154,7 +148,7 @@ Status CacheFile::Damage(std::string_view what) const {
 
 Status CacheFile::Append(uint64_t first, uint64_t count, Batch& batch, std::string& buffer) const {
   const Descriptor reopened(file_.valid() ? -1 : open(path_.c_str(), O_RDONLY | O_CLOEXEC));
-  const int file = file_.valid() ? file_.get() : reopened.get();
+  const Descriptor& file = file_.valid() ? file_ : reopened;
   const auto damage = [&] { return Damage(fmt::format("sample {}", first)); };
   std::string index;
   if (footer_.record_bytes == 0 &&
