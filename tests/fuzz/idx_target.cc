@@ -2,6 +2,7 @@
 #include <zlib.h>
 
 #include "tests/fuzz/target.h"
+#include "tests/support/memory_stream.h"
 #include "worker/data/idx/idx.h"
 
 namespace pawl::fuzz {
@@ -9,7 +10,7 @@ namespace {
 
 bool RunIdx(std::string_view bytes) {
   const Result<IdxArray> array =
-      IdxArray::Parse({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()});
+      ParseIdx({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()});
   if (!array.ok()) {
     CHECK(array.status().code() == Status::Code::kBadInput) << array.status().message();
     return false;

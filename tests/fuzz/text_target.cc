@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "tests/fuzz/target.h"
+#include "tests/support/memory_stream.h"
 #include "worker/data/text/sample_reader.h"
 
 namespace pawl::fuzz {
@@ -40,8 +41,7 @@ TextFormat FormatOf(proto::DataSettings::Format kind, char options) {
 }
 
 Status ReadAllSamples(std::string_view file, const TextFormat& format, Batch& batch) {
-  const auto stream =
-      ByteStream::OpenMemory({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
+  const auto stream = OpenMemory({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
   // Gzip can make more text of an input than a run has time for.
   LineReader lines(*stream, "f", [blocks = 0]() mutable {
     return ++blocks > 3 ? Status::BadInput("f: enough") : Status();

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tests/support/memory_stream.h"
 #include "tests/unit/worker/idx_bytes.h"
 
 namespace pawl {
@@ -25,7 +26,7 @@ TEST(Idx, DecodesEveryTypePlainOrGzip) {
   for (const auto& test : cases) {
     const Bytes plain = IdxBytes(test.type, {2, 1, 2}, test.values);
     for (const Bytes& file : {plain, Gzip(plain)}) {
-      const auto array = IdxArray::Parse(file);
+      const auto array = ParseIdx(file);
       ASSERT_TRUE(array.ok()) << array.status().message();
       EXPECT_EQ(array->shape(), (std::vector<uint64_t>{2, 1, 2}));
       std::vector<float> sample(array->values_per_sample());
@@ -36,7 +37,7 @@ TEST(Idx, DecodesEveryTypePlainOrGzip) {
 }
 
 TEST(Idx, JoinsGzipMembers) {
-  const auto array = IdxArray::Parse(Gzip(IdxBytes(8, {3}, {7})) + Gzip({}) + Gzip({8, 9}));
+  const auto array = ParseIdx(Gzip(IdxBytes(8, {3}, {7})) + Gzip({}) + Gzip({8, 9}));
   ASSERT_TRUE(array.ok()) << array.status().message();
   EXPECT_EQ(array->At(0), 7);
   EXPECT_EQ(array->At(2), 9);
@@ -47,7 +48,7 @@ TEST(Idx, GrowsForAFileThatCompressesWell) {
   for (size_t i = 0; i < values.size(); i += 4099) values[i] = i % 251;
   const Bytes file = Gzip(IdxBytes(8, {3 << 10, 1 << 10}, values));
   ASSERT_LT(file.size() * 64, values.size());
-  const auto array = IdxArray::Parse(file);
+  const auto array = ParseIdx(file);
   ASSERT_TRUE(array.ok()) << array.status().message();
   for (size_t i = 0; i < values.size(); i += 4099) ASSERT_EQ(array->At(i), i % 251);
 }
@@ -75,7 +76,7 @@ TEST(Idx, NamesWhatIsWrong) {
       {wrong_checksum, "gzip data is damaged"},
   };
   for (const auto& [file, message] : cases) {
-    const Status status = IdxArray::Parse(file).status();
+    const Status status = ParseIdx(file).status();
     EXPECT_EQ(status.code(), Status::Code::kBadInput) << message;
     EXPECT_PRED_FORMAT2(IsSubstring, message, status.message());
   }
@@ -85,8 +86,7 @@ TEST(Idx, RefusesEveryTruncation) {
   const Bytes plain = IdxBytes(0x0b, {2, 3}, Bytes(12, 5));
   for (const Bytes& file : {plain, Gzip(plain)}) {
     for (size_t size = 0; size < file.size(); ++size) {
-      EXPECT_EQ(IdxArray::Parse(std::span(file).first(size)).status().code(),
-                Status::Code::kBadInput)
+      EXPECT_EQ(ParseIdx(std::span(file).first(size)).status().code(), Status::Code::kBadInput)
           << size;
     }
   }
@@ -95,7 +95,7 @@ TEST(Idx, RefusesEveryTruncation) {
 TEST(Idx, StopsInTheMiddleWhenCancelled) {
   const Bytes file = IdxBytes(8, {3 << 20}, Bytes(3 << 20));
   int asked = 0;
-  const auto array = IdxArray::Read(*ByteStream::OpenMemory(file), [&] { return ++asked == 2; });
+  const auto array = IdxArray::Read(*OpenMemory(file), [&] { return ++asked == 2; });
   EXPECT_EQ(array.status().code(), Status::Code::kCancelled);
 }
 

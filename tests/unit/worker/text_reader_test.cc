@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/job/job.h"
+#include "tests/support/memory_stream.h"
 #include "tests/unit/worker/idx_bytes.h"
 #include "worker/data/text/cells.h"
 #include "worker/data/text/sample_reader.h"
@@ -27,7 +28,7 @@ Result<Batch> ReadText(const std::string& text, const std::string& keys, bool la
   PAWL_ASSIGN_OR_RETURN(const LoadedJob job, ParseJob("[data]\n" + keys, {"job"}));
   const TextFormat format = {.data = job.settings.data(), .labelled = labelled};
   const Bytes bytes(text.begin(), text.end());
-  const auto stream = ByteStream::OpenMemory(bytes);
+  const auto stream = OpenMemory(bytes);
   LineReader lines(*stream, "f");
   PAWL_ASSIGN_OR_RETURN(const auto reader, SampleReader::Open(lines, format));
   Batch batch;

@@ -57,10 +57,6 @@ Result<IdxArray> IdxArray::Read(ByteStream& stream, const std::function<bool()>&
   return array;
 }
 
-Result<IdxArray> IdxArray::Parse(std::span<const uint8_t> bytes) {
-  return Read(*ByteStream::OpenMemory(bytes), [] { return false; });
-}
-
 // Two zero bytes, the type, the number of dimensions, and then each dimension in four bytes.
 Status IdxArray::ReadHeader(ByteStream& stream) {
   PAWL_ASSIGN_OR_RETURN(const auto magic, ReadHeaderWord(stream));

@@ -29,8 +29,6 @@ class IdxArray {
   // Reads the whole stream. Memory follows the bytes that are there, whatever the header claims.
   // `cancelled` is asked once a megabyte and gives kCancelled; a bad file gives kBadInput.
   static Result<IdxArray> Read(ByteStream& stream, const std::function<bool()>& cancelled);
-  // The same for a file's bytes, plain or gzip.
-  static Result<IdxArray> Parse(std::span<const uint8_t> bytes);
 
   Type type() const { return type_; }
   const std::vector<uint64_t>& shape() const { return shape_; }

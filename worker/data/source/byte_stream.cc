@@ -10,8 +10,6 @@
 #include <new>
 #include <vector>
 
-#include "common/os/descriptor.h"
-
 namespace pawl {
 namespace {
 
@@ -21,54 +19,10 @@ Status BadFile(std::string_view action) {
   return Status::BadInput(SystemError(action, errno).message());
 }
 
-class MemoryStream final : public ByteStream {
- public:
-  explicit MemoryStream(std::span<const uint8_t> bytes) : bytes_(bytes) {}
-
-  Result<size_t> Read(std::span<uint8_t> out) override {
-    const size_t count = std::min(out.size(), bytes_.size() - position_);
-    std::ranges::copy(bytes_.subspan(position_, count), out.begin());
-    position_ += count;
-    return count;
-  }
-
-  uint64_t stored_bytes() const override { return bytes_.size(); }
-  uint64_t stored_bytes_read() const override { return position_; }
-
- private:
-  std::span<const uint8_t> bytes_;
-  size_t position_ = 0;
-};
-
-class FileStream final : public ByteStream {
- public:
-  FileStream(Descriptor file, uint64_t size) : file_(std::move(file)), size_(size) {}
-
-  Result<size_t> Read(std::span<uint8_t> out) override {
-    size_t filled = 0;
-    while (filled < out.size()) {
-      const ssize_t count = read(file_.get(), out.data() + filled, out.size() - filled);
-      if (count == 0) break;
-      if (count < 0 && errno != EINTR) return BadFile("cannot read it");
-      if (count > 0) filled += count;
-    }
-    position_ += filled;
-    return filled;
-  }
-
-  uint64_t stored_bytes() const override { return size_; }
-  uint64_t stored_bytes_read() const override { return position_; }
-
- private:
-  Descriptor file_;
-  uint64_t size_;
-  uint64_t position_ = 0;
-};
-
 // Like gunzip, it joins consecutive members. Unlike gunzip, it refuses anything else after them.
 class GzipStream final : public ByteStream {
  public:
-  explicit GzipStream(std::unique_ptr<ByteStream> source) : source_(std::move(source)) {
+  GzipStream(Descriptor file, uint64_t size) : ByteStream(std::move(file), size) {
     constexpr int kGzipOnly = 16;
     if (inflateInit2(&zlib_, MAX_WBITS + kGzipOnly) != Z_OK) throw std::bad_alloc();
   }
@@ -80,7 +34,7 @@ class GzipStream final : public ByteStream {
     size_t filled = 0;
     while (filled < out.size()) {
       if (zlib_.avail_in == 0) {
-        PAWL_ASSIGN_OR_RETURN(zlib_.avail_in, source_->Read(input_));
+        PAWL_ASSIGN_OR_RETURN(zlib_.avail_in, ByteStream::Read(input_));
         zlib_.next_in = input_.data();
       }
       if (member_ended_) {
@@ -104,21 +58,11 @@ class GzipStream final : public ByteStream {
     return filled;
   }
 
-  uint64_t stored_bytes() const override { return source_->stored_bytes(); }
-  uint64_t stored_bytes_read() const override { return source_->stored_bytes_read(); }
-
  private:
-  std::unique_ptr<ByteStream> source_;
   std::vector<uint8_t> input_ = std::vector<uint8_t>(128 << 10);
   z_stream zlib_ = {};
   bool member_ended_ = false;
 };
-
-std::unique_ptr<ByteStream> DecompressIfGzip(std::unique_ptr<ByteStream> stream,
-                                             std::span<const uint8_t> start) {
-  if (start.size() < 2 || !std::ranges::equal(start.first(2), kGzipMagic)) return stream;
-  return std::make_unique<GzipStream>(std::move(stream));
-}
 
 }  // namespace
 
@@ -129,11 +73,15 @@ Result<std::unique_ptr<ByteStream>> ByteStream::OpenFile(const std::filesystem::
   if (!S_ISREG(about.st_mode)) return Status::BadInput("it is not a regular file");
   std::array<uint8_t, 2> start = {};
   if (pread(file.get(), start.data(), start.size(), 0) < 0) return BadFile("cannot read it");
-  return DecompressIfGzip(std::make_unique<FileStream>(std::move(file), about.st_size), start);
+  if (start == kGzipMagic) return {std::make_unique<GzipStream>(std::move(file), about.st_size)};
+  return std::make_unique<ByteStream>(std::move(file), about.st_size);
 }
 
-std::unique_ptr<ByteStream> ByteStream::OpenMemory(std::span<const uint8_t> bytes) {
-  return DecompressIfGzip(std::make_unique<MemoryStream>(bytes), bytes);
+Result<size_t> ByteStream::Read(std::span<uint8_t> out) {
+  const ssize_t count = file_.Fill({reinterpret_cast<char*>(out.data()), out.size()});
+  if (count < 0) return BadFile("cannot read it");
+  position_ += count;
+  return count;
 }
 
 }  // namespace pawl

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "common/base/status.h"
+#include "common/os/descriptor.h"
 
 namespace pawl {
 
@@ -16,18 +17,22 @@ class ByteStream {
  public:
   // A regular file only: every worker reads it again, and a pipe could block for ever.
   static Result<std::unique_ptr<ByteStream>> OpenFile(const std::filesystem::path& path);
-  // `bytes` outlive the stream.
-  static std::unique_ptr<ByteStream> OpenMemory(std::span<const uint8_t> bytes);
 
+  ByteStream(Descriptor file, uint64_t size) : file_(std::move(file)), size_(size) {}
   virtual ~ByteStream() = default;
 
   // Fills `out`, or returns a smaller count at the end.
-  virtual Result<size_t> Read(std::span<uint8_t> out) = 0;
+  virtual Result<size_t> Read(std::span<uint8_t> out);
 
   // The size before decompression.
-  virtual uint64_t stored_bytes() const = 0;
+  uint64_t stored_bytes() const { return size_; }
   // How many of those have been read.
-  virtual uint64_t stored_bytes_read() const = 0;
+  uint64_t stored_bytes_read() const { return position_; }
+
+ private:
+  Descriptor file_;
+  uint64_t size_;
+  uint64_t position_ = 0;
 };
 
 }  // namespace pawl
