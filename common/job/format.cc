@@ -12,9 +12,27 @@
 namespace pawl {
 namespace {
 
-nlohmann::ordered_json SectionToJson(const google::protobuf::Message& section, bool with_defaults);
+nlohmann::ordered_json SectionToJson(const google::protobuf::Message& section, bool with_defaults) {
+  auto json = nlohmann::ordered_json::object();
+  for (const JobField* field : FieldsOf(*section.GetDescriptor())) {
+    const bool has_default =
+        !field->is_repeated() && !SettingOf(*field).no_default() &&
+        (field->cpp_type() != JobField::CPPTYPE_STRING || field->has_default_value());
+    if (!IsPresent(section, *field) && !(with_defaults && has_default)) continue;
+    nlohmann::ordered_json& value = json[field->name()];
+    if (!field->is_repeated()) {
+      value = ElementToJson(section, *field);
+      continue;
+    }
+    for (int i = 0; i < section.GetReflection()->FieldSize(section, field); ++i) {
+      value.push_back(ElementToJson(section, *field, i));
+    }
+  }
+  return json;
+}
 
-// `index` counts only in a list.
+}  // namespace
+
 nlohmann::ordered_json ElementToJson(const google::protobuf::Message& section,
                                      const JobField& field, int index) {
   using Reflection = google::protobuf::Reflection;
@@ -30,6 +48,8 @@ nlohmann::ordered_json ElementToJson(const google::protobuf::Message& section,
       return get(&Reflection::GetUInt32, &Reflection::GetRepeatedUInt32);
     case JobField::CPPTYPE_UINT64:
       return get(&Reflection::GetUInt64, &Reflection::GetRepeatedUInt64);
+    case JobField::CPPTYPE_INT64:
+      return get(&Reflection::GetInt64, &Reflection::GetRepeatedInt64);
     case JobField::CPPTYPE_DOUBLE:
       if (SettingOf(field).may_be_false() && reflection.GetDouble(section, &field) == kTurnedOff)
         return false;
@@ -49,27 +69,6 @@ nlohmann::ordered_json ElementToJson(const google::protobuf::Message& section,
       return get(&Reflection::GetString, &Reflection::GetRepeatedString);
   }
 }
-
-nlohmann::ordered_json SectionToJson(const google::protobuf::Message& section, bool with_defaults) {
-  auto json = nlohmann::ordered_json::object();
-  for (const JobField* field : FieldsOf(*section.GetDescriptor())) {
-    const bool has_default =
-        !field->is_repeated() && !SettingOf(*field).no_default() &&
-        (field->cpp_type() != JobField::CPPTYPE_STRING || field->has_default_value());
-    if (!IsPresent(section, *field) && !(with_defaults && has_default)) continue;
-    nlohmann::ordered_json& value = json[field->name()];
-    if (!field->is_repeated()) {
-      value = ElementToJson(section, *field, 0);
-      continue;
-    }
-    for (int i = 0; i < section.GetReflection()->FieldSize(section, field); ++i) {
-      value.push_back(ElementToJson(section, *field, i));
-    }
-  }
-  return json;
-}
-
-}  // namespace
 
 nlohmann::ordered_json JobToJson(const proto::Job& job) {
   nlohmann::ordered_json json = SectionToJson(job, true);

@@ -14,6 +14,10 @@ namespace pawl {
 // neither is left out, and so is train.epochs beside train.steps. Durations are in seconds.
 nlohmann::ordered_json JobToJson(const proto::Job& job);
 
+// One value of a message, spelled in the same way. `index` counts only in a list.
+nlohmann::ordered_json ElementToJson(const google::protobuf::Message& section,
+                                     const google::protobuf::FieldDescriptor& field, int index = 0);
+
 // For the log: "optimizer: adamw, lr 0.001, ..."
 std::string DescribeOptimizer(const proto::OptimizerSettings& optimizer);
 

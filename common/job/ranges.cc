@@ -1,32 +1,14 @@
 #include "common/job/ranges.h"
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <vector>
 
+#include "common/job/format.h"
 #include "common/job/schema.h"
 
 namespace pawl {
 namespace {
-
-// Nothing unless the field holds numbers.
-std::optional<double> NumberAt(const google::protobuf::Message& section, const JobField* field,
-                               int index) {
-  const google::protobuf::Reflection& reflection = *section.GetReflection();
-  const bool list = field->is_repeated();
-  switch (field->cpp_type()) {
-    case JobField::CPPTYPE_UINT32:
-      return list ? reflection.GetRepeatedUInt32(section, field, index)
-                  : reflection.GetUInt32(section, field);
-    case JobField::CPPTYPE_UINT64:
-      return static_cast<double>(list ? reflection.GetRepeatedUInt64(section, field, index)
-                                      : reflection.GetUInt64(section, field));
-    case JobField::CPPTYPE_DOUBLE:
-      return list ? reflection.GetRepeatedDouble(section, field, index)
-                  : reflection.GetDouble(section, field);
-    default:
-      return std::nullopt;
-  }
-}
 
 Status CheckSectionRanges(const google::protobuf::Message& section, const std::string& key) {
   const google::protobuf::Reflection& reflection = *section.GetReflection();
@@ -40,11 +22,11 @@ Status CheckSectionRanges(const google::protobuf::Message& section, const std::s
             CheckSectionRanges(list ? reflection.GetRepeatedMessage(section, field, i)
                                     : reflection.GetMessage(section, field),
                                JoinKey(key, field->name())));
-      } else if (const std::optional<double> value = NumberAt(section, field, i)) {
-        if (SettingOf(*field).may_be_false() && *value == kTurnedOff) continue;
-        if (const auto bound = BrokenBound(*value, SettingOf(*field))) {
+      } else if (const auto element = ElementToJson(section, *field, i); element.is_number()) {
+        const auto value = element.get<double>();
+        if (const auto bound = BrokenBound(value, SettingOf(*field))) {
           return Status::BadInput(
-              fmt::format("{} must be {}, not {}", JoinKey(key, field->name()), *bound, *value));
+              fmt::format("{} must be {}, not {}", JoinKey(key, field->name()), *bound, value));
         }
       }
     }

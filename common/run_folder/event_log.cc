@@ -17,30 +17,12 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using proto::Event;
 
-nlohmann::ordered_json FieldToJson(const Event& event, const FieldDescriptor& field) {
-  const google::protobuf::Reflection& reflection = *Event::GetReflection();
-  switch (field.cpp_type()) {
-    case FieldDescriptor::CPPTYPE_UINT64:
-      return reflection.GetUInt64(event, &field);
-    case FieldDescriptor::CPPTYPE_UINT32:
-      return reflection.GetUInt32(event, &field);
-    case FieldDescriptor::CPPTYPE_INT64:
-      return reflection.GetInt64(event, &field);
-    case FieldDescriptor::CPPTYPE_DOUBLE:
-      return reflection.GetDouble(event, &field);
-    case FieldDescriptor::CPPTYPE_ENUM:
-      return ChoiceName(*reflection.GetEnum(event, &field));
-    default:
-      return reflection.GetString(event, &field);
-  }
-}
-
 std::string EventToLine(const Event& event, double unix_seconds) {
   nlohmann::ordered_json json = {{"time", unix_seconds}};
   std::vector<const FieldDescriptor*> fields;
   Event::GetReflection()->ListFields(event, &fields);
   for (const FieldDescriptor* field : fields) {
-    if (!field->is_repeated()) json[std::string(field->name())] = FieldToJson(event, *field);
+    if (!field->is_repeated()) json[std::string(field->name())] = ElementToJson(event, *field);
   }
   for (const std::string& worker : event.workers()) json["workers"].push_back(worker);
   for (const proto::Metric& metric : event.metrics()) json.emplace(metric.name(), metric.value());
