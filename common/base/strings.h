@@ -1,6 +1,8 @@
 #ifndef PAWL_COMMON_BASE_STRINGS_H_
 #define PAWL_COMMON_BASE_STRINGS_H_
 
+#include <charconv>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +15,14 @@ std::string_view TrimBlanks(std::string_view text);
 // Abseil's, for ASCII letters only. Debian builds it with a string_view of its own.
 std::string LowerCase(std::string_view text);
 bool SameIgnoringCase(std::string_view a, std::string_view b);
+
+// Nothing unless all of `text` is one number that fits the type.
+template <typename Number>
+std::optional<Number> ParseNumber(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
 
 // "a, b, c and more"
 std::string ListFew(std::span<const std::string> names);

@@ -1,7 +1,6 @@
 #include "common/job/reader.h"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 #include <vector>
 
@@ -116,11 +115,7 @@ Result<toml::table> ParseOverrideValue(std::string_view text, const JobField& fi
       if (is_quoted) return Status::BadInput(std::string(error.description()));
     }
     // TOML has no ".5" or "007", which are common on a command line.
-    double number = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error == std::errc() && end == text.data() + text.size()) {
-      return toml::table{{"value", number}};
-    }
+    if (const auto number = ParseNumber<double>(text)) return toml::table{{"value", *number}};
   }
   return toml::table{{"value", std::string(text)}};
 }

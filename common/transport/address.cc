@@ -5,10 +5,10 @@
 #include <netdb.h>
 #include <sys/socket.h>
 
-#include <charconv>
 #include <climits>
 #include <memory>
 
+#include "common/base/strings.h"
 #include "common/transport/hosts.h"
 
 namespace pawl {
@@ -44,19 +44,14 @@ Result<Address> Address::Parse(std::string_view text) {
   const size_t colon = text.rfind(':');
   if (colon == std::string_view::npos) return bad;
   std::string_view host = text.substr(0, colon);
-  const std::string_view digits = text.substr(colon + 1);
+  const std::optional<uint16_t> port = ParseNumber<uint16_t>(text.substr(colon + 1));
   if (host.starts_with('[') && host.ends_with(']')) {
     host = host.substr(1, host.size() - 2);
   } else if (host.find(':') != std::string_view::npos) {
     return bad;
   }
-  uint16_t port = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), port);
-  if (host.empty() || host.find_first_of(" ;/[]") != std::string_view::npos ||
-      error != std::errc() || end != digits.end()) {
-    return bad;
-  }
-  return Address{host == "*" ? "0.0.0.0" : std::string(host), port};
+  if (host.empty() || host.find_first_of(" ;/[]") != std::string_view::npos || !port) return bad;
+  return Address{host == "*" ? "0.0.0.0" : std::string(host), *port};
 }
 
 std::string Address::ToString() const {

@@ -1,8 +1,8 @@
-#include <charconv>
 #include <exception>
 #include <stdexcept>
 
 #include "common/base/limits.h"
+#include "common/base/strings.h"
 #include "common/program/program.h"
 #include "tools/bench/problem.h"
 #include "tools/bench/programs.h"
@@ -18,11 +18,8 @@ constexpr char kUsage[] = R"(Usage: pawl_bench worker JOB ELEMENTS TENSORS
 The programs that tools/bench.sh times.)";
 
 uint64_t ParseCount(const std::string& word, uint64_t most) {
-  uint64_t count = 0;
-  const char* end = word.data() + word.size();
-  if (std::from_chars(word.data(), end, count).ptr == end && count >= 1 && count <= most) {
-    return count;
-  }
+  const uint64_t count = ParseNumber<uint64_t>(word).value_or(0);
+  if (count >= 1 && count <= most) return count;
   throw std::invalid_argument(fmt::format("'{}' is not a number from 1 to {}", word, most));
 }
 

@@ -1,7 +1,6 @@
 #include "worker/device/device_choice.h"
 
-#include <charconv>
-
+#include "common/base/strings.h"
 #include "worker/device/cpu/cpu_device.h"
 
 namespace pawl {
@@ -20,11 +19,8 @@ Result<DeviceRequest> ParseDeviceRequest(std::string_view text) {
   if (text == "cpu") return DeviceRequest{Kind::kCpu};
   if (text == "cuda") return DeviceRequest{Kind::kCuda};
   if (constexpr std::string_view kPrefix = "cuda:"; text.starts_with(kPrefix)) {
-    int ordinal = -1;
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data() + kPrefix.size(), end, ordinal).ptr == end && ordinal >= 0) {
-      return DeviceRequest{Kind::kCuda, ordinal};
-    }
+    const int ordinal = ParseNumber<int>(text.substr(kPrefix.size())).value_or(-1);
+    if (ordinal >= 0) return DeviceRequest{Kind::kCuda, ordinal};
   }
   return Status::BadInput(
       fmt::format("--device must be auto, cpu, cuda or cuda:N, not '{}'", text));

@@ -3,7 +3,6 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 
@@ -14,10 +13,8 @@ namespace {
 
 std::optional<double> DecimalOf(std::string_view cell) {
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
-  double number = 0;
-  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), number);
-  if (error != std::errc() || end != cell.data() + cell.size() || !std::isfinite(number)) return {};
-  return number;
+  const std::optional<double> number = ParseNumber<double>(cell);
+  return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
 // Checkpoints hold ids that follow from this rule, so it cannot be iconv's, which varies by system.

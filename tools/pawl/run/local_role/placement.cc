@@ -2,21 +2,16 @@
 
 #include <unistd.h>
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <sstream>
+
+#include "common/base/strings.h"
 
 namespace pawl::run {
 namespace {
 
 constexpr std::string_view kSlurmVariable = "SLURM_PROCID";
 constexpr std::string_view kTensorFlowVariable = "TF_CONFIG";
-
-std::optional<uint32_t> WholeNumber(std::string_view text) {
-  uint32_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
 
 // Empty if there is no such key.
 Result<std::string> TaskIndexText(const std::string& config) {
@@ -47,7 +42,7 @@ Result<std::optional<uint32_t>> IndexFromScheduler(const Environment& environmen
       source += "'s task.index";
     }
     if (text.empty()) continue;
-    const std::optional<uint32_t> index = WholeNumber(text);
+    const std::optional<uint32_t> index = ParseNumber<uint32_t>(text);
     if (!index) {
       return Status::BadInput(fmt::format("{} is '{}', which is not an index", source, text));
     }
@@ -68,7 +63,8 @@ std::vector<std::string> VisibleGpus(const Environment& environment, const Path&
     // Like CUDA, this stops at the first entry that names no GPU, such as -1.
     for (std::string entry; std::getline(entries >> std::ws, entry, ',');) {
       entry.erase(entry.find_last_not_of(' ') + 1);
-      if (!WholeNumber(entry) && !entry.starts_with("GPU-") && !entry.starts_with("MIG-")) break;
+      if (!ParseNumber<uint32_t>(entry) && !entry.starts_with("GPU-") && !entry.starts_with("MIG-"))
+        break;
       gpus.push_back(entry);
     }
     return gpus;
@@ -79,7 +75,7 @@ std::vector<std::string> VisibleGpus(const Environment& environment, const Path&
   for (std::filesystem::directory_iterator file(devices, error), end; !error && file != end;
        file.increment(error)) {
     const std::string name = file->path().filename();
-    if (name.starts_with(kPrefix) && WholeNumber(name.substr(kPrefix.size())) &&
+    if (name.starts_with(kPrefix) && ParseNumber<uint32_t>(name.substr(kPrefix.size())) &&
         access(file->path().c_str(), R_OK | W_OK) == 0) {
       gpus.push_back(std::to_string(gpus.size()));
     }
