@@ -149,12 +149,7 @@ std::filesystem::path RunFolderInAPod(const LoadedJob& job, std::vector<std::str
 
 // As a quoted override, so that blanks at its end are kept. A path holds no control character.
 std::string RunFolderOverride(const std::filesystem::path& dir) {
-  std::string text = "run.dir=\"";
-  for (const char c : dir.string()) {
-    if (c == '"' || c == '\\') text += '\\';
-    text += c;
-  }
-  return text + '"';
+  return "run.dir=" + DoubleQuoted(dir.string());
 }
 
 Result<std::string> ContainerArguments(const Request& request, const Role& role,

@@ -33,14 +33,13 @@ std::string BashWord(std::string_view text) {
   return word + "'";
 }
 
+std::string DoubleQuoted(std::string_view text) {
+  return '"' + absl::StrReplaceAll({text.data(), text.size()}, {{"\"", "\\\""}, {"\\", "\\\\"}}) +
+         '"';
+}
+
 std::string SbatchWord(std::string_view text) {
-  if (NeedsNoQuotes(text)) return std::string(text);
-  std::string word = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') word += '\\';
-    word += c;
-  }
-  return word + '"';
+  return NeedsNoQuotes(text) ? std::string(text) : DoubleQuoted(text);
 }
 
 Result<std::string> YamlString(std::string_view text, size_t indent) {

@@ -12,6 +12,9 @@ namespace pawl::launch {
 // One word for bash. It is on one line, because sbatch looks for directives line by line.
 std::string BashWord(std::string_view text);
 
+// With a backslash before each quote and backslash, as sbatch and TOML take it.
+std::string DoubleQuoted(std::string_view text);
+
 // One argument after #SBATCH. `text` must not hold a line break.
 std::string SbatchWord(std::string_view text);
 
