@@ -23,8 +23,8 @@ struct Dataset {
   std::string version;  // A hash in hex of the training samples, whatever files they came from.
 };
 
-// Loads the job's [data]. A bad or mismatched file is kBadInput, and the message starts with the
-// job's line and key and names the file.
+// Loads the [data] of a job with a model.kind. A bad or mismatched file is kBadInput, and the
+// message starts with the job's line and key and names the file.
 Result<Dataset> LoadDataset(const LoadedJob& job, const LoadOptions& options);
 
 // LoadDataset for idx. The samples are kept in memory.

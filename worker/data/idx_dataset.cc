@@ -36,20 +36,6 @@ struct IdxPair {
   }
 };
 
-Result<IdxPair> NameIdxPair(const LoadedJob& job, const std::string& key,
-                            const google::protobuf::RepeatedPtrField<std::string>& features,
-                            const std::string& labels) {
-  if (features.size() != 1) {
-    return Status::BadInput(fmt::format("{}: the idx format needs exactly one file, and got {}",
-                                        job.Where(key), features.size()));
-  }
-  if (labels.empty()) {
-    return Status::BadInput(
-        fmt::format("{}: the idx format also needs {}_labels", job.Where(key), key));
-  }
-  return IdxPair{.key = key, .features_path = features[0], .labels_path = labels};
-}
-
 Status TakeFeatures(IdxArray array, IdxPair& pair) {
   if (array.shape().size() == 1) {
     return Status::BadInput("it has one dimension, as a file of labels does; " + pair.SwapHint());
@@ -173,13 +159,12 @@ class SamplesInMemory final : public Samples {
 
 Result<Dataset> LoadIdx(const LoadedJob& job, const LoadOptions& options) {
   const proto::DataSettings& data = job.settings.data();
-  const bool has_eval = data.eval_size() > 0 || !data.eval_labels().empty();
-  std::vector<IdxPair> pairs(has_eval ? 2 : 1);
+  const bool has_eval = !data.eval().empty();
+  // CheckJob has seen to it that each key names one file, and has its labels.
+  std::vector<IdxPair> pairs;
+  pairs.push_back({"data.train", data.train(0), data.train_labels()});
+  if (has_eval) pairs.push_back({"data.eval", data.eval(0), data.eval_labels()});
   IdxPair& train = pairs[0];
-  PAWL_ASSIGN_OR_RETURN(train, NameIdxPair(job, "data.train", data.train(), data.train_labels()));
-  if (has_eval) {
-    PAWL_ASSIGN_OR_RETURN(pairs[1], NameIdxPair(job, "data.eval", data.eval(), data.eval_labels()));
-  }
   PAWL_RETURN_IF_ERROR(ReadIdxPairs(job, pairs, options));
 
   const int32_t classes = std::max(2, std::ranges::max(train.labels) + 1);
