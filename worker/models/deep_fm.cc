@@ -25,9 +25,8 @@ std::vector<int64_t> DeepFm::Shape::DeepWidths() const {
 DeepFm::DeepFm(Device& device, Shape shape)
     : device_(device),
       shape_(std::move(shape)),
-      widths_(shape_.DeepWidths()),
       first_layer_(shape_.width > 0 ? 2 : 1),
-      layers_(widths_.empty() ? 0 : widths_.size() - 1) {
+      layers_(device, shape_.DeepWidths(), first_layer_) {
   CHECK(shape_.dim > 0 || shape_.hidden.empty());
 }
 
@@ -36,7 +35,7 @@ std::vector<InitialTensor> DeepFm::Initialize(uint64_t seed) const {
   if (const uint64_t width = shape_.width; width > 0) {
     initial.push_back({"linear.weight", {1, width}, std::vector<float>(width)});
   }
-  std::ranges::move(InitialLayers(widths_, seed), std::back_inserter(initial));
+  std::ranges::move(layers_.Initialize(seed), std::back_inserter(initial));
   initial.resize(tensors());
   return initial;
 }
@@ -70,7 +69,7 @@ Result<Score> DeepFm::Differentiate(Weights weights, const IdRows& rows, const B
     device_.Deliver(weight_gradient, [&ready] { ready(kLinearWeight); });
   }
   const float* deep_delta =
-      layers_.empty() ? nullptr : DeepBackward(samples.rows, pass.delta, gradients, ready);
+      layers_.empty() ? nullptr : layers_.Backward(pass.delta, gradients, ready, /*to_input=*/true);
   if (!row_gradients.embeddings.empty()) {
     device_.Run(EmbedBackward{.in = samples,
                               .sums = pass.sums,
@@ -114,7 +113,7 @@ DeepFm::Pass DeepFm::Forward(Weights weights, const IdRows& rows, const Batch& b
       .weight = shape_.width > 0 ? device_.Input(weights[kLinearWeight]) : nullptr,
       .id_weights = InputOrNull(rows.weights),
       .pairs = embed.pairs,
-      .deep = layers_.empty() ? nullptr : DeepForward(weights, count, embed.deep),
+      .deep = layers_.empty() ? nullptr : layers_.Forward(weights, count, embed.deep),
       .labels = device_.Input(std::span(batch.labels)),
       .logits = device_.Output(logits_),
       .losses = device_.Output(std::span(scores_).first(count)),
@@ -123,45 +122,6 @@ DeepFm::Pass DeepFm::Forward(Weights weights, const IdRows& rows, const Batch& b
       .id_gradients = id_gradients};
   device_.Run(loss);
   return {.samples = samples, .sums = embed.sums, .delta = loss.delta};
-}
-
-const float* DeepFm::DeepForward(Weights weights, int64_t rows, const float* input) {
-  for (size_t k = 0; k < layers_.size(); ++k) {
-    const size_t tensor = first_layer_ + 2 * k;
-    const int64_t in = widths_[k];
-    const int64_t out = widths_[k + 1];
-    CHECK_EQ(std::ssize(weights[tensor]), out * in);
-    layers_[k] = {rows, in, out, input, device_.Input(weights[tensor])};
-    float* output = device_.Scratch(rows * out);
-    device_.Multiply(layers_[k].Output(output));
-    if (k + 1 < layers_.size()) {
-      device_.BiasRelu(rows, out, device_.Input(weights[tensor + 1]), output);
-    }
-    input = output;
-  }
-  return input;
-}
-
-// `delta` (rows, out) is the gradient with respect to the current layer's output.
-const float* DeepFm::DeepBackward(int64_t rows, float* delta, Gradients gradients,
-                                  const OnGradient& ready) {
-  for (size_t k = layers_.size(); k-- > 0;) {
-    const size_t tensor = first_layer_ + 2 * k;
-    const int64_t in = widths_[k];
-    const int64_t out = widths_[k + 1];
-    if (k + 1 < layers_.size()) {
-      float* bias_gradient = device_.Output(gradients[tensor + 1]);
-      device_.BiasReluBackward(rows, out, layers_[k + 1].input, delta, bias_gradient);
-      device_.Deliver(bias_gradient, [&ready, tensor] { ready(tensor + 1); });
-    }
-    float* weight_gradient = device_.Output(gradients[tensor]);
-    device_.Multiply(layers_[k].WeightGradient(delta, weight_gradient));
-    device_.Deliver(weight_gradient, [&ready, tensor] { ready(tensor); });
-    float* below = device_.Scratch(rows * in);
-    device_.Multiply(layers_[k].InputGradient(delta, below));
-    delta = below;
-  }
-  return delta;
 }
 
 Result<Score> DeepFm::FinishPass() {

@@ -8,7 +8,6 @@
 #include "common/base/status.h"
 #include "common/device/device.h"
 #include "worker/data/samples/samples.h"
-#include "worker/models/linear_layer.h"
 #include "worker/models/parts.h"
 
 namespace pawl {
@@ -37,7 +36,7 @@ class DeepFm {
   // `device` outlives the model.
   DeepFm(Device& device, Shape shape);
 
-  size_t tensors() const { return first_layer_ + (widths_.empty() ? 0 : 2 * layers_.size() - 1); }
+  size_t tensors() const { return first_layer_ + (layers_.empty() ? 0 : 2 * layers_.size() - 1); }
 
   // linear.bias (1) and, if there are features, linear.weight (1, width), both zero. Then the
   // layers, of which the last has no bias.
@@ -61,10 +60,6 @@ class DeepFm {
   };
 
   Pass Forward(Weights weights, const IdRows& rows, const Batch& batch, float* id_gradients);
-  const float* DeepForward(Weights weights, int64_t rows, const float* input);
-  // Returns the gradient with respect to the layers' input.
-  const float* DeepBackward(int64_t rows, float* delta, Gradients gradients,
-                            const OnGradient& ready);
   Result<Score> FinishPass();
 
   // Null for an empty span, which a device does not take.
@@ -73,9 +68,8 @@ class DeepFm {
 
   Device& device_;
   const Shape shape_;
-  const std::vector<int64_t> widths_;
   const size_t first_layer_;  // The index of layers.0.weight.
-  std::vector<LinearLayer> layers_;
+  LayerStack layers_;
   std::vector<float> scores_;
   std::vector<float> logits_;
 };

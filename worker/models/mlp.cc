@@ -27,9 +27,8 @@ Result<std::vector<int64_t>> LayerWidths(const LoadedJob& job, int64_t features,
 }
 
 Mlp::Mlp(Device& device, std::vector<int64_t> widths)
-    : device_(device), widths_(std::move(widths)) {
+    : device_(device), widths_(std::move(widths)), layers_(device, widths_, 0) {
   CHECK_GE(widths_.size(), 2u);
-  layers_.resize(layers());
 }
 
 Result<Score> Mlp::Evaluate(Weights weights, const Batch& batch, std::span<float> logits) {
@@ -38,7 +37,7 @@ Result<Score> Mlp::Evaluate(Weights weights, const Batch& batch, std::span<float
   // The loss has overwritten the last layer's product.
   const std::span<const float> bias = weights.back();
   CHECK_EQ(logits.size(), batch.labels.size() * bias.size());
-  device_.Multiply(layers_.back().Output(device_.Output(logits)));
+  layers_.Multiply(layers_.size() - 1, device_.Output(logits));
   PAWL_ASSIGN_OR_RETURN(const Score score, FinishPass());
   for (size_t i = 0; i < logits.size(); ++i) logits[i] += bias[i % bias.size()];
   return score;
@@ -48,7 +47,11 @@ Result<Score> Mlp::Differentiate(Weights weights, const Batch& batch, Gradients 
                                  const OnGradient& ready) {
   CHECK_EQ(gradients.size(), weights.size());
   for (size_t i = 0; i < weights.size(); ++i) CHECK_EQ(gradients[i].size(), weights[i].size());
-  Backward(std::ssize(batch.labels), Forward(weights, batch), gradients, ready);
+  float* delta = Forward(weights, batch);
+  float* bias_gradient = device_.Output(gradients.back());
+  device_.BiasReluBackward(std::ssize(batch.labels), widths_.back(), nullptr, delta, bias_gradient);
+  device_.Deliver(bias_gradient, [&ready, last = tensors() - 1] { ready(last); });
+  layers_.Backward(delta, gradients, ready, /*to_input=*/false);
   return FinishPass();
 }
 
@@ -57,49 +60,17 @@ float* Mlp::Forward(Weights weights, const Batch& batch) {
   CHECK(rows > 0 && rows <= kMaxMatrixDimension);
   CHECK_EQ(std::ssize(batch.features), rows * widths_[0]);
   CHECK_EQ(weights.size(), tensors());
+  CHECK_EQ(std::ssize(weights.back()), widths_.back());
   scores_.resize(2 * rows);
   float* losses = device_.Output(std::span(scores_).first(rows));
   float* hits = device_.Output(std::span(scores_).last(rows));
   const int32_t* labels = device_.Input(std::span(batch.labels));
-  const float* input = device_.Input(std::span(batch.features));
-  float* output = nullptr;
-  for (size_t k = 0; k < layers(); ++k) {
-    const int64_t in = widths_[k];
-    const int64_t out = widths_[k + 1];
-    CHECK(std::ssize(weights[2 * k]) == out * in && std::ssize(weights[2 * k + 1]) == out);
-    layers_[k] = {rows, in, out, input, device_.Input(weights[2 * k])};
-    const float* bias = device_.Input(weights[2 * k + 1]);
-    output = device_.Scratch(rows * out);
-    device_.Multiply(layers_[k].Output(output));
-    if (k + 1 < layers()) {
-      device_.BiasRelu(rows, out, bias, output);
-    } else {
-      device_.BiasSoftmaxCrossEntropy(rows, out, bias, labels, output, losses, hits);
-    }
-    input = output;
-  }
+  const float* bias = device_.Input(weights.back());
+  float* output = layers_.Forward(weights, rows, device_.Input(std::span(batch.features)));
+  device_.BiasSoftmaxCrossEntropy(rows, widths_.back(), bias, labels, output, losses, hits);
   device_.Deliver(losses, nullptr);
   device_.Deliver(hits, nullptr);
   return output;
-}
-
-// `delta` (rows, out) is the gradient with respect to the current layer's output.
-void Mlp::Backward(int64_t rows, float* delta, Gradients gradients, const OnGradient& ready) {
-  for (size_t k = layers(); k-- > 0;) {
-    const int64_t in = widths_[k];
-    const int64_t out = widths_[k + 1];
-    const float* relu_output = k + 1 < layers() ? layers_[k + 1].input : nullptr;
-    float* bias_gradient = device_.Output(gradients[2 * k + 1]);
-    device_.BiasReluBackward(rows, out, relu_output, delta, bias_gradient);
-    device_.Deliver(bias_gradient, [&ready, k] { ready(2 * k + 1); });
-    float* weight_gradient = device_.Output(gradients[2 * k]);
-    device_.Multiply(layers_[k].WeightGradient(delta, weight_gradient));
-    device_.Deliver(weight_gradient, [&ready, k] { ready(2 * k); });
-    if (k == 0) break;  // The features need no gradient.
-    float* below = device_.Scratch(rows * in);
-    device_.Multiply(layers_[k].InputGradient(delta, below));
-    delta = below;
-  }
 }
 
 Result<Score> Mlp::FinishPass() {

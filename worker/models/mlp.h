@@ -9,7 +9,6 @@
 #include "common/device/device.h"
 #include "common/job/job.h"
 #include "worker/data/samples/samples.h"
-#include "worker/models/linear_layer.h"
 #include "worker/models/parts.h"
 
 namespace pawl {
@@ -25,11 +24,9 @@ class Mlp {
   // `device` outlives the model. There are at least two widths.
   Mlp(Device& device, std::vector<int64_t> widths);
 
-  size_t tensors() const { return 2 * layers(); }
+  size_t tensors() const { return 2 * layers_.size(); }
 
-  std::vector<InitialTensor> Initialize(uint64_t seed) const {
-    return InitialLayers(widths_, seed);
-  }
+  std::vector<InitialTensor> Initialize(uint64_t seed) const { return layers_.Initialize(seed); }
 
   // `batch` is not empty. Only the device can fail. `logits` is empty, or (samples, classes).
   Result<Score> Evaluate(Weights weights, const Batch& batch, std::span<float> logits = {});
@@ -40,15 +37,13 @@ class Mlp {
       const OnGradient& ready = [](size_t) {});
 
  private:
-  size_t layers() const { return widths_.size() - 1; }
   // Returns the gradient with respect to the logits.
   float* Forward(Weights weights, const Batch& batch);
-  void Backward(int64_t rows, float* delta, Gradients gradients, const OnGradient& ready);
   Result<Score> FinishPass();
 
   Device& device_;
   const std::vector<int64_t> widths_;
-  std::vector<LinearLayer> layers_;
+  LayerStack layers_;
   std::vector<float> scores_;  // Each row's loss, then each row's hit.
 };
 

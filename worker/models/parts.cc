@@ -1,6 +1,7 @@
 #include "worker/models/parts.h"
 
 #include <fmt/format.h>
+#include <glog/logging.h>
 
 #include <cmath>
 #include <numeric>
@@ -22,12 +23,17 @@ std::vector<float> UniformValues(uint64_t count, double bound, uint64_t seed) {
 
 }  // namespace
 
-std::vector<InitialTensor> InitialLayers(std::span<const int64_t> widths, uint64_t seed) {
+LayerStack::LayerStack(Device& device, std::span<const int64_t> widths, size_t first_tensor)
+    : device_(device), first_tensor_(first_tensor) {
+  for (size_t k = 0; k + 1 < widths.size(); ++k) layers_.push_back({widths[k], widths[k + 1]});
+}
+
+std::vector<InitialTensor> LayerStack::Initialize(uint64_t seed) const {
   seed = DeriveSeed(seed, kInitialWeightsStream);
   std::vector<InitialTensor> tensors;
-  for (size_t k = 0; k + 1 < widths.size(); ++k) {
-    const uint64_t in = widths[k];
-    const uint64_t out = widths[k + 1];
+  for (size_t k = 0; k < size(); ++k) {
+    const uint64_t in = layers_[k].in;
+    const uint64_t out = layers_[k].out;
     const double bound = 1 / std::sqrt(static_cast<double>(in));
     tensors.push_back({fmt::format("layers.{}.weight", k),
                        {out, in},
@@ -37,6 +43,65 @@ std::vector<InitialTensor> InitialLayers(std::span<const int64_t> widths, uint64
                        UniformValues(out, bound, DeriveSeed(seed, 2 * k + 1))});
   }
   return tensors;
+}
+
+float* LayerStack::Forward(Weights weights, int64_t rows, const float* input) {
+  rows_ = rows;
+  float* output = nullptr;
+  for (size_t k = 0; k < size(); ++k) {
+    Layer& layer = layers_[k];
+    const size_t tensor = first_tensor_ + 2 * k;
+    const bool hidden = k + 1 < size();
+    CHECK_EQ(std::ssize(weights[tensor]), layer.out * layer.in);
+    CHECK(!hidden || std::ssize(weights[tensor + 1]) == layer.out);
+    layer.input = k == 0 ? input : output;
+    layer.weight = device_.Input(weights[tensor]);
+    const float* bias = hidden ? device_.Input(weights[tensor + 1]) : nullptr;
+    output = device_.Scratch(rows * layer.out);
+    Multiply(k, output);
+    if (hidden) device_.BiasRelu(rows, layer.out, bias, output);
+  }
+  return output;
+}
+
+void LayerStack::Multiply(size_t k, float* output) {
+  const auto [in, out, input, weight] = layers_[k];
+  device_.Multiply({.rows = rows_,
+                    .columns = out,
+                    .depth = in,
+                    .a = input,
+                    .b = weight,
+                    .b_transposed = true,
+                    .out = output});
+}
+
+// `delta` (rows, out) is the gradient with respect to the current layer's output.
+const float* LayerStack::Backward(float* delta, Gradients gradients, const OnGradient& ready,
+                                  bool to_input) {
+  for (size_t k = size(); k-- > 0;) {
+    const auto [in, out, input, weight] = layers_[k];
+    const size_t tensor = first_tensor_ + 2 * k;
+    if (k + 1 < size()) {
+      float* bias_gradient = device_.Output(gradients[tensor + 1]);
+      device_.BiasReluBackward(rows_, out, layers_[k + 1].input, delta, bias_gradient);
+      device_.Deliver(bias_gradient, [&ready, tensor] { ready(tensor + 1); });
+    }
+    float* weight_gradient = device_.Output(gradients[tensor]);
+    device_.Multiply({.rows = out,
+                      .columns = in,
+                      .depth = rows_,
+                      .a = delta,
+                      .a_transposed = true,
+                      .b = input,
+                      .out = weight_gradient});
+    device_.Deliver(weight_gradient, [&ready, tensor] { ready(tensor); });
+    if (k == 0 && !to_input) return nullptr;
+    float* below = device_.Scratch(rows_ * in);
+    device_.Multiply(
+        {.rows = rows_, .columns = in, .depth = out, .a = delta, .b = weight, .out = below});
+    delta = below;
+  }
+  return delta;
 }
 
 Score MeanScore(std::span<const float> scores) {

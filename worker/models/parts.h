@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "common/device/device.h"
+
 // What the built-in models share.
 namespace pawl {
 
@@ -29,9 +31,41 @@ using Gradients = std::span<const std::span<float>>;
 // Gets the index of a tensor whose gradient is final and in host memory.
 using OnGradient = std::function<void(size_t)>;
 
-// layers.K.weight (out, in) and layers.K.bias (out) between each two widths, uniform within
-// 1/sqrt(in) of zero, as in torch.nn.Linear.
-std::vector<InitialTensor> InitialLayers(std::span<const int64_t> widths, uint64_t seed);
+// A linear layer between each two widths, with ReLU between the layers. The last layer's bias is
+// left to the caller, who may fuse it with the loss or have none. Pointers are device addresses.
+class LayerStack {
+ public:
+  // `device` outlives it. The model's tensors from `first_tensor` on are those of Initialize.
+  LayerStack(Device& device, std::span<const int64_t> widths, size_t first_tensor);
+
+  size_t size() const { return layers_.size(); }
+  bool empty() const { return layers_.empty(); }
+
+  // layers.K.weight (out, in) and layers.K.bias (out), uniform within 1/sqrt(in) of zero, as in
+  // torch.nn.Linear.
+  std::vector<InitialTensor> Initialize(uint64_t seed) const;
+
+  // Takes `input` (rows, in), and returns the last layer's product (rows, out).
+  float* Forward(Weights weights, int64_t rows, const float* input);
+  // After Forward, writes the product of layer `k` to `output`.
+  void Multiply(size_t k, float* output);
+  // After Forward, writes the gradients from the last layer down. `delta` is the gradient with
+  // respect to what Forward returned. If `to_input`, it returns that with respect to the input.
+  const float* Backward(float* delta, Gradients gradients, const OnGradient& ready, bool to_input);
+
+ private:
+  struct Layer {
+    int64_t in = 0;
+    int64_t out = 0;
+    const float* input = nullptr;   // (rows, in)
+    const float* weight = nullptr;  // (out, in)
+  };
+
+  Device& device_;
+  const size_t first_tensor_;
+  std::vector<Layer> layers_;
+  int64_t rows_ = 0;
+};
 
 // `scores` has each sample's loss, and then each sample's hit.
 Score MeanScore(std::span<const float> scores);
