@@ -5,7 +5,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 #include "common/protocol/machine.h"

@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <chrono>
 #include <fstream>

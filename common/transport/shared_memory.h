@@ -2,10 +2,8 @@
 #define PAWL_COMMON_TRANSPORT_SHARED_MEMORY_H_
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "common/base/buffer.h"
 #include "common/base/status.h"

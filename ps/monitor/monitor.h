@@ -2,7 +2,6 @@
 #define PAWL_PS_MONITOR_MONITOR_H_
 
 #include <memory>
-#include <string>
 
 #include "common/os/lane.h"
 #include "common/protocol/machine.h"

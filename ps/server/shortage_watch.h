@@ -2,7 +2,6 @@
 #define PAWL_PS_SERVER_SHORTAGE_WATCH_H_
 
 #include <cstdint>
-#include <optional>
 
 #include "common/os/shortage.h"
 #include "common/shell/shell.h"

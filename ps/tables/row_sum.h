@@ -2,7 +2,6 @@
 #define PAWL_PS_TABLES_ROW_SUM_H_
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "common/base/buffer.h"

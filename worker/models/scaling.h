@@ -1,7 +1,6 @@
 #ifndef PAWL_WORKER_MODELS_SCALING_H_
 #define PAWL_WORKER_MODELS_SCALING_H_
 
-#include <cstdint>
 #include <span>
 #include <vector>
 

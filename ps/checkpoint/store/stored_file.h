@@ -1,7 +1,6 @@
 #ifndef PAWL_PS_CHECKPOINT_STORE_STORED_FILE_H_
 #define PAWL_PS_CHECKPOINT_STORE_STORED_FILE_H_
 
-#include <cstdint>
 #include <memory>
 #include <string>
 

@@ -1,4 +1,3 @@
-#include <cerrno>
 
 #include "common/base/strings.h"
 #include "common/job/paths.h"

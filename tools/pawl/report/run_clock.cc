@@ -1,7 +1,6 @@
 #include "tools/pawl/report/run_clock.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace pawl::report {
 namespace {
