@@ -1,6 +1,5 @@
 """The processes of one measurement. Waiting for them takes no CPU time from them."""
 
-import ctypes
 import json
 import os
 import select
@@ -14,15 +13,6 @@ from driver import process_tree
 from driver.watched_run import DYING_SECONDS, Failure
 
 WATCH_SECONDS = 0.02
-SYS_PIDFD_OPEN = 434
-
-
-def open_pidfd(pid: int) -> int:
-    """conda-forge's Python lacks os.pidfd_open."""
-    descriptor = int(ctypes.CDLL(None, use_errno=True).syscall(SYS_PIDFD_OPEN, pid, 0))
-    if descriptor < 0:
-        raise Failure(f"cannot watch a process: {os.strerror(ctypes.get_errno())}")
-    return descriptor
 
 
 class Child:
@@ -30,7 +20,10 @@ class Child:
         self._log = log
         with log.open("ab") as output:
             self.process = process_tree.start(command, output)
-        self.ended = open_pidfd(self.process.pid)  # Readable once it has.
+        try:
+            self.ended = process_tree.open_pidfd(self.process.pid)  # Readable once it has.
+        except OSError as error:
+            raise Failure(f"cannot watch a process: {error.strerror}") from None
 
     def output(self) -> str:
         return self._log.read_text(errors="replace")

@@ -26,6 +26,10 @@ def _system_call(*arguments: int) -> int:
     return result
 
 
+def open_pidfd(pid: int) -> int:
+    return _system_call(SYS_PIDFD_OPEN, pid, 0)
+
+
 def start(command: Sequence[str], output: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
     """Starts a child that the terminal's signals do not reach, and that dies with this process."""
     prctl = ctypes.CDLL(None).prctl
@@ -57,7 +61,7 @@ class Process:
     """A process and its descendants as they were at one moment, each held by a pidfd."""
 
     def __init__(self, pid: int) -> None:
-        self._handle = open(_system_call(SYS_PIDFD_OPEN, pid, 0), "rb", buffering=0)  # noqa: SIM115
+        self._handle = open(open_pidfd(pid), "rb", buffering=0)  # noqa: SIM115
         self.pid = pid
         self.stat = Stat.read(pid)
         self.arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
