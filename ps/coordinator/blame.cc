@@ -43,7 +43,6 @@ Blame::SliceRuling Blame::OnLoss(Time now, const Plan& plan, const Member& worke
     };
     if (std::ranges::any_of(toll.held, overlaps)) continue;
     toll.held.emplace_back(lost.handed, died);
-    ++toll.deaths;
     if (reason == Event::STALLED) ++toll.stalls;
     if (proven_.contains(worker.id)) toll.proven_workers.insert(worker.name);
     guilty = guilty || IsGuilty(toll, plan, worker.id);
@@ -69,8 +68,8 @@ bool Blame::IsGuilty(const Toll& toll, const Plan& plan, Incarnation victim) con
   if (std::ssize(toll.proven_workers) >= kDeathsOfAGuiltySlice)
     return toll.hosts.size() > 1 || !untried_host;
   const size_t expected = std::min<size_t>(kDeathsOfAGuiltySlice, plan.job.cluster().workers());
-  return toll.deaths >= kDeathsOfAGuiltySlice && toll.workers.size() >= expected && !untried_host &&
-         !better_witness;
+  return toll.deaths() >= kDeathsOfAGuiltySlice && toll.workers.size() >= expected &&
+         !untried_host && !better_witness;
 }
 
 std::vector<std::string> Blame::OnSuccess(const Member& worker, const proto::Task& task) {
@@ -97,7 +96,7 @@ std::vector<std::string> Blame::OnSuccess(const Member& worker, const proto::Tas
 
 int Blame::Deaths(const proto::Task& task) const {
   int deaths = 0;
-  for (const Toll* toll : TollsOf(task)) deaths = std::max(deaths, toll->deaths);
+  for (const Toll* toll : TollsOf(task)) deaths = std::max(deaths, toll->deaths());
   return deaths;
 }
 

@@ -64,9 +64,11 @@ class Blame final : public DealingAdvice {
  private:
   // What one slice has done to workers.
   struct Toll {
-    int deaths = 0;  // Each of a worker that got the slice after the one before had died.
+    int deaths() const { return static_cast<int>(held.size()); }
+
+    // From when each victim had the slice, until its death. Only periods that do not overlap count.
+    std::vector<std::pair<Time, Time>> held;
     int stalls = 0;
-    std::vector<std::pair<Time, Time>> held;  // By each of those: from when, and until its death.
     std::set<std::string> workers;
     std::set<std::string> proven_workers;
     std::set<std::string> hosts;

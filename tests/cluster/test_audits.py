@@ -5,7 +5,7 @@ import random
 import signal
 
 import pytest
-from harness.run import scripted_worker
+from harness.run import SHORT_S, scripted_worker
 
 TRIO = dict(workers=3, min_workers=2, slices=3, shards=1)
 RUNS = int(os.environ.get("PAWL_TEST_LIARS", "2"))
@@ -87,6 +87,56 @@ def test_a_convicted_worker_is_not_taken_back(new_run):
     assert again.wait() == 1 and "b was refused, since it failed an audit" in again.output
     gate.release()
     assert run.finish() == run.clean_digest()
+
+
+@pytest.mark.parametrize("min_workers", [2, 3])
+def test_pawl_run_leaves_a_convicted_worker_down(new_run, policy, min_workers):
+    run = new_run(**TRIO | dict(min_workers=min_workers), audit=1, on_worker_loss=policy)
+    run.cue("flip", worker="worker-1", from_step=3)
+    start, later = run.hold(0), run.hold(8)
+    pawl = run.start()
+    run.wait_for("worker_joined", 3)
+    start.release()
+    message = "worker-1 is not restarted, since it failed an audit"
+    pawl.wait_for_output(message)
+    later.release()
+    if min_workers == 2:
+        assert run.finish() == run.clean_digest()
+        assert pawl.output.count(message) == 1
+    else:
+        assert pawl.wait() == 1
+        assert pawl.output.splitlines()[-1].startswith(f"error: {message}")
+    assert "restarting" not in pawl.output and "refused" not in pawl.output
+
+
+def test_a_job_whose_every_newcomer_is_outvoted_does_not_evict_in_a_loop(new_run, policy):
+    """As when state that earlier tasks left behind sets the old workers apart from each new one."""
+    run = new_run(**TRIO | dict(min_workers=3), audit=1, on_worker_loss=policy)
+    for name in "bde":
+        run.cue("flip", worker=name, value=3)
+    assert start_together(run, "abc")["b"].wait() == 1
+    assert run.start_worker("d").wait() == 1
+    run.start_worker("e")
+    run.finish()
+    assert run.evictions() == [("b", "bad_gradient"), ("d", "bad_gradient")]
+    assert [found.event for found in findings(run)] == ["audit_failed"] * 2 + ["not_repeatable"]
+    for found in findings(run):
+        assert found.tensor == "wide"
+        assert "state outside its tensors" in found.detail and "faults.audit = 0" in found.detail
+
+
+def test_the_warning_of_a_worker_that_left_does_not_wait_for_an_audit(new_run):
+    job = dict(steps=10**6, audit=1e-9, on_worker_loss="continue", startup_timeout=SHORT_S)
+    run = new_run(**job, backup_tasks=False)
+    # By then the checks of new workers are over, and no other audit is due.
+    run.cue("die", worker="b", step=7)
+    run.cue("sleep", from_step=8, ms=20)
+    workers = start_together(run, "ab")
+    assert workers["b"].wait() == -signal.SIGKILL
+    coordinator = run.processes[0]
+    coordinator.wait_for_output("no audit vouches for what b gave .*: it has left the run")
+    coordinator.terminate()
+    assert {process.wait() for process in run.processes if process is not workers["b"]} == {143}
 
 
 def test_two_workers_that_disagree_are_both_named(new_run):

@@ -174,7 +174,7 @@ RULES = [
         "a slice is not blamed for one worker's deaths",
         "ps/coordinator/blame.cc",
         "guilty = guilty || IsGuilty(toll, plan, worker.id);",
-        "guilty = guilty || toll.deaths >= 2;",
+        "guilty = guilty || toll.deaths() >= 2;",
     ),
 ]
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "common/base/strings.h"
+#include "common/protocol/convictions.h"
 
 namespace pawl {
 namespace {
@@ -14,23 +15,28 @@ using proto::Event;
 constexpr uint64_t kMostStepsBetweenChecksOfNewWorkers = 100;
 constexpr std::string_view kCausesOfDisagreement =
     "other data, other code, state that earlier tasks left behind, or a faulty device";
+constexpr std::string_view kRemedyForState =
+    "If the model keeps state outside its tensors, as dynamic RoPE does, reset that at the start "
+    "of each task or set faults.audit = 0";
 
 }  // namespace
 
 Status Auditor::Check(const proto::Hello& hello) const {
   const auto found = convicted_.find(hello.name());
   if (found == convicted_.end() || hello.has_shard()) return {};
-  return Status::Failed(
-      fmt::format("{} was refused, since it failed an audit: {}", hello.name(), found->second));
+  return Status::Failed(fmt::format("{} was refused, since {}", hello.name(), found->second));
 }
 
 void Auditor::AddWorker(Incarnation id, const proto::Hello& hello) {
   workers_[id] = {hello.name(), hello.host(), fmt::format("{} on {}", hello.pid(), hello.host()),
                   hello.model().arithmetic()};
+  absent_since_.erase(hello.name());
 }
 
 void Auditor::RemoveWorker(Incarnation id) {
   workers_.erase(id);
+  new_workers_.erase(id);
+  absences_known_ = false;
   if (audit_) audit_->OnRemoval(id);
 }
 
@@ -39,6 +45,7 @@ void Auditor::BeginGeneration(std::shared_ptr<const Plan> plan, TrainState& stat
   plan_ = std::move(plan);
   stopped_ = stopped_ || share() < 0 || plan_->async();
   next_check_of_new_workers_ = 0;
+  absences_known_ = false;
   std::erase_if(state.unaudited, [&](const auto& entry) {
     return cleared_steps_.contains(entry.first) &&
            entry.second.step() < cleared_steps_.at(entry.first);
@@ -57,7 +64,8 @@ bool Auditor::OnAnswer(Incarnation worker, const Assignment& answered,
                        const proto::TaskResult& result) {
   const proto::Task& task = answered.task;
   if (task.kind() != proto::Task::TRAIN) return false;
-  if (result.outcome() == proto::TaskResult::DONE) workers_.at(worker).has_worked = true;
+  if (result.outcome() == proto::TaskResult::DONE && !workers_.at(worker).checked)
+    new_workers_.insert(worker);
   const bool dry = task.audit() == proto::Task::DRY_RUN;
   if (!audit_ || board_.IsExpired(answered) || task.step() != step_ || task.attempt() != attempt_ ||
       (!dry && !answered.current())) {
@@ -90,10 +98,7 @@ std::optional<StepAudit::Scope> Auditor::ScopeOf(uint64_t step) const {
     return std::floor(static_cast<double>(step) * share());
   };
   if (audits_before(step + 1) > audits_before(step)) return StepAudit::Scope::kIdleWorkers;
-  const auto is_new = [](const auto& entry) {
-    return entry.second.has_worked && !entry.second.checked;
-  };
-  if (step >= next_check_of_new_workers_ && std::ranges::any_of(workers_, is_new))
+  if (step >= next_check_of_new_workers_ && !new_workers_.empty())
     return StepAudit::Scope::kNewWorkers;
   return std::nullopt;
 }
@@ -118,6 +123,7 @@ void Auditor::OnCommit(Time now, TrainState& state) {
   if (audit_) {
     for (auto& [id, worker] : workers_) {
       worker.checked = worker.checked || audit_->checked().contains(id);
+      if (worker.checked) new_workers_.erase(id);
       if (share() <= 0 || !audit_->passed().contains(id)) continue;
       const auto cleared = state.unaudited.extract(worker.name);
       if (cleared && cleared.mapped().process() != worker.process)
@@ -128,27 +134,35 @@ void Auditor::OnCommit(Time now, TrainState& state) {
     checks_of_new_workers_ =
         std::min(2 * checks_of_new_workers_ + 1, kMostStepsBetweenChecksOfNewWorkers);
     next_check_of_new_workers_ = step_ + checks_of_new_workers_;
-    ForgetTheAbsent(now, state);
     audit_.reset();
   }
   if (stopped_ || share() <= 0) state.unaudited.clear();
+  ForgetTheAbsent(now, state);
 }
 
 // A worker that does not return can never be audited, and must not keep a checkpoint for ever.
 void Auditor::ForgetTheAbsent(Time now, TrainState& state) {
-  std::set<std::string_view> present;
-  for (const auto& [id, worker] : workers_) present.insert(worker.name);
-  std::map<std::string, Time> absent;
-  std::erase_if(state.unaudited, [&](const auto& entry) {
-    const auto& [name, work] = entry;
-    if (present.contains(name)) return false;
-    const Time since = absent_since_.contains(name) ? absent_since_.at(name) : now;
-    if (now - since <= timing_.startup_timeout) return !absent.emplace(name, since).second;
-    WarnOfUnaudited(work, "it has left the run");
-    return true;
-  });
-  absent_since_ = std::move(absent);
-  std::erase_if(cleared_steps_, [&](const auto& entry) { return !present.contains(entry.first); });
+  if (!std::exchange(absences_known_, true)) {
+    std::set<std::string_view> present;
+    for (const auto& [id, worker] : workers_) present.insert(worker.name);
+    const auto note_absences = [&](const auto& by_name) {
+      for (const auto& entry : by_name) {
+        if (!present.contains(entry.first)) absent_since_.emplace(entry.first, now);
+      }
+    };
+    note_absences(state.unaudited);
+    note_absences(cleared_steps_);
+  }
+  std::vector<std::string> gone;
+  for (const auto& [name, since] : absent_since_) {
+    if (now - since > timing_.startup_timeout) gone.push_back(name);
+  }
+  for (const std::string& name : gone) {
+    if (const auto work = state.unaudited.extract(name))
+      WarnOfUnaudited(work.mapped(), "it has left the run");
+    cleared_steps_.erase(name);
+    absent_since_.erase(name);
+  }
 }
 
 void Auditor::Report(const Dispute::Finding& finding, const TrainState& state) {
@@ -156,6 +170,8 @@ void Auditor::Report(const Dispute::Finding& finding, const TrainState& state) {
   const std::string what = of_weights ? "the weight" : plan_->DescribeOutput(finding.output);
   const std::string where = DescribeSlice(*plan_, audit_->disputed_task());
   const std::string names = ListNames(finding.workers);
+  bool repeatable = finding.kind != Kind::kNotRepeatable;
+  std::string difference;
   std::string detail;
   if (finding.kind == Kind::kNotRepeatable) {
     detail = fmt::format(
@@ -165,34 +181,62 @@ void Auditor::Report(const Dispute::Finding& finding, const TrainState& state) {
         "audits stop",
         names, where, what);
   } else if (finding.kind == Kind::kUndecided) {
-    if (!told_undecided_.insert(names).second) return;
+    if (!MarkAsNamed(finding.workers)) return;
     detail = fmt::format(
         "{} disagree on {} for {}, and each repeats its own. One has {}, and it takes a majority "
         "of workers with the same arithmetic to tell which",
         names, what, where, kCausesOfDisagreement);
   } else {
-    detail = fmt::format("{} for {} is not the same on {} as on {}", what, where, names,
-                         ListNames(finding.majority));
-    detail += fmt::format(". It has {}", kCausesOfDisagreement);
-    if (share() <= 0) detail += "; set faults.audit to have such a worker evicted";
+    difference = fmt::format("{} for {} is not the same on {} as on {}", what, where, names,
+                             ListNames(finding.majority));
+    detail = fmt::format("{}. It has {}", difference, kCausesOfDisagreement);
+    if (share() <= 0) {
+      detail += "; set faults.audit to have such a worker evicted";
+    } else if (MayConvict(finding.workers.size())) {
+      detail += fmt::format(". An audit cannot tell these apart. {}", kRemedyForState);
+    } else {
+      repeatable = false;
+      detail += fmt::format(
+          ". More workers have now been outvoted than agree, so the job is the likely cause, "
+          "unless one faulty device keeps returning under new names. {}. Nobody else is evicted, "
+          "the result may be wrong, and audits stop",
+          kRemedyForState);
+    }
   }
-  Event& event = outbox_.Emit(finding.kind == Kind::kNotRepeatable ? Event::NOT_REPEATABLE
-                                                                   : Event::AUDIT_FAILED);
+  Event& event = outbox_.Emit(repeatable ? Event::AUDIT_FAILED : Event::NOT_REPEATABLE);
   event.set_step(step_);
   event.set_tensor(of_weights ? "" : plan_->OutputName(finding.output));
   event.set_detail(detail);
-  if (finding.kind != Kind::kNotRepeatable) {
+  if (repeatable) {
     for (const Incarnation id : finding.workers) event.add_workers(workers_.at(id).name);
     std::sort(event.mutable_workers()->begin(), event.mutable_workers()->end());
   }
-  stopped_ = finding.kind == Kind::kNotRepeatable || share() <= 0;
-  if (stopped_ || finding.kind != Kind::kOutvoted) return;
+  stopped_ = !repeatable || share() <= 0;
+  if (!stopped_ && finding.kind == Kind::kOutvoted)
+    Convict(finding.workers, std::string(kConvictionWords) + difference, state);
+}
 
+// A vote assumes that most workers are right. State that earlier tasks left behind looks like a
+// faulty device in any one vote, but it may have each replacement outvoted too, without end.
+bool Auditor::MayConvict(size_t outvoted) const {
+  return convicted_.size() + outvoted <= workers_.size() - outvoted;
+}
+
+bool Auditor::MarkAsNamed(const std::vector<Incarnation>& workers) {
+  bool any_new = false;
+  for (const Incarnation id : workers) {
+    if (!std::exchange(workers_.at(id).named, true)) any_new = true;
+  }
+  return any_new;
+}
+
+void Auditor::Convict(const std::vector<Incarnation>& workers, const std::string& why,
+                      const TrainState& state) {
   Conviction& conviction = conviction_.emplace(Conviction{{}, step_});
-  for (const Incarnation id : finding.workers) {
+  for (const Incarnation id : workers) {
     const std::string& name = workers_.at(id).name;
-    convicted_[name] = detail;
-    conviction.verdicts.push_back({id, Event::BAD_GRADIENT, detail});
+    convicted_[name] = why;
+    conviction.verdicts.push_back({id, Event::BAD_GRADIENT, why});
     if (state.unaudited.contains(name))
       conviction.trusted_steps =
           std::min(conviction.trusted_steps, state.unaudited.at(name).step());

@@ -50,6 +50,11 @@ class Auditor final : public CommitGuard {
   std::optional<StepAudit::Scope> ScopeOf(uint64_t step) const;
   void ForgetTheAbsent(Time now, TrainState& state);
   void Report(const Dispute::Finding& finding, const TrainState& state);
+  bool MayConvict(size_t outvoted) const;
+  // Returns whether any of them is named for the first time.
+  bool MarkAsNamed(const std::vector<Incarnation>& workers);
+  void Convict(const std::vector<Incarnation>& workers, const std::string& why,
+               const TrainState& state);
   std::string ListNames(const std::vector<Incarnation>& workers) const;
   void WarnOfUnaudited(const proto::Unaudited& entry, std::string_view why);
 
@@ -67,13 +72,15 @@ class Auditor final : public CommitGuard {
   std::optional<Conviction> conviction_;
   bool reported_ = false;  // This audit's finding.
 
+  std::set<Incarnation> new_workers_;  // They have trained, and have not been checked.
   // New workers are checked ever less often, so that a fleet that keeps changing still trains.
   uint64_t next_check_of_new_workers_ = 0;
   uint64_t checks_of_new_workers_ = 0;
   std::map<std::string, uint64_t> cleared_steps_;  // By name: all steps below this.
+  // Of the names in that and in the unaudited work, those that no present worker has.
   std::map<std::string, Time> absent_since_;
-  std::map<std::string, std::string> convicted_;  // By name: why.
-  std::set<std::string> told_undecided_;
+  bool absences_known_ = false;
+  std::map<std::string, std::string> convicted_;  // By name: why. MayConvict bounds it.
 };
 
 }  // namespace pawl

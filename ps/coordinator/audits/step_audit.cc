@@ -89,12 +89,12 @@ void StepAudit::Ask(Incarnation worker, uint32_t slice) {
 
 void StepAudit::AskForChecks() {
   std::map<std::string_view, std::vector<Incarnation>> by_arithmetic;
-  for (const bool has_worked : {true, false}) {
+  for (const bool trained : {true, false}) {
     for (const auto& [id, worker] : workers_) {
-      if (worker.has_worked != has_worked || !IsAvailable(id)) continue;
-      // A first task may take minutes, so one that has not worked is asked only if it is needed.
+      if (board_.HasTrained(id) != trained || !IsAvailable(id)) continue;
+      // A first task may take minutes, so one that has not trained is asked only if it is needed.
       std::vector<Incarnation>& alike = by_arithmetic[worker.arithmetic];
-      if (has_worked || alike.size() == 1 || scope_ == Scope::kAllWorkers) alike.push_back(id);
+      if (trained || alike.size() == 1 || scope_ == Scope::kAllWorkers) alike.push_back(id);
     }
   }
   for (auto& [arithmetic, alike] : by_arithmetic) AskWithin(std::move(alike));

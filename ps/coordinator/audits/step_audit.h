@@ -21,8 +21,8 @@ struct Auditee {
   std::string host;
   std::string process;  // "PID on HOST"
   std::string arithmetic;
-  bool has_worked = false;
   bool checked = false;  // A result of its has been computed twice, if only by itself.
+  bool named = false;    // In a warning of a dispute that nobody won.
 };
 using Auditees = std::map<Incarnation, Auditee>;
 

@@ -119,6 +119,10 @@ class TaskBoard {
 
   size_t workers() const { return workers_.size(); }
   bool IsIdle(Incarnation worker) const { return idle_.contains(worker); }
+  // Whether it has finished a training task, and so is past the slow start of its first.
+  bool HasTrained(Incarnation worker) const {
+    return workers_.at(worker).has_answered[proto::Task::TRAIN];
+  }
   bool open() const { return round_state_ != Round::kClosed; }
   bool complete() const { return round_state_ == Round::kSlices && slices_.empty(); }
   // Whether its generation has ended.

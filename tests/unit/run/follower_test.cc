@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "common/protocol/convictions.h"
 #include "common/protocol/endings.h"
 #include "tests/unit/run/fake_run.h"
 
@@ -51,6 +52,16 @@ TEST(Following, TellsOfADeathUntilTheCoordinatorHasTakenNote) {
   part.status.clear_members();
   part.Pass(100ms);
   EXPECT_TRUE(part.manager->Deaths().empty());
+}
+
+TEST(Following, FailsOnceItsLastWorkerIsConvicted) {
+  FakePart part(SomeWorkers(1));
+  part.Dismiss(0, "bad_gradient").set_detail(std::string(kConvictionWords) + "'w' differs");
+  part.End(0, Exit::WithStatus(1));
+  part.Pass(1s);
+  EXPECT_EQ(part.starts(0), 1);
+  EXPECT_EQ(part.exit_status(), 1);
+  EXPECT_TRUE(part.Said("error: worker-7.0-abc is not restarted, since it failed an audit"));
 }
 
 TEST(Following, DoesNotTellOfADeathForEver) {

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "common/protocol/convictions.h"
 #include "tests/unit/run/fake_run.h"
 
 namespace pawl::run {
@@ -58,6 +59,35 @@ TEST(Restarting, FollowsTheKindOfChildAndOfExit) {
     EXPECT_EQ(run.starts(child), starts) << child << " " << exit.signal << " " << exit.status;
     EXPECT_EQ(run.exit_status(), -1);
   }
+}
+
+TEST(Restarting, AConvictedWorkerStaysDownAndOneThatGaveNaNDoesNot) {
+  for (const bool exits_by_itself : {true, false}) {
+    FakeRun run;
+    run.Pass(1s);
+    run.Dismiss(kWorker, "bad_gradient").set_detail(std::string(kConvictionWords) + "'w' differs");
+    run.Dismiss(kOtherWorker, "bad_gradient").set_detail("its gradient was not finite");
+    if (exits_by_itself) {
+      for (const size_t child : {kWorker, kOtherWorker}) run.End(child, kFailed);
+    }
+    run.Pass(10s);
+    EXPECT_EQ(run.starts(kWorker), 1);
+    EXPECT_EQ(run.starts(kOtherWorker), 2);
+    EXPECT_TRUE(run.Said("worker-0 is not restarted, since it failed an audit: 'w' differs"));
+    EXPECT_EQ(run.Sent(kCoordinator, SIGTERM), 0);
+  }
+}
+
+TEST(Restarting, AConvictionThatLeavesTooFewWorkersIsTheRunsCause) {
+  FakeRun run(WithRestarts(3, /*min_workers=*/2));
+  run.Pass(1s);
+  run.Dismiss(kWorker, "bad_gradient").set_detail(std::string(kConvictionWords) + "'w' differs");
+  run.End(kWorker, kFailed);
+  run.Pass(1s);
+  EXPECT_EQ(run.Sent(kCoordinator, SIGTERM), 1);
+  for (const size_t child : {kShard, kCoordinator, kOtherWorker}) run.End(child, kStopped);
+  EXPECT_EQ(run.exit_status(), 1);
+  EXPECT_TRUE(run.Said("error: worker-0 is not restarted, since it failed an audit"));
 }
 
 TEST(Restarting, DelaysDoubleToALimitAndADecentLifeResetsThem) {

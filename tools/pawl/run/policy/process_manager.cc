@@ -138,6 +138,11 @@ void ProcessManager::Judge(size_t index) {
   if (!child_list_.IsShard(index) && departure.exit.IsOnPurpose()) {
     return host_.Say(departure.name + " was told to stop, so it is not restarted");
   }
+  if (const std::optional<std::string>& conviction = watchdog_.ConvictionOf(index)) {
+    const std::string cause = departure.name + " is not restarted, since " + *conviction;
+    host_.Say(cause);
+    return GiveUpOn(index, cause);
+  }
   if (departure.exit.HasStatus(0)) {
     child.departure.error =
         has_worker_command_ && !child_list_.IsShard(index) && !any_worker_joined_

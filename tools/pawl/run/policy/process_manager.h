@@ -126,7 +126,7 @@ class ProcessManager {
   virtual void Advance() = 0;
   virtual void OnChildExit(size_t child) = 0;
   virtual void OnBadInput(const Departure& departure) = 0;
-  // The child has used its restarts.
+  // The child has used its restarts, or the coordinator would refuse it.
   virtual void GiveUpOn(size_t child, const std::string& cause) = 0;
   virtual void Stop() = 0;
   // Whether the child gets long to exit.

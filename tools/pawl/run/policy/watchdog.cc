@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/protocol/convictions.h"
+
 namespace pawl::run {
 
 using proto::Event;
@@ -91,6 +93,7 @@ void Watchdog::OnStatus(const proto::RunStatus& status, Time asked) {
              (child_list_.whole || member.name() == dismissed.name());
     });
     if (!is_back) NoteDismissal(dismissed);
+    if (IsConviction(dismissed)) NoteConviction(dismissed);
   }
 }
 
@@ -158,6 +161,13 @@ void Watchdog::NoteDismissal(const Listed& process) {
       fmt::format("it was {} ({}){}{}", child_list_.IsShard(*child) ? "declared lost" : "evicted",
                   process.state(), process.detail().empty() ? "" : ": ", process.detail())};
   watched.dismissal_due = clock_.now() + (stuck ? Duration() : kExitGrace);
+}
+
+// The child has usually exited by now, and then only its name or its last pid identifies it.
+void Watchdog::NoteConviction(const Listed& process) {
+  const std::optional<size_t> by_group = FindByGroup(process);
+  const std::optional<size_t> child = by_group ? by_group : FindByName(process);
+  if (child && !children_[*child].member) children_[*child].conviction = process.detail();
 }
 
 std::optional<Watchdog::Kill> Watchdog::Judge(size_t child) const {

@@ -54,6 +54,10 @@ class Watchdog {
   // Whether the coordinator has listed the child in its present life.
   bool HasJoined(size_t child) const { return children_[child].joined; }
   bool IsPaused(size_t child) const { return children_[child].paused_since.has_value(); }
+  // The verdict, if an audit has convicted the child in its present or latest life.
+  const std::optional<std::string>& ConvictionOf(size_t child) const {
+    return children_[child].conviction;
+  }
   // Workers in the latest status that are not children.
   size_t other_workers() const { return other_workers_; }
 
@@ -71,6 +75,7 @@ class Watchdog {
     std::optional<Time> paused_since;
     std::optional<Kill> dismissal;
     Time dismissal_due;
+    std::optional<std::string> conviction;
   };
 
   struct Death {
@@ -83,6 +88,7 @@ class Watchdog {
   std::optional<size_t> FindByName(const proto::RunStatus::Process& process) const;
   void NoteMembers(const proto::RunStatus& status, Time asked);
   void NoteDismissal(const proto::RunStatus::Process& process);
+  void NoteConviction(const proto::RunStatus::Process& process);
   std::optional<Kill> Judge(size_t child) const;
 
   ChildList child_list_;
