@@ -28,10 +28,18 @@ with pawl.join({{"w": np.ones(4)}}, samples=100, job=sys.argv[1]) as run:
 """
 
 
-@pytest.mark.parametrize("supervised", [True, False], ids=["pawl_run", "by_hand"])
-def test_f54_a_metrics_name_and_a_workers_error_reach_the_terminal_as_text(new_run, supervised):
+@pytest.mark.parametrize(
+    ("supervised", "policy"),
+    [(True, "rollback"), (True, "continue"), (False, "rollback")],
+    ids=["pawl_run-rollback", "pawl_run-continue", "by_hand"],
+)
+def test_f54_a_metrics_name_and_a_workers_error_reach_the_terminal_as_text(
+    new_run, supervised, policy
+):
     command = [sys.executable, "-c", WORKER, "job.toml"]
-    run = new_run(worker_command=command, shards=2, workers=1, slices=1, max_restarts=1)
+    run = new_run(
+        worker_command=command, shards=2, workers=1, slices=1, max_restarts=1, on_worker_loss=policy
+    )
     run.environment["PYTHONPATH"] = str(BIN.parent / "python")
     if supervised:
         watched = [run.start()]

@@ -130,9 +130,20 @@ def other_file_system():
         yield Path(folder)
 
 
-@pytest.mark.parametrize("how", ["beside", "elsewhere", "hard_links", "fixed_address"])
-def test_f45_the_workers_of_a_copy_wait_for_its_own_coordinator(new_run, other_file_system, how):
-    settings = {}
+@pytest.mark.parametrize(
+    ("how", "policy"),
+    [
+        ("beside", "rollback"),
+        ("beside", "continue"),
+        ("elsewhere", "continue"),
+        ("hard_links", "rollback"),
+        ("fixed_address", "continue"),
+    ],
+)
+def test_f45_the_workers_of_a_copy_wait_for_its_own_coordinator(
+    new_run, other_file_system, how, policy
+):
+    settings = {"on_worker_loss": policy}
     if how == "fixed_address":
         with listener() as free:
             settings["coordinator"] = f"127.0.0.1:{port_of(free)}"

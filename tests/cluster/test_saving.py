@@ -156,9 +156,17 @@ def test_f47_a_signal_ends_that_wait_with_one_more_try(new_run, freed):
 
 
 @pytest.mark.parametrize("on_nonfinite", ["fail", "skip"])
-def test_f46_infinite_optimizer_state_fails_the_run_at_the_first_save(new_run, on_nonfinite):
+def test_f46_infinite_optimizer_state_fails_the_run_at_the_first_save(
+    new_run, on_nonfinite, policy
+):
     group = [dict(match="long", gradient_multiplier=1e25)]
-    run = new_run(group=group, every_steps=4, steps=1_000_000, on_nonfinite=on_nonfinite)
+    run = new_run(
+        group=group,
+        every_steps=4,
+        steps=1_000_000,
+        on_nonfinite=on_nonfinite,
+        on_worker_loss=policy,
+    )
     pawl = run.start()
     assert pawl.wait() == 1
     assert "'long' has NaN or infinity in its exp_avg_sq" in pawl.output.splitlines()[-1]
@@ -166,10 +174,12 @@ def test_f46_infinite_optimizer_state_fails_the_run_at_the_first_save(new_run, o
     assert list(run.checkpoints()) == [0]
 
 
-def test_f46_and_so_does_a_tables(new_run):
+def test_f46_and_so_does_a_tables(new_run, policy):
     command = [sys.executable, str(Path(__file__).parent / "programs/table_worker.py")]
     group = [dict(match="items", gradient_multiplier=1e25)]
-    run = new_run(worker_command=command, group=group, every_steps=4, steps=1_000_000)
+    run = new_run(
+        worker_command=command, group=group, every_steps=4, steps=1_000_000, on_worker_loss=policy
+    )
     run.environment["PYTHONPATH"] = str(BIN.parent / "python")
     pawl = run.start()
     assert pawl.wait() == 1

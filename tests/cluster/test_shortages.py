@@ -28,10 +28,10 @@ with pawl.join({"w": np.ones(4)}, tables=tables, samples=100) as run:
 """
 
 
-def growing_run(new_run):
+def growing_run(new_run, policy):
     run = new_run(
         worker_command=[sys.executable, "-c", GROWER], shards=1, workers=1, slices=1, steps=200,
-        optimizer="sgd", max_restarts=0,
+        optimizer="sgd", max_restarts=0, on_worker_loss=policy,
     )  # fmt: skip
     run.environment["PYTHONPATH"] = str(BIN.parent / "python")
     return run
@@ -42,8 +42,8 @@ def set_limit(pid, kind, limit):
 
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer has its own allocator")
-def test_f53_a_table_outgrows_the_memory(new_run):
-    run = growing_run(new_run)
+def test_f53_a_table_outgrows_the_memory(new_run, policy):
+    run = growing_run(new_run, policy)
     pawl = run.start()
     run.wait_for("step", step=12)
     shard = run.shard_pid(0)
@@ -57,11 +57,11 @@ def test_f53_a_table_outgrows_the_memory(new_run):
 
 
 @pytest.mark.parametrize("by_the_kernel", [True, False])
-def test_f53_a_kill_for_memory_is_told_from_any_other(new_run, tmp_path, by_the_kernel):
+def test_f53_a_kill_for_memory_is_told_from_any_other(new_run, tmp_path, by_the_kernel, policy):
     """The test plays the kernel, with a file in place of its counters."""
     counters = tmp_path / "vmstat"
     counters.write_text("pgfault 7\noom_kill 3\n")
-    run = growing_run(new_run)
+    run = growing_run(new_run, policy)
     host = with_mounts(["--bind", counters, "/proc/vmstat"])
     pawl = run.spawn("pawl", [*host, BIN / "pawl", "run", run.job])
     pawl.wait_for_output("its tables have grown")
@@ -80,9 +80,9 @@ def deny_threads(run, **conditions):
 
 
 @pytest.mark.parametrize("moment", ["start", "load"])
-def test_f53_a_thread_cannot_start(new_run, moment):
+def test_f53_a_thread_cannot_start(new_run, moment, policy):
     """The first thread is the network's, and the first load starts one for the disk."""
-    run = new_run()
+    run = new_run(on_worker_loss=policy)
     run.use_faulty_disk()
     if moment == "start":
         shortage = deny_threads(run)
@@ -122,8 +122,8 @@ def test_f53_connections_take_every_descriptor(new_run, policy):
     assert run.finish() == run.clean_digest()
 
 
-def test_f53_a_save_has_too_few_descriptors(new_run):
-    run = new_run(every_steps=4, give_up_after=5)
+def test_f53_a_save_has_too_few_descriptors(new_run, policy):
+    run = new_run(every_steps=4, give_up_after=5, on_worker_loss=policy)
     gate = run.hold(3)
     pawl = run.start()
     gate.wait(2)

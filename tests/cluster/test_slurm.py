@@ -216,10 +216,10 @@ def report_every_step_as_out_of_memory(slurm):
     environment["PATH"] = f"{srun.parent}{os.pathsep}{environment['PATH']}"
 
 
-@pytest.mark.parametrize("event", ["kills", "preemption"])
-def test_f52_the_supervisors_verdict_counts_and_not_sruns(slurm, new_run, event):
+@pytest.mark.parametrize(("event", "policy"), [("kills", "continue"), ("preemption", "rollback")])
+def test_f52_the_supervisors_verdict_counts_and_not_sruns(slurm, new_run, event, policy):
     report_every_step_as_out_of_memory(slurm)
-    run = new_run()
+    run = new_run(on_worker_loss=policy)
     gate = run.hold(SAVED_ONLY_BY_A_STOP)
     job = slurm.submit(write_script(slurm, run))
     gate.wait(2)

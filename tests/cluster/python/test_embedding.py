@@ -159,6 +159,44 @@ def test_each_way_to_the_same_gradient_gives_the_same_digest(served):
     assert digests == dict.fromkeys(digests, digests["plain"])
 
 
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_f49_a_lookup_after_gradients_were_sent_ahead_does_not_wait(served, policy, transport):
+    """The backward pass recomputes the first part once the wide layers' gradients have left."""
+
+    def wide():
+        torch.manual_seed(2)
+        layers = nn.Linear(4, 600), nn.Linear(600, 600), nn.Linear(600, 600), nn.Linear(600, 1)
+        return nn.Sequential(Embedding(4, init_scale=0.5), nn.Tanh(), *layers)
+
+    def loss_of(model, task):
+        rows = checkpoint(model[:2], IDS[task.indices], use_reentrant=False)
+        return model[2:](rows).mean()
+
+    def in_two_calls(model, task):
+        loss = loss_of(model, task)
+        loss.backward()
+        task.push(loss)
+
+    job = dict(steps=3, slices=1, shards=2, optimizer="sgd", on_worker_loss=policy)
+    # A push is sent again after 240 s, so a run that waits for that gives up first.
+    run = served(**job, transport=transport, heartbeat_timeout=600, give_up_after=30)
+    model, late_lookups = wide(), []
+    with join(run, model) as member:
+        (sent,) = [i for i, e in member._sync._entries.items() if e.names == ["4.weight"]]
+
+        def note_late_lookup(*_):
+            with refused("already been sent ahead"):
+                member._client.gradient(sent)
+            late_lookups.append(sent)
+
+        for task in member:
+            loss = loss_of(model, task)
+            with model[0].register_forward_pre_hook(note_late_lookup):
+                task.push_backward(loss)
+    assert run.finish() == train(served(**job), wide(), in_two_calls)
+    assert len(late_lookups) == 3
+
+
 def test_a_model_of_tables_alone_learns_under_autocast_and_reports_auc(served):
     run = served(steps=30, lr=0.1, shards=2)
     model = nn.Sequential(Embedding(2)).bfloat16()
