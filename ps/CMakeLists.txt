@@ -12,7 +12,8 @@ pawl_folder(ps/coordinator/members USES common/transport)
 pawl_folder(ps/coordinator/saving USES ps/checkpoint/format)
 pawl_folder(ps/coordinator/rounds USES ps/coordinator/members ps/checkpoint/format ps/optimizer)
 pawl_folder(ps/coordinator/audits USES ps/coordinator/rounds)
-pawl_folder(ps/coordinator USES ps/coordinator/audits ps/coordinator/saving)
+pawl_folder(ps/coordinator/replicas USES ps/coordinator/rounds ps/coordinator/saving)
+pawl_folder(ps/coordinator USES ps/coordinator/audits ps/coordinator/replicas)
 
 pawl_folder(ps/monitor USES common/run_folder
   PRIVATE PkgConfig::isal ${PAWL_PROMETHEUS_PULL} ${PAWL_PROMETHEUS_CORE})

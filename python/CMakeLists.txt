@@ -1,4 +1,5 @@
-Python_add_library(pawl_python MODULE WITH_SOABI binding.cc checkpoint_binding.cc checksum.cc)
+Python_add_library(pawl_python MODULE WITH_SOABI
+  binding.cc checkpoint_binding.cc checksum.cc duty_binding.cc)
 target_link_libraries(pawl_python PRIVATE
   pawl_worker_client pawl_ps_checkpoint_tensors pybind11::headers)
 pawl_show_files(pawl_python python)
@@ -12,8 +13,9 @@ set_target_properties(pawl_python PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/pawl)
 
 # Makes this folder of the build a value for PYTHONPATH.
-file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} pawl/*.py pawl/torch)
+file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} pawl/*.py pawl/torch pawl/transformers)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/pawl)
 foreach(part ${parts})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${part} ${CMAKE_CURRENT_BINARY_DIR}/${part} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CMAKE_CURRENT_BINARY_DIR}/pawl/bin SYMBOLIC)

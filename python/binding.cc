@@ -5,13 +5,17 @@
 #include <optional>
 #include <stdexcept>
 #include <utility>
+#include <variant>
 #include <vector>
 
+#include "common/base/json.h"
 #include "common/job/duration.h"
+#include "common/job/format.h"
+#include "common/job/script_settings.h"
 #include "common/math/cpu_kind.h"
 #include "common/os/fork_count.h"
-#include "pawl/client.h"
 #include "python/checksum.h"
+#include "worker/client/participant.h"
 
 namespace pawl::python {
 namespace {
@@ -33,13 +37,21 @@ struct OwnedTask : Task {
   py::bytearray samples;
 };
 
+void LeaveAndDelete(Participant* participant) {
+  // In a forked child the threads and sockets are the parent's, and waiting for them would hang.
+  if (participant->forked()) return;
+  participant->Depart(std::nullopt);
+  delete participant;
+}
+
 // Lets go of the GIL while the client waits, and lets Python's signal handlers end the wait.
 class PythonClient {
  public:
   PythonClient(std::string job, std::vector<std::string> overrides, std::string name,
                const std::vector<DeclaredTensor>& tensors, std::vector<Table> tables,
                uint64_t samples, uint64_t eval_samples, std::string data_version,
-               std::string arithmetic) {
+               std::string arithmetic, const Program& program, py::object watch)
+      : watch_(std::move(watch)) {
     ModelDeclaration model = {{},
                               samples,
                               eval_samples,
@@ -59,30 +71,39 @@ class PythonClient {
     const ClientOptions options = {std::move(job), std::move(overrides), std::move(name),
                                    [this] { return HandleSignals(); }};
     Wait([&] {
-      Result<std::unique_ptr<Client>> joined = Client::Join(options, model);
+      Result<std::unique_ptr<Participant>> joined = Participant::Join(options, model, program);
       if (!joined.ok()) return joined.status();
-      client_ = *std::move(joined);
+      client_ = {joined->release(), &LeaveAndDelete};
       return Status();
     });
   }
 
   // Raises unless this process and thread may use the client now.
-  Client& client() const {
+  Participant& client() const {
     if (forked()) Raise(Status::BadInput("a forked child cannot use its parent's run"));
     if (waiting_) Raise(Status::BadInput("the run is waiting in another thread or call"));
     return *client_;
   }
 
-  std::optional<OwnedTask> Next() {
-    const Task* task = nullptr;
+  std::variant<std::monostate, OwnedTask, Duty> Next() {
+    Participant::Work work;
     Wait([&, &client = client()] {
-      const Result<const Task*> next = client.Next();
-      if (next.ok()) task = *next;
-      return next.status();
+      PAWL_ASSIGN_OR_RETURN(work, client.Next());
+      return Status();
     });
-    if (task == nullptr) return std::nullopt;
-    return OwnedTask{*task, py::bytearray(reinterpret_cast<const char*>(task->indices.data()),
-                                          task->indices.size_bytes())};
+    if (auto* duty = std::get_if<Duty>(&work)) return std::move(*duty);
+    if (std::holds_alternative<std::monostate>(work)) return {};
+    const Task& task = *std::get<const Task*>(work);
+    return OwnedTask{task, py::bytearray(reinterpret_cast<const char*>(task.indices.data()),
+                                         task.indices.size_bytes())};
+  }
+
+  // It empties `duty`, so that the memory of its sum can be used again.
+  void EndDuty(Duty& duty, bool stop, std::optional<Snapshot> snapshot) {
+    duty = {duty.kind};
+    Wait([&, &client = client()] {
+      return client.EndDuty({stop, std::move(snapshot).value_or(Snapshot())});
+    });
   }
 
   Floats Weights(size_t tensor) const {
@@ -91,10 +112,10 @@ class PythonClient {
     return {{const_cast<float*>(values.data()), values.size()}, client_};
   }
 
-  template <std::span<float> (Client::*kOutput)(size_t)>
+  template <bool kBuffer>
   Floats Output(size_t tensor) const {
     try {
-      return {(client().*kOutput)(tensor), client_};
+      return {client().Output(tensor, kBuffer), client_};
     } catch (const std::logic_error& error) {
       Raise(Status::BadInput(error.what()));
     }
@@ -143,7 +164,7 @@ class PythonClient {
   void Depart(const std::optional<std::string>& error) {
     if (forked()) return;
     Wait([&, &client = client()] {
-      error ? client.Fail(*error) : client.Leave();
+      client.Depart(error);
       return Status();
     });
   }
@@ -200,14 +221,20 @@ class PythonClient {
 
   bool HandleSignals() {
     return released_->Retaken([&] {
-      if (PyErr_CheckSignals() != 0) raised_.emplace();
+      try {
+        if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+        if (!watch_.is_none()) watch_();
+      } catch (const py::error_already_set& error) {
+        raised_ = error;
+      }
       return raised_.has_value();
     });
   }
 
   const uint64_t forks_at_join_ = ForkCount();
+  const py::object watch_;  // Called now and then during a wait, which it ends by raising.
   std::vector<py::object> memories_;
-  std::shared_ptr<Client> client_;
+  std::shared_ptr<Participant> client_;
   bool waiting_ = false;                   // Guarded by the GIL.
   const ReleasedGil* released_ = nullptr;  // Valid during a wait, for the waiting thread.
   std::optional<py::error_already_set> raised_;
@@ -218,14 +245,38 @@ std::span<std::byte> BytesAt(uintptr_t address, size_t size) {
   return {reinterpret_cast<std::byte*>(address), size};  // NOLINT(performance-no-int-to-ptr)
 }
 
+// As JSON: a worker's job, and the keys that it sets.
+py::str ReadJob(std::string job, std::vector<std::string> overrides) {
+  const Result<LoadedJob> loaded = LoadWorkerJob({std::move(job), std::move(overrides)});
+  if (!loaded.ok()) Raise(loaded.status());
+  nlohmann::ordered_json json = {{"settings", JobToJson(loaded->settings)},
+                                 {"set", nlohmann::ordered_json::array()}};
+  for (const auto& [key, origin] : loaded->origins) json["set"].push_back(key);
+  return DumpJson(json);
+}
+
 void DefineClient(py::module_& module) {
   using Self = const PythonClient&;
   module.def("describe_cpu", &DescribeCpu);
   py::class_<PythonClient>(module, "Client")
       .def(py::init<std::string, std::vector<std::string>, std::string,
                     const std::vector<DeclaredTensor>&, std::vector<Table>, uint64_t, uint64_t,
-                    std::string, std::string>())
+                    std::string, std::string, const Program&, py::object>())
       .def("next", &PythonClient::Next)
+      .def("end_duty", &PythonClient::EndDuty)
+      .def("stream_position", [](Self self) { return py::bytes(self.client().StreamPosition()); })
+      .def("set_stream_position",
+           [](Self self, std::string position, bool ended) {
+             const Status set = self.client().SetStreamPosition(std::move(position), ended);
+             if (!set.ok()) Raise(set);
+           })
+      .def("sizes",
+           [](Self self) {
+             std::vector<uint64_t> sizes;
+             for (const Extent& tensor : self.client().model().tensors)
+               sizes.push_back(tensor.size);
+             return sizes;
+           })
       .def("preview",
            [](Self self, uint64_t step, uint32_t slice) -> py::object {
              const std::optional<SlicePreview> preview = self.client().Preview(step, slice);
@@ -233,8 +284,8 @@ void DefineClient(py::module_& module) {
              return py::make_tuple(preview->seed, preview->epoch, preview->indices);
            })
       .def("weights", &PythonClient::Weights)
-      .def("gradient", &PythonClient::Output<&Client::Gradient>)
-      .def("new_values", &PythonClient::Output<&Client::NewValues>)
+      .def("gradient", &PythonClient::Output<false>)
+      .def("new_values", &PythonClient::Output<true>)
       .def("send_ahead", [](Self self, size_t tensor) { self.client().SendAhead(tensor); })
       .def("lookup", &PythonClient::Lookup)
       .def("add_row_gradients", &PythonClient::AddRowGradients)
@@ -244,13 +295,15 @@ void DefineClient(py::module_& module) {
       .def("report", &PythonClient::Report)
       .def("pause",
            [](Self self, const std::string& reason, double seconds) {
-             self.client().Pause(reason, std::chrono::milliseconds(std::llround(seconds * 1000)));
+             self.client().SetPause(Now() + FromSeconds(seconds), reason);
            })
-      .def("resume", [](Self self) { self.client().Resume(); })
+      .def("resume", [](Self self) { self.client().SetPause(Time(), {}); })
       .def("depart", &PythonClient::Depart)
-      .def_property_readonly("name", [](Self self) { return Text(self.client().name()); })
-      .def_property_readonly("run_dir",
-                             [](Self self) { return py::bytes(self.client().run_dir()); })
+      .def_property_readonly("slices", [](Self self) { return self.client().slices(); })
+      .def_property_readonly("name",
+                             [](Self self) { return Text(self.client().identity().hello.name()); })
+      .def_property_readonly(
+          "run_dir", [](Self self) { return py::bytes(self.client().identity().job.run().dir()); })
       .def_property_readonly(
           "finished", [](Self self) { return self.client().state() == Client::State::kFinished; })
       .def_property_readonly("has_final_weights",
@@ -286,7 +339,10 @@ void Define(py::module_& module) {
       .def_readonly("slice", &OwnedTask::slice)
       .def_readonly("seed", &OwnedTask::seed)
       .def_readonly("indices", &OwnedTask::samples);
+  DefineDuty(module);
   DefineClient(module);
+  module.def("may_come_from_script", &MayComeFromScript);
+  module.def("read_job", &ReadJob);
   module.def("parse_seconds", &ParseSeconds);
   module.def("checksum",
              [](uintptr_t address, size_t size) { return Checksum(BytesAt(address, size)); });

@@ -63,6 +63,7 @@ inline void ReadMemory(py::handle memory, uint64_t offset, std::span<std::byte> 
 }
 
 void DefineCheckpoint(py::module_& module);
+void DefineDuty(py::module_& module);
 
 }  // namespace pawl::python
 

@@ -6,6 +6,7 @@
 #include "common/model/model_spec.h"
 #include "common/model/rows.h"
 #include "ps/checkpoint/format/resolve.h"
+#include "ps/checkpoint/tensors/state_file.h"
 #include "ps/checkpoint/tensors/table_weights.h"
 #include "ps/checkpoint/tensors/tensor_bytes.h"
 #include "python/binding.h"
@@ -63,6 +64,14 @@ py::bytearray ReadTensor(const Checkpoint& checkpoint, int tensor, const std::st
   return values;
 }
 
+py::bytearray ReadState(const Checkpoint& checkpoint) {
+  StateFile file(*checkpoint.reader);
+  py::bytearray state(nullptr, file.size());
+  const std::span bytes(PyByteArray_AsString(state.ptr()), file.size());
+  if (const Status read = WithoutGil([&] { return file.Read(0, bytes); }); !read.ok()) Raise(read);
+  return state;
+}
+
 py::bytes HashLocal(py::handle memory, uint64_t size) {
   const auto read = [&](uint64_t offset, std::span<std::byte> bytes) {
     ReadMemory(memory, offset, bytes);
@@ -116,6 +125,9 @@ void DefineCheckpoint(py::module_& module) {
       .def(py::init(&OpenCheckpoint))
       .def("tensors", &ListTensors)
       .def("read", &ReadTensor)
+      .def("state", &ReadState)
+      .def("slices",
+           [](const Checkpoint& self) { return self.reader->manifest().job().train().slices(); })
       .def("tables", &ListTables)
       .def("rows", &ReadRows);
 }

@@ -41,27 +41,34 @@ std::string_view EffectOfChange(std::string_view key, const proto::Setting& sett
 
 }  // namespace
 
-Result<std::vector<JobChange>> CompareJobs(const proto::Job& saved, const proto::Job& now) {
-  const nlohmann::ordered_json before = JobToJson(saved);
-  const nlohmann::ordered_json after = JobToJson(now);
-  std::vector<JobChange> changes;
+std::vector<JobDifference> DifferencesOf(const proto::Job& first, const proto::Job& second) {
+  const nlohmann::ordered_json before = JobToJson(first);
+  const nlohmann::ordered_json after = JobToJson(second);
+  std::vector<JobDifference> differences;
   for (const JobField* section : FieldsOf(*proto::Job::descriptor())) {
     for (const JobField* field : FieldsOf(*section->message_type())) {
-      const std::string key = JoinKey(section->name(), field->name());
-      const std::string was = SpellSetting(before, *section, *field);
-      const std::string is = SpellSetting(after, *section, *field);
-      if (was == is || (key == "train.slices" && !now.train().has_slices())) continue;
-      const proto::Setting& setting = SettingOf(*field);
-      if (setting.on_change() == proto::Setting::REFUSE) {
-        return Status::BadInput(fmt::format(
-            "{} is {} in the checkpoint and {} in the job, and cannot change during a run; restore "
-            "it, or start a new run in another run.dir",
-            key, was, is));
-      }
-      const std::string_view effect = EffectOfChange(key, setting, now);
-      changes.push_back(
-          {fmt::format("{} changed from {} to {}{}", key, was, is, effect), !effect.empty()});
+      JobDifference found = {JoinKey(section->name(), field->name()),
+                             SpellSetting(before, *section, *field),
+                             SpellSetting(after, *section, *field), &SettingOf(*field)};
+      if (found.first != found.second) differences.push_back(std::move(found));
     }
+  }
+  return differences;
+}
+
+Result<std::vector<JobChange>> CompareJobs(const proto::Job& saved, const proto::Job& now) {
+  std::vector<JobChange> changes;
+  for (const auto& [key, was, is, setting] : DifferencesOf(saved, now)) {
+    if (key == "train.slices" && !now.train().has_slices()) continue;
+    if (setting->on_change() == proto::Setting::REFUSE) {
+      return Status::BadInput(fmt::format(
+          "{} is {} in the checkpoint and {} in the job, and cannot change during a run; restore "
+          "it, or start a new run in another run.dir",
+          key, was, is));
+    }
+    const std::string_view effect = EffectOfChange(key, *setting, now);
+    changes.push_back(
+        {fmt::format("{} changed from {} to {}{}", key, was, is, effect), !effect.empty()});
   }
   return changes;
 }

@@ -9,6 +9,16 @@
 
 namespace pawl {
 
+// A key, and its value in each of two jobs, as a message would spell it.
+struct JobDifference {
+  std::string key;
+  std::string first;
+  std::string second;
+  const proto::Setting* setting = nullptr;
+};
+
+std::vector<JobDifference> DifferencesOf(const proto::Job& first, const proto::Job& second);
+
 struct JobChange {
   std::string line;  // For the log. It says so if the change alters the result.
   bool alters_result = false;

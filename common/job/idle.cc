@@ -44,12 +44,21 @@ std::vector<std::string> IdleSettings(const LoadedJob& job) {
 
   const bool decays = optimizer.schedule() != Optimizer::CONSTANT;
   const bool in_steps = optimizer.schedule() == Optimizer::STEP;
+  const bool plateau = optimizer.schedule() == Optimizer::PLATEAU;
   check("optimizer.min_lr", optimizer.min_lr() != 0, decays, "optimizer.schedule");
-  check("optimizer.schedule_steps", optimizer.schedule_steps() != 0, decays, "optimizer.schedule");
+  check("optimizer.schedule_steps", optimizer.schedule_steps() != 0, decays && !plateau,
+        plateau ? "a schedule that follows the steps" : "optimizer.schedule");
   check("optimizer.decay_every_steps", optimizer.decay_every_steps() != 0, in_steps,
         "the step schedule");
-  check("optimizer.decay_factor", optimizer.decay_factor() != usual.decay_factor(), in_steps,
-        "the step schedule");
+  check("optimizer.decay_factor", optimizer.decay_factor() != usual.decay_factor(),
+        in_steps || plateau, "the step or plateau schedule");
+  check("optimizer.plateau_patience", optimizer.plateau_patience() != usual.plateau_patience(),
+        plateau, "the plateau schedule");
+  check("optimizer.schedule", plateau, train.eval_every_steps() != 0, "train.eval_every_steps");
+  check("train.patience", train.has_patience(), train.eval_every_steps() != 0,
+        "train.eval_every_steps");
+  check("train.monitor_goal", train.monitor_goal() != defaults.train().monitor_goal(),
+        train.has_monitor(), "train.monitor");
 
   const bool async = train.mode() == proto::TrainSettings::ASYNC;
   check("train.slices", train.slices() > 1, !async, "sync mode");

@@ -53,8 +53,7 @@ Result<LoadedJob> ParseJob(std::string_view text, const JobSource& source) {
   PAWL_ASSIGN_OR_RETURN(job.file, AbsolutePath(source.file));
   // The defaults that the schema cannot state.
   job.settings.mutable_run()->set_dir(job.file.parent_path() / "runs" / job.file.stem());
-  job.settings.mutable_optimizer()->add_betas(0.9);
-  job.settings.mutable_optimizer()->add_betas(0.999);
+  for (const double beta : kDefaultBetas) job.settings.mutable_optimizer()->add_betas(beta);
 
   const std::string file_name = source.file.string();
   PAWL_ASSIGN_OR_RETURN(job.text, DecodeJobText(text, file_name));

@@ -12,6 +12,8 @@
 
 namespace pawl {
 
+inline constexpr double kDefaultBetas[] = {0.9, 0.999};
+
 // Where a job comes from.
 struct JobSource {
   std::filesystem::path file;

@@ -12,6 +12,7 @@ namespace {
 
 constexpr uint64_t kShuffleStream = 1;
 constexpr uint64_t kSliceStream = 2;
+constexpr uint64_t kUpdateStream = 3;
 constexpr uint64_t kMaxEvalSlices = 1 << 16;
 
 uint64_t DivideRoundingUp(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
@@ -83,6 +84,10 @@ void Batching::FillSlice(uint64_t step, uint32_t slice, std::vector<int64_t>& in
 
 uint64_t Batching::SliceSeed(uint64_t step, uint32_t slice) const {
   return DeriveSeed(DeriveSeed(DeriveSeed(seed_, kSliceStream), step), slice);
+}
+
+uint64_t Batching::UpdateSeed(uint64_t step, bool evaluation) const {
+  return DeriveSeed(DeriveSeed(DeriveSeed(seed_, kUpdateStream), step), evaluation ? 1 : 0);
 }
 
 uint64_t Batching::EvalStride(uint64_t eval_samples) const {

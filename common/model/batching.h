@@ -26,6 +26,9 @@ class Batching {
   // For the worker's own randomness, such as dropout.
   uint64_t SliceSeed(uint64_t step, uint32_t slice) const;
 
+  // The same for a replica's own update, and for what it does with that step's evaluation.
+  uint64_t UpdateSeed(uint64_t step, bool evaluation) const;
+
   // Evaluation takes its samples in order, in slices no larger than a training slice unless that
   // would make too many.
   uint32_t EvalSlices(uint64_t eval_samples) const;

@@ -177,10 +177,18 @@ Status CheckSameModel(const proto::ModelSpec& run, const proto::ModelSpec& worke
                                           run.tensors(i).name(), worker.tensors(i).name()));
     }
   }
+  if (run.replicated() != worker.replicated()) {
+    return Status::BadInput(fmt::format(
+        "the {} has its own update, and the {} leaves that to the shards; to change over, start a "
+        "new run with model.init_from",
+        run.replicated() ? "run" : "worker", run.replicated() ? "worker" : "run"));
+  }
   if (run.samples() != worker.samples()) {
-    return Status::BadInput(
-        fmt::format("the number of samples is {} in the run and {} in the worker", run.samples(),
-                    worker.samples()));
+    const auto count = [](const proto::ModelSpec& model) {
+      return model.streamed() ? "None" : std::to_string(model.samples());
+    };
+    return Status::BadInput(fmt::format(
+        "the number of samples is {} in the run and {} in the worker", count(run), count(worker)));
   }
   return CheckSameTables(run, worker);
 }

@@ -61,4 +61,16 @@ void UnpackParcel(const Plan& plan, const Parcel& parcel, std::span<const float>
   }
 }
 
+bool UnpackPulled(const Plan& plan, const Parcel& parcel, uint64_t step,
+                  std::span<const float> payload, std::span<float> model) {
+  const bool narrow = plan.NarrowsWeights(step);
+  if (payload.size() != (narrow ? PackedSize(plan, parcel) : parcel.size)) return false;
+  if (narrow) {
+    UnpackParcel(plan, parcel, payload, parcel.In({}, model));
+  } else {
+    CopyPart(payload, parcel.In({}, model), model.size());
+  }
+  return true;
+}
+
 }  // namespace pawl

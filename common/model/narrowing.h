@@ -20,6 +20,11 @@ Buffer PackParcel(const Plan& plan, const Parcel& parcel, Scaled values, BufferP
 void UnpackParcel(const Plan& plan, const Parcel& parcel, std::span<const float> packed,
                   std::span<float> values);
 
+// Puts a parcel that was pulled for that step in its place in the whole `model`, whether or not it
+// came packed. Returns false, and does nothing, if it has the wrong size.
+bool UnpackPulled(const Plan& plan, const Parcel& parcel, uint64_t step,
+                  std::span<const float> payload, std::span<float> model);
+
 }  // namespace pawl
 
 #endif  // PAWL_COMMON_MODEL_NARROWING_H_

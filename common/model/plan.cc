@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/model/job_fit.h"
 #include "common/model/model_spec.h"
 
 namespace pawl {
@@ -50,6 +51,12 @@ Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
       bool matched = false;
       for (int i = 0; i < model.tensors_size(); ++i) {
         if (model.tensors(i).buffer() || !MatchesAnyName(pattern, model.tensors(i))) continue;
+        if (model.replicated()) {
+          return Status::BadInput(fmt::format(
+              "optimizer.group.match: '{}' matches '{}', which the workers' own update trains; "
+              "give their optimizer the group",
+              pattern, model.tensors(i).name()));
+        }
         matched = true;
         ApplyGroup(group, rules[i]);
       }
@@ -78,10 +85,16 @@ Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
   for (int i = 0; i < model.tables_size(); ++i) {
     if (model.tables(i).frozen()) rules[model.tensors_size() + i].frozen = true;
   }
-  for (TensorRule& rule : rules) {
+  for (TensorRule& rule : std::span(rules).subspan(model.replicated() ? model.tensors_size() : 0)) {
     if (rule.trained()) rule.slots = SlotNames(rule.kind, optimizer.momentum() > 0);
   }
   return rules;
+}
+
+// As many as fit in the room of 64 parcels, within bounds.
+uint64_t KeptSums(const Layout& layout, uint64_t parcel_elements) {
+  return std::clamp<uint64_t>(64 * parcel_elements / std::max<uint64_t>(layout.elements(), 1), 2,
+                              32);
 }
 
 }  // namespace
@@ -89,12 +102,7 @@ Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
 Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const proto::ModelSpec& model,
                                                uint64_t parcel_elements) {
   PAWL_RETURN_IF_ERROR(CheckModel(model));
-  if (job.data().drop_last() && model.samples() < job.train().batch_size()) {
-    return Status::BadInput(
-        fmt::format("data.drop_last leaves nothing to train on: train.batch_size is {}, and there "
-                    "are {} samples",
-                    job.train().batch_size(), model.samples()));
-  }
+  PAWL_RETURN_IF_ERROR(CheckJobFits(job, model));
   PAWL_ASSIGN_OR_RETURN(std::vector<TensorRule> rules, ResolveRules(job.optimizer(), model));
   // Changes from a stale start would add up past their target, and make a variance negative.
   for (TensorRule& rule : rules) {
@@ -104,10 +112,12 @@ Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const prot
   }
   std::vector<TensorRule> table_rules(rules.begin() + model.tensors_size(), rules.end());
   rules.resize(model.tensors_size());
+  Layout layout(model, job.cluster().shards(), parcel_elements);
+  const uint64_t kept_sums = model.replicated() ? KeptSums(layout, parcel_elements) : 0;
   return std::make_shared<const Plan>(
-      Plan{job, model, Layout(model, job.cluster().shards(), parcel_elements),
+      Plan{job, model, std::move(layout),
            Layout(model, job.cluster().shards(), parcel_elements, proto::TensorSpec::BYTES),
-           Batching(job, model.samples()), std::move(rules), std::move(table_rules)});
+           Batching(job, model.samples()), std::move(rules), std::move(table_rules), kept_sums});
 }
 
 size_t Plan::SlotsOf(const Layout& its_layout, const Parcel& parcel) const {

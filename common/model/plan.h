@@ -59,6 +59,15 @@ struct Plan {
 
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
   bool has_tables() const { return !table_rules.empty(); }
+  bool replicated() const { return model.replicated(); }
+  // Whether NaN and infinity are for the workers' own update to deal with.
+  bool PassesNonfinite() const {
+    return job.faults().on_nonfinite() == proto::FaultSettings::UPDATE;
+  }
+  // Whether the result of an evaluation can change what follows it.
+  bool EvaluationsSteer() const { return replicated() || job.train().has_monitor(); }
+  // Streams end when they end.
+  bool HasKnownLength() const { return !model.streamed() || job.train().has_steps(); }
   // Whether a worker may push the sum of several slices.
   bool MayPresum() const { return !NarrowsGradients() && !has_tables(); }
 
@@ -68,7 +77,7 @@ struct Plan {
   // The final weights, which workers evaluate and keep, are pulled whole.
   bool NarrowsWeights(uint64_t step) const {
     return job.train().weight_dtype() == proto::TrainSettings::BF16 &&
-           step < batching.total_steps();
+           (replicated() || step < batching.total_steps());
   }
 
   // The first of a task's slices, and the one after its last. None, if it has no such slices.
@@ -90,6 +99,8 @@ struct Plan {
   Batching batching;
   std::vector<TensorRule> rules;        // By tensor.
   std::vector<TensorRule> table_rules;  // By table.
+  // How many of the latest sums the shards keep for replicas, and so how far one may fall behind.
+  uint64_t kept_sums = 0;
 };
 
 // The step of a sync run whose samples the task has.

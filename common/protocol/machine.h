@@ -67,6 +67,7 @@ struct Outbox {
   proto::Event& Emit(proto::Event::Kind kind) {
     auto& event = std::get<proto::Event>(log.emplace_back(proto::Event()));
     event.set_event(kind);
+    ++events_emitted;
     return event;
   }
 
@@ -77,6 +78,7 @@ struct Outbox {
   std::vector<std::variant<Dial, Send>> network;
   std::vector<DiskJob> jobs;
   std::vector<LogEntry> log;
+  uint64_t events_emitted = 0;  // Ever.
 };
 
 // Protocol logic, with no I/O and no threads: inputs come with the time, and actions go into the

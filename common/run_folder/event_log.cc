@@ -16,6 +16,16 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using proto::Event;
 
+std::string DescribeMetrics(const Event& event) {
+  std::string text;
+  for (const proto::Metric& metric : event.metrics()) {
+    text += fmt::format("  {} {:.4g}", metric.name(), metric.value());
+  }
+  return text;
+}
+
+}  // namespace
+
 std::string EventToLine(const Event& event, double unix_seconds) {
   nlohmann::ordered_json json = {{"time", unix_seconds}};
   std::vector<const FieldDescriptor*> fields;
@@ -27,16 +37,6 @@ std::string EventToLine(const Event& event, double unix_seconds) {
   for (const proto::Metric& metric : event.metrics()) json.emplace(metric.name(), metric.value());
   return DumpJson(json) + "\n";
 }
-
-std::string DescribeMetrics(const Event& event) {
-  std::string text;
-  for (const proto::Metric& metric : event.metrics()) {
-    text += fmt::format("  {} {:.4g}", metric.name(), metric.value());
-  }
-  return text;
-}
-
-}  // namespace
 
 Result<EventLog> EventLog::Open(const Path& run_dir) {
   Path path = EventsFile(run_dir);
@@ -100,8 +100,9 @@ std::string DescribeEvent(const Event& event) {
     case Event::WORKER_JOINED:
       return fmt::format("{} joined (pid {} on {})", event.worker(), event.pid(), event.host());
     case Event::STEP:
-      return fmt::format("step {}  loss {:.4g}  lr {:.3g}  grad_norm {:.3g}{}", step, event.loss(),
-                         event.lr(), event.grad_norm(), DescribeMetrics(event));
+      return fmt::format("step {}  loss {:.4g}{}  grad_norm {:.3g}{}", step, event.loss(),
+                         event.has_lr() ? fmt::format("  lr {:.3g}", event.lr()) : "",
+                         event.grad_norm(), DescribeMetrics(event));
     case Event::EVAL:
       return fmt::format("evaluation at step {}:{}", step, DescribeMetrics(event));
     case Event::CHECKPOINT:
@@ -109,6 +110,7 @@ std::string DescribeEvent(const Event& event) {
     case Event::CHECKPOINT_FAILED:
       return fmt::format("warning: could not save step {}: {}", step, event.cause());
     case Event::STALL_WARNING:
+    case Event::REPLICA_DIFFERS:
       return fmt::format("warning: {}", event.detail());
     case Event::AUDIT_FAILED:
       return fmt::format("warning: an audit failed: {}", event.detail());

@@ -37,6 +37,9 @@ void ReadEvents(const Path& run_dir, uint64_t from,
 
 double UnixSeconds();
 
+// As the file has it, with its line end.
+std::string EventToLine(const proto::Event& event, double unix_seconds);
+
 // The event as a line for people.
 std::string DescribeEvent(const proto::Event& event);
 

@@ -2,6 +2,7 @@
 
 #include "common/base/limits.h"
 #include "common/job/changes.h"
+#include "common/job/script_settings.h"
 #include "common/model/batching.h"
 #include "common/run_folder/run_files.h"
 #include "common/run_folder/sealed_file.h"
@@ -28,13 +29,17 @@ Status WriteRunRecord(FileSystem& files, const Path& run_dir, const proto::RunRe
   return ReplaceFile(files, run_dir / kRecordName, Seal(kRunRecordFormat, record));
 }
 
-bool HasFinished(const proto::RunRecord& record, const proto::Job& job) {
+bool HasFinished(const proto::RunRecord& record, const proto::Job& given) {
   if (!record.has_finished()) return false;
   const proto::RunRecord::Finished& finished = record.finished();
+  const proto::Job job = WithScriptSettings(given, finished.settings());
   const uint64_t fewest_samples = job.data().drop_last() ? job.train().batch_size() : 1;
-  return finished.samples() >= fewest_samples && finished.samples() <= kMaxSamples &&
-         CompareJobs(finished.job(), job).ok() &&
-         Batching(job, finished.samples()).total_steps() <= finished.step();
+  if (finished.samples() < fewest_samples || finished.samples() > kMaxSamples ||
+      !CompareJobs(finished.job(), job).ok()) {
+    return false;
+  }
+  return Batching(job, finished.samples()).total_steps() <= finished.step() ||
+         (finished.early() && job.train().patience() == finished.job().train().patience());
 }
 
 }  // namespace pawl

@@ -132,15 +132,19 @@ void Coordinator::Admit(Incarnation id, const proto::Report& report) {
   board_.AddWorker(id);
   auditor_.AddWorker(id, hello);
   blame_.OnJoin(*roster_.Find(id));
+  if (replicas_) replicas_->AddWorker(now(), id);
   if (admission_.ChangesData(hello.model())) {
     outbox().Note("the training data has changed since the checkpoint, which alters the result");
   }
-  if (const Status adopted = admission_.Adopt(hello.model()); !adopted.ok())
-    return End(FailedEnding(adopted));
+  const Result<std::vector<std::string>> adopted = admission_.Adopt(hello.model());
+  if (!adopted.ok()) return End(FailedEnding(adopted.status()));
+  for (const std::string& line : *adopted) outbox().Note(line);
   if (auto warning = admission_.NoteArithmetic(hello)) outbox().Note(*std::move(warning));
 }
 
 void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport& report) {
+  relay_.OnReport(worker.id, report);
+  if (replicas_ && recovery_.InGeneration(worker)) replicas_->OnReport(now(), worker.id, report);
   if (end_.settled()) {
     if (report.has_waiting_task() && !report.has_silent_shard()) end_.OnFinalPull(now());
     return;
@@ -160,6 +164,10 @@ void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport
       outbox().Note(std::move(warning));
   }
   if (auditor_.OnAnswer(worker.id, *answered, result)) progress_.OnWork(now());
+  if (answered->task.kind() == proto::Task::FINALE) {
+    if (result.outcome() == proto::TaskResult::DONE) finale_.OnDone();
+    return;
+  }
   if (!answered->current() || !stepper_) return;
   if (stepper_->evaluating()) {
     progress_.OnWork(now());
@@ -217,6 +225,8 @@ void Coordinator::OnTick() {
   for (const Verdict& verdict : roster_.Check(now())) Dismiss(verdict);
   for (const Verdict& verdict : deadlines_.CheckTasks(now(), board_, outbox())) Dismiss(verdict);
   if (const std::optional<Verdict> verdict = deadlines_.CheckShards(now())) Dismiss(*verdict);
+  for (const Verdict& verdict : replicas_ ? replicas_->Check(now()) : std::vector<Verdict>())
+    Dismiss(verdict);
   if (job().faults().backup_tasks()) {
     for (const Incarnation worker : roster_.TakeQuiet(now())) board_.SetPresent(worker, false);
   }
@@ -243,9 +253,13 @@ void Coordinator::Advance() {
   const auto in = [&](RecoveryPhase phase) { return end_.open() && recovery_.phase() == phase; };
   if (in(RecoveryPhase::kGathering) && recovery_.TryBeginGeneration(now())) orders_.OweAll(roster_);
   if (in(RecoveryPhase::kLoading)) AdvanceLoading();
+  AdvanceReplicas();
   if (in(RecoveryPhase::kRunning)) AdvanceRunning();
   if (end_.stage() == RunEnd::Stage::kStopping) AdvanceStopping();
+  AdvanceReplicas();  // The saver may have asked for a snapshot.
   if (end_.Advance(now())) orders_.OweAll(roster_);
+  const std::shared_ptr<const Plan>& plan = admission_.plan();
+  relay_.Advance(plan ? std::optional(plan->model.hears_events()) : std::nullopt);
   CHECK_EQ(stepper_.has_value(), recovery_.phase() == RecoveryPhase::kRunning);
   CHECK_EQ(board_.workers(), roster_.workers());
   FlushOrders();
@@ -258,7 +272,8 @@ void Coordinator::AdvanceLoading() {
     proto::Task round;
     round.set_kind(proto::Task::INITIALIZE);
     if (!board_.open()) board_.Open(round, 1);
-    return DealTasks();
+    if (view_.enough_workers()) DealTasks();
+    return;
   }
   if (saver_.saved()) outbox().Emit(Event::RESUMED).set_step(step());
   TrainState state = saver_.saved().value_or(Saved()).state;
@@ -266,7 +281,11 @@ void Coordinator::AdvanceLoading() {
   stepper_.emplace(outbox(), timing(), board_, auditor_, admission_.plan(), std::move(state),
                    blame_.troubled_step());
   stepper_->times().Resume(now());
-  saver_.BeginGeneration(now(), admission_.plan());
+  if (admission_.plan()->replicated()) {
+    replicas_.emplace(now(), outbox(), timing(), roster_, orders_, board_, *admission_.plan(),
+                      *stepper_, saver_.saved() ? std::nullopt : std::optional(initializer_));
+  }
+  saver_.BeginGeneration(now(), admission_.plan(), replicas_ ? &*replicas_ : nullptr);
   deadlines_.OnStepBegan(now());
 }
 
@@ -274,34 +293,68 @@ void Coordinator::AdvanceRunning() {
   // A worker that may be about to be evicted would take the next steps back with it.
   const bool rollback_looms = roster_.any_disconnected() &&
                               job().faults().on_worker_loss() == proto::FaultSettings::ROLLBACK;
-  if (saver_.saved() && !stepper_->done() && !rollback_looms) {
+  // A checkpoint has its step's evaluation in it, where that steers the run.
+  const auto may_save = [&] {
+    return !rollback_looms && !(stepper_->evaluating() && admission_.plan()->EvaluationsSteer());
+  };
+  if (saver_.saved() && !stepper_->done() && may_save()) {
     saver_.SaveIfDue(now(), stepper_->state());
-    const bool may_commit = stepper_->at_barrier() && !saver_.Holds(now(), step());
-    if (const auto batch = may_commit ? stepper_->TryCommit(now(), roster_) : std::nullopt) {
-      blame_.OnCommit(*admission_.plan(), *batch);
-      progress_.OnCommit(now(), step());
-      idle_steps_.OnCommit(stepper_->trained());
-      narrator_.OnCommit(now());
-      deadlines_.OnStepBegan(now());
-    }
+    TryCommit();
   }
   if (const auto conviction = auditor_.TakeConviction()) return Convict(*conviction);
   if (!saver_.diverged().ok()) return End(FailedEnding(saver_.diverged()));
   if (!stepper_->failure().ok()) return Stop(FailedEnding(stepper_->failure()));
-
-  // The first and the last step must be saved.
-  if (!saver_.saved() || stepper_->done()) {
-    const std::optional<Status> saved = stepper_->done()
-                                            ? saver_.RequireResult(now(), stepper_->state())
-                                            : saver_.Require(now(), stepper_->state());
+  if (!saver_.saved()) {
+    const std::optional<Status> saved = saver_.Require(now(), stepper_->state());
     stepper_->times().Resume(now());
-    if (saved) End(saved->ok() ? FinishedEnding() : FailedEnding(*saved));
+    if (saved) End(FailedEnding(*saved));
     return;
   }
+  if (stepper_->done()) return AdvanceToFinish();
   if (!view_.enough_workers()) saver_.SaveSoon();
-  if (!rollback_looms) saver_.SaveIfDue(now(), stepper_->state());
+  if (may_save()) saver_.SaveIfDue(now(), stepper_->state());
   stepper_->Advance(now());
+  if (replicas_) replicas_->Advance(now());
+  if (view_.enough_workers()) DealTasks();
+}
+
+void Coordinator::TryCommit() {
+  if (!stepper_->at_barrier() || saver_.Holds(now(), stepper_->state()) ||
+      (replicas_ && replicas_->Holds(now()))) {
+    return;
+  }
+  const std::optional<uint64_t> batch = stepper_->TryCommit(now(), roster_);
+  if (!batch) return;
+  blame_.OnCommit(*admission_.plan(), *batch);
+  progress_.OnCommit(now(), step());
+  idle_steps_.OnCommit(stepper_->trained());
+  narrator_.OnCommit(now());
+  deadlines_.OnStepBegan(now());
+}
+
+void Coordinator::AdvanceToFinish() {
+  const std::optional<Status> saved = saver_.RequireResult(now(), stepper_->state());
+  stepper_->times().Resume(now());
+  if (!saved) return;
+  if (!saved->ok()) return End(FailedEnding(*saved));
+  if (!admission_.plan()->model.has_finale() || finale_.done()) return End(FinishedEnding());
+  finale_.Advance(now(), step());
   DealTasks();
+}
+
+void Coordinator::AdvanceReplicas() {
+  if (!replicas_) return;
+  if (replicas_->stop_requested() && end_.open()) stepper_->EndEarly();
+  replicas_->Advance(now());
+  saver_.NoteAdvance(replicas_->advanced());
+  if (end_.settled() || !(end_.open() ? replicas_->lost() : !replicas_->any())) return;
+  if (step() > saver_.saved_step()) {
+    outbox().Note(fmt::format(
+        "no worker is left that has the weights of step {}, so the run returns to its checkpoint",
+        step()));
+    saver_.NoteLoss();
+  }
+  Recover();
 }
 
 void Coordinator::AdvanceStopping() {
@@ -311,13 +364,14 @@ void Coordinator::AdvanceStopping() {
   } else if (recovery_.phase() != RecoveryPhase::kFinding) {
     saved = Status();  // There is nothing newer than the checkpoint.
   }
-  if (auto ending = end_.EndingAfter(now(), saved, stepper_ && stepper_->done()))
-    End(*std::move(ending));
+  const bool complete =
+      stepper_ && stepper_->done() && (finale_.done() || !admission_.plan()->model.has_finale());
+  if (auto ending = end_.EndingAfter(now(), saved, complete)) End(*std::move(ending));
 }
 
 void Coordinator::DealTasks() {
-  if (!view_.enough_workers()) return;
   for (const Incarnation worker : board_.Deal(now(), blame_)) {
+    if (!stepper_) initializer_ = worker;
     auditor_.OnDealt(now(), worker, board_.TaskOf(worker)->task);
     roster_.Find(worker)->task_step = step();
     orders_.Owe(worker);
@@ -349,11 +403,15 @@ void Coordinator::SendOrder(const Member& member) {
     *order.mutable_task() = assignment->task;
     const bool withdrawn = assignment->task.has_batch() && !assignment->current();
     if (board_.IsExpired(*assignment) || withdrawn) order.mutable_task()->clear_kind();
+    if (stepper_) stepper_->Describe(*order.mutable_task());
   }
+  relay_.Describe(member.id, end_.announced(), order);
+  if (replicas_ && !member.shard) replicas_->Describe(member.id, order);
   recovery_.Describe(member, order);
   if (member.shard && stepper_) {
     stepper_->Describe(*order.mutable_shard());
     saver_.Describe(*order.mutable_shard());
+    if (replicas_) replicas_->Describe(*order.mutable_shard());
   }
 }
 
@@ -437,6 +495,7 @@ void Coordinator::Remove(const Member& member, Roster::Dismissal dismissal) {
     board_.RemoveWorker(id);
     auditor_.RemoveWorker(id);
     blame_.OnRemoval(id);
+    if (replicas_) replicas_->RemoveWorker(id);
   }
   roster_.Dismiss(id, std::move(dismissal));
   // Part of its initial weights may have arrived, and the next worker's may differ.
@@ -448,6 +507,7 @@ void Coordinator::Recover(const std::optional<Verdict>& accuser) {
   const std::optional<uint64_t> damaged = accuser ? std::optional(step()) : std::nullopt;
   if (recovery_.in_generation()) progress_.OnRecovery();
   recovery_.Begin();
+  replicas_.reset();
   stepper_.reset();
   board_.EndGeneration();
   orders_.OweAll(roster_);
@@ -497,7 +557,10 @@ void Coordinator::End(proto::Ending ending) {
     finished.emplace().set_step(step());
     finished->set_digest(saver_.saved()->digest);
     *finished->mutable_job() = job();
-    finished->set_samples(admission_.plan()->model.samples());
+    const Plan& plan = *admission_.plan();
+    finished->set_samples(plan.model.samples());
+    if (step() < plan.batching.total_steps()) finished->set_early(true);
+    if (plan.model.has_settings()) *finished->mutable_settings() = plan.model.settings();
   }
   outbox().OnDisk(
       kForegroundLane, [store = store_, finished] { return store->NoteEnded(finished); },

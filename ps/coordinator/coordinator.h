@@ -10,6 +10,7 @@
 #include "ps/coordinator/audits/auditor.h"
 #include "ps/coordinator/blame.h"
 #include "ps/coordinator/deadlines.h"
+#include "ps/coordinator/finale.h"
 #include "ps/coordinator/members/orders.h"
 #include "ps/coordinator/narrator.h"
 #include "ps/coordinator/progress.h"
@@ -55,6 +56,9 @@ class Coordinator final : public Machine {
   void Advance() override;
   void AdvanceLoading();
   void AdvanceRunning();
+  void TryCommit();
+  void AdvanceToFinish();
+  void AdvanceReplicas();
   void AdvanceStopping();
   void DealTasks();
   void FlushOrders();
@@ -86,7 +90,12 @@ class Coordinator final : public Machine {
   RunEnd end_{outbox(), timing(), roster_, saver_};
   Auditor auditor_{outbox(), timing(), board_};
   std::optional<Stepper> stepper_;
-  const RunView view_{timing(), admission_, roster_, board_, saver_, recovery_, end_, stepper_};
+  std::optional<Replicas> replicas_;  // With the stepper, if the workers have their own update.
+  Incarnation initializer_ = 0;       // The latest worker to be asked for initial weights.
+  EventRelay relay_{outbox(), roster_, board_, orders_};
+  Finale finale_{timing(), board_, relay_};
+  const RunView view_{timing(),  admission_, roster_,  board_,   saver_,
+                      recovery_, end_,       stepper_, replicas_};
   Deadlines deadlines_{view_};
   Narrator narrator_{view_};
   Blame blame_{roster_, board_};

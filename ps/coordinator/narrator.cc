@@ -51,8 +51,12 @@ std::string Narrator::WaitingFor(Time now) const {
     return fmt::format("shard{} {} to {}", shards.size() > 1 ? "s" : "", ListFew(shards), verb);
   }
 
-  if (run_.stepper && (!run_.end.open() || !run_.saver.saved() || run_.stepper->done() ||
-                       (run_.stepper->at_barrier() && run_.saver.busy()))) {
+  if (std::string replicas = run_.replicas ? run_.replicas->WaitingFor(now) : ""; !replicas.empty())
+    return replicas;
+  const bool finale = run_.stepper && run_.stepper->done() && run_.board.open();
+  if (run_.stepper && !finale &&
+      (!run_.end.open() || !run_.saver.saved() || run_.stepper->done() ||
+       (run_.stepper->at_barrier() && run_.saver.busy()))) {
     return "a checkpoint to be written";
   }
   if (!run_.enough_workers()) {
@@ -70,6 +74,7 @@ std::string Narrator::WaitingFor(Time now) const {
   }
   if (current.empty()) current = std::move(superseded);
   if (current.empty()) return "a closed connection to return";
+  if (finale) return ListFew(current) + " in on_finish";
   return fmt::format("{} at {}step {}", ListFew(current),
                      run_.stepper && run_.stepper->evaluating() ? "the evaluation of " : "",
                      run_.step());
@@ -78,7 +83,8 @@ std::string Narrator::WaitingFor(Time now) const {
 void Narrator::Describe(Time now, proto::RunStatus& status) const {
   constexpr size_t kDismissalsShown = 64;
   status.set_step(run_.step());
-  if (run_.admission.plan()) status.set_total_steps(run_.admission.plan()->batching.total_steps());
+  if (const auto& plan = run_.admission.plan())
+    status.set_total_steps(plan->HasKnownLength() ? plan->batching.total_steps() : 0);
   if (run_.saver.saved()) status.set_checkpoint_step(run_.saver.saved_step());
   if (run_.stepper && run_.stepper->loss()) status.set_loss(*run_.stepper->loss());
   if (const auto speed = run_.stepper ? run_.stepper->times().StepsPerSecond() : std::nullopt) {

@@ -1,6 +1,5 @@
 #include "ps/coordinator/recovery.h"
 
-#include "common/job/format.h"
 #include "ps/checkpoint/format/names.h"
 
 namespace pawl {
@@ -27,7 +26,6 @@ Status Recovery::Adopt(const RunStore::Start& start) {
     PAWL_ASSIGN_OR_RETURN(const auto changes, admission_.Open(manifest));
     saver_.SetRecentLosses(start.record.recent_losses());
     outbox_.Emit(proto::Event::RUN_STARTED).set_step(saver_.saved_step());
-    outbox_.Note(DescribeOptimizer(admission_.job().optimizer()));
     for (const JobChange& change : changes) outbox_.Note(change.line);
   }
   phase_.Become(RecoveryPhase::kGathering);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ps/coordinator/recovery.h"
+#include "ps/coordinator/replicas/replicas.h"
 #include "ps/coordinator/rounds/stepper.h"
 #include "ps/coordinator/run_end.h"
 
@@ -24,6 +25,7 @@ struct RunView {
   const Recovery& recovery;
   const RunEnd& end;
   const std::optional<Stepper>& stepper;  // While the phase is kRunning.
+  const std::optional<Replicas>& replicas;
 };
 
 }  // namespace pawl

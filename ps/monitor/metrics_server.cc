@@ -49,7 +49,7 @@ class Families {
 void AddStatus(const proto::RunStatus& status, Families& out) {
   out.Begin("pawl_step", "Committed steps.").Add(status.step());
   out.Begin("pawl_final_step", "The run's length.")
-      .AddIf(status.has_total_steps(), status.total_steps());
+      .AddIf(status.total_steps() > 0, status.total_steps());
   out.Begin("pawl_steps_per_second", "Over the latest steps.")
       .AddIf(status.has_steps_per_second(), status.steps_per_second());
   out.Begin("pawl_step_age_seconds", "Since the last commit, or the coordinator's start.")

@@ -23,6 +23,7 @@ inline std::map<std::string, double> ScalarsOf(const proto::Event& event) {
   std::map<std::string, double> scalars;
   if (event.event() == proto::Event::STEP) {
     scalars = {{"loss", event.loss()}, {"lr", event.lr()}, {"grad_norm", event.grad_norm()}};
+    if (!event.has_lr()) scalars.erase("lr");
   }
   for (const proto::Metric& metric : event.metrics())
     scalars.emplace(ReplaceInvalidUtf8(metric.name()), metric.value());

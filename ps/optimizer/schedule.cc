@@ -8,7 +8,8 @@
 
 namespace pawl {
 
-double LearningRate(const proto::OptimizerSettings& settings, uint64_t step, uint64_t total_steps) {
+double LearningRate(const proto::OptimizerSettings& settings, uint64_t step, uint64_t total_steps,
+                    uint32_t plateaus) {
   using Settings = proto::OptimizerSettings;
   const auto ratio = [](uint64_t part, uint64_t whole) {
     return static_cast<double>(part) / static_cast<double>(whole);
@@ -31,6 +32,8 @@ double LearningRate(const proto::OptimizerSettings& settings, uint64_t step, uin
       CHECK_GT(settings.decay_every_steps(), 0U);
       return std::max(min_lr, lr * IntegerPower(settings.decay_factor(),
                                                 elapsed / settings.decay_every_steps()));
+    case Settings::PLATEAU:
+      return std::max(min_lr, lr * IntegerPower(settings.decay_factor(), plateaus));
     case Settings::CONSTANT:
       break;
   }

@@ -9,7 +9,9 @@ namespace pawl {
 
 // The learning rate of the step that follows `step` committed ones, with the same bits on every
 // CPU. docs/job.md gives the formulas.
-double LearningRate(const proto::OptimizerSettings& settings, uint64_t step, uint64_t total_steps);
+// `plateaus` is how often the plateau schedule has lowered the rate.
+double LearningRate(const proto::OptimizerSettings& settings, uint64_t step, uint64_t total_steps,
+                    uint32_t plateaus = 0);
 
 }  // namespace pawl
 

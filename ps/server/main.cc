@@ -1,5 +1,7 @@
 #include <gflags/gflags.h>
+#include <sys/prctl.h>
 
+#include <csignal>
 #include <string>
 #include <vector>
 
@@ -17,13 +19,14 @@ DEFINE_int32(shard, -1, "which shard this is, from 0; shard 0 also runs the coor
 DEFINE_string(listen, "", "HOST:PORT to bind for workers (default: a free port on loopback)");
 DEFINE_string(advertise, "", "HOST:PORT by which others reach it (default: the one bound)");
 DEFINE_int32(listen_fd, -1, "an inherited TCP socket to use instead of binding one");
+DEFINE_bool(end_with_parent, false, "stop the run when the thread that started this process ends");
 
 namespace pawl {
 namespace {
 
 constexpr std::string_view kUsage =
     "Usage: ps_server --job JOB --shard K [--listen HOST:PORT] [--advertise HOST:PORT]\n"
-    "                 [--listen_fd N] [section.key=value ...]\n\n"
+    "                 [--listen_fd N] [--end_with_parent] [section.key=value ...]\n\n"
     "Keeps one shard of the job's parameters.";
 
 Result<std::optional<Address>> AddressFlag(std::string_view name, const std::string& value) {
@@ -36,7 +39,9 @@ Result<std::optional<Address>> AddressFlag(std::string_view name, const std::str
 Result<proto::Ending> ServeFromFlags(const std::vector<std::string>& arguments) {
   PAWL_ASSIGN_OR_RETURN(
       const std::vector<std::string> overrides,
-      ParseFlags(arguments, {"job", "shard", "listen", "advertise", "listen_fd"}, kUsage));
+      ParseFlags(arguments, {"job", "shard", "listen", "advertise", "listen_fd", "end_with_parent"},
+                 kUsage));
+  if (FLAGS_end_with_parent) prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (FLAGS_job.empty() || FLAGS_shard < 0) {
     return Status::BadInput("--job and --shard are required; try --help");
   }

@@ -45,7 +45,7 @@ BufferPool Parameters::MakeSpares(const Plan& plan, uint32_t shard, TransferProg
   std::vector<Buffer> spares;
   for (const uint32_t index : plan.layout.ParcelsOf(shard)) {
     const Parcel& parcel = plan.layout.parcels()[index];
-    if (progress.cancelled || plan.IsConstant(parcel)) continue;
+    if (progress.cancelled || plan.IsConstant(parcel) || plan.replicated()) continue;
     for (size_t array = 0; array <= plan.SlotsOf(parcel); ++array) {
       std::ranges::fill(spares.emplace_back(pool.Take(parcel.size)).mutable_values(), 0.0F);
       progress.bytes += parcel.size * sizeof(float);
@@ -159,6 +159,16 @@ bool Parameters::Commit(const proto::Commit& commit) {
   return true;
 }
 
+std::vector<GradientSum> Parameters::TakeCommitted() {
+  for (size_t position = 0; position < committed_.size(); ++position) {
+    std::vector<uint64_t>& updates = state_.parcels[position].updates;
+    for (size_t chunk = 0; chunk < updates.size(); ++chunk) {
+      if (!committed_[position].Total(chunk).first.values.empty()) ++updates[chunk];
+    }
+  }
+  return std::exchange(committed_, {});
+}
+
 Buffer Parameters::Weights(const Parcel& parcel) {
   Apply(parcel.position);
   const Buffer& weights = state_.parcels[parcel.position].weights;
@@ -180,7 +190,8 @@ Result<proto::Segment> Parameters::Publish() {
 
 ShardState Parameters::Snapshot() {
   ApplyAll();
-  return {state_.step, state_.parcels, frozen_.parcels(), frozen_.lost()};
+  return {state_.step,    state_.parcels,     frozen_.parcels(),
+          frozen_.lost(), state_.state_bytes, state_.state_blocks};
 }
 
 std::optional<std::span<const float>> Parameters::Peek(const Parcel& parcel) const {
@@ -273,7 +284,7 @@ uint64_t Parameters::WorstCaseBytes(const Plan& plan, uint32_t shard) {
   uint64_t elements = 0;
   for (const uint32_t index : plan.layout.ParcelsOf(shard)) {
     const Parcel& parcel = plan.layout.parcels()[index];
-    elements += parcel.size * (2 * (1 + plan.SlotsOf(parcel)) + others);
+    elements += parcel.size * (2 * (1 + plan.SlotsOf(parcel)) + others + plan.kept_sums);
   }
   for (const Extent& extent : plan.frozen_layout.ExtentsOf(shard)) elements += extent.size;
   return elements * sizeof(float);

@@ -60,6 +60,11 @@ class Parameters {
   // that is ready.
   bool Commit(const proto::Commit& commit);
 
+  // With replicas, after each commit: its sums, which are then not applied here.
+  std::vector<GradientSum> TakeCommitted();
+  // With replicas, whose snapshots take the place of the weights.
+  ShardState& state() { return state_; }
+
   // The step's weights as they go over TCP.
   Buffer Weights(const Parcel& parcel);
   // Puts all of the step's weights in shared memory, and names it. A failure is for good.

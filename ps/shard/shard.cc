@@ -50,6 +50,7 @@ void Shard::OnIncoming(Incoming incoming) {
     early_lookups_.erase(incoming.peer);
     early_pushes_.erase(incoming.peer);
     segments_.Forget(incoming.peer);
+    if (snapshot_) snapshot_->Forget(incoming.peer);
   } else if (header.has_push()) {
     OnPush(incoming.peer, header.push(), std::move(incoming.message.payload));
   } else if (header.has_pull()) {
@@ -58,6 +59,8 @@ void Shard::OnIncoming(Incoming incoming) {
     OnLookup(incoming.peer, std::move(incoming.message));
   } else if (header.has_frozen_request()) {
     OnFrozen(incoming.peer, header.frozen_request(), incoming.message.payload);
+  } else if (header.has_snapshot_request()) {
+    OnSnapshot(incoming.peer, std::move(incoming.message));
   } else if (header.has_probe()) {
     outbox().SendTo(incoming.peer).mutable_probe()->set_shard_incarnation(incarnation_);
   } else {
@@ -105,6 +108,8 @@ void Shard::DropGeneration() {
   saver_.Abandon();
   generation_.Clear();
   load_failure_ = {};
+  sums_.reset();
+  snapshot_.reset();
   parameters_.reset();
   revoked_tasks_.clear();
   early_pulls_.clear();
@@ -123,10 +128,11 @@ void Shard::Load(const proto::Setup& setup) {
   plan_ = *std::move(plan);
   if (!std::exchange(told_memory_, true)) {
     outbox().Note(fmt::format(
-        "shard {} needs at most {:.1f} MiB for its part of the model{}", index_,
+        "shard {} needs at most {:.1f} MiB for its part of the model{}{}", index_,
         std::ceil(static_cast<double>(Parameters::WorstCaseBytes(*plan_, index_)) / 0x1p20 * 10) /
             10,
-        plan_->has_tables() ? ", besides the rows of its tables" : ""));
+        plan_->has_tables() ? ", besides the rows of its tables" : "",
+        plan_->replicated() ? ", plus its part of two copies of the workers' state" : ""));
   }
   std::optional<Path> checkpoint;
   if (setup.has_checkpoint_name())
@@ -161,6 +167,10 @@ void Shard::Load(const proto::Setup& setup) {
           }
           parameters_.emplace(plan_, index_, std::move(loaded->start), std::move(loaded->tables),
                               loaded->spares, team_);
+          if (plan_->replicated()) {
+            sums_.emplace(*plan_, index_, team_);
+            snapshot_.emplace(outbox(), plan_->layout, index_, parameters_->state());
+          }
         }
         changed_ = true;
       });
@@ -171,11 +181,14 @@ void Shard::Obey(const proto::ShardOrder& order) {
   saver_.Obey(order, plan_, *parameters_);
   bool began = order.has_commit() && parameters_->Commit(order.commit());
   if (began) {
+    if (sums_) sums_->Add(order.commit(), parameters_->TakeCommitted());
     for (const auto& [worker, pull] : std::exchange(early_pulls_, {})) OnPull(worker, pull);
     for (auto& [worker, lookup] : std::exchange(early_lookups_, {}))
       OnLookup(worker, std::move(lookup));
     saver_.Obey(order, plan_, *parameters_);
   }
+  // Only now, since the save may need the one before.
+  if (snapshot_) snapshot_->Expect(order.snapshot());
   if (order.step() != parameters_->step()) return;
   if (order.attempt() > parameters_->attempt()) {
     parameters_->BeginAttempt(order.attempt(), order.skip());
@@ -193,12 +206,12 @@ void Shard::OnPull(Peer worker, const proto::Pull& pull) {
   if (!SameGeneration(pull.generation(), generation_) || State() != proto::ShardReport::SERVING) {
     return;
   }
-  if (IsPast(pull.step())) {
-    SendStale(worker);
-    return;
-  }
   if (pull.step() > parameters_->step()) {
     if (early_pulls_.size() < 2 * kMaxWorkers) early_pulls_[worker] = pull;
+    return;
+  }
+  if (sums_ ? !sums_->Has(pull.step()) : IsPast(pull.step())) {
+    SendStale(worker);
     return;
   }
   if (static_cast<size_t>(pull.parcels_size()) > plan_->layout.ParcelsOf(index_).size()) {
@@ -208,11 +221,11 @@ void Shard::OnPull(Peer worker, const proto::Pull& pull) {
   for (const uint32_t index : pull.parcels()) {
     const Parcel* parcel = parameters_->Find(index);
     if (parcel == nullptr) return Reject("a pull of another shard's parcel");
-    proto::Weights& weights =
-        *outbox().SendTo(worker, parameters_->Weights(*parcel)).mutable_weights();
-    *weights.mutable_generation() = generation_;
-    weights.set_step(pull.step());
+    proto::Weights weights;
     weights.set_parcel(index);
+    Buffer payload =
+        sums_ ? sums_->Describe(pull.step(), *parcel, weights) : parameters_->Weights(*parcel);
+    SendWeights(worker, pull.step(), std::move(weights), std::move(payload));
   }
 }
 
@@ -268,6 +281,15 @@ void Shard::OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buf
   if (different) reply.set_position(*different);
 }
 
+void Shard::OnSnapshot(Peer worker, Message message) {
+  if (!SameGeneration(message.header.snapshot_request().generation(), generation_) ||
+      State() != proto::ShardReport::SERVING) {
+    return;
+  }
+  if (!snapshot_ || !snapshot_->OnRequest(worker, std::move(message)))
+    Reject("a piece of a snapshot that does not fit the model");
+}
+
 // In async mode a later step's will do, until the last.
 bool Shard::IsPast(uint64_t step) const {
   return step < parameters_->step() &&
@@ -276,16 +298,22 @@ bool Shard::IsPast(uint64_t step) const {
 
 bool Shard::ShareWeights(Peer worker, const proto::Pull& pull) {
   if (sharing_group_.empty() || pull.sharing_group() != sharing_group_) return false;
-  const Result<proto::Segment> segment = parameters_->Publish();
+  proto::Weights weights;
+  if (sums_ && !sums_->IsNewest(pull.step())) return false;
+  const Result<proto::Segment> segment = sums_ ? sums_->Publish(weights) : parameters_->Publish();
   if (!segment.ok()) {
     NoteFallback(segment.status());
     return false;
   }
-  proto::Weights& weights = *outbox().SendTo(worker).mutable_weights();
-  *weights.mutable_generation() = generation_;
-  weights.set_step(pull.step());
   *weights.mutable_segment() = *segment;
+  SendWeights(worker, pull.step(), std::move(weights));
   return true;
+}
+
+void Shard::SendWeights(Peer worker, uint64_t step, proto::Weights weights, Buffer payload) {
+  *weights.mutable_generation() = generation_;
+  weights.set_step(step);
+  *outbox().SendTo(worker, std::move(payload)).mutable_weights() = std::move(weights);
 }
 
 void Shard::OnPush(Peer worker, const proto::Push& push, Buffer payload) {

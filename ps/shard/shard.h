@@ -10,8 +10,10 @@
 #include "common/protocol/control_link.h"
 #include "common/protocol/machine.h"
 #include "common/protocol/rejections.h"
+#include "ps/shard/held_snapshot.h"
 #include "ps/shard/parameters.h"
 #include "ps/shard/shard_saver.h"
+#include "ps/shard/sum_ring.h"
 #include "ps/shard/worker_segments.h"
 
 namespace pawl {
@@ -50,12 +52,14 @@ class Shard final : public Machine {
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnLookup(Peer worker, Message message);
   void OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buffer& payload);
+  void OnSnapshot(Peer worker, Message message);
   // Whether the weights or rows of that step are no longer to be had.
   bool IsPast(uint64_t step) const;
   void OnPush(Peer worker, const proto::Push& push, Buffer payload);
   void HoldPush(Peer worker, const proto::Push& push, Buffer payload);
   // Returns false if the weights must go over TCP.
   bool ShareWeights(Peer worker, const proto::Pull& pull);
+  void SendWeights(Peer worker, uint64_t step, proto::Weights weights, Buffer payload = {});
   proto::PushAck& SendAck(Peer worker, const proto::Push& push);
   void NoteFallback(const Status& cause);
   proto::Stale& SendStale(Peer worker);
@@ -78,6 +82,9 @@ class Shard final : public Machine {
   std::shared_ptr<TransferProgress> loading_;
   Status load_failure_;
   std::optional<Parameters> parameters_;
+  // With replicas, while there are parameters.
+  std::optional<SumRing> sums_;
+  std::optional<HeldSnapshot> snapshot_;
   std::vector<uint64_t> revoked_tasks_;
   std::map<Peer, proto::Pull> early_pulls_;
   std::map<Peer, Message> early_lookups_;

@@ -19,6 +19,10 @@ void Chains::Resume(uint64_t step, const proto::SavedRows& rows) {
 RowSnapshot Chains::Begin(const proto::ShardOrder::Save& save,
                           std::span<const std::shared_ptr<RowStore>> stores) {
   Settle(save.published_id());
+  // A second save of a step replaces the checkpoint that such a chain lies in.
+  for (Chain& chain : chains_) {
+    if (chain.step == save.step() && !chain.layers.empty()) chain.usable = false;
+  }
   const bool streak_over = keep_ > 1 && streak_ >= std::min(keep_ - 1, kLongestStreak);
   const size_t index = streak_over ? (current_ + 1) % kChains : current_;
   const Chain& chain = chains_[index];

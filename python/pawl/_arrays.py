@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pawl import _arithmetic, _errors, _native
 from pawl._checkpoint import Checkpoint, Floats, StrPath, as_array
 from pawl._errors import InputError
-from pawl._membership import BaseTask, Indices, Membership, indices_of
+from pawl._membership import BaseTask, Extras, Indices, Membership, indices_of
 from pawl._metrics import Evaluation, Metrics
 from pawl._tables import RunRows, Table, as_ids
 
@@ -121,7 +121,10 @@ class Run(Membership):
         name: str | None,
         overrides: Sequence[str],
         data_version: str | None = None,
+        extras: Extras | None = None,
     ) -> None:
+        if samples is None:
+            raise InputError("samples must be a count; streams need pawl.torch.join")
         tensors = [
             _native.Tensor(key, array.shape, array.ravel(), _native.Role.TRAINED)
             for key, array in arrays.items()
@@ -137,6 +140,7 @@ class Run(Membership):
             overrides,
             data_version,
             _arithmetic.of_numpy(),
+            extras or Extras(),
         )
         self._places: Places = {key: (i, arrays[key].shape) for i, key in enumerate(arrays)}
         self._weights = {
@@ -191,6 +195,10 @@ def join(
     name: str | None = None,
     overrides: Sequence[str] = (),
     data_version: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    local: bool = False,
+    on_event: Callable[[dict[str, Any]], object] | None = None,
+    on_finish: Callable[[], object] | None = None,
 ) -> Run:
     """Waits until the run admits this worker, or is found to have ended.
 
@@ -204,6 +212,11 @@ def join(
         name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
         overrides: Settings as "section.key=value".
         data_version: A name or hash for the training data. A worker with another is refused.
+        settings: Values for keys that the job leaves unset, such as {"train.steps": 100}.
+        local: Runs without `pawl run`: this process starts a shard and is the only worker, with no
+            deadlines. With no `job`, the run's folder is a temporary one.
+        on_event: One worker at a time gets the run's events, as dicts and in order.
+        on_finish: One worker runs it once the last step is saved, with the final weights.
     """
     with _errors.fatal_if_uncaught():
         if not isinstance(weights, Mapping):
@@ -215,6 +228,16 @@ def join(
                 f'tables must be a dict such as {{"items": pawl.Table(8)}}: {tables!r}'
             )
         arrays = {key: _as_floats(key, values) for key, values in weights.items()}
+        extras = Extras(settings, local, on_event, on_finish)
         return Run(
-            arrays, tables, samples, evaluate, eval_samples, job, name, overrides, data_version
+            arrays,
+            tables,
+            samples,
+            evaluate,
+            eval_samples,
+            job,
+            name,
+            overrides,
+            data_version,
+            extras,
         )

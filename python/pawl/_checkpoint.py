@@ -67,6 +67,13 @@ class Checkpoint:
         """The bytes of a tensor that is not local, in its own type or another type of float."""
         return np.frombuffer(self._reader.read(tensor, dtype), np.uint8)
 
+    def state(self) -> bytearray:
+        """Of the workers' own update. Empty if the shards did the updating."""
+        return self._reader.state()
+
+    def slices(self) -> int:
+        return self._reader.slices()
+
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The tensors that are not local, by name. Floats are f32, except in exact buffers."""
         arrays: dict[str, NDArray[Any]] = {}

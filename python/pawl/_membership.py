@@ -2,7 +2,9 @@
 
 import abc
 import contextlib
+import dataclasses
 import datetime
+import json
 import numbers
 import operator
 import os
@@ -22,7 +24,10 @@ from numpy.typing import NDArray
 from pawl import _errors, _native
 from pawl._checkpoint import StrPath
 from pawl._errors import Error, InputError, wrong_type
+from pawl._job import as_overrides
+from pawl._local import LocalShard
 from pawl._metrics import Evaluation, Metrics, as_number, as_weight, split_evaluation, split_metrics
+from pawl._native import DutyKind
 from pawl._tables import RunRows, Table
 
 Indices = NDArray[np.int64]
@@ -82,6 +87,24 @@ def indices_of(task: _native.Task) -> Indices:
     return np.frombuffer(task.indices, np.int64)
 
 
+@dataclasses.dataclass(frozen=True)
+class Extras:
+    """The arguments of `join` that need no knowledge of the model. `pawl.join` describes them."""
+
+    settings: Mapping[str, Any] | None = None
+    local: bool = False
+    on_event: Callable[[dict[str, Any]], object] | None = None
+    on_finish: Callable[[], object] | None = None
+
+    def __post_init__(self) -> None:
+        for name, function in ("on_event", self.on_event), ("on_finish", self.on_finish):
+            if function is not None and not callable(function):
+                raise wrong_type(name, "a function", function)
+        if not isinstance(self.local, bool):
+            raise wrong_type("local", "True or False", self.local)
+        as_overrides({} if self.settings is None else self.settings)
+
+
 class BaseTask:
     """One slice of one step. It ends with its push.
 
@@ -134,7 +157,7 @@ class Membership(abc.ABC):
         self,
         tensors: Sequence[_native.Tensor],
         tables: Mapping[str, Table],
-        samples: int,
+        samples: int | None,
         evaluate: Callable[[Any], Evaluation] | None,
         eval_samples: int,
         job: StrPath | None,
@@ -142,6 +165,8 @@ class Membership(abc.ABC):
         overrides: Sequence[str],
         data_version: str | None,
         arithmetic: str,
+        extras: Extras,
+        replicated: bool = False,
     ) -> None:
         if evaluate is not None and not callable(evaluate):
             raise wrong_type("evaluate", "a function of the samples' indices", evaluate)
@@ -157,6 +182,22 @@ class Membership(abc.ABC):
             raise wrong_type("name", "a string", name)
         if not isinstance(data_version, str | None):
             raise wrong_type("data_version", "a string", data_version)
+        count = 0 if samples is None else _count("samples", samples)
+        self._supervised = job is None and not extras.local
+        self._extras = extras
+        settings = dict(extras.settings or {})
+        self._shard = LocalShard(job, overrides, settings) if extras.local else None
+        if self._shard:
+            job, overrides = self._shard.job, self._shard.overrides
+            # Those that only a job can hold have reached it as overrides.
+            settings = {k: v for k, v in settings.items() if _native.may_come_from_script(k)}
+        program = _native.Program(
+            replicated=replicated,
+            streamed=samples is None,
+            hears_events=extras.on_event is not None,
+            has_finale=extras.on_finish is not None,
+            settings=[os.fsencode(setting) for setting in as_overrides(settings)],
+        )
         _catch_sigterm()
         try:
             self._client = _native.Client(
@@ -168,15 +209,18 @@ class Membership(abc.ABC):
                     _native.Table(key, table.dim, table.init_scale, bool(table.frozen))
                     for key, table in tables.items()
                 ],
-                _count("samples", samples),
+                count,
                 eval_samples,
                 os.fsencode(data_version or ""),
                 os.fsencode(arithmetic),
+                program,
+                self._shard.watch if self._shard else None,
             )
         except BaseException:
-            _release_sigterm()
+            self._release()
             raise
-        _warn_of_random_hashes()
+        if not extras.local:
+            _warn_of_random_hashes()
         self.name = self._client.name
         self.dir = Path(os.fsdecode(self._client.run_dir))
         self.finished = False
@@ -186,7 +230,6 @@ class Membership(abc.ABC):
         }
         self._evaluate = evaluate
         self._pauses: list[tuple[str, float]] = []
-        self._supervised = job is None
         self._out_of_tasks = False
 
     def __enter__(self) -> Self:
@@ -199,14 +242,18 @@ class Membership(abc.ABC):
         trace: TracebackType | None,
     ) -> None:
         _release_sigterm()
-        if error is None or _errors.is_on_purpose(error):
-            self._client.depart(None)
-        else:
-            self._client.depart(_errors.describe(error).encode(errors="replace"))
+        try:
+            if error is None or _errors.is_on_purpose(error):
+                self._client.depart(None)
+            else:
+                self._client.depart(_errors.describe(error).encode(errors="replace"))
+        finally:
+            self._release()
         if error is None and self._supervised and not self._out_of_tasks:
             _errors.warn(
                 "the script left its loop before the run's end, so `pawl run` will restart it; "
-                "to end a run early, lower train.steps or press Ctrl-C"
+                "to end a run early, set train.patience, call run.stop() from update= or on_eval=, "
+                "or press Ctrl-C"
             )
 
     @contextlib.contextmanager
@@ -241,18 +288,39 @@ class Membership(abc.ABC):
             else:
                 yield task
         self._out_of_tasks = True
-        _release_sigterm()
+        self._release()
         if self._client.finished and not self.finished:
-            self._finish()
+            self._finish(self._client.has_final_weights)
 
     def _next(self) -> _native.Task | None:
-        return self._client.next()
+        while isinstance(work := self._client.next(), _native.Duty):
+            self._do(work)
+        return work
 
-    def _finish(self) -> None:
+    def _do(self, duty: _native.Duty) -> None:
+        if duty.kind == DutyKind.EVENTS:
+            assert self._extras.on_event is not None
+            for line in duty.events:
+                self._extras.on_event(json.loads(line))
+        else:
+            assert duty.kind == DutyKind.FINALE and self._extras.on_finish is not None
+            self._take_result(duty.has_final_weights)
+            self._extras.on_finish()
+        self._client.end_duty(duty, False, None)
+
+    def _release(self) -> None:
+        _release_sigterm()
+        if self._shard:
+            self._shard.close()
+
+    def _take_result(self, held: bool) -> None:
         for rows in self._rows.values():
             rows.finish()
+        self._take_final_weights(None if held else self.dir)
+
+    def _finish(self, held: bool) -> None:
         try:
-            self._take_final_weights(None if self._client.has_final_weights else self.dir)
+            self._take_result(held)
         except Error as error:
             _errors.warn(f"the run has finished, but its final weights are not to be had: {error}")
         else:

@@ -123,6 +123,8 @@ void Cluster::StartWorker(size_t index) {
   *hello.mutable_model() = scenario_.model;
   auto machine = std::make_unique<Session>(job_, hello, *worker.memory);
   worker.session = machine.get();
+  worker.session->BeginLoop();
+  if (scenario_.model.replicated()) worker.replica.emplace();
   worker.node = &world_.Add(process, std::move(machine), Peer::Caller(id));
 
   auto pulse = std::make_shared<Pulse>();
@@ -191,40 +193,99 @@ void Cluster::ChangeFrozen(WorkerProcess& worker) {
 void Cluster::AfterWorkerInput(WorkerProcess& worker) {
   Session& session = *worker.session;
   if (session.ending()) {
+    referee_.OnHeard(session.TakeEvents());
     if (session.has_final_weights()) {
       referee_.Count("final weights");
-      referee_.CheckWeights(job_.train().steps(), worker.memory->weights());
+      referee_.CheckFinalWeights(worker.weights());
       referee_.CheckFrozen(worker.frozen);
     }
     worker.node->busy = true;
     return Exit(*worker.process);
   }
+  if (session.duty_ready()) {
+    const Duration time =
+        scheduler_.Seconds(0, scheduler_.Chance(0.03) ? 0.3 : scenario_.slowest_task_seconds / 8);
+    return Occupy(worker, time,
+                  [this, &worker, duty = session.TakeDuty()] { DoDuty(worker, duty); });
+  }
   if (session.task_ready()) {
     worker.task = &session.TakeTask();
     worker.rows.clear();
     // Shared weights move on once others have done a task's slices.
-    if (!referee_.IsPast(session.generation(), worker.task->step)) {
-      referee_.CheckWeights(worker.task->step, worker.memory->weights());
+    if (worker.replica || !referee_.IsPast(session.generation(), worker.task->step)) {
+      referee_.CheckWeights(worker.task->step, worker.weights());
       referee_.CheckFrozen(worker.frozen);
     }
   }
   if (worker.task == nullptr || !LookUpRows(worker)) return;
   const Task& task = *std::exchange(worker.task, nullptr);
-  worker.node->busy = true;
   Duration time = scheduler_.Seconds(0.002, scenario_.slowest_task_seconds);
   if (worker.flaw == Flaw::kSlow) time = scheduler_.Seconds(0.3, 1);
   if (worker.flaw == Flaw::kStuck) time = scheduler_.Seconds(2, 5);
-  scheduler_.After(time, [this, &worker, &task] {
+  Occupy(worker, time, [this, &worker, &task] {
+    Compute(worker, task);
+    if (!scenario_.one_base && !worker.session->computing() && scheduler_.Chance(0.2))
+      ChangeFrozen(worker);
+  });
+}
+
+void Cluster::Occupy(WorkerProcess& worker, Duration time, std::function<void()> work) {
+  worker.node->busy = true;
+  scheduler_.After(time, [this, &worker, work = std::move(work)] {
     // Ahead of the messages that arrived meanwhile.
     auto waiting = std::exchange(worker.node->backlog, {});
-    world_.Input(*worker.node, [this, &worker, &task] {
-      Compute(worker, task);
-      if (!scenario_.one_base && !worker.session->computing() && scheduler_.Chance(0.2))
-        ChangeFrozen(worker);
-    });
+    world_.Input(*worker.node, work);
     std::ranges::move(waiting, std::back_inserter(worker.node->backlog));
     world_.SetBusy(*worker.node, false);
   });
+}
+
+void Cluster::DoDuty(WorkerProcess& worker, const Duty& duty) {
+  Duty::Outcome outcome;
+  switch (duty.kind) {
+    case Duty::Kind::kRestore:
+      worker.replica->Restore(duty.snapshot);
+      referee_.CheckWeights(duty.step, worker.weights());
+      break;
+    case Duty::Kind::kEvaluated:
+      worker.replica->Hear(scenario_, duty.step, duty.record.evaluation().metrics(1).value(),
+                           duty.seed);
+      break;
+    case Duty::Kind::kUpdate:
+      worker.replica->Update(scenario_, duty.step, duty.sum.values(), duty.present, duty.seed);
+      referee_.CheckWeights(duty.step + 1, worker.weights());
+      break;
+    case Duty::Kind::kSnapshot:
+      outcome.snapshot = worker.replica->Copy();
+      break;
+    case Duty::Kind::kEvents:
+      referee_.OnHeard(duty.events);
+      break;
+    case Duty::Kind::kFinale:
+      referee_.Count("finale");
+      referee_.OnFinale();
+      if (duty.has_final_weights) referee_.CheckFinalWeights(worker.weights());
+      break;
+  }
+  outcome.stop = worker.replica && worker.replica->stop;
+  worker.session->EndDuty(scheduler_.now(), duty.kind, std::move(outcome));
+}
+
+bool Cluster::ReadStream(WorkerProcess& worker, const Task& task) {
+  const auto position = [&](uint64_t step) { return fmt::format("{} of {}", step, task.slice); };
+  // A step that is skipped for NaN may leave an older one.
+  if (!scenario_.nan_step && task.step > scenario_.first_step) {
+    referee_.Expect(worker.session->stream_position() == position(task.step - 1),
+                    "a stream's position was not that of the step before");
+  }
+  const bool ended =
+      scenario_.early_end == Scenario::EarlyEnd::kStreams && task.step >= scenario_.early_step;
+  worker.session->SetStreamPosition(position(task.step), ended);
+  if (!ended) return true;
+  referee_.Count("streams ended");
+  worker.session->SetWeight(0);
+  worker.session->Push(scheduler_.now(), 0, {});
+  return false;
 }
 
 bool Cluster::LookUpRows(WorkerProcess& worker) {
@@ -256,8 +317,10 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   }
   if (task.evaluation) {
     const double sum = std::accumulate(task.indices.begin(), task.indices.end(), 0.0);
-    return session.Report({{"mean", sum / static_cast<double>(task.indices.size())}});
+    return session.Report({{"mean", sum / static_cast<double>(task.indices.size())},
+                           {"score", scenario_.ScoreAt(task.step)}});
   }
+  if (scenario_.model.streamed() && !ReadStream(worker, task)) return;
   // The last tensor is never empty or frozen.
   const size_t last = tensors_.tensors().size() - 1;
   const bool nan = flaw == Flaw::kNaN ||
@@ -268,9 +331,12 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   for (size_t tensor = 0; tensor < tensors_.tensors().size(); ++tensor) {
     const Extent& extent = tensors_.tensors()[tensor];
     gradient.resize(extent.size);
-    if (ComputeGradient(scenario_.async(), scenario_.model, tensor,
-                        extent.In({}, worker.memory->weights()), task.indices, task.seed,
+    const std::span<const float> start = extent.In({}, worker.weights());
+    if (ComputeGradient(scenario_.async(), scenario_.model, tensor, start, task.indices, task.seed,
                         gradient)) {
+      const proto::TensorSpec& spec = scenario_.model.tensors(static_cast<int>(tensor));
+      if (worker.replica && spec.buffer() && !spec.has_dtype())
+        std::ranges::transform(start, gradient, gradient.begin(), std::minus());
       std::ranges::copy(gradient, session.Output(tensor).begin());
     }
     if (lies && tensor == last) {

@@ -29,10 +29,15 @@ class Cluster {
     // What it does with its next task.
     enum class Flaw { kNone, kSlow, kStuck, kNaN, kError, kLeave };
 
+    std::span<const float> weights() const {
+      return replica ? std::span<const float>(replica->weights) : memory->weights();
+    }
+
     Process* process = nullptr;
     Node* node = nullptr;
     Session* session = nullptr;
     std::unique_ptr<WorkerMemory> memory;
+    std::optional<Replica> replica;
     FrozenBytes frozen;
     Flaw flaw = Flaw::kNone;
     const Task* task = nullptr;            // Until its rows are here.
@@ -64,6 +69,11 @@ class Cluster {
   void AfterWorkerInput(WorkerProcess& worker);
   // Returns whether all the rows are here.
   bool LookUpRows(WorkerProcess& worker);
+  // The worker hears nothing for that long, and then does `work`.
+  void Occupy(WorkerProcess& worker, Duration time, std::function<void()> work);
+  void DoDuty(WorkerProcess& worker, const Duty& duty);
+  // Returns false, having pushed, if the task's stream has ended.
+  bool ReadStream(WorkerProcess& worker, const Task& task);
   void Compute(WorkerProcess& worker, const Task& task);
   void Exit(Process& process);
   void KillDismissed(const Outbox& outbox);

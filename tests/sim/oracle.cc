@@ -81,10 +81,41 @@ Oracle::Oracle(const Scenario& scenario, int variant)
                      std::vector<uint64_t>(plan_->rules.size())});
   for (int table = 0; table < plan_->model.tables_size(); ++table)
     states_[0].tables.emplace_back(scenario, *plan_, table);
-  for (uint64_t step = first_step_; step < plan_->batching.total_steps(); ++step) {
+  states_[0].replica.weights = states_[0].weights;
+  for (uint64_t step = first_step_; !Evaluate(step); ++step) {
     states_.push_back(
         Next(step, step == scenario.nan_step || scenario.TotalWeight(plan_->batching, step) == 0));
   }
+}
+
+bool Oracle::Evaluate(uint64_t step) {
+  const proto::TrainSettings& train = plan_->job.train();
+  State& state = states_.back();
+  state.evaluated = state.replica;
+  const bool last =
+      step == train.steps() || state.replica.stop ||
+      (scenario_.early_end == Scenario::EarlyEnd::kStreams && step == scenario_.early_step);
+  const uint64_t every = train.eval_every_steps();
+  if (plan_->model.eval_samples() > 0 && (last || (every > 0 && step > 0 && step % every == 0)))
+    Hear(step);
+  return last || state.evaluated.stop || (train.has_patience() && since_best_ >= train.patience());
+}
+
+// Scores are whole numbers, so a gain is never too small for the plateau schedule.
+void Oracle::Hear(uint64_t step) {
+  const double score = scenario_.ScoreAt(step);
+  if (plan_->replicated())
+    states_.back().evaluated.Hear(scenario_, step, score, plan_->batching.UpdateSeed(step, true));
+  const double sign = plan_->job.train().monitor_goal() == proto::TrainSettings::MIN ? 1 : -1;
+  if (!best_step_ || sign * score < sign * scenario_.ScoreAt(*best_step_)) {
+    best_step_ = step;
+    since_best_ = plateau_ = 0;
+    return;
+  }
+  ++since_best_;
+  if (++plateau_ <= plan_->job.optimizer().plateau_patience()) return;
+  plateau_ = 0;
+  ++decays_;
 }
 
 const std::vector<float>* Oracle::WeightsAt(uint64_t step) const {
@@ -94,7 +125,7 @@ const std::vector<float>* Oracle::WeightsAt(uint64_t step) const {
 std::vector<float> Oracle::PulledAt(uint64_t step) const {
   if (WeightsAt(step) == nullptr) return {};
   std::vector<float> weights = *WeightsAt(step);
-  if (plan_->job.train().weight_dtype() == proto::TrainSettings::F32 ||
+  if (plan_->job.train().weight_dtype() == proto::TrainSettings::F32 || plan_->replicated() ||
       step == plan_->job.train().steps()) {
     return weights;
   }
@@ -105,9 +136,9 @@ std::vector<float> Oracle::PulledAt(uint64_t step) const {
   return weights;
 }
 
-std::string Oracle::DigestAt(uint64_t step) const {
+std::string Oracle::DigestAt(uint64_t step, bool evaluated) const {
   FakeDisk scratch;
-  return WeightsAt(step) == nullptr ? "" : Save(scratch.storage(), step);
+  return WeightsAt(step) == nullptr ? "" : Save(scratch.storage(), step, evaluated);
 }
 
 bool Oracle::HasFinalWeights(Storage storage) const {
@@ -129,7 +160,7 @@ bool Oracle::HasFinalWeights(Storage storage) const {
   return weights == states_.back().weights;
 }
 
-std::string Oracle::Save(Storage storage, uint64_t step) const {
+std::string Oracle::Save(Storage storage, uint64_t step, bool evaluated) const {
   const State& state = states_[step - first_step_];
   const Parcel& all = plan_->layout.parcels().front();
   ParcelState parcel = {Buffer::CopyOf(state.weights)};
@@ -147,6 +178,14 @@ std::string Oracle::Save(Storage storage, uint64_t step) const {
       const std::span<float> values = chunk.In(frozen, held.weights.mutable_values());
       std::ranges::copy(frozen_[chunk.tensor], std::as_writable_bytes(values).begin());
     }
+  }
+
+  if (plan_->replicated()) {
+    const Snapshot copy = (evaluated ? state.evaluated : state.replica).Copy();
+    const StateBlocks blocks = {all_state.state_bytes = copy.state_bytes};
+    for (uint64_t block = 0; block < blocks.count(); ++block)
+      all_state.state_blocks.push_back(
+          copy.state.Part(blocks.ExtentOf(block).offset, blocks.ExtentOf(block).size));
   }
 
   Catalog catalog(storage.files, plan_->job.run().dir());
@@ -219,15 +258,33 @@ Oracle::State Oracle::Next(uint64_t step, bool skip) const {
     const double norm = std::sqrt(global ? total : own * (scale * scale));
     return scale * (limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1.0);
   };
-  const double lr = LearningRate(job.optimizer(), step, plan_->batching.total_steps());
+  const double lr = LearningRate(job.optimizer(), step, plan_->batching.total_steps(), decays_);
+  std::vector<float> sum(next.weights.size());
+  std::vector<bool> present(gradients.size());
   for (size_t tensor = 0; tensor < gradients.size(); ++tensor) {
     if (gradients[tensor].empty()) continue;
     const uint64_t offset = plan_->layout.tensors()[tensor].offset;
+    if (plan_->replicated()) {
+      const bool buffer = plan_->rules[tensor].buffer();
+      const auto factor = buffer ? 1 : static_cast<float>(clip(SquaredNorm(gradients[tensor])));
+      const bool narrow = !buffer && job.train().weight_dtype() == proto::TrainSettings::BF16;
+      std::ranges::transform(gradients[tensor], &sum[offset], [&](float value) {
+        return narrow ? NearestBf16(value * factor) : value * factor;
+      });
+      present[tensor] = true;
+      ++next.updates[tensor];
+      continue;
+    }
     const ChunkArrays<float> to = {&next.weights[offset],
                                    {&next.slots[0][offset], &next.slots[1][offset]}};
     Updater(job.optimizer(), plan_->rules[tensor],
             {lr, clip(SquaredNorm(gradients[tensor])), next.updates[tensor]++})
         .Run({{gradients[tensor]}}, {to.weights, {to.slots[0], to.slots[1]}}, to);
+  }
+  if (plan_->replicated()) {
+    next.replica = next.evaluated;
+    next.replica.Update(scenario_, step, sum, present, plan_->batching.UpdateSeed(step, false));
+    next.weights = next.replica.weights;
   }
   for (size_t table = 0; table < rows.size(); ++table) {
     next.tables[table].Commit(step, rows[table], lr, clip(TableOracle::SquaredNorm(rows[table])));

@@ -10,6 +10,7 @@
 #include "common/model/plan.h"
 #include "ps/checkpoint/shard_io/shard_state.h"
 #include "ps/checkpoint/store/database.h"
+#include "tests/sim/replica.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/table_oracle.h"
 
@@ -39,13 +40,16 @@ class Oracle {
   // As a worker sees them. Empty for such a step.
   std::vector<float> PulledAt(uint64_t step) const;
   const FrozenBytes& frozen() const { return frozen_; }
-  std::string DigestAt(uint64_t step) const;
+  // With replicas, a step has another once its evaluation has counted.
+  std::string DigestAt(uint64_t step, bool evaluated = true) const;
+  uint64_t last_step() const { return first_step_ + states_.size() - 1; }
+  std::optional<uint64_t> best_step() const { return best_step_; }
   // Whether the run's newest checkpoint has the final weights and rows.
   bool HasFinalWeights(Storage storage) const;
 
   // Leaves a step on the disk as a checkpoint, and returns its digest. It has none of the tables'
   // rows.
-  std::string Save(Storage storage, uint64_t step) const;
+  std::string Save(Storage storage, uint64_t step, bool evaluated = false) const;
 
  private:
   struct State {
@@ -53,10 +57,15 @@ class Oracle {
     std::array<std::vector<float>, kMaxSlots> slots;
     std::vector<uint64_t> updates;  // By tensor.
     std::vector<TableOracle> tables;
+    Replica replica;    // Before the step's evaluation,
+    Replica evaluated;  // and after it.
   };
 
   // Empty if no slice under the node has a gradient.
   std::vector<float> Sum(uint64_t step, size_t tensor, uint32_t first, uint32_t count) const;
+  // Returns whether the run ends at this step.
+  bool Evaluate(uint64_t step);
+  void Hear(uint64_t step);
   State Next(uint64_t step, bool skip) const;
 
   const Scenario& scenario_;
@@ -64,6 +73,10 @@ class Oracle {
   std::shared_ptr<const Plan> plan_;
   uint64_t first_step_;
   std::vector<State> states_;
+  std::optional<uint64_t> best_step_;
+  uint32_t since_best_ = 0;
+  uint32_t plateau_ = 0;
+  uint32_t decays_ = 0;
 };
 
 }  // namespace pawl::sim

@@ -42,6 +42,9 @@ void Referee::OnLog(std::string_view who, const Outbox::LogEntry& entry) {
   const auto& note = std::get<std::string>(entry);
   Trace(who, note);
   if (note.find("asks a worker") != std::string::npos) ++tally_["frozen chunk lost"];
+  if (note.find("no worker is left") != std::string::npos) ++tally_["every replica lost"];
+  if (note.find("finishing early") != std::string::npos) ++tally_["out of patience"];
+  may_lack_best_ = may_lack_best_ || note.find("as the best") != std::string::npos;
   if (note.find("tasks in a row") != std::string::npos) ++tally_["worker on trial"];
   if (lied_ &&
       note.find("vouches for what " + scenario_.bad_worker->name + " ") != std::string::npos)
@@ -60,6 +63,11 @@ void Referee::OnMessage(const proto::Envelope& header) {
   if (push.level() > 0) Count("pre-summed push");
   if (header.push_ack().declined()) Count("declined push");
   if (header.has_lookup()) Count("lookup");
+  if (header.snapshot_reply().gone()) Count("snapshot gone");
+  if (header.has_snapshot_request() && header.snapshot_request().snapshot() > 0)
+    Count(header.snapshot_request().has_state_bytes() ? "snapshot uploaded"
+                                                      : "snapshot downloaded");
+  if (header.order().replica().records_size() > 3) Count("replica far behind");
   if (header.frozen_reply().has_position()) Count("frozen parcel pulled");
   if (header.report().shard().save().saved().frozen_inherited()) Count("frozen chunks linked");
   if (header.report().shard().save().saved().rows().layers_size() > 1) Count("incremental save");
@@ -74,6 +82,7 @@ void Referee::OnEvent(const proto::Event& event) {
   std::string name = Event::Kind_Name(event.event());
   if (event.has_reason()) name += " " + ReasonName(event.reason());
   ++tally_[name];
+  if (scenario_.model.hears_events()) emitted_.push_back(DescribeEvent(event));
 
   switch (event.event()) {
     case Event::WORKER_LEFT:
@@ -97,6 +106,9 @@ void Referee::OnEvent(const proto::Event& event) {
       Expect(lied_ && event.detail().starts_with(scenario_.bad_worker->name + " "),
              DescribeEvent(event));
       warned_of_liar_ = true;
+      break;
+    case Event::REPLICA_DIFFERS:
+      Expect(false, DescribeEvent(event));
       break;
     case Event::RUN_FAILED:
       Expect(scheduler_.now() < failures_until_, DescribeEvent(event));
@@ -129,7 +141,7 @@ void Referee::OnEvent(const proto::Event& event) {
       break;
     case Event::EVAL:
       // Each worker reports the mean of its samples' numbers.
-      Expect(event.metrics_size() == 1 &&
+      Expect(event.metrics_size() == 2 &&
                  std::abs(event.metrics(0).value() -
                           static_cast<double>(scenario_.model.eval_samples() - 1) / 2) < 1e-9,
              "an evaluation did not count each sample once");
@@ -137,12 +149,18 @@ void Referee::OnEvent(const proto::Event& event) {
     case Event::CHECKPOINT:
       saved_step_ = event.step();
       Expect(!oracle_ || scenario_.async() || lied_ ||
-                 event.digest() == oracle_->DigestAt(event.step()),
+                 event.digest() == oracle_->DigestAt(event.step()) ||
+                 event.digest() == oracle_->DigestAt(event.step(), /*evaluated=*/false),
              "a checkpoint differs from the fault-free run's");
       break;
     default:
       break;
   }
+}
+
+void Referee::OnHeard(const std::vector<proto::Event>& events) {
+  for (const proto::Event& event : events) heard_.push_back(DescribeEvent(event));
+  tally_["event heard"] += events.size();
 }
 
 void Referee::OnCoordinatorStarted(Incarnation coordinator) {
@@ -155,6 +173,10 @@ void Referee::CheckWeights(uint64_t step, std::span<const float> weights) {
     oracle_.emplace(scenario_, SameBits(weights, Oracle(scenario_, 0).PulledAt(step)) ? 0 : 1);
   Expect(SameBits(weights, oracle_->PulledAt(step)),
          "a worker got other weights than in the fault-free run");
+}
+
+void Referee::CheckFinalWeights(std::span<const float> weights) {
+  CheckWeights((oracle_ ? oracle_->last_step() : Oracle(scenario_, 0).last_step()), weights);
 }
 
 void Referee::CheckFrozen(const FrozenBytes& frozen) {
@@ -191,7 +213,10 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
     view.step = parameters->step();
     view.unchecked = layout.ParcelsOf(index);
   }
-  if (!oracle_ || scenario_.async() || lied_ || parameters->awaiting_weights()) return;
+  if (!oracle_ || scenario_.async() || lied_ || parameters->awaiting_weights() ||
+      scenario_.model.replicated()) {
+    return;
+  }
   const std::vector<float>* expected = oracle_->WeightsAt(parameters->step());
   std::erase_if(view.unchecked, [&](uint32_t parcel_index) {
     const Parcel& parcel = layout.parcels()[parcel_index];
@@ -203,7 +228,22 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
   });
 }
 
+void Referee::CheckEnd(Storage storage) {
+  Expect(had_finale_ == scenario_.model.has_finale(), "the run finished without its finale");
+  if (scenario_.weather == Scenario::Weather::kCalm && !scenario_.bad_worker)
+    Expect(heard_ == emitted_, "the program did not hear each event once, and in order");
+  if (!scenario_.job.checkpoint().keep_best() || may_lack_best_ || damage_allowed_ || !oracle_ ||
+      lied_)
+    return;
+  const Result<Checkpoint> best =
+      VerifyCheckpoint(storage, Path(scenario_.job.run().dir()) / kBestName);
+  Expect(best.ok() && best->manifest.digest() == oracle_->DigestAt(*oracle_->best_step()),
+         "the best checkpoint is not that of the best evaluation");
+  ++tally_["best kept"];
+}
+
 void Referee::CheckResult(const std::string& digest, Storage storage) {
+  if (digest != "none") CheckEnd(storage);
   if (scenario_.async()) {
     // The damage may have come after the end.
     const Result<Checkpoint> newest = VerifyCheckpoint(storage, scenario_.job.run().dir());
@@ -216,7 +256,7 @@ void Referee::CheckResult(const std::string& digest, Storage storage) {
   // A conviction undoes every lie, unless its coordinator dies first or its checkpoint is damaged.
   const bool undone = liar_convicted_ && coordinators_.size() == 1 && !damage_allowed_;
   if (warned_of_liar_ && !undone && digest != "none") return;
-  Expect(oracle_ && digest == oracle_->DigestAt(scenario_.job.train().steps()),
+  Expect(oracle_ && digest == oracle_->DigestAt(oracle_->last_step()),
          "the run ended with another digest than the fault-free run");
 }
 

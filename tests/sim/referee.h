@@ -32,9 +32,13 @@ class Referee {
 
   void OnLog(std::string_view who, const Outbox::LogEntry& entry);
   void OnMessage(const proto::Envelope& header);
+  void OnFinale() { had_finale_ = true; }
+  void OnHeard(const std::vector<proto::Event>& events);
   void OnCoordinatorStarted(Incarnation coordinator);
   // The whole model, as a worker is about to use it.
   void CheckWeights(uint64_t step, std::span<const float> weights);
+  // The same at the run's end.
+  void CheckFinalWeights(std::span<const float> weights);
   // After that, for the same worker.
   void CheckFrozen(const FrozenBytes& frozen);
   // Whether a shard of the generation has committed that step.
@@ -65,6 +69,7 @@ class Referee {
   bool IsBad(std::string_view worker) const {
     return scenario_.bad_worker && scenario_.bad_worker->name == worker;
   }
+  void CheckEnd(Storage storage);
   void OnEvent(const proto::Event& event);
   GenerationRank Rank(const proto::Generation& generation) const;
 
@@ -83,6 +88,10 @@ class Referee {
   std::optional<uint64_t> saved_step_;
   bool damage_allowed_ = false;
   std::set<std::string> unheard_goodbyes_;
+  std::vector<std::string> emitted_;
+  std::vector<std::string> heard_;
+  bool had_finale_ = false;
+  bool may_lack_best_ = false;
   bool link_broke_ = false;
   bool lied_ = false;
   bool warned_of_liar_ = false;

@@ -4,6 +4,7 @@
 
 #include <initializer_list>
 
+#include "common/base/limits.h"
 #include "common/base/random.h"
 
 namespace pawl::sim {
@@ -165,7 +166,55 @@ void ChooseAuditsAndABadWorker(Dice& dice, Scenario& scenario) {
   if (dice.OneIn(3)) scenario.weather = Scenario::Weather::kHarmless;
 }
 
+void ChooseReplicas(Dice& dice, Scenario& scenario) {
+  scenario.model.set_replicated(true);
+  scenario.one_base = true;
+  // The fewer, the fewer sums the shards keep.
+  scenario.parcel_elements = dice.Pick({1, 1, 3, 8, 1000});
+  if (scenario.job.cluster().workers() <= 4 && dice.OneIn(100)) scenario.ballast = 600'000;
+  if (dice.OneIn(4))
+    scenario.early_end =
+        dice.Pick({Scenario::EarlyEnd::kStopInUpdate, Scenario::EarlyEnd::kStopInEvaluation});
+}
+
+void ChooseSteering(Dice& dice, Scenario& scenario) {
+  scenario.model.set_eval_samples(dice.Between(1, 8));
+  proto::TrainSettings& train = *scenario.job.mutable_train();
+  train.set_eval_every_steps(dice.Between(1, 4));
+  train.set_monitor("score");
+  train.set_monitor_goal(dice.Pick({proto::TrainSettings::MIN, proto::TrainSettings::MAX}));
+  if (dice.OneIn(2)) train.set_patience(dice.Between(1, 4));
+  scenario.job.mutable_checkpoint()->set_keep_best(dice.OneIn(2));
+  if (dice.OneIn(2)) return;
+  scenario.job.mutable_optimizer()->set_schedule(proto::OptimizerSettings::PLATEAU);
+  scenario.job.mutable_optimizer()->set_plateau_patience(dice.Between(0, 1));
+}
+
+void ChooseStreams(Dice& dice, Scenario& scenario) {
+  scenario.model.set_streamed(true);
+  scenario.model.set_samples(kMaxSamples);
+  proto::TrainSettings& train = *scenario.job.mutable_train();
+  train.set_batch_size(std::max<uint64_t>(train.batch_size(), train.slices()));
+  if (scenario.early_end == Scenario::EarlyEnd::kNothing)
+    scenario.early_end = Scenario::EarlyEnd::kStreams;
+}
+
+void ChooseOwnRecipe(Dice& dice, Scenario& scenario) {
+  scenario.model.set_hears_events(dice.OneIn(5));
+  scenario.model.set_has_finale(dice.OneIn(5));
+  if (scenario.async()) return;
+  const auto steps = static_cast<uint32_t>(scenario.job.train().steps() - scenario.first_step);
+  scenario.early_step = scenario.first_step + dice.Between(1, steps + 1);
+  if (dice.OneIn(2)) ChooseReplicas(dice, scenario);
+  if (dice.OneIn(4)) ChooseSteering(dice, scenario);
+  if (dice.OneIn(6)) ChooseStreams(dice, scenario);
+}
+
 }  // namespace
+
+double Scenario::ScoreAt(uint64_t step) const {
+  return Dice(DeriveSeed(job.run().seed(), step)).Between(1, 6);
+}
 
 std::string Scenario::HostOf(size_t index, bool shard) const {
   return fmt::format("host{}", (index + (shard ? 0 : 1)) % hosts);
@@ -204,6 +253,7 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   scenario.hosts = dice.Between(1, 3);
   scenario.shares_memory = !dice.OneIn(3);
   ChooseAuditsAndABadWorker(dice, scenario);
+  ChooseOwnRecipe(dice, scenario);
   return scenario;
 }
 

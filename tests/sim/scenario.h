@@ -28,6 +28,9 @@ struct Scenario {
     uint64_t from_step = 0;
   };
 
+  // What ends the run before train.steps, apart from train.patience.
+  enum class EarlyEnd { kNothing, kStopInUpdate, kStopInEvaluation, kStreams };
+
   static Scenario FromSeed(uint64_t seed);
 
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
@@ -40,6 +43,9 @@ struct Scenario {
   double WeightOf(const Batching& batching, uint64_t step, uint32_t slice) const;
   double TotalWeight(const Batching& batching, uint64_t step) const;
 
+  // The metric that train.monitor names.
+  double ScoreAt(uint64_t step) const;
+
   proto::Job job;
   proto::ModelSpec model;
   uint64_t parcel_elements = 0;
@@ -48,6 +54,9 @@ struct Scenario {
   // A batch whose gradient is NaN on every worker, and which the job skips.
   std::optional<uint64_t> nan_step;
   std::optional<BadWorker> bad_worker;
+  EarlyEnd early_end = EarlyEnd::kNothing;
+  uint64_t early_step = 0;
+  uint64_t ballast = 0;  // Floats in a replica's state that only make it longer.
   uint32_t hosts = 1;
   bool shares_memory = false;  // Within a host.
   bool weighted = false;

@@ -69,7 +69,7 @@ void Contribution::Close(size_t tensor, std::vector<uint32_t>& complete) {
   // Before any rounding, which could hide a wrong bit. A buffer may turn out not to count.
   const bool buffer = plan_.rules[tensor].buffer();
   if (!buffer) Hash(tensor);
-  if (!unfit_ && stack_.back().present[tensor] && !Prepare(tensor)) unfit_ = tensor;
+  if (!unfit_ && stack_.back().present[tensor] && !Prepare(tensor)) NoteUnfit(tensor);
   if (buffer) Hash(tensor);
   if (!alone_ || unfit_) return;
   for (const Chunk& chunk : plan_.layout.ChunksOfTensor(tensor)) {
@@ -87,7 +87,8 @@ bool Contribution::EndSlice(std::vector<uint32_t>& complete) {
     return stack_.size() > 1 && (last || stack_.back().level == stack_[stack_.size() - 2].level);
   };
   for (size_t tensor = 0; !pair_on_top() && !unfit_ && tensor < closed_.size(); ++tensor) {
-    if (stack_.back().present[tensor] && !AllFinite(Values(stack_.back(), tensor))) unfit_ = tensor;
+    if (stack_.back().present[tensor] && !AllFinite(Values(stack_.back(), tensor)))
+      NoteUnfit(tensor);
   }
   while (!unfit_ && pair_on_top()) MergeTop();
   if (unfit_) return true;
@@ -134,6 +135,10 @@ void Contribution::Hash(size_t tensor) {
   hashes_->Add(tensor, Values(stack_.back(), tensor));
 }
 
+void Contribution::NoteUnfit(size_t tensor) {
+  if (!unfit_ && (!plan_.PassesNonfinite() || plan_.rules[tensor].buffer())) unfit_ = tensor;
+}
+
 bool Contribution::Prepare(size_t tensor) {
   if (plan_.rules[tensor].buffer()) return PrepareBuffer(tensor);
   const std::span<float> values = Values(stack_.back(), tensor);
@@ -147,8 +152,11 @@ bool Contribution::Prepare(size_t tensor) {
 // Running statistics are means over samples, whatever the loss is a mean over.
 bool Contribution::PrepareBuffer(size_t tensor) {
   const std::span<float> values = Values(stack_.back(), tensor);
-  const std::span<const float> start = plan_.layout.tensors()[tensor].In({}, memory_.weights());
   const bool replace = plan_.rules[tensor].update == TensorRule::Update::kReplace;
+  // A replica has the start itself, so it gives only buffers that changed, and subtracts.
+  const std::span<const float> start =
+      plan_.replicated() ? std::span<float>()
+                         : plan_.layout.tensors()[tensor].In({}, memory_.weights());
   if ((replace && slice_ > 0) || std::ranges::equal(start, values)) {
     stack_.back().present[tensor] = false;
     return true;
@@ -171,7 +179,7 @@ void Contribution::MergeTop() {
     if (!top.present[tensor] && (!sum.present[tensor] || sum.share == 1)) continue;
     const Terms terms = top.present[tensor] ? Terms{term(top), term(sum)} : Terms{term(sum)};
     const bool finite = Sum(terms, Values(sum, tensor)).first_finite;
-    if (!finite && top.level == 0 && !unfit_) unfit_ = tensor;
+    if (!finite && top.level == 0) NoteUnfit(tensor);
     sum.present[tensor] = true;
   }
   sum.share = 1;

@@ -71,6 +71,7 @@ class Contribution {
   void BeginSlice(const WorkerMemory::Slot& slot);
   // Of the top of the stack.
   void Hash(size_t tensor);
+  void NoteUnfit(size_t tensor);
   bool Prepare(size_t tensor);
   bool PrepareBuffer(size_t tensor);
   float ShareOfSamples() const;

@@ -8,6 +8,7 @@
 #include "common/base/hash.h"
 #include "common/base/limits.h"
 #include "common/job/inherited.h"
+#include "common/job/script_settings.h"
 #include "common/job/worker_environment.h"
 #include "common/math/cpu_kind.h"
 #include "common/math/vector_ops.h"
@@ -46,9 +47,7 @@ Result<proto::TensorSpec> SpecOf(const Tensor& tensor) {
   return spec;
 }
 
-}  // namespace
-
-Result<WorkerIdentity> Identify(const ClientOptions& options) {
+Result<WorkerEnvironment> EnvironmentOf(const ClientOptions& options) {
   WorkerEnvironment given = {.source = {.file = options.job}};
   if (options.job.empty()) {
     PAWL_ASSIGN_OR_RETURN(const std::optional<WorkerEnvironment> found, WorkerEnvironment::Read());
@@ -58,6 +57,18 @@ Result<WorkerIdentity> Identify(const ClientOptions& options) {
     given = *found;
   }
   std::ranges::copy(options.overrides, std::back_inserter(given.source.overrides));
+  return given;
+}
+
+}  // namespace
+
+Result<LoadedJob> LoadWorkerJob(const ClientOptions& options) {
+  PAWL_ASSIGN_OR_RETURN(const WorkerEnvironment given, EnvironmentOf(options));
+  return LoadInheritedJob(given.source);
+}
+
+Result<WorkerIdentity> Identify(const ClientOptions& options) {
+  PAWL_ASSIGN_OR_RETURN(WorkerEnvironment given, EnvironmentOf(options));
   if (!options.name.empty()) given.name = options.name;
   if (given.name.empty()) given.name = fmt::format("{}-{}", HostName(), getpid());
   if (given.name.size() > kMaxNameBytes) {
@@ -67,9 +78,23 @@ Result<WorkerIdentity> Identify(const ClientOptions& options) {
   return WorkerIdentity{job.settings, MakeHello(job.settings, given.name, getpid(), HostName())};
 }
 
-Result<DeclaredModel> Declare(const ModelDeclaration& model) {
+Status ApplySettings(const proto::Job& settings, WorkerIdentity& identity) {
+  PAWL_RETURN_IF_ERROR(CheckScriptSettings(identity.job, settings));
+  identity.job = WithScriptSettings(identity.job, settings);
+  identity.hello = MakeHello(identity.job, identity.hello.name(), getpid(), HostName());
+  return {};
+}
+
+Result<DeclaredModel> Declare(const ModelDeclaration& model, const Program& program) {
   DeclaredModel declared;
-  declared.spec.set_samples(model.samples);
+  declared.spec.set_samples(program.streamed ? kMaxSamples : model.samples);
+  if (program.replicated) declared.spec.set_replicated(true);
+  if (program.streamed) declared.spec.set_streamed(true);
+  if (program.hears_events) declared.spec.set_hears_events(true);
+  if (program.has_finale) declared.spec.set_has_finale(true);
+  if (!program.settings.empty()) {
+    PAWL_ASSIGN_OR_RETURN(*declared.spec.mutable_settings(), ParseScriptSettings(program.settings));
+  }
   declared.spec.set_eval_samples(model.eval_samples);
   if (!model.data_version.empty()) declared.spec.set_data_version(model.data_version);
   declared.spec.set_arithmetic(

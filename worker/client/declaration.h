@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/job/job.h"
 #include "common/model/layout.h"
 #include "pawl/client.h"
 #include "proto/job.pb.h"
@@ -19,7 +20,20 @@ struct WorkerIdentity {
   proto::Hello hello;  // With no model yet.
 };
 
+Result<LoadedJob> LoadWorkerJob(const ClientOptions& options);
 Result<WorkerIdentity> Identify(const ClientOptions& options);
+
+// Gives the worker's job the values that its program supplies.
+Status ApplySettings(const proto::Job& settings, WorkerIdentity& identity);
+
+// What a program does beyond its tasks. ModelSpec says what each means.
+struct Program {
+  bool replicated = false;
+  bool streamed = false;
+  bool hears_events = false;
+  bool has_finale = false;
+  std::vector<std::string> settings;  // "section.key=value"
+};
 
 struct DeclaredModel {
   proto::ModelSpec spec;
@@ -28,7 +42,7 @@ struct DeclaredModel {
   FrozenTensors frozen;
 };
 
-Result<DeclaredModel> Declare(const ModelDeclaration& model);
+Result<DeclaredModel> Declare(const ModelDeclaration& model, const Program& program = {});
 
 // `what` is whatever has the weight, such as "a slice".
 Status CheckWeight(std::string_view what, double weight);

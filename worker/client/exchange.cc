@@ -31,6 +31,7 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
       held_steps_(plan_->layout.parcels().size()),
       awaited_(held_steps_.size()) {
   memory_.BeginGeneration();
+  if (plan_->replicated()) sum_.emplace(*plan_, memory_);
   const bool may_share = !memory_.group().empty() &&
                          plan_->job.cluster().transport() != proto::ClusterSettings::TRANSPORT_TCP;
   for (const Parcel& parcel : plan_->layout.parcels())
@@ -41,7 +42,7 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
                        .patience = timing.redial_after,
                        .wants_window = may_share});
     if (!plan_->layout.ParcelsOf(shard).empty() || !plan_->frozen_layout.ParcelsOf(shard).empty() ||
-        plan_->has_tables()) {
+        plan_->has_tables() || sum_) {
       Dial(shard);
     }
   }
@@ -132,6 +133,42 @@ void Exchange::StopWaiting() {
   ForgetAwaited();
 }
 
+void Exchange::Rewind(uint64_t step) {
+  std::ranges::fill(held_steps_, step);
+  for (ShardLink& link : shards_) link.asked_for_step.reset();
+}
+
+void Exchange::PullFrozen(Time now) {
+  BeginWait(now, Errand::kTransfer, 0);
+  BeginFrozen(FrozenTransfer::Direction::kPull);
+}
+
+void Exchange::Transfer(Time now, uint64_t id, std::optional<Snapshot> upload) {
+  BeginWait(now, Errand::kTransfer, 0);
+  transfer_.emplace(plan_->layout, id, std::move(upload));
+  for (uint32_t shard = 0; shard < shards_.size(); ++shard) RequestPiece(shard);
+}
+
+void Exchange::RequestPiece(uint32_t shard) {
+  std::optional<Message> request = transfer_->NextRequest(shard);
+  if (!request) return;
+  *request->header.mutable_snapshot_request()->mutable_generation() = generation_;
+  request->header.mutable_snapshot_request()->set_number(++pieces_);
+  Request(shard, *std::move(request));
+}
+
+void Exchange::OnPiece(Time now, uint32_t shard, const Message& message) {
+  const std::optional<Message>& request = shards_[shard].request;
+  const proto::SnapshotReply& reply = message.header.snapshot_reply();
+  if (!request || !request->header.has_snapshot_request() ||
+      reply.number() != request->header.snapshot_request().number() ||
+      !SameGeneration(reply.generation(), generation_) || !transfer_->Take(shard, message)) {
+    return;
+  }
+  SettleRequest(now, shard);
+  RequestPiece(shard);
+}
+
 void Exchange::ForgetAwaited() {
   awaited_.assign(awaited_.size(), false);
   awaited_count_ = 0;
@@ -140,11 +177,17 @@ void Exchange::ForgetAwaited() {
     link.request.reset();
   }
   push_.reset();
+  transfer_.reset();
 }
 
 Exchange::Wait Exchange::wait() const {
   if (!failure_.ok()) return Wait::kPending;
-  if (errand_ == Errand::kRefusedPush || newest_step_ > wait_step_) return Wait::kStale;
+  const uint64_t leeway = sum_ && errand_ == Errand::kPull ? plan_->kept_sums - 1 : 0;
+  if (errand_ == Errand::kTransfer
+          ? transfer_ && transfer_->gone()
+          : errand_ == Errand::kRefusedPush || newest_step_ > wait_step_ + leeway) {
+    return Wait::kStale;
+  }
   return awaited_count_ == 0 ? Wait::kDone : Wait::kPending;
 }
 
@@ -154,6 +197,7 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
   const auto shard = static_cast<uint32_t>(incoming.peer.id);
   if (incoming.kind != Incoming::Kind::kMessage) return OnLinkNews(now, shard, incoming.kind);
   if (header.has_weights() && SameGeneration(header.weights().generation(), generation_)) {
+    if (sum_) return OnSum(now, shard, incoming.message);
     // In sync mode, later weights mean that the task is of no use anyway.
     if (errand_ == Errand::kLookup && plan_->async()) return shards_[shard].asked_for_step.reset();
     if (header.weights().has_segment()) return OnSegment(now, shard, header.weights());
@@ -162,6 +206,8 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
     OnRows(now, shard, incoming.message);
   } else if (header.has_frozen_reply()) {
     OnFrozen(now, shard, incoming.message);
+  } else if (header.has_snapshot_reply()) {
+    OnPiece(now, shard, incoming.message);
   } else if (header.has_probe()) {
     // The new connection works, so the old one may only have been slow.
     ShardLink& link = shards_[shard];
@@ -182,15 +228,10 @@ void Exchange::OnWeights(Time now, const proto::Weights& weights, const Buffer& 
   if (weights.parcel() >= held_steps_.size() || held_steps_[weights.parcel()] >= weights.step())
     return;
   const Parcel& parcel = plan_->layout.parcels()[weights.parcel()];
-  const bool narrow = plan_->NarrowsWeights(weights.step());
   ShardLink& link = shards_[parcel.shard];
-  if (link.window || payload.size() != (narrow ? PackedSize(*plan_, parcel) : parcel.size)) return;
-  const std::span<float> target = parcel.In({}, memory_.weights());
-  if (narrow) {
-    UnpackParcel(*plan_, parcel, payload.values(), target);
-  } else {
-    CopyPart(payload.values(), target, memory_.weights().size());
-  }
+  if (link.window ||
+      !UnpackPulled(*plan_, parcel, weights.step(), payload.values(), memory_.weights()))
+    return;
   link.wants_window = false;
   Hold(now, weights.parcel(), weights.step());
   if (link.asked_for_step == weights.step()) AskForMore(parcel.shard, 1);
@@ -218,6 +259,31 @@ void Exchange::OnSegment(Time now, uint32_t shard, const proto::Weights& weights
   link.window_step = weights.step();
   memory_.Refresh(*link.window);
   for (const uint32_t parcel : layout.ParcelsOf(shard)) Hold(now, parcel, weights.step());
+}
+
+// A sum that was not asked for would overwrite one that has yet to be applied.
+void Exchange::OnSum(Time now, uint32_t shard, const Message& message) {
+  const proto::Weights& header = message.header.weights();
+  const uint64_t step = header.step();
+  ShardLink& link = shards_[shard];
+  if (link.asked_for_step != step) return;
+  if (!header.has_segment()) {
+    if (header.parcel() >= held_steps_.size() || held_steps_[header.parcel()] >= step) return;
+    const Parcel& parcel = plan_->layout.parcels()[header.parcel()];
+    if (parcel.shard != shard || !sum_->Take(parcel, header, message.payload)) return;
+    Hold(now, header.parcel(), step);
+    return AskForMore(shard, 1);
+  }
+  if (!link.wants_window) return;
+  std::vector<uint32_t> parcels = plan_->layout.ParcelsOf(shard);
+  std::erase_if(parcels, [&](uint32_t parcel) { return held_steps_[parcel] >= step; });
+  const Result<bool> whole = sum_->Copy(shard, parcels, header);
+  if (!whole.ok()) NoteFallback(whole.status());
+  link.wants_window = whole.ok();
+  // The shard has moved on, and now sends this sum over TCP.
+  if (!whole.ok() || !*whole) return SendPull(shard, step);
+  link.reads_segments = true;
+  for (const uint32_t parcel : parcels) Hold(now, parcel, step);
 }
 
 bool Exchange::Holds(uint32_t parcel, uint64_t step) const {

@@ -12,6 +12,8 @@
 #include "common/model/plan.h"
 #include "common/protocol/machine.h"
 #include "worker/client/frozen_transfer.h"
+#include "worker/client/pulled_sum.h"
+#include "worker/client/snapshot_transfer.h"
 #include "worker/client/worker_memory.h"
 
 namespace pawl {
@@ -54,8 +56,18 @@ class Exchange {
   void Push(Time now, Outgoing outgoing, std::span<const uint32_t> parcels);
   void StopWaiting();
 
+  // The rest is for a replica, which pulls for each step the sum that led to it.
+  const PulledSum& sum() const { return *sum_; }
+  // Its next pull is for the step after this one, and for none that it has asked for before.
+  void Rewind(uint64_t step);
+  // Waits for the frozen bytes that differ.
+  void PullFrozen(Time now);
+  // Waits for a snapshot to go up, or with none to give, to come down. It is stale if that is gone.
+  void Transfer(Time now, uint64_t id, std::optional<Snapshot> upload);
+  Snapshot TakeSnapshot() { return transfer_->TakeSnapshot(); }
+
   enum class Wait { kPending, kDone, kStale };
-  // Of the latest Pull, Lookup or Push.
+  // Of the latest Pull, Lookup, Push or transfer.
   Wait wait() const;
   // Why the program's frozen tensors could not be read or written. The wait then stays pending.
   const Status& failure() const { return failure_; }
@@ -71,7 +83,8 @@ class Exchange {
   enum class Errand {
     kNone,
     kPull,
-    kLookup,  // It lasts until the next pull or push, since the program is using the weights.
+    kTransfer,  // Of a snapshot, or of frozen bytes alone.
+    kLookup,    // It lasts until the next pull or push, since the program is using the weights.
     kPush,
     kRefusedPush,
   };
@@ -112,6 +125,9 @@ class Exchange {
   void BeginFrozen(FrozenTransfer::Direction direction);
   void RequestFrozen(uint32_t shard);
   void OnFrozen(Time now, uint32_t shard, const Message& message);
+  void RequestPiece(uint32_t shard);
+  void OnPiece(Time now, uint32_t shard, const Message& message);
+  void OnSum(Time now, uint32_t shard, const Message& message);
   void SendPull(uint32_t shard, uint64_t step);
   void AskForMore(uint32_t shard, size_t parcels);
   void OnWeights(Time now, const proto::Weights& weights, const Buffer& payload);
@@ -134,6 +150,9 @@ class Exchange {
   const std::shared_ptr<const Plan> plan_;
   WorkerMemory& memory_;
   FrozenTransfer frozen_;
+  std::optional<PulledSum> sum_;
+  std::optional<SnapshotTransfer> transfer_;
+  uint64_t pieces_ = 0;  // Requests for them.
   Status failure_;
   BufferPool packed_;
   bool shares_gradients_ = true;

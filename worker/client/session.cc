@@ -70,6 +70,8 @@ Session::Session(const proto::Job& job, const proto::Hello& hello, WorkerMemory&
       rows_(model_) {}
 
 proto::Activity Session::activity() const {
+  if (follower_ && follower_->waiting()) return proto::PULLING;
+  if (follower_ && follower_->duty() != nullptr) return proto::COMPUTING;
   switch (stage_) {
     case Stage::kIdle:
       return proto::IDLE;
@@ -88,8 +90,53 @@ proto::Activity Session::activity() const {
   return proto::ACTIVITY_UNKNOWN;
 }
 
+void Session::BeginLoop() {
+  if (!std::exchange(looping_, true) && follower_ && !ending_) SendReport();
+}
+
+std::optional<Duty::Kind> Session::ReadyDuty() const {
+  if (ending_ || computing() || pushing()) return std::nullopt;
+  if (follower_ && follower_->duty() != nullptr) return follower_->duty()->kind;
+  // A replica hears of a step once it has applied it.
+  if (!events_.empty() && (follower_ ? follower_->settled() : !model_.replicated()))
+    return Duty::Kind::kEvents;
+  if (stage_ == Stage::kReady && !task_ready()) return Duty::Kind::kFinale;
+  return std::nullopt;
+}
+
+Duty Session::TakeDuty() {
+  Duty duty = {*ReadyDuty()};
+  if (duty.kind == Duty::Kind::kEvents) {
+    duty.events = events_.Take();
+  } else if (duty.kind == Duty::Kind::kFinale) {
+    duty.step = assigned_.step();
+    duty.has_final_weights = HasExactWeights(duty.step);
+  } else {
+    duty = *follower_->duty();
+  }
+  return duty;
+}
+
+void Session::EndDuty(Time monotonic, Duty::Kind kind, Duty::Outcome outcome) {
+  if (kind == Duty::Kind::kFinale) {
+    Answer(proto::TaskResult::DONE);
+  } else {
+    const Status ended =
+        kind == Duty::Kind::kEvents ? Status() : follower_->EndDuty(std::move(outcome));
+    if (!ended.ok()) return Fail(ended);
+    SendReport();
+  }
+  Tick(monotonic);
+}
+
+// A run that ends early may leave its workers with weights that were rounded on the way.
+bool Session::HasExactWeights(uint64_t step) const {
+  return follower_ || !exchange_->plan().NarrowsWeights(step);
+}
+
 const Task& Session::TakeTask() {
   stage_.Become(Stage::kComputing);
+  stream_.Clear();
   const Batching& batching = exchange_->plan().batching;
   const uint64_t batch = BatchOf(assigned_);
   rows_.Clear();
@@ -140,6 +187,18 @@ void Session::EndLookup(size_t table, std::span<float> rows) {
 
 std::span<float> Session::Output(size_t tensor) { return contribution_->Output(tensor); }
 
+std::string_view Session::stream_position() const {
+  const auto index = static_cast<int>(task_.slice - exchange_->plan().SlicesOf(assigned_).first);
+  return index < assigned_.stream_positions_size()
+             ? std::string_view(assigned_.stream_positions(index))
+             : "";
+}
+
+void Session::SetStreamPosition(std::string position, bool ended) {
+  stream_.set_stream_position(std::move(position));
+  stream_.set_stream_ended(ended);
+}
+
 void Session::Close(size_t tensor) {
   const ScopedDefaultArithmetic arithmetic;
   contribution_->Close(tensor, complete_parcels_);
@@ -159,14 +218,16 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics, const Me
     loss = 0;
     rows_.Clear();
   }
-  const bool last = !std::isfinite(loss) || contribution_->EndSlice(complete_parcels_);
+  const bool unfit_loss = !std::isfinite(loss) && !exchange_->plan().PassesNonfinite();
+  const bool last = unfit_loss || contribution_->EndSlice(complete_parcels_);
   std::optional<size_t> unfit = contribution_->unfit();
   if (!unfit) unfit = rows_.FindUnfit(exchange_->plan());
-  if (unfit || !std::isfinite(loss)) {
+  if (unfit || unfit_loss) {
     result_.set_detail(unfit ? exchange_->plan().DescribeOutput(*unfit) : "the loss");
     return Answer(proto::TaskResult::NONFINITE);
   }
   proto::TaskResult::Slice& slice = AddSlice(metrics, weights, result_);
+  slice.MergeFrom(stream_);
   slice.set_loss(loss);
   if (weight) slice.set_weight(*weight);
   if (!last) {
@@ -227,7 +288,8 @@ void Session::Report(const Metrics& metrics, const Ranking& ranking, const Metri
 
 void Session::OnFrozenChanged(Time monotonic) {
   Tick(monotonic);
-  if (task_ready()) stage_.Become(Stage::kPulling);
+  if (model_.replicated()) return;  // Its program fails, since it may have updated with them.
+  if (stage_ == Stage::kReady) stage_.Become(Stage::kPulling);
   if (stage_ == Stage::kPulling || stage_ == Stage::kPullingFinal) exchange_->PullAgain(now());
 }
 
@@ -264,10 +326,10 @@ void Session::OnTick() {
 void Session::Advance() {
   if (ending_) return;
   if (exchange_ && !exchange_->failure().ok()) return Fail(exchange_->failure());
-  const bool waiting = activity() == proto::PULLING || stage_ == Stage::kPushing || task_ready();
-  const Exchange::Wait wait = waiting ? exchange_->wait() : Exchange::Wait::kPending;
+  Follow();
+  const Exchange::Wait wait = CurrentWait();
   if (wait != Exchange::Wait::kPending && stage_ == Stage::kPullingFinal) {
-    has_final_weights_ = wait == Exchange::Wait::kDone;
+    has_final_weights_ = wait == Exchange::Wait::kDone && HasExactWeights(final_step_);
     return End(FinishedEnding());
   }
   if (looking_up()) {
@@ -281,25 +343,46 @@ void Session::Advance() {
   } else if (wait == Exchange::Wait::kDone && stage_ == Stage::kPulling) {
     stage_.Become(Stage::kReady);
   }
+  Follow();  // The task may have let go of the exchange.
   if (link_.report_due(now())) SendReport();
+}
+
+void Session::Follow() {
+  if (follower_ && IsOneOf(stage_, Stage::kIdle, Stage::kPulling, Stage::kPullingFinal) &&
+      follower_->Advance(now())) {
+    SendReport();
+  }
+}
+
+Exchange::Wait Session::CurrentWait() const {
+  using enum Exchange::Wait;
+  if (looking_up() || stage_ == Stage::kPushing) return exchange_->wait();
+  if (!IsOneOf(stage_, Stage::kPulling, Stage::kReady, Stage::kPullingFinal)) return kPending;
+  if (!follower_) return exchange_->wait();
+  if (stage_ != Stage::kPullingFinal && (follower_->empty() || follower_->HasOutrun(assigned_)))
+    return kStale;
+  return follower_->settled() ? kDone : kPending;
 }
 
 void Session::OnOrder(const proto::Order& order) {
   if (computing()) {
+    if (follower_ && SameGeneration(order.generation(), exchange_->generation()))
+      follower_->OnOrder(order.replica());
     if (!put_off_ && !EndsTask(order)) return;
     put_off_ = order;
     return Void();
   }
   if (order.coordinator() != coordinator_ || !link_.admitted()) {
-    coordinator_ = order.coordinator();
+    if (std::exchange(coordinator_, order.coordinator()) != order.coordinator()) events_ = {};
     DropTask();
     assigned_.Clear();
     result_.Clear();
-    exchange_.reset();
+    LeaveGeneration();
   }
-  if (const Status entered = EnterGeneration(order); !entered.ok()) {
-    Fail(entered);
-  } else if (order.has_ending()) {
+  events_.OnOrder(order.events());
+  if (const Status entered = EnterGeneration(order); !entered.ok()) return Fail(entered);
+  if (follower_) follower_->OnOrder(order.replica());
+  if (order.has_ending()) {
     OnEnding(order.ending());
   } else if (order.task().id() > assigned_.id()) {
     Begin(order.task());
@@ -332,7 +415,12 @@ bool Session::DropIfVoid() {
 void Session::DropTask() {
   stage_.Become(Stage::kIdle);
   contribution_.reset();
-  if (exchange_) exchange_->StopWaiting();
+  if (exchange_ && !(follower_ && follower_->waiting())) exchange_->StopWaiting();
+}
+
+void Session::LeaveGeneration() {
+  follower_.reset();
+  exchange_.reset();
 }
 
 void Session::OnTaskChanged(const proto::Task& task) {
@@ -345,7 +433,7 @@ void Session::OnTaskChanged(const proto::Task& task) {
 Status Session::EnterGeneration(const proto::Order& order) {
   if (exchange_ && SameGeneration(order.generation(), exchange_->generation())) return {};
   if (stage_ != Stage::kIdle) Answer(proto::TaskResult::ABANDONED);
-  exchange_.reset();
+  LeaveGeneration();
   if (!order.has_setup()) return {};
   const proto::Setup& setup = order.setup();
   PAWL_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, PlanFromSetup(setup, model_));
@@ -354,15 +442,20 @@ Status Session::EnterGeneration(const proto::Order& order) {
   }
   exchange_.emplace(outbox(), timing(), order.generation(), std::move(plan),
                     std::vector(setup.shards().begin(), setup.shards().end()), memory_);
+  if (model_.replicated()) follower_.emplace(*exchange_, memory_);
   SendReport();
   return {};
 }
 
 void Session::OnEnding(const proto::Ending& ending) {
   if (ending.kind() != proto::Ending::FINISHED || !exchange_) return End(ending);
-  if (stage_ != Stage::kPullingFinal) exchange_->Pull(now(), ending.step());
-  stage_.Become(Stage::kPullingFinal);
-  if (ending.shards_released() && exchange_->wait() != Exchange::Wait::kDone) End(ending);
+  if (stage_ != Stage::kPullingFinal) {
+    DropTask();
+    final_step_ = ending.step();
+    if (!follower_) exchange_->Pull(now(), final_step_);
+    stage_.Become(Stage::kPullingFinal);
+  }
+  if (ending.shards_released() && CurrentWait() != Exchange::Wait::kDone) End(ending);
 }
 
 void Session::Begin(const proto::Task& task) {
@@ -378,7 +471,7 @@ void Session::Begin(const proto::Task& task) {
     PushInitialWeights();
   } else if (task.kind() != proto::Task::KIND_UNKNOWN && first < end) {
     stage_.Become(Stage::kPulling);
-    exchange_->Pull(now(), task.step());
+    if (!follower_) exchange_->Pull(now(), task.step());
   } else {
     Answer(proto::TaskResult::ABANDONED);
   }
@@ -433,8 +526,10 @@ void Session::SendReport() {
   proto::Report& outer = link_.SendReport(now());
   proto::WorkerReport& report = *outer.mutable_worker();
   if (result_.has_outcome()) *report.mutable_result() = result_;
+  if (events_.heard() > 0) report.set_events_heard(events_.heard());
   if (!exchange_) return;
   *outer.mutable_generation() = exchange_->generation();
+  if (follower_ && looping_) follower_->Describe(*report.mutable_replica());
   if (stage_ == Stage::kAwaitingTurn) {
     report.set_computed_task(assigned_.id());
   } else if (contribution_ && result_.slices_size() > 0 && !assigned_.has_batch()) {

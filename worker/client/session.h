@@ -14,7 +14,9 @@
 #include "common/protocol/machine.h"
 #include "pawl/client.h"
 #include "worker/client/contribution.h"
+#include "worker/client/event_inbox.h"
 #include "worker/client/exchange.h"
+#include "worker/client/follower.h"
 #include "worker/client/task_rows.h"
 
 namespace pawl {
@@ -34,13 +36,25 @@ class Session final : public Machine {
   std::optional<std::string> bound_run_id() const { return link_.bound_run_id(); }
   // While it has a task.
   const proto::Generation& generation() const { return exchange_->generation(); }
+  uint32_t slices() const { return exchange_->plan().job.train().slices(); }
   proto::Activity activity() const;
-  bool task_ready() const { return stage_ == Stage::kReady; }
+  bool task_ready() const {
+    return stage_ == Stage::kReady && assigned_.kind() != proto::Task::FINALE;
+  }
   bool computing() const {
     return IsOneOf(stage_, Stage::kComputing, Stage::kLookingUp, Stage::kVoid);
   }
   bool looking_up() const { return stage_ == Stage::kLookingUp; }
   bool pushing() const { return stage_ == Stage::kAwaitingTurn || stage_ == Stage::kPushing; }
+
+  // The program has begun its loop, so it can be given a replica.
+  void BeginLoop();
+  // A duty comes before a task. Until it is ended, the session gets no input.
+  bool duty_ready() const { return ReadyDuty().has_value(); }
+  Duty TakeDuty();
+  void EndDuty(Time monotonic, Duty::Kind kind, Duty::Outcome outcome);
+  // The last of them come with the ending.
+  std::vector<proto::Event> TakeEvents() { return events_.Take(); }
 
   // When task_ready(). It is valid until the next call. A task of the protocol may hold several
   // slices, and each is a task here.
@@ -63,6 +77,9 @@ class Session final : public Machine {
   bool IsAnyClosed() const { return contribution_->IsAnyClosed(); }
   // While training, and before any tensor is closed.
   void SetWeight(double weight) { contribution_->SetWeight(weight); }
+  // While training on streams: what the slice's last reader left, and what this one leaves.
+  std::string_view stream_position() const;
+  void SetStreamPosition(std::string position, bool ended);
   // The tensor's output is final, and may go ahead.
   void Close(size_t tensor);
   void Push(Time monotonic, double loss, const Metrics& metrics, const Metrics& weights = {});
@@ -96,6 +113,12 @@ class Session final : public Machine {
   void OnTick() override;
   void Advance() override;
 
+  void Follow();
+  // Of the latest errand; for a replica, also of all that it must do before its task or the end.
+  Exchange::Wait CurrentWait() const;
+  std::optional<Duty::Kind> ReadyDuty() const;
+  bool HasExactWeights(uint64_t step) const;
+  void LeaveGeneration();
   void OnOrder(const proto::Order& order);
   Status EnterGeneration(const proto::Order& order);
   void OnEnding(const proto::Ending& ending);
@@ -124,10 +147,14 @@ class Session final : public Machine {
   ControlLink link_;
   Incarnation coordinator_ = 0;  // Whose task numbers these are.
   std::optional<Exchange> exchange_;
+  std::optional<Follower> follower_;  // With the exchange, if the program has its own update.
+  bool looping_ = false;
+  EventInbox events_;
 
   CheckedState<Stage> stage_;
   proto::Task assigned_;
-  proto::TaskResult result_;  // Has an outcome once the task is answered.
+  proto::TaskResult result_;         // Has an outcome once the task is answered.
+  proto::TaskResult::Slice stream_;  // What the slice in hand has said of its stream.
   Task task_;
   std::vector<int64_t> indices_;
   std::optional<Contribution> contribution_;  // Of a training task, once it is taken.
@@ -139,6 +166,7 @@ class Session final : public Machine {
   std::optional<proto::Order> put_off_;
 
   std::optional<proto::Ending> ending_;
+  uint64_t final_step_ = 0;
   bool has_final_weights_ = false;
 };
 

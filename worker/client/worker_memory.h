@@ -42,6 +42,12 @@ class WorkerMemory {
   // Read-only wherever a window is mapped.
   std::span<float> weights() { return weights_.mutable_values(); }
   std::span<const float> weights() const { return weights_.values(); }
+  // For a replica, which pulls sums here and maps no window: a reference that its program may keep.
+  Buffer LendWeights() const { return weights_; }
+  // If the program has kept it, later sums go to another address.
+  void ReclaimWeights() {
+    if (!weights_.empty() && !weights_.unique()) weights_ = MapPages(weights_.size());
+  }
   FrozenTensors& frozen() { return frozen_; }
   // Counts the times that pages were replaced.
   uint64_t version() const { return version_; }

@@ -5,6 +5,7 @@
 
 #include "ps/checkpoint/format/manifest.h"
 #include "ps/checkpoint/format/names.h"
+#include "ps/checkpoint/store/database.h"
 
 namespace pawl {
 namespace {
@@ -46,6 +47,10 @@ Result<proto::Manifest> MakeManifest(const Plan& plan, const TrainState& state,
   *manifest.mutable_model() = plan.model;
   if (plan.async()) *manifest.mutable_position() = state.position;
   for (const auto& [worker, entry] : state.unaudited) *manifest.add_unaudited() = entry;
+  if (state.evaluated) manifest.set_evaluated(true);
+  if (state.steering.has_monitor()) *manifest.mutable_steering() = state.steering;
+  for (const std::string& position : state.stream_positions)
+    manifest.add_stream_positions(position);
   const auto describe = [](const TensorRule& rule, proto::SavedTensor& saved) {
     saved.set_optimizer(rule.kind);
     if (rule.frozen) saved.set_frozen(true);
@@ -166,6 +171,40 @@ Status Catalog::Prune(uint32_t keep, const std::vector<uint64_t>& needed_steps) 
     if (std::ranges::none_of(needed_steps, needs_it)) old.push_back(StepName(steps[i]));
   }
   return Discard(old);
+}
+
+Status Catalog::KeepAsBest(uint64_t step) {
+  const Path best = run_dir_ / kBestName;
+  const Path source = folder_ / StepName(step);
+  const Result<proto::Manifest> kept = ReadManifest(files_, best);
+  const Result<proto::Manifest> manifest = ReadManifest(files_, source);
+  // The original may have been pruned since.
+  if (kept.ok() && kept->step() == step && (!manifest.ok() || kept->digest() == manifest->digest()))
+    return {};
+  PAWL_RETURN_IF_ERROR(manifest.status());
+  const Result<std::vector<std::string>> present = files_.List(best);
+  if (present.ok() && !present->empty() && !HasName(*present, ShardName(0)))
+    return Status::Failed(best.string() + " holds something else; move that away");
+
+  const Path draft = folder_ / Prefixed(kSavingPrefix, kBestName);
+  PAWL_RETURN_IF_ERROR(files_.Remove(draft));
+  PAWL_RETURN_IF_ERROR(files_.MakeFolder(draft));
+  std::atomic<uint64_t> bytes = 0;
+  for (int shard = 0; shard < manifest->shards_size(); ++shard) {
+    for (const SavedDatabase& database : DatabasesOf(*manifest, shard)) {
+      PAWL_RETURN_IF_ERROR(LinkDatabase(files_, source / database.name, draft / database.name,
+                                        *database.saved, bytes));
+    }
+  }
+  PAWL_RETURN_IF_ERROR(files_.Link(source / kManifestName, draft / kManifestName));
+  PAWL_RETURN_IF_ERROR(files_.SyncFolder(draft));
+  const Path old = folder_ / Prefixed(kRemovingPrefix, kBestName);
+  PAWL_RETURN_IF_ERROR(files_.Remove(old));
+  if (present.ok()) PAWL_RETURN_IF_ERROR(files_.Rename(best, old));
+  PAWL_RETURN_IF_ERROR(files_.Rename(draft, best));
+  PAWL_RETURN_IF_ERROR(files_.SyncFolder(run_dir_));
+  PAWL_RETURN_IF_ERROR(files_.SyncFolder(folder_));
+  return files_.Remove(old);
 }
 
 Status Catalog::DiscardAfter(uint64_t steps) {

@@ -64,6 +64,9 @@ class Catalog {
   // Removes all but the newest `keep` checkpoints.
   // It also keeps, for each of `needed_steps`, the newest that has at most so many steps.
   Status Prune(uint32_t keep, const std::vector<uint64_t>& needed_steps = {});
+  // Makes RUN_DIR/best a copy of that checkpoint, which shares its files, unless it is one. After a
+  // crash in between there may be none, until this is called again.
+  Status KeepAsBest(uint64_t step);
   // Removes the checkpoints that have more steps, but never the oldest. Prune has let older ones go
   // only once the work before that one had passed its audits.
   Status DiscardAfter(uint64_t steps);

@@ -101,6 +101,19 @@ Status CheckPosition(const proto::Manifest& manifest) {
   return Status::Damaged("its unfinished batches do not fit its step");
 }
 
+Status CheckSavedState(const proto::Manifest& manifest) {
+  const StateBlocks blocks = StateBlocksOf(manifest);
+  bool whole =
+      blocks.bytes <= kMaxStateBytes && (blocks.bytes > 0) == manifest.model().replicated();
+  for (int shard = 0; whole && shard < manifest.shards_size(); ++shard) {
+    const proto::SavedShard& saved = manifest.shards(shard);
+    whole = saved.state_bytes() == blocks.bytes &&
+            std::ranges::all_of(saved.state_hashes(), IsHash) &&
+            static_cast<uint64_t>(saved.state_hashes_size()) == blocks.CountOf(shard);
+  }
+  return whole ? Status() : Status::Damaged("the list of the state's blocks is malformed");
+}
+
 Status CheckSavedFiles(const proto::Manifest& manifest) {
   uint64_t bytes = 0;
   for (int shard = 0; shard < manifest.shards_size(); ++shard) {
@@ -132,6 +145,16 @@ std::vector<SavedDatabase> DatabasesOf(const proto::Manifest& manifest, int shar
   return databases;
 }
 
+StateBlocks StateBlocksOf(const proto::Manifest& manifest) {
+  if (manifest.shards().empty()) return {};
+  return {manifest.shards(0).state_bytes(), static_cast<uint32_t>(manifest.shards_size())};
+}
+
+const std::string& HashOfStateBlock(const proto::Manifest& manifest, uint64_t block) {
+  return manifest.shards(static_cast<int>(block % manifest.shards_size()))
+      .state_hashes(static_cast<int>(block / manifest.shards_size()));
+}
+
 uint64_t ChunkCount(const proto::TensorSpec& tensor) {
   return (ElementCount(tensor) + kChunkElements - 1) / kChunkElements;
 }
@@ -143,6 +166,7 @@ uint64_t ChunkSize(const proto::TensorSpec& tensor, uint64_t index) {
 Result<ChunkPlaces> PlaceChunks(const proto::Manifest& manifest) {
   PAWL_RETURN_IF_ERROR(CheckSavedTensors(manifest));
   PAWL_RETURN_IF_ERROR(CheckSavedFiles(manifest));
+  PAWL_RETURN_IF_ERROR(CheckSavedState(manifest));
   PAWL_RETURN_IF_ERROR(CheckPosition(manifest));
   // A job that does not set it takes this value over unchecked.
   const proto::TrainSettings& train = manifest.job().train();
@@ -220,6 +244,11 @@ std::string ComputeDigest(const proto::Manifest& manifest, const ChunkPlaces& pl
       for (const uint64_t part : {totals.records, totals.hashes.low, totals.hashes.high})
         number(part);
     }
+  }
+  if (const StateBlocks blocks = StateBlocksOf(manifest); blocks.bytes > 0) {
+    number(blocks.bytes);
+    for (uint64_t block = 0; block < blocks.count(); ++block)
+      bytes += HashOfStateBlock(manifest, block);
   }
   return ToHex(Hash(bytes));
 }

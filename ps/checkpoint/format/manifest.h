@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/model/snapshot.h"
 #include "common/os/file_system.h"
 #include "common/run_folder/sealed_file.h"
 #include "proto/checkpoint.pb.h"
@@ -33,6 +34,10 @@ struct SavedDatabase {
 
 // The shard's chunks, then its layers of rows, and last its frozen chunks if it has any apart.
 std::vector<SavedDatabase> DatabasesOf(const proto::Manifest& manifest, int shard);
+
+// Of the replicas' state. It has no bytes unless the workers have their own update.
+StateBlocks StateBlocksOf(const proto::Manifest& manifest);
+const std::string& HashOfStateBlock(const proto::Manifest& manifest, uint64_t block);
 
 uint64_t ChunkCount(const proto::TensorSpec& tensor);
 // In floats.

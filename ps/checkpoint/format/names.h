@@ -28,6 +28,8 @@ std::string LayerName(uint32_t shard, uint64_t step);
 
 // `array` is kWeightsName or the name of a slot.
 std::string ChunkKey(std::string_view tensor, std::string_view array, uint64_t index);
+// Of a block of the replicas' state. No tensor has an empty name.
+inline std::string StateKey(uint64_t block) { return ChunkKey("", "state", block); }
 
 }  // namespace pawl
 

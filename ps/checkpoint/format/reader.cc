@@ -114,6 +114,19 @@ Status CheckpointReader::ReadArray(ArrayId id, std::span<float> values) {
   return {};
 }
 
+Status CheckpointReader::ReadStateBlock(uint64_t block, std::span<float> values) {
+  CHECK_EQ(values.size(), StateBlocksOf(manifest_).ExtentOf(block).size);
+  const auto shard = static_cast<int>(block % manifest_.shards_size());
+  PAWL_RETURN_IF_ERROR(OpenShard(shard));
+  Status status = shards_[shard].front()->Read(StateKey(block), values);
+  if (status.ok() && Hash(BytesOf(values)) != HashOfStateBlock(manifest_, block)) {
+    status = Status::Damaged((folder_ / ShardName(shard)).string() +
+                             " is damaged: a checksum does not match");
+  }
+  if (status.ok()) return status;
+  return {status.code(), fmt::format("{} (the workers' state, block {})", status.message(), block)};
+}
+
 std::optional<int> CheckpointReader::FindTable(std::string_view name) const {
   for (int table = 0; table < manifest_.tables_size(); ++table) {
     if (manifest_.model().tables(table).name() == name) return table;

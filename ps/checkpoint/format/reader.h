@@ -60,6 +60,9 @@ class CheckpointReader {
   // `values` has as many floats as the tensor.
   Status ReadArray(ArrayId id, std::span<float> values);
 
+  // `values` is as long as that block of the replicas' state.
+  Status ReadStateBlock(uint64_t block, std::span<float> values);
+
   std::optional<int> FindTable(std::string_view name) const;
   // One shard's records of a store, or all shards'. Those shards stay open while it is in use.
   Result<RecordCursor> Records(int store, std::optional<int> shard = std::nullopt);

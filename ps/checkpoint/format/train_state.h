@@ -4,25 +4,37 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
+#include "common/model/moment.h"
 #include "proto/checkpoint.pb.h"
 
 namespace pawl {
 
-// All that steers training, beside the job and the weights. It changes only at a commit and every
-// checkpoint holds it whole, so a rollback replays each decision.
+// All that steers training, beside the job and the weights. It changes only at a commit and at the
+// end of an evaluation. Every checkpoint holds it whole, so a rollback replays each decision.
 struct TrainState {
   static TrainState Of(const proto::Manifest& manifest) {
     TrainState state = {manifest.step(), manifest.position()};
     for (const proto::Unaudited& entry : manifest.unaudited())
       state.unaudited[entry.worker()] = entry;
+    state.evaluated = manifest.evaluated();
+    state.steering = manifest.steering();
+    state.stream_positions = {manifest.stream_positions().begin(),
+                              manifest.stream_positions().end()};
     return state;
   }
+
+  Moment moment() const { return {step, evaluated}; }
 
   uint64_t step = 0;              // The number of committed steps.
   proto::BatchPosition position;  // Empty in sync mode, where step k trains on batch k.
   // With faults.audit, by a worker's name: its first step since it last passed an audit.
   std::map<std::string, proto::Unaudited> unaudited;
+  bool evaluated = false;  // Where evaluations steer the run: this step's has counted.
+  proto::Steering steering;
+  // By slice: what its stream's latest reader left for the next. Only workers can read it.
+  std::vector<std::string> stream_positions;
 };
 
 }  // namespace pawl

@@ -62,6 +62,12 @@ Status VerifyChunks(CheckpointReader& reader, std::atomic<uint64_t>& reads) {
       }
     }
   }
+  const StateBlocks blocks = StateBlocksOf(reader.manifest());
+  for (uint64_t block = 0; block < blocks.count(); ++block) {
+    values.resize(blocks.ExtentOf(block).size);
+    PAWL_RETURN_IF_ERROR(reader.ReadStateBlock(block, values));
+    ++reads;
+  }
   return {};
 }
 

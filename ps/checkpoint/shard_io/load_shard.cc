@@ -180,6 +180,15 @@ Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan
     }
     reader.CloseShard(source);
   }
+  state.state_bytes = StateBlocksOf(reader.manifest()).bytes;
+  const StateBlocks blocks = {state.state_bytes, plan.layout.shards()};
+  for (uint64_t i = 0; i < blocks.CountOf(shard); ++i) {
+    if (progress.cancelled) return cancelled;
+    const uint64_t block = blocks.At(shard, i);
+    Buffer& values = state.state_blocks.emplace_back(Buffer::Allocate(blocks.ExtentOf(block).size));
+    PAWL_RETURN_IF_ERROR(reader.ReadStateBlock(block, values.mutable_values()));
+    progress.bytes += values.values().size_bytes();
+  }
   for (const PendingConversion& conversion : work.conversions) {
     if (progress.cancelled) return cancelled;
     PAWL_RETURN_IF_ERROR(TensorBytes::Of(reader, conversion.saved)

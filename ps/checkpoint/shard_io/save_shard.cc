@@ -19,7 +19,7 @@ namespace {
 struct PendingWrite {
   std::string key;
   std::span<const float> values;
-  const proto::TensorSpec* tensor;
+  const proto::TensorSpec* tensor;  // Null for a block of the replicas' state.
   std::string_view array;
   std::string* hash;  // In the SavedShard.
 };
@@ -56,6 +56,7 @@ class ShardWriter {
         progress_(progress) {
     AddParcels(plan.layout, state.parcels);
     AddParcels(plan.frozen_layout, state.frozen);
+    if (plan.replicated()) AddState(state);
     std::ranges::sort(changing_, {}, &PendingWrite::key);
     std::ranges::sort(frozen_, {}, &PendingWrite::key);
   }
@@ -96,12 +97,25 @@ class ShardWriter {
     }
   }
 
+  void AddState(const ShardState& state) {
+    saved_.set_state_bytes(state.state_bytes);
+    const StateBlocks blocks = {state.state_bytes, plan_.layout.shards()};
+    for (size_t i = 0; i < state.state_blocks.size(); ++i) {
+      changing_.push_back({StateKey(blocks.At(shard_, i)),
+                           state.state_blocks[i].values(),
+                           nullptr,
+                           {},
+                           saved_.add_state_hashes()});
+    }
+  }
+
   // Checks and hashes an array, unless that is done.
   Status Prepare(const PendingWrite& write) {
     if (progress_.cancelled) return Status::Cancelled("the save was abandoned");
     progress_.bytes += write.values.size_bytes();
     if (!write.hash->empty()) return {};
-    if (write.tensor->form() == proto::TensorSpec::FLOATS && !AllFinite(write.values)) {
+    if (write.tensor != nullptr && write.tensor->form() == proto::TensorSpec::FLOATS &&
+        !AllFinite(write.values)) {
       return Status::BadInput(fmt::format("tensor '{}' has NaN or infinity in its {} at step {}",
                                           write.tensor->name(), write.array, step_));
     }

@@ -33,6 +33,9 @@ struct ShardState {
   std::vector<ParcelState> parcels;  // In the order of Layout::ParcelsOf.
   std::vector<ParcelState> frozen;   // The same for Plan::frozen_layout. They have no slots.
   std::vector<LostChunk> lost;       // At the load. They stay listed once a worker has given them.
+  // With replicas, `parcels` and these are their latest snapshot, which may be of an earlier step.
+  uint64_t state_bytes = 0;
+  std::vector<Buffer> state_blocks;
 };
 
 }  // namespace pawl

@@ -5,6 +5,8 @@
 #include "common/base/limits.h"
 #include "common/base/strings.h"
 #include "common/job/format.h"
+#include "common/job/job.h"
+#include "common/job/script_settings.h"
 #include "common/model/model_spec.h"
 #include "common/protocol/message.h"
 #include "common/transport/address.h"
@@ -18,23 +20,62 @@ Status Differs(std::string_view what, const Value& in_run, const Value& in_newco
       fmt::format("{} is {} in the run and {} in the newcomer", what, in_run, in_newcomer));
 }
 
+std::vector<std::string> OptimizerKeysSetIn(const proto::Job& job) {
+  proto::Job plain = job;
+  plain.mutable_optimizer()->Clear();
+  for (const double beta : kDefaultBetas) plain.mutable_optimizer()->add_betas(beta);
+  std::vector<std::string> keys;
+  for (const JobDifference& difference : DifferencesOf(plain, job)) keys.push_back(difference.key);
+  return keys;
+}
+
+Status FixedStreams(uint32_t slices) {
+  return Status::BadInput(fmt::format(
+      "train.slices is the number of streams, which is {} in the checkpoint and cannot change",
+      slices));
+}
+
 }  // namespace
 
 Admission::Admission(proto::Job job, std::string run_id, uint64_t parcel_elements)
-    : job_(std::move(job)), run_id_(std::move(run_id)), parcel_elements_(parcel_elements) {}
+    : given_(std::move(job)),
+      job_(given_),
+      run_id_(std::move(run_id)),
+      parcel_elements_(parcel_elements) {}
 
 Result<std::vector<JobChange>> Admission::Open(const std::optional<proto::Manifest>& resumed) {
+  default_slices_ =
+      std::max(1U, resumed ? resumed->job().train().slices() : given_.cluster().workers());
+  if (resumed) saved_model_ = resumed->model();
+  job_ = JobWith(saved_model_.value_or(proto::ModelSpec()).settings());
   std::vector<JobChange> changes;
   if (resumed) {
     PAWL_ASSIGN_OR_RETURN(changes, CompareJobs(resumed->job(), job_));
-    saved_model_ = resumed->model();
-  }
-  if (!job_.train().has_slices()) {
-    job_.mutable_train()->set_slices(
-        std::max(1U, resumed ? resumed->job().train().slices() : job_.cluster().workers()));
+    if (saved_model_->streamed() && job_.train().slices() != default_slices_)
+      return FixedStreams(default_slices_);
   }
   open_ = true;
   return changes;
+}
+
+proto::Job Admission::JobWith(const proto::Job& settings) const {
+  proto::Job job = WithScriptSettings(given_, settings);
+  if (!job.train().has_slices()) job.mutable_train()->set_slices(default_slices_);
+  return job;
+}
+
+Status Admission::CheckSettings(const proto::ModelSpec& model) const {
+  PAWL_RETURN_IF_ERROR(CheckScriptSettings(given_, model.settings()));
+  const proto::Job theirs = JobWith(model.settings());
+  if (plan_) {
+    const std::vector<JobDifference> differences = DifferencesOf(job_, theirs);
+    if (differences.empty()) return {};
+    return Differs(differences[0].key, differences[0].first, differences[0].second);
+  }
+  if (!saved_model_) return {};
+  if (model.streamed() && theirs.train().slices() != default_slices_)
+    return FixedStreams(default_slices_);
+  return CompareJobs(job_, theirs).status();
 }
 
 Status Admission::Check(const proto::Hello& hello, size_t workers) const {
@@ -59,10 +100,12 @@ Status Admission::CheckFit(const proto::Hello& hello) const {
     return Status::BadInput(
         fmt::format("it belongs to another run than the one now in {}", job_.run().dir()));
   }
-  if (hello.seed() != job_.run().seed())
-    return Differs("run.seed", job_.run().seed(), hello.seed());
-  if (hello.batch_size() != job_.train().batch_size()) {
-    return Differs("train.batch_size", job_.train().batch_size(), hello.batch_size());
+  PAWL_RETURN_IF_ERROR(hello.has_shard() ? Status() : CheckSettings(hello.model()));
+  const proto::Job expected = JobWith(hello.model().settings());
+  if (hello.seed() != expected.run().seed())
+    return Differs("run.seed", expected.run().seed(), hello.seed());
+  if (hello.batch_size() != expected.train().batch_size()) {
+    return Differs("train.batch_size", expected.train().batch_size(), hello.batch_size());
   }
   if (hello.numeric_transform() != job_.data().numeric_transform()) {
     const auto name = [](int transform) {
@@ -88,13 +131,36 @@ std::string Admission::Obstacle(const proto::Hello& hello) const {
   return "every shard must share the run folder " + job_.run().dir();
 }
 
-Status Admission::Adopt(const proto::ModelSpec& model) {
-  if (plan_) return {};
+Result<std::vector<std::string>> Admission::Adopt(const proto::ModelSpec& model) {
+  if (plan_) return std::vector<std::string>();
+  std::vector<std::string> lines = DescribeSettings(model);
+  job_ = JobWith(model.settings());
   proto::ModelSpec adopted = model;
   if (saved_model_ && saved_model_->has_arithmetic())
     adopted.set_arithmetic(saved_model_->arithmetic());
   PAWL_ASSIGN_OR_RETURN(plan_, Plan::Make(job_, adopted, parcel_elements_));
-  return {};
+  return lines;
+}
+
+std::vector<std::string> Admission::DescribeSettings(const proto::ModelSpec& model) const {
+  const proto::Job job = JobWith(model.settings());
+  std::vector<std::string> lines;
+  if (!model.replicated() || !model.tables().empty()) {
+    lines.push_back(DescribeOptimizer(job.optimizer()) +
+                    (model.replicated() ? ", for the tables alone" : ""));
+  } else if (const auto idle = OptimizerKeysSetIn(job); !idle.empty()) {
+    lines.push_back(
+        fmt::format("warning: the workers have their own update, which leaves {} without effect",
+                    ListFew(idle)));
+  }
+  for (const JobDifference& overruled : OverruledSettings(given_, model.settings())) {
+    lines.push_back(fmt::format("{} is {} in the job, which goes before the script's {}",
+                                overruled.key, overruled.first, overruled.second));
+  }
+  if (!saved_model_) return lines;
+  const Result<std::vector<JobChange>> changes = CompareJobs(job_, job);  // Check has passed them.
+  for (const JobChange& change : *changes) lines.push_back(change.line);
+  return lines;
 }
 
 std::optional<std::string> Admission::NoteArithmetic(const proto::Hello& hello) {
@@ -122,6 +188,13 @@ Status Admission::CheckWorker(const proto::ModelSpec& model) const {
   if (model.eval_samples() != plan_->model.eval_samples()) {
     return Differs("the number of evaluation samples", plan_->model.eval_samples(),
                    model.eval_samples());
+  }
+  for (const auto& [name, ours, theirs] :
+       {std::tuple("on_event", plan_->model.hears_events(), model.hears_events()),
+        std::tuple("on_finish", plan_->model.has_finale(), model.has_finale())}) {
+    if (ours != theirs)
+      return Differs<std::string_view>(name, ours ? "given" : "missing",
+                                       theirs ? "given" : "missing");
   }
   if (model.data_version() != plan_->model.data_version()) {
     return Status::BadInput(fmt::format(

@@ -30,8 +30,9 @@ class Admission {
   // What keeps a newcomer out for now, or "".
   std::string Obstacle(const proto::Hello& hello) const;
 
-  // Makes the plan from the first worker that passed Check. A failure is the job's.
-  Status Adopt(const proto::ModelSpec& model);
+  // Makes the plan from the first worker that passed Check. A failure is the job's. Returns lines
+  // for the log.
+  Result<std::vector<std::string>> Adopt(const proto::ModelSpec& model);
   // Whether that would resume the run on other data than its checkpoint's.
   bool ChangesData(const proto::ModelSpec& model) const;
 
@@ -45,10 +46,15 @@ class Admission {
   uint64_t parcel_elements() const { return parcel_elements_; }
 
  private:
+  proto::Job JobWith(const proto::Job& settings) const;
+  Status CheckSettings(const proto::ModelSpec& model) const;
+  std::vector<std::string> DescribeSettings(const proto::ModelSpec& model) const;
   Status CheckFit(const proto::Hello& hello) const;
   Status CheckWorker(const proto::ModelSpec& model) const;
 
-  proto::Job job_;
+  const proto::Job given_;  // As its file has it.
+  proto::Job job_;          // With the program's settings, and train.slices.
+  uint32_t default_slices_ = 1;
   const std::string run_id_;
   const uint64_t parcel_elements_;
   bool open_ = false;

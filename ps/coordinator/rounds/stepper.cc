@@ -7,6 +7,7 @@
 
 #include "common/math/exact_sum.h"
 #include "ps/coordinator/rounds/async_rounds.h"
+#include "ps/coordinator/rounds/steering.h"
 #include "ps/coordinator/rounds/sync_rounds.h"
 #include "ps/optimizer/schedule.h"
 
@@ -27,12 +28,26 @@ Stepper::Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, CommitG
       board_(board),
       guard_(guard),
       plan_(std::move(plan)),
-      state_(std::move(state)) {
+      state_(std::move(state)),
+      evaluated_(state_.evaluated) {
+  if (plan_->replicated()) records_.emplace_back().set_step(step());
   if (plan_->async()) {
     rounds_ = std::make_unique<AsyncRounds>(board_, *plan_, timing, state_.position);
   } else {
     rounds_ = std::make_unique<SyncRounds>(board_, *plan_, troubled_step);
   }
+  BeginStep();
+}
+
+bool Stepper::at_end() const {
+  return ended_early_ || step() >= plan_->batching.total_steps() ||
+         IsOutOfPatience(plan_->job, state_.steering);
+}
+
+void Stepper::EndEarly() {
+  ended_early_ = true;
+  if (!IsOneOf(stage_, Stage::kTraining, Stage::kSkipping)) return;
+  stage_.Become(Stage::kBetweenSteps);
   BeginStep();
 }
 
@@ -96,7 +111,7 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
   for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
     if (!IsReady(*roster.shard(shard))) return std::nullopt;
   }
-  if (FollowCulprit(roster)) return std::nullopt;
+  if (FollowCulprit(roster) || EndWithStreams()) return std::nullopt;
   const double weight = skipping() ? 0 : TotalWeight();
   if (!skipping() && weight == 0) {
     EmitSkip("all of its slices have a weight of 0");
@@ -111,7 +126,7 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
   double total = 0;
   for (size_t output = 0; output < squared_norms.size(); ++output) {
     total += squared_norms[output];
-    if (std::isfinite(total)) continue;
+    if (std::isfinite(total) || plan_->PassesNonfinite()) continue;
     if (!std::exchange(sum_overflowed_, true)) {
       VoidAttempt();
     } else if (MaySkip(fmt::format("the slices' gradients of '{}' overflow when added at step {}",
@@ -129,7 +144,8 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
   proto::Commit& commit = commit_.emplace();
   commit.set_step(step());
   commit.set_attempt(attempt_);
-  commit.set_lr(LearningRate(plan_->job.optimizer(), step(), plan_->batching.total_steps()));
+  commit.set_lr(LearningRate(plan_->job.optimizer(), step(), plan_->batching.total_steps(),
+                             state_.steering.decays()));
   if (train.clip_norm() > 0 && train.clip_scope() == proto::TrainSettings::TENSOR) {
     for (const double norm : squared_norms) {
       commit.add_clip(scale * ClipFactor(train.clip_norm(), norm));
@@ -137,34 +153,64 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
   } else {
     commit.add_clip(scale * ClipFactor(train.clip_norm(), total));
   }
-  trained_ = total > 0;
+  trained_ = total != 0;
 
   times_.OnCommit(now, rounds_->workers());
-  if (!skipping()) {
-    loss_ = 0;
-    for (uint32_t slice = 0; slice < results_.size(); ++slice) {
-      *loss_ += results_[slice].loss() * (SliceWeight(slice) / weight);
-    }
-    if ((step() + 1) % plan_->job.run().log_every_steps() == 0) {
-      proto::Event& event = outbox_.Emit(proto::Event::STEP);
-      event.set_step(step() + 1);
-      event.set_loss(*loss_);
-      event.set_lr(commit.lr());
-      event.set_grad_norm(std::sqrt(total));
-      times_.Describe(event);
-      AddMeanMetrics(event);
-    }
-  }
+  if (!skipping()) LogStep(commit, weight, total);
   const uint64_t batch = rounds_->batch();
   Commit(now);
   return batch;
+}
+
+bool Stepper::EndWithStreams() {
+  if (skipping() || !std::ranges::all_of(results_, &proto::TaskResult::Slice::stream_ended))
+    return false;
+  if (step() == 0) {
+    board_.Close();
+    failure_ = Status::BadInput("every stream is empty, so there is nothing to train on");
+  } else {
+    EndEarly();
+  }
+  return true;
+}
+
+void Stepper::LogStep(const proto::Commit& commit, double weight, double squared_norm) {
+  loss_ = 0;
+  for (uint32_t slice = 0; slice < results_.size(); ++slice) {
+    *loss_ += results_[slice].loss() * (SliceWeight(slice) / weight);
+  }
+  if (plan_->replicated()) {
+    records_.back().set_loss(*loss_);
+    *records_.back().mutable_metrics() = MeanMetrics();
+  }
+  if ((step() + 1) % plan_->job.run().log_every_steps() != 0) return;
+  proto::Event& event = outbox_.Emit(proto::Event::STEP);
+  event.set_step(step() + 1);
+  event.set_loss(*loss_);
+  if (!plan_->replicated() || plan_->has_tables()) event.set_lr(commit.lr());
+  event.set_grad_norm(std::sqrt(squared_norm));
+  times_.Describe(event);
+  *event.mutable_metrics() = MeanMetrics();
 }
 
 void Stepper::Commit(Time now) {
   rounds_->OnCommit(now);
   std::erase_if(suspects_, [&](const auto& entry) { return !rounds_->IsUnfinished(entry.first); });
   guard_.OnCommit(now, state_);
+  if (plan_->model.streamed()) {
+    state_.stream_positions.resize(results_.size());
+    for (size_t slice = 0; slice < results_.size(); ++slice) {
+      if (results_[slice].has_stream_position())
+        state_.stream_positions[slice] = results_[slice].stream_position();
+    }
+  }
   ++state_.step;
+  state_.evaluated = evaluated_ = false;
+  if (plan_->replicated()) {
+    records_.back().set_skipped(skipping());
+    records_.emplace_back().set_step(step());
+    if (records_.size() > plan_->kept_sums + 1) records_.pop_front();
+  }
   stage_.Become(Stage::kBetweenSteps);
   BeginStep();
 }
@@ -193,14 +239,24 @@ void Stepper::Describe(proto::ShardOrder& order) const {
   order.mutable_revoked_tasks()->Add(revoked_tasks_.begin(), revoked_tasks_.end());
 }
 
+void Stepper::Describe(proto::Task& task) const {
+  if (!plan_->model.streamed() || task.kind() != proto::Task::TRAIN) return;
+  // Without its positions, the worker would read its streams from the start for nothing.
+  if (task.step() != step()) return task.clear_kind();
+  const auto [first, end] = plan_->SlicesOf(task);
+  for (uint32_t slice = first; slice < std::min<size_t>(end, state_.stream_positions.size());
+       ++slice)
+    task.add_stream_positions(state_.stream_positions[slice]);
+}
+
 void Stepper::BeginStep() {
   attempt_ = 0;
   sum_overflowed_ = false;
   revoked_tasks_.clear();
   news_ = true;
   const uint64_t every = plan_->job.train().eval_every_steps();
-  if (plan_->model.eval_samples() > 0 && (step() >= plan_->batching.total_steps() ||
-                                          (every > 0 && step() > 0 && step() % every == 0))) {
+  const bool due = at_end() || (every > 0 && step() > 0 && step() % every == 0);
+  if (plan_->model.eval_samples() > 0 && due && !evaluated_) {
     stage_.Become(Stage::kEvaluating);
     proto::Task round;
     round.set_kind(proto::Task::EVALUATE);
@@ -214,7 +270,7 @@ void Stepper::BeginStep() {
 }
 
 void Stepper::BeginTraining() {
-  stage_.Become(step() < plan_->batching.total_steps() ? Stage::kTraining : Stage::kDone);
+  stage_.Become(at_end() ? Stage::kDone : Stage::kTraining);
   done() ? board_.Close() : OpenAttempt();
 }
 
@@ -246,7 +302,7 @@ void Stepper::OnNonfiniteSlice(const proto::Task& task, Suspect suspect, const s
 }
 
 bool Stepper::FollowCulprit(const Roster& roster) {
-  if (rounds_->WorkersCheck(attempt_)) return false;
+  if (rounds_->WorkersCheck(attempt_) || plan_->PassesNonfinite()) return false;
   for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
     const proto::Culprit& culprit = roster.shard(shard)->report.ready().culprit();
     if (!culprit.has_worker() || culprit.slice() >= results_.size() ||
@@ -267,10 +323,12 @@ bool Stepper::FollowCulprit(const Roster& roster) {
 }
 
 bool Stepper::MaySkip(const std::string& cause) {
-  if (plan_->job.faults().on_nonfinite() == proto::FaultSettings::FAIL) {
+  if (plan_->job.faults().on_nonfinite() != proto::FaultSettings::SKIP) {
     board_.Close();
-    failure_ =
-        Status::Failed(cause + "; lower the learning rate, or set faults.on_nonfinite = \"skip\"");
+    const bool may_pass = plan_->replicated() && !plan_->PassesNonfinite();
+    failure_ = Status::Failed(
+        fmt::format(R"({}; lower the learning rate, or set faults.on_nonfinite = "skip"{})", cause,
+                    may_pass ? R"(, or "update" for a GradScaler)" : ""));
     return false;
   }
   EmitSkip(cause);
@@ -293,11 +351,19 @@ void Stepper::SkipStep() {
 void Stepper::EndEvaluation() {
   proto::Event& event = outbox_.Emit(proto::Event::EVAL);
   event.set_step(step());
-  AddMeanMetrics(event);
+  *event.mutable_metrics() = MeanMetrics();
   if (const std::optional<double> auc = std::exchange(ranking_, {}).Auc()) {
     proto::Metric& metric = *event.add_metrics();
     metric.set_name("auc");
     metric.set_value(*auc);
+  }
+  if (failure_ = Steer(plan_->job, event, state_.steering); !failure_.ok()) return board_.Close();
+  if (plan_->replicated()) *records_.back().mutable_evaluation() = event;
+  evaluated_ = true;
+  state_.evaluated = plan_->EvaluationsSteer();
+  if (IsOutOfPatience(plan_->job, state_.steering)) {
+    outbox_.Note(fmt::format("finishing early: '{}' has not improved since step {}",
+                             state_.steering.monitor(), state_.steering.best_step()));
   }
   stage_.Become(Stage::kBetweenSteps);
   BeginTraining();
@@ -329,7 +395,7 @@ std::vector<double> Stepper::SquaredNormsByOutput(const Roster& roster) const {
   return sums;
 }
 
-void Stepper::AddMeanMetrics(proto::Event& event) const {
+google::protobuf::RepeatedPtrField<proto::Metric> Stepper::MeanMetrics() const {
   struct Mean {
     double sum = 0;
     double weight = 0;
@@ -344,11 +410,13 @@ void Stepper::AddMeanMetrics(proto::Event& event) const {
       mean.weight += weight;
     }
   }
+  google::protobuf::RepeatedPtrField<proto::Metric> metrics;
   for (const auto& [name, mean] : means) {
-    proto::Metric& metric = *event.add_metrics();
+    proto::Metric& metric = *metrics.Add();
     metric.set_name(name);
     metric.set_value(mean.sum / mean.weight);
   }
+  return metrics;
 }
 
 double Stepper::SliceSize(uint32_t slice) const {
@@ -369,11 +437,16 @@ double Stepper::TotalWeight() const {
 
 std::string DescribeSlice(const Plan& plan, const proto::Task& task) {
   if (task.kind() == proto::Task::INITIALIZE) return "the initial weights";
+  if (task.kind() == proto::Task::FINALE) return "on_finish";
   const auto [slice, end] = plan.SlicesOf(task);
   if (end - slice > 1)
     return fmt::format("slices {} to {} of step {}", slice, end - 1, task.step());
   constexpr size_t kShown = 8;
   const bool evaluation = task.kind() == proto::Task::EVALUATE;
+  if (plan.model.streamed() && !evaluation) {
+    return fmt::format("slice {0} of step {1} (from sample {2} of stream {0})", slice, task.step(),
+                       task.step() * plan.batching.SliceSize(task.step(), slice));
+  }
   std::vector<int64_t> samples;
   uint64_t size = 0;
   if (evaluation) {

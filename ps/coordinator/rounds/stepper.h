@@ -2,6 +2,7 @@
 #define PAWL_PS_COORDINATOR_ROUNDS_STEPPER_H_
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -46,6 +47,8 @@ class Stepper {
   bool evaluating() const { return stage_ == Stage::kEvaluating; }
   // Whether the last step and its evaluation are behind it.
   bool done() const { return stage_ == Stage::kDone; }
+  // Whether training is over, though perhaps not its last evaluation.
+  bool at_end() const;
   std::optional<double> loss() const { return loss_; }
   // Whether the latest commit had a gradient other than zero.
   bool trained() const { return trained_; }
@@ -53,6 +56,12 @@ class Stepper {
   const StepTimes& times() const { return times_; }
   // Why the run cannot go on.
   const Status& failure() const { return failure_; }
+
+  // With replicas: of the steps whose sums the shards keep, and then of this one.
+  const std::deque<proto::StepRecord>& records() const { return records_; }
+
+  // Makes this step the last, as if the job had no more.
+  void EndEarly();
 
   // Takes the answer to a current task. Returns a verdict if it proves another worker wrong.
   std::optional<Verdict> OnResult(const Member& worker, const proto::Task& task,
@@ -78,6 +87,8 @@ class Stepper {
   // Whether the shards' order has changed since the last call.
   bool TakeNews() { return std::exchange(news_, false); }
   void Describe(proto::ShardOrder& order) const;
+  // Adds where its streams are.
+  void Describe(proto::Task& task) const;
 
  private:
   enum class Stage {
@@ -104,7 +115,10 @@ class Stepper {
   void BeginTraining();
   void OpenAttempt();
   void Follow(Rounds::Next next);
-  // The one place where the train state changes.
+  // Returns whether every stream has ended, and with them the training.
+  bool EndWithStreams();
+  void LogStep(const proto::Commit& commit, double weight, double squared_norm);
+  // This and EndEvaluation are the only places where the train state changes.
   void Commit(Time now);
   // `task` has that one slice.
   void OnNonfiniteSlice(const proto::Task& task, Suspect suspect, const std::string& name);
@@ -116,7 +130,7 @@ class Stepper {
   void SkipStep();
   void EndEvaluation();
   std::vector<double> SquaredNormsByOutput(const Roster& roster) const;
-  void AddMeanMetrics(proto::Event& event) const;
+  google::protobuf::RepeatedPtrField<proto::Metric> MeanMetrics() const;
   double SliceSize(uint32_t slice) const;
   double SliceWeight(uint32_t slice) const;
   // In slice order.
@@ -128,12 +142,15 @@ class Stepper {
   const std::shared_ptr<const Plan> plan_;
   std::unique_ptr<Rounds> rounds_;
   TrainState state_;
+  bool evaluated_;  // This step, even where that leaves no trace in the state.
   CheckedState<Stage> stage_;
   uint32_t attempt_ = 0;
   std::vector<proto::TaskResult::Slice> results_;  // By slice.
   Ranking ranking_;                                // Of an evaluation.
   std::map<uint64_t, Suspect> suspects_;           // By the slice that was not finite.
   bool sum_overflowed_ = false;
+  bool ended_early_ = false;
+  std::deque<proto::StepRecord> records_;
   std::vector<uint64_t> revoked_tasks_;
   std::optional<proto::Commit> commit_;
   std::optional<double> loss_;

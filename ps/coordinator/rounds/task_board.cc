@@ -28,18 +28,33 @@ void TaskBoard::RemoveWorker(Incarnation worker) {
 void TaskBoard::SetPresent(Incarnation id, bool present) {
   Worker& worker = workers_.at(id);
   worker.present = present;
-  if (present && !worker.assignment) idle_.insert(id);
+  ReviewIdleness(id);
   // If nobody has taken its slice meanwhile, nobody need.
   if (present && worker.assignment && worker.assignment->current())
     pending_.erase(SliceOf(worker.assignment->task));
   if (present) return;
-  idle_.erase(id);
   // Only once: when many die together, the slice must not tour them and get the blame.
-  if (worker.assignment && worker.assignment->current() &&
-      round_.kind() != proto::Task::INITIALIZE) {
+  if (worker.assignment && worker.assignment->current() && MayRepeat()) {
     const uint64_t slice = SliceOf(worker.assignment->task);
     if (slices_.at(slice).holders.size() == 1) pending_.insert(slice);
   }
+}
+
+void TaskBoard::SetLagging(Incarnation id, bool lagging) {
+  if (std::exchange(workers_.at(id).lagging, lagging) != lagging) ReviewIdleness(id);
+}
+
+void TaskBoard::ReviewIdleness(Incarnation id) {
+  if (const Worker& worker = workers_.at(id); worker.available() && !worker.assignment) {
+    idle_.insert(id);
+  } else {
+    idle_.erase(id);
+  }
+}
+
+// Two workers' initial weights may differ, and must not be mixed. A finale has side effects.
+bool TaskBoard::MayRepeat() const {
+  return !IsOneOf(round_.kind(), proto::Task::INITIALIZE, proto::Task::FINALE);
 }
 
 void TaskBoard::Open(const proto::Task& round, uint32_t slices) {
@@ -70,12 +85,19 @@ void TaskBoard::Close() {
 void TaskBoard::EndGeneration() {
   Close();
   last_expired_id_ = last_task_id_;
-  for (auto& [id, worker] : workers_) worker.steps = {};
+  for (auto& [id, worker] : workers_) {
+    worker.steps = {};
+    SetLagging(id, false);
+  }
 }
 
 void TaskBoard::Avoid(uint64_t slice, Incarnation worker) {
   if (const auto found = slices_.find(slice); found != slices_.end())
     found->second.avoided = worker;
+}
+
+void TaskBoard::Favour(Incarnation favoured) {
+  for (auto& [id, worker] : workers_) worker.favourites.assign(id == favoured ? 1 : 0, 0);
 }
 
 void TaskBoard::RequestDryRun(Incarnation worker, uint64_t slice) {
@@ -157,9 +179,7 @@ std::vector<Incarnation> TaskBoard::Deal(Time now, const DealingAdvice& advice) 
 }
 
 void TaskBoard::OfferBackups(Time now) {
-  // Two workers' initial weights may differ, and must not be mixed.
-  if (!backup_tasks_ || idle_.empty() || !open() || round_.kind() == proto::Task::INITIALIZE)
-    return;
+  if (!backup_tasks_ || idle_.empty() || !open() || !MayRepeat()) return;
   const std::optional<Duration> median = Median(round_.kind());
   if (!median) return;
   const Duration overdue = std::max((int64_t{3} << round_.level()) * *median, timing_.beat);
@@ -200,7 +220,7 @@ std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t t
   Worker& worker = workers_.at(id);
   if (!worker.assignment || worker.assignment->task.id() != task) return std::nullopt;
   std::optional<Assignment> answered = std::exchange(worker.assignment, std::nullopt);
-  if (worker.present) idle_.insert(id);
+  ReviewIdleness(id);
   const proto::Task::Kind kind = answered->task.kind();
   worker.has_answered[kind] = worker.has_answered[kind] || done;
   const Duration longest = std::max(answered->longest_slice, now - answered->slice_began);
@@ -273,14 +293,14 @@ bool TaskBoard::MayTake(Incarnation worker, uint64_t slice, const DealingAdvice&
   const std::vector<Incarnation>& holders = slices_.at(slice).holders;
   return rank == 0 || std::ranges::none_of(workers_, [&](const auto& entry) {
            const auto& [id, other] = entry;
-           return other.present && id != avoided && std::ranges::count(holders, id) == 0 &&
+           return other.available() && id != avoided && std::ranges::count(holders, id) == 0 &&
                   advice.Rank(id, task) < rank;
          });
 }
 
 Assignment& TaskBoard::Assign(Time now, Incarnation id, uint64_t slice) {
   Worker& worker = workers_.at(id);
-  CHECK(open() && worker.present && !worker.assignment);
+  CHECK(open() && worker.available() && !worker.assignment);
   Assignment& assignment = worker.assignment.emplace(Assignment{TaskFor(slice), now, now, now});
   assignment.task.set_id(++last_task_id_);
   if (!worker.has_answered[round_.kind()]) assignment.least_deadline = timing_.startup_timeout;

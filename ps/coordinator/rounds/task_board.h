@@ -79,6 +79,8 @@ class TaskBoard {
   void RemoveWorker(Incarnation worker);
   // A worker that seems to be gone gets no task, and its slice may go to another meanwhile.
   void SetPresent(Incarnation worker, bool present);
+  // A replica gets no task while it lags. It keeps the one that it has.
+  void SetLagging(Incarnation worker, bool lagging);
 
   // Supersedes every task that is out. `round` lacks only the id and the slice.
   void Open(const proto::Task& round, uint32_t slices);
@@ -87,6 +89,9 @@ class TaskBoard {
   void EndGeneration();
   // Keeps a slice of this round from a worker, unless there is no other.
   void Avoid(uint64_t slice, Incarnation worker);
+
+  // Offers the round's first slice to this worker before any other.
+  void Favour(Incarnation worker);
 
   // Has the round's tasks report hashes of what they push.
   void RequestHashes() { round_.set_audit(proto::Task::HASH); }
@@ -123,6 +128,7 @@ class TaskBoard {
   bool HasTrained(Incarnation worker) const {
     return workers_.at(worker).has_answered[proto::Task::TRAIN];
   }
+  bool IsAvailable(Incarnation worker) const { return workers_.at(worker).available(); }
   bool open() const { return round_state_ != Round::kClosed; }
   bool complete() const { return round_state_ == Round::kSlices && slices_.empty(); }
   // Whether its generation has ended.
@@ -145,8 +151,11 @@ class TaskBoard {
   }
 
   struct Worker {
+    bool available() const { return present && !lagging; }
+
     std::optional<Assignment> assignment;
     bool present = true;
+    bool lagging = false;
     std::array<bool, proto::Task::Kind_ARRAYSIZE> has_answered = {};
     std::vector<uint64_t> favourites;  // The slices that it finished in the round before,
     std::vector<uint64_t> finished;    // and in this one.
@@ -158,6 +167,9 @@ class TaskBoard {
     Incarnation avoided = 0;
   };
 
+  void ReviewIdleness(Incarnation id);
+  // Whether two workers may have the same slice at once.
+  bool MayRepeat() const;
   proto::Task TaskFor(uint64_t slice) const;
   bool MayTake(Incarnation worker, uint64_t slice, const DealingAdvice& advice) const;
   Assignment& Assign(Time now, Incarnation id, uint64_t slice);

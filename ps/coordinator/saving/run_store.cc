@@ -101,11 +101,19 @@ Result<Saved> RunStore::Publish(const Path& folder, const Plan& plan, const Trai
   return Saved{state, manifest.digest(), WrittenBytes(manifest)};
 }
 
-Status RunStore::Prune(uint32_t keep, const TrainState& newest) {
+Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainState& newest) {
   std::vector<uint64_t> needed;
-  needed.reserve(newest.unaudited.size());
+  needed.reserve(newest.unaudited.size() + 1);
   for (const auto& [worker, entry] : newest.unaudited) needed.push_back(entry.step());
-  return catalog_.Prune(keep, needed);
+  Status kept;
+  if (settings.keep_best() && newest.steering.has_best_step()) {
+    const uint64_t best = newest.steering.best_step();
+    kept =
+        catalog_.KeepAsBest(best).Within(fmt::format("could not keep step {} as the best", best));
+    if (!kept.ok()) needed.push_back(best);
+  }
+  PAWL_RETURN_IF_ERROR(catalog_.Prune(settings.keep(), needed));
+  return kept;
 }
 
 Status RunStore::Store(const proto::RunRecord& record) {

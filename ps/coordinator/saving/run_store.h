@@ -55,8 +55,9 @@ class RunStore {
   void ClearUnfinished() { catalog_.ClearUnfinished(); }
   Result<Saved> Publish(const Path& folder, const Plan& plan, const TrainState& state,
                         std::vector<proto::SavedShard> shards);
-  // It keeps what a conviction of any worker in `newest` would return to.
-  Status Prune(uint32_t keep, const TrainState& newest);
+  // Keeps the best checkpoint apart, if the job says so, and removes the old ones. It spares what a
+  // conviction of any worker in `newest` would return to.
+  Status Tidy(const proto::CheckpointSettings& settings, const TrainState& newest);
 
  private:
   Status Find(std::optional<uint64_t> damaged, Start& start);

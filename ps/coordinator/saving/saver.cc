@@ -19,17 +19,20 @@ Saver::Saver(Outbox& outbox, const Timing& timing, std::shared_ptr<RunStore> sto
              Incarnation coordinator)
     : outbox_(outbox), timing_(timing), store_(std::move(store)), coordinator_(coordinator) {}
 
-void Saver::BeginGeneration(Time now, std::shared_ptr<const Plan> plan) {
+void Saver::BeginGeneration(Time now, std::shared_ptr<const Plan> plan, SaveSource* source) {
   plan_ = std::move(plan);
+  source_ = source;
   started_ = now;
   ++generations_;
-  tried_step_.reset();
+  tried_.reset();
   result_failed_.reset();
   blind_.reset();
   diverged_ = {};
   held_since_.reset();
   save_soon_ = false;
   NoteRunning();
+  // The last coordinator may have died before it had kept the best.
+  if (saved_ && plan_->job.checkpoint().keep_best()) Tidy();
 }
 
 void Saver::Abandon() {
@@ -40,41 +43,40 @@ void Saver::Abandon() {
 void Saver::SetRecentLosses(uint32_t losses) { recent_losses_ = std::min(losses, kMostLosses); }
 
 void Saver::SaveIfDue(Time now, const TrainState& state) {
-  const uint64_t step = state.step;
-  if (saved_ && saved_step() == step) save_soon_ = false;
-  if (busy() || !IsNew(step)) return;
+  if (IsSaved(state)) save_soon_ = false;
+  if (busy() || !IsNew(state)) return;
   Duration interval = FromSeconds(plan_->job.checkpoint().interval());
   if (recent_losses_ > 0) {
     interval = std::min(interval / 2, kEarlySave) / (1 << (2 * (recent_losses_ - 1)));
   }
-  if (save_soon_ || IsScheduled(step) || now - started_ >= interval) Start(now, state);
+  if (save_soon_ || IsScheduled(state) || now - started_ >= interval) Start(now, state);
 }
 
-bool Saver::Holds(Time now, uint64_t step) {
-  if (!IsScheduled(step) || !IsNew(step)) return false;
+bool Saver::Holds(Time now, const TrainState& state) {
+  if (!IsScheduled(state) || !IsNew(state)) return false;
   if (!held_since_) held_since_ = now;
   return true;
 }
 
 std::optional<Status> Saver::Require(Time now, const TrainState& state) {
   const uint64_t step = state.step;
-  if (saved_ && saved_step() == step) return Status();
+  if (IsSaved(state)) return Status();
   if (busy()) return std::nullopt;
   if (!diverged_.ok()) return diverged_;
   // A stop cuts the wait for the result short, but the disk may have been freed since the last try.
   if (std::exchange(result_failed_, std::nullopt)) tries_ = kTriesOfRequiredSave - 1;
-  if (tried_step_ == step && tries_ >= kTriesOfRequiredSave) {
+  if (tried_ == state.moment() && tries_ >= kTriesOfRequiredSave) {
     return Status::Failed(fmt::format("could not save step {}: {}", step, last_failure_.message()));
   }
-  if (tried_step_ != step || now - started_ > timing_.grace) Start(now, state);
+  if (tried_ != state.moment() || now - started_ > timing_.grace) Start(now, state);
   return std::nullopt;
 }
 
 std::optional<Status> Saver::RequireResult(Time now, const TrainState& state) {
   const uint64_t step = state.step;
-  if (saved_ && saved_step() == step) return Status();
+  if (IsSaved(state)) return Status();
   if (busy()) return std::nullopt;
-  if (tried_step_ != step) return Require(now, state);
+  if (tried_ != state.moment()) return Require(now, state);
   if (!result_failed_) {
     result_failed_ = now;
     outbox_.Note(
@@ -157,24 +159,34 @@ void Saver::Describe(proto::ShardOrder& order) const {
   if (save_->folder) save.set_folder_name(save_->folder->filename().string());
 }
 
-bool Saver::IsNew(uint64_t step) const {
-  return tried_step_ != step && (!saved_ || saved_step() != step);
+bool Saver::IsSaved(const TrainState& state) const {
+  return saved_ && saved_->state.moment() == state.moment();
 }
 
-bool Saver::IsScheduled(uint64_t step) const {
-  const uint64_t every = plan_->job.checkpoint().every_steps();
-  return every > 0 && step % every == 0;
+bool Saver::IsNew(const TrainState& state) const {
+  return tried_ != state.moment() && !IsSaved(state);
+}
+
+bool Saver::IsScheduled(const TrainState& state) const {
+  const proto::CheckpointSettings& settings = plan_->job.checkpoint();
+  return (settings.every_steps() > 0 && state.step % settings.every_steps() == 0) ||
+         (settings.keep_best() && state.steering.has_best_step() &&
+          state.steering.best_step() == state.step);
 }
 
 void Saver::Start(Time now, const TrainState& state) {
-  const uint64_t step = state.step;
   const uint32_t shards = plan_->layout.shards();
   CHECK(!busy());
+  if (source_ != nullptr && !source_->Prepare()) {
+    if (!held_since_) held_since_ = now;
+    return;
+  }
   save_ = {++last_id_, state, now - std::exchange(held_since_, std::nullopt).value_or(now)};
   save_->bytes.resize(shards);
   save_->written.resize(shards);
-  tries_ = tried_step_ == step ? tries_ + 1 : 1;
-  tried_step_ = started_step_ = step;
+  tries_ = tried_ == state.moment() ? tries_ + 1 : 1;
+  tried_ = state.moment();
+  started_step_ = state.step;
   started_ = advanced_ = now;
   save_soon_ = false;
   news_ = true;
@@ -217,14 +229,18 @@ void Saver::Publish() {
         event.set_bytes_written(saved_->bytes_written);
         if (recent_losses_ > 0) --recent_losses_;
         NoteRunning();
-        outbox_.OnDisk(
-            kForegroundLane,
-            [store = store_, keep = plan_->job.checkpoint().keep(), state = saved_->state] {
-              return store->Prune(keep, state);
-            },
-            [this](const Status& pruned) {
-              if (!pruned.ok()) outbox_.Note("warning: " + pruned.message());
-            });
+        Tidy();
+      });
+}
+
+void Saver::Tidy() {
+  outbox_.OnDisk(
+      kForegroundLane,
+      [store = store_, settings = plan_->job.checkpoint(), state = saved_->state] {
+        return store->Tidy(settings, state);
+      },
+      [this](const Status& tidied) {
+        if (!tidied.ok()) outbox_.Note("warning: " + tidied.message());
       });
 }
 

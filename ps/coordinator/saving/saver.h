@@ -1,6 +1,7 @@
 #ifndef PAWL_PS_COORDINATOR_SAVING_SAVER_H_
 #define PAWL_PS_COORDINATOR_SAVING_SAVER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -12,6 +13,15 @@
 #include "ps/coordinator/saving/run_store.h"
 
 namespace pawl {
+
+// Gives the shards what they are to save, where they do not always have it.
+class SaveSource {
+ public:
+  virtual ~SaveSource() = default;
+
+  // Whether the shards have the run as it is now. If not, it sees to that.
+  virtual bool Prepare() = 0;
+};
 
 // Decides when the run is saved, and sees one save at a time through: a folder is made, the shards
 // write into it, and it is published.
@@ -26,7 +36,8 @@ class Saver {
   uint64_t saved_step() const { return saved_ ? saved_->state.step : 0; }
   void SetSaved(std::optional<Saved> saved) { saved_ = std::move(saved); }
 
-  void BeginGeneration(Time now, std::shared_ptr<const Plan> plan);
+  // `source`, if there is one, lasts as long as the generation.
+  void BeginGeneration(Time now, std::shared_ptr<const Plan> plan, SaveSource* source = nullptr);
   // A save that the shards are still writing can then never become a checkpoint.
   void Abandon();
 
@@ -39,7 +50,7 @@ class Saver {
   // Starts a save if one is due and the one before it is over.
   void SaveIfDue(Time now, const TrainState& state);
   // Whether the step must not be left yet, because its save has still to begin.
-  bool Holds(Time now, uint64_t step);
+  bool Holds(Time now, const TrainState& state);
   // For a step that must be saved. Success once it is; nothing while that is still being tried.
   // It gets a few tries.
   std::optional<Status> Require(Time now, const TrainState& state);
@@ -57,6 +68,8 @@ class Saver {
 
   void OnReport(Time now, uint32_t shard, const proto::ShardReport::Save& report);
   void Tick(Time now);
+  // The source has got further.
+  void NoteAdvance(Time when) { advanced_ = std::max(advanced_, when); }
 
   bool busy() const { return save_.has_value() || disk_jobs_ > 0; }
   // When a save last began or wrote something, or a checkpoint was last being checked.
@@ -76,10 +89,12 @@ class Saver {
     std::vector<std::optional<proto::SavedShard>> written;
   };
 
-  bool IsNew(uint64_t step) const;
-  bool IsScheduled(uint64_t step) const;
+  bool IsSaved(const TrainState& state) const;
+  bool IsNew(const TrainState& state) const;
+  bool IsScheduled(const TrainState& state) const;
   void Start(Time now, const TrainState& state);
   void Publish();
+  void Tidy();
   void OnShardFailure(uint32_t shard, const Status& failure);
   void EmitFailure(uint64_t step, const Status& cause);
   void Fail(uint64_t step, const Status& cause);
@@ -90,6 +105,7 @@ class Saver {
   const std::shared_ptr<RunStore> store_;
   const Incarnation coordinator_;
   std::shared_ptr<const Plan> plan_;
+  SaveSource* source_ = nullptr;
 
   std::optional<Saved> saved_;
   std::optional<Save> save_;  // Until it is handed over to be published.
@@ -100,8 +116,8 @@ class Saver {
   Time timed_out_;  // When a save last failed because nothing was written.
   uint64_t started_step_ = 0;
   Time started_;  // The latest save, or the generation.
-  std::optional<uint64_t> tried_step_;
-  int tries_ = 0;  // Of that step.
+  std::optional<Moment> tried_;
+  int tries_ = 0;  // At that moment.
   Status last_failure_;
   std::optional<Time> result_failed_;  // When its save first did, while it is being waited for.
   Status diverged_;

@@ -13,17 +13,19 @@ from pawl.torch._outsiders import Outsiders
 from pawl.torch._structure import Structure, Unkept
 
 _WEIGHT_UNDONE = (
-    "the script changed {} after joining, and the run undoes that; if an optimizer did, remove "
-    "optimizer.step(), and put its settings in the job's [optimizer]. Load or initialise weights "
-    "before joining, apply a constraint in forward(), or send the change with push_delta"
+    "the script changed {} after joining, and the run undoes that; move optimizer.step(), a clamp "
+    "or any other change of the weights into join's update=, or else remove optimizer.step(), and "
+    "put its settings in the job's [optimizer]. Load or initialise weights before joining, and "
+    "send local steps with push_delta"
 )
 _BUFFER_UNDONE = (
     "the script changed {} outside a task, and the run undoes that; change it before joining, "
-    "or before the task's push"
+    "before the task's push, or in join's update="
 )
 _FROZEN_UNDONE = (
     "the script changed frozen tensor {}, which goes back to the run's values; change it before "
-    "joining, or make it a buffer, whose changes the run keeps"
+    "joining, or make it a buffer, whose changes the run keeps. A weight average belongs outside "
+    "the joined model, in join's update= and state="
 )
 _ADDED = "{} was added after join, and is not trained or saved; build the model first"
 _MOVED = (
@@ -32,7 +34,7 @@ _MOVED = (
 )
 _LATE_GRADIENT = (
     "the gradient of {} changed after the push, which is too late to count; to clip, set "
-    "train.clip_norm in the job"
+    "train.clip_norm in the job, or do it in join's update="
 )
 _UNTIED = "{} was untied after join, and the run keeps it tied; untie it before joining"
 _UNKEPT = (

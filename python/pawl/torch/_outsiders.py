@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterator, MutableMapping
+from typing import Any
 
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
@@ -17,9 +18,9 @@ def _with_subclasses(kind: type) -> Iterator[type]:
         yield from _with_subclasses(subclass)
 
 
-def _instances(kind: type) -> list[Tensor]:
+def instances(*bases: type) -> list[Any]:
     """Every object refers to its class."""
-    kinds = set(_with_subclasses(kind))
+    kinds = {kind for base in bases for kind in _with_subclasses(base)}
     return [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
 
 
@@ -66,7 +67,7 @@ class Outsiders:
 
     def _search(self, kind: type) -> None:
         inside = {id(parameter) for parameter in self._model.parameters()}
-        for tensor in _instances(kind):
+        for tensor in instances(kind):
             if id(tensor) in inside or nn.parameter.is_lazy(tensor) or tensor in self._hooks:
                 continue
             if tensor.requires_grad and tensor.is_leaf:

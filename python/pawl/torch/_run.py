@@ -2,17 +2,21 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import default_collate
+from torch.utils.data._utils.pin_memory import pin_memory as pin
 
 from pawl import _errors, _native
 from pawl._checkpoint import Checkpoint, StrPath
-from pawl._membership import BaseTask, Membership, indices_of
-from pawl._metrics import Evaluation, Metrics
+from pawl._membership import BaseTask, Extras, Membership, indices_of
+from pawl._metrics import Evaluation, Mean, Metrics
+from pawl._native import DutyKind
 from pawl.torch import _arithmetic
 from pawl.torch._batches import Batches
 from pawl.torch._budget import Pace
@@ -22,7 +26,11 @@ from pawl.torch._lookups import Lookups, declare
 from pawl.torch._mistakes import Mistakes
 from pawl.torch._model import find_entries, find_tables, require_module
 from pawl.torch._module_sync import ModuleSync
-from pawl.torch._seeds import seed_all
+from pawl.torch._recipe import STOP_OUT_OF_PLACE, OnEval, Recipe, Update, make_recipe
+from pawl.torch._replica import Replica
+from pawl.torch._replica_sync import ReplicaSync
+from pawl.torch._seeds import seed_all, seed_cpu
+from pawl.torch._streams import Open, Streams
 
 _DEFAULT_THREADS = torch.get_num_threads()
 
@@ -95,13 +103,34 @@ class Task(BaseTask):
         self._push(loss, metrics)
 
 
+class _StreamTask(Task):
+    """Its `indices` count the samples of its stream. At the stream's end it may have fewer than the
+    run expects, and then says how many."""
+
+    def __init__(self, run: "Run", task: _native.Task, samples: int) -> None:
+        super().__init__(run, task)
+        size = len(self.indices)
+        self.indices = torch.arange(samples, device="cpu") + task.step * size
+        self._short = samples if samples < size else None
+
+    def _begin_push(self, weight: SupportsFloat | None) -> None:
+        super()._begin_push(self._short if weight is None else weight)
+
+    def _push(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
+        if self._short is not None and isinstance(metrics, Mapping):
+            metrics = {
+                k: v if isinstance(v, Mean) else Mean(v, self._short) for k, v in metrics.items()
+            }
+        super()._push(loss, metrics)
+
+
 class Run(Membership):
-    """Iterate over it, or over `batches`, for tasks."""
+    """Iterate over it, or over `batches` or `stream`, for tasks."""
 
     def __init__(
         self,
         model: nn.Module,
-        samples: int,
+        samples: int | None,
         evaluate: Callable[[Tensor], Evaluation] | None,
         eval_samples: int,
         job: StrPath | None,
@@ -109,6 +138,8 @@ class Run(Membership):
         overrides: Sequence[str],
         data_version: str | None = None,
         frozen: str = "kept",
+        extras: Extras | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
         if frozen not in ("kept", "local"):
             raise _errors.InputError(f'frozen is "kept" or "local", not {frozen!r}')
@@ -128,10 +159,14 @@ class Run(Membership):
             overrides,
             data_version,
             _arithmetic.describe(model),
+            extras or Extras(),
+            replicated=recipe is not None,
         )
         self._model = model
         self._samples = samples
-        self._sync = ModuleSync(self._client, entries)
+        self._replica = Replica(ReplicaSync(self._client, entries), recipe) if recipe else None
+        self._sync = self._replica.sync if self._replica else ModuleSync(self._client, entries)
+        self._updated = False
         self._lookups = Lookups(tables, self._rows)
         self._mistakes = Mistakes(model, entries)
         self._pace = Pace(len(self._frozen.memories) + len(list(model.modules())))
@@ -140,6 +175,7 @@ class Run(Membership):
         self._kinds_done: set[bool] = set()  # By Task.evaluation.
 
     def __iter__(self) -> Iterator[Task]:
+        self._require_samples()
         with contextlib.closing(self._mistakes):
             for task in self._training_tasks():
                 self._begin(task)
@@ -153,7 +189,9 @@ class Run(Membership):
         before a sample of another epoch is loaded.
         """
         with (
-            contextlib.closing(Batches(self._client, dataset, self._samples, options)) as batches,
+            contextlib.closing(
+                Batches(self._client, dataset, self._require_samples(), options)
+            ) as batches,
             contextlib.closing(self._mistakes),
         ):
             for task in self._training_tasks():
@@ -161,6 +199,63 @@ class Run(Membership):
                 self._begin(task)
                 with batches.settings.watched():
                     yield Task(self, task), batch
+
+    def stream(self, open: Open, **options: Any) -> Iterator[tuple[Task, Any]]:
+        """Tasks, each with the next samples of its slice's stream. It is for `samples=None`.
+
+        `open(k, n)` gives stream k of n = train.slices, an iterable of samples that is the same
+        each time. The run ends with the streams, or at train.steps. `options` are collate_fn and
+        pin_memory, as for a DataLoader.
+        """
+        with _errors.fatal_if_uncaught():
+            if self._samples is not None:
+                raise _errors.InputError("stream() is for a run that was joined with samples=None")
+            if not callable(open):
+                raise _errors.wrong_type("stream's first argument", "a function open(k, n)", open)
+            collate = options.pop("collate_fn", None) or default_collate
+            pins = options.pop("pin_memory", False) and torch.accelerator.is_available()
+            if options.pop("num_workers", 0) or options:
+                raise _errors.InputError(
+                    f"stream() takes collate_fn and pin_memory, and no {next(iter(options), 'num_workers')}; "
+                    "to load in other processes, have open() return a loader with batch_size=None"
+                )
+        streams = Streams(self._client, open, self.pause)
+        with contextlib.closing(self._mistakes):
+            for task in self._training_tasks():
+                samples = streams.read(task, len(indices_of(task)))
+                if not samples:
+                    self._client.set_weight(0)
+                    self._client.push(0, {}, {})
+                    continue
+                seed_cpu(random.Random(f"batch of {task.seed}").getrandbits(64))
+                batch = collate(samples)
+                self._begin(task)
+                yield _StreamTask(self, task, len(samples)), pin(batch) if pins else batch  # type: ignore[no-untyped-call]
+
+    def stop(self) -> None:
+        """From `update` or `on_eval`: the run finishes at this step, and is evaluated and saved."""
+        if self._replica is None:
+            raise _errors.InputError(STOP_OUT_OF_PLACE)
+        self._replica.recipe.request_stop()
+
+    def _require_samples(self) -> int:
+        with _errors.fatal_if_uncaught():
+            if self._samples is None:
+                raise _errors.InputError(
+                    "join() got no samples; give it the data's size, or read with run.stream()"
+                )
+        return self._samples
+
+    def _do(self, duty: _native.Duty) -> None:
+        self._frozen.settle()
+        if self._replica is None or duty.kind in (DutyKind.EVENTS, DutyKind.FINALE):
+            return super()._do(duty)
+        with _errors.fatal_if_uncaught():
+            snapshot = self._replica.do(duty)
+            if duty.kind == DutyKind.UPDATE and not self._updated:
+                self._updated = True
+                self._inspect(everywhere=True)
+        self._client.end_duty(duty, self._replica.recipe.stop, snapshot)
 
     def _next(self) -> _native.Task | None:
         if self._out_of_tasks:
@@ -187,12 +282,19 @@ class Run(Membership):
         if self._watched and self._mistakes.note_structure():
             self._frozen.replaced()
         changed = self._frozen.find_changes(self._client, everywhere=everywhere)
+        if changed and self._replica:
+            with _errors.fatal_if_uncaught():
+                raise _errors.InputError(
+                    f"the script changed frozen tensor '{changed[0]}', which no snapshot of a worker has; "
+                    "make it a buffer, or keep it outside the joined model and list it in state="
+                )
         self._mistakes.note_frozen_undone(changed)
         if self._watched:
             self._mistakes.end_task()
 
     def _begin(self, task: _native.Task) -> None:
-        self._mistakes.note_undone(self._sync.restore())
+        with _errors.fatal_if_uncaught():
+            self._mistakes.note_undone(self._sync.restore())
         self._mistakes.begin_task(watched=self._watched)
         self._lookups.restore()
         seed_all(task.seed, self._sync.accelerated)
@@ -201,30 +303,35 @@ class Run(Membership):
         modes = [(module, module.training) for module in self._model.modules()]
         # First, as eval() may compute from the weights: LoRA layers merge them.
         self._begin(task)
+        if self._replica:
+            self._replica.sync.keep_parameters()
         try:
             self._model.eval()
             with torch.no_grad():
                 return evaluate(_indices(task))
         finally:
             self._lookups.discard()
-            self._sync.forget_changes()
             # Through train(), which a module may override; parents come before their children.
             for module, training in modes:
                 if module.training != training:
                     module.train(training)
+            self._sync.forget_changes()
 
     def _take_final_weights(self, checkpoint: Path | None) -> None:
         self._lookups.restore()
         if checkpoint is None:
             self._mistakes.note_undone(self._sync.restore())
-        else:
-            load_tensors(self._model, Checkpoint(checkpoint))
+            return
+        source = Checkpoint(checkpoint)
+        load_tensors(self._model, source)
+        if self._replica:
+            self._replica.load_state(source)
 
 
 def join(
     model: nn.Module,
     *,
-    samples: int,
+    samples: int | None,
     evaluate: Callable[[Tensor], Evaluation] | None = None,
     eval_samples: int = 0,
     job: StrPath | None = None,
@@ -232,12 +339,20 @@ def join(
     overrides: Sequence[str] = (),
     data_version: str | None = None,
     frozen: Literal["kept", "local"] = "kept",
+    update: Update | None = None,
+    state: Mapping[str, Any] | None = None,
+    optimizer: torch.optim.Optimizer | None = None,
+    on_eval: OnEval | None = None,
+    settings: Mapping[str, Any] | None = None,
+    local: bool = False,
+    on_event: Callable[[dict[str, Any]], object] | None = None,
+    on_finish: Callable[[], object] | None = None,
 ) -> Run:
     """Waits until the run admits this worker, or is found to have ended.
 
     Args:
         model: Its state_dict is what the run keeps. A new run takes its first worker's values.
-        samples: The size of the training data.
+        samples: The size of the training data, or None for `run.stream`.
         evaluate: Gets indices below `eval_samples`, and returns means by name. It runs in eval
             mode, without gradients. With `"auc": (logits, labels)` among them, the event has the
             whole evaluation's AUC.
@@ -248,6 +363,18 @@ def join(
         frozen: With "kept", the run holds the frozen parameters, and gives them to a worker whose
             own differ. With "local" it holds only their hashes, and refuses such a worker.
             Quantized layers need "local".
+        update: Takes the shards' optimizer's place. Every worker calls it once for each step, with
+            the step's number from 0, and with the whole batch's gradient in each `.grad`.
+        state: By name, whatever else `update` and `on_eval` change: objects with state_dict and
+            load_state_dict. They are saved with the weights.
+        optimizer: Short for an `update` that steps it, with it in `state`.
+        on_eval: Every worker calls it after each evaluation, with the number of steps committed
+            and the metrics.
+        settings: Values for keys that the job leaves unset, such as {"train.steps": 100}.
+        local: Runs without `pawl run`: this process starts a shard and is the only worker, with no
+            deadlines. With no `job`, the run's folder is a temporary one.
+        on_event: One worker at a time gets the run's events, as dicts and in order.
+        on_finish: One worker runs it once the last step is saved, with the final weights.
     """
     # Rounding depends on the number of threads, and the default on the host. `pawl run` sets the
     # variable to 1, and a worker that is started by hand must agree with its workers.
@@ -257,6 +384,18 @@ def join(
     with _errors.fatal_if_uncaught():
         require_module(model)
         _arithmetic.warn_unless_deterministic(model)
+        extras = Extras(settings, local, on_event, on_finish)
+        recipe = make_recipe(model, update, optimizer, on_eval, state)
         return Run(
-            model, samples, evaluate, eval_samples, job, name, overrides, data_version, frozen
+            model,
+            samples,
+            evaluate,
+            eval_samples,
+            job,
+            name,
+            overrides,
+            data_version,
+            frozen,
+            extras,
+            recipe,
         )

@@ -21,6 +21,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+// In place of an optimizer's name.
+constexpr char kOwnUpdate[] = "update";
+
 // Oldest first. If a live run prunes one meanwhile it has saved a newer one, so this starts again.
 Result<std::vector<std::pair<Path, Result<proto::Manifest>>>> ReadManifests(FileSystem& files,
                                                                             const Path& run_dir) {
@@ -97,6 +100,19 @@ Result<std::string> DescribeTables(CheckpointReader& reader, Json& tables) {
   return tables.empty() ? "" : FormatTable(lines) + '\n';
 }
 
+// The same for the replicas' state.
+Result<std::string> DescribeState(CheckpointReader& reader, Json& state) {
+  PAWL_ASSIGN_OR_RETURN(const std::vector<SafeTensor> tensors, ListState(reader));
+  std::vector<std::vector<std::string>> lines = {{"state", "shape", "dtype"}};
+  for (const auto& [spec, dtype, offset] : tensors) {
+    state.push_back({{"name", spec.name()},
+                     {"shape", std::vector(spec.shape().begin(), spec.shape().end())},
+                     {"dtype", dtype}});
+    lines.push_back({Printable(spec.name()), FormatShape(spec), Printable(dtype)});
+  }
+  return tensors.empty() ? "" : FormatTable(lines) + '\n';
+}
+
 std::string FormatJob(const Json& job) {
   std::string text;
   for (const auto& section : job.items()) {
@@ -137,13 +153,15 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
   Json tensors = Json::array();
   std::vector<std::vector<std::string>> rows = {
       {"tensor", "shape", "norm", "optimizer", "updates", "slots"}};
+  const bool replicated = manifest.model().replicated();
   uint64_t parameters = 0;
   for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
     const proto::TensorSpec& spec = reader.Spec(tensor);
     const proto::SavedTensor& saved = manifest.tensors(tensor);
     PAWL_ASSIGN_OR_RETURN(const std::optional<double> norm, WeightNorm(reader, tensor));
     if (!spec.buffer()) parameters += ValueCount(spec);
-    const std::string rule = spec.buffer() ? "buffer" : IsLocal(spec) ? "local" : RuleName(saved);
+    std::string rule = spec.buffer() ? "buffer" : IsLocal(spec) ? "local" : RuleName(saved);
+    if (replicated && !spec.buffer() && !saved.frozen()) rule = kOwnUpdate;
     const uint64_t updates = reader.MostUpdates(tensor);
     tensors.push_back({{"name", spec.name()},
                        {"shape", std::vector(spec.shape().begin(), spec.shape().end())},
@@ -160,28 +178,35 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
 
   Json tables = Json::array();
   PAWL_ASSIGN_OR_RETURN(const std::string tables_text, DescribeTables(reader, tables));
-  const std::string optimizer = KindName(manifest.job().optimizer().kind());
+  Json state = Json::array();
+  PAWL_ASSIGN_OR_RETURN(const std::string state_text, DescribeState(reader, state));
+  const bool streamed = manifest.model().streamed();
+  const std::string optimizer =
+      replicated ? kOwnUpdate : KindName(manifest.job().optimizer().kind());
   if (json) {
     Json shown = Summarize(reader.folder(), manifest);
     shown["shards"] = manifest.shards_size();
     shown["parameters"] = parameters;
-    shown["samples"] = manifest.model().samples();
+    shown["samples"] = streamed ? Json() : Json(manifest.model().samples());
     shown["optimizer"] = optimizer;
     shown["tensors"] = std::move(tensors);
     shown["tables"] = std::move(tables);
+    if (replicated) shown["state"] = std::move(state);
     shown["job"] = JobToJson(manifest.job());
     output += DumpJson(shown, 2) + '\n';
     return {};
   }
-  output += FormatTable({{"path", reader.folder().string()},
-                         {"step", std::to_string(manifest.step())},
-                         {"digest", manifest.digest()},
-                         {"size", FormatBytes(StoredBytes(manifest))},
-                         {"shards", std::to_string(manifest.shards_size())},
-                         {"parameters", std::to_string(parameters)},
-                         {"samples", std::to_string(manifest.model().samples())},
-                         {"optimizer", optimizer}});
-  output += '\n' + FormatTable(rows) + '\n' + tables_text + FormatJob(JobToJson(manifest.job()));
+  output +=
+      FormatTable({{"path", reader.folder().string()},
+                   {"step", std::to_string(manifest.step())},
+                   {"digest", manifest.digest()},
+                   {"size", FormatBytes(StoredBytes(manifest))},
+                   {"shards", std::to_string(manifest.shards_size())},
+                   {"parameters", std::to_string(parameters)},
+                   {"samples", streamed ? "streams" : std::to_string(manifest.model().samples())},
+                   {"optimizer", optimizer}});
+  output += '\n' + FormatTable(rows) + '\n' + tables_text + state_text +
+            FormatJob(JobToJson(manifest.job()));
   return {};
 }
 

@@ -107,6 +107,7 @@ Result<bool> Diff(Storage storage, const Path& first, const Path& second, std::s
     if (!a.FindTensor(name)) lines += Printable(name) + ": only in the second\n";
   }
   PAWL_RETURN_IF_ERROR(DiffTables(a, b, lines));
+  PAWL_RETURN_IF_ERROR(DiffState(a, b, lines));
 
   if (a.manifest().digest() == b.manifest().digest()) {
     output +=

@@ -37,9 +37,11 @@ using SourceKind = Contents::Source::Kind;
 
 constexpr uint64_t kBytesAtOnce = 1 << 20;
 
-// A buffer, or a tensor that is frozen now, counts once a step has changed it.
+// A buffer, or a tensor that is frozen now, counts once a step has changed it. The workers' own
+// update may have changed any buffer.
 bool IsTrained(const CheckpointReader& reader, int tensor) {
-  return (!reader.Spec(tensor).buffer() && !reader.manifest().tensors(tensor).frozen()) ||
+  const bool resting = reader.Spec(tensor).buffer() && !reader.manifest().model().replicated();
+  return (!resting && !reader.manifest().tensors(tensor).frozen()) ||
          reader.MostUpdates(tensor) > 0;
 }
 

@@ -6,6 +6,7 @@
 #include "common/base/status.h"
 #include "common/model/dtype.h"
 #include "ps/checkpoint/format/reader.h"
+#include "ps/checkpoint/tensors/safetensors.h"
 
 // What `pawl ckpt` does. Each appends to `output` what belongs on standard output, and holds no
 // more than a chunk of each checkpoint in memory, or a block of each layer of rows.
@@ -30,6 +31,11 @@ struct ExportOptions {
 // Leaves `file` as it was unless it succeeds. kCancelled once a stop signal was caught.
 Status Export(Storage storage, const Path& path, const Path& file, std::string& output,
               const ExportOptions& options = {});
+
+// The tensors of the replicas' state, by name. None unless the workers have their own update.
+Result<std::vector<SafeTensor>> ListState(CheckpointReader& reader);
+// Adds a line for each of them that differs.
+Status DiffState(CheckpointReader& first, CheckpointReader& second, std::string& output);
 
 }  // namespace pawl::ckpt
 

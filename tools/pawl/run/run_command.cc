@@ -7,6 +7,7 @@
 #include "common/job/changes.h"
 #include "common/job/inherited.h"
 #include "common/job/job.h"
+#include "common/job/script_settings.h"
 #include "common/program/program.h"
 #include "common/run_folder/run_files.h"
 #include "common/run_folder/run_folder.h"
@@ -55,11 +56,17 @@ bool SayIfFinished(const proto::Job& job) {
   const proto::RunRecord::Finished& finished = record->finished();
   PrintNote(fmt::format("the run in {} has already finished at step {}, digest {}", job.run().dir(),
                         finished.step(), finished.digest()));
-  std::vector<JobChange> changes = *CompareJobs(finished.job(), job);
+  std::vector<JobChange> changes =
+      *CompareJobs(finished.job(), WithScriptSettings(job, finished.settings()));
   std::erase_if(changes, std::not_fn(&JobChange::alters_result));
   for (const JobChange& change : changes) PrintNote("warning: not applied: " + change.line);
   if (!changes.empty())
     PrintNote("to train with these changes, set another run.dir, or make the run longer");
+  if (finished.has_settings()) {
+    PrintNote(
+        "no worker is started, so changes to the script's settings do not count; to go on, "
+        "give train.steps or train.epochs in the job or on the command line");
+  }
   const Path last = Path(job.run().dir()) / kCheckpointsName / StepName(finished.step());
   if (std::error_code missing; !exists(last / kManifestName, missing)) {
     PrintNote(

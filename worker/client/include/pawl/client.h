@@ -101,6 +101,8 @@ struct SlicePreview {
   uint64_t epoch = 0;
 };
 
+class Participant;
+
 // A worker's membership of a run. One thread uses it at a time, and a forked child never does.
 // Heartbeats go out from a thread of its own. Every wait is bounded by the job's [faults].
 // A call that returns no status throws std::logic_error if it is misused.
@@ -200,14 +202,15 @@ class Client {
   State state() const;
   // In state kStopped, the signal that stopped the run.
   int stop_signal() const;
-  // In state kFinished: false if this worker came too late to pull the final weights.
+  // In state kFinished: false if this worker came too late to pull the final weights, or if the
+  // run ended early with train.weight_dtype = "bf16". The last checkpoint has them.
   bool has_final_weights() const;
 
  private:
-  class Impl;
-  explicit Client(std::unique_ptr<Impl> impl);
+  explicit Client(std::unique_ptr<Participant> impl);
 
-  std::unique_ptr<Impl> impl_;
+  std::unique_ptr<Participant> impl_;
+  int exceptions_at_join_;
 };
 
 }  // namespace pawl

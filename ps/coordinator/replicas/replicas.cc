@@ -1,0 +1,315 @@
+#include "ps/coordinator/replicas/replicas.h"
+
+#include <algorithm>
+
+#include "common/base/strings.h"
+
+namespace pawl {
+namespace {
+
+// A replica that keeps falling behind gets at most about this part of the run's time.
+constexpr int kTimeForEachRestore = 10;
+constexpr int kMostDoublings = 6;
+
+}  // namespace
+
+Replicas::Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster& roster,
+                   Orders& orders, TaskBoard& board, const Plan& plan, const Stepper& stepper,
+                   std::optional<Incarnation> founder)
+    : outbox_(outbox),
+      timing_(timing),
+      roster_(roster),
+      orders_(orders),
+      board_(board),
+      plan_(plan),
+      stepper_(stepper),
+      began_(now),
+      founder_(founder),
+      told_(moment()),
+      snapshot_(Stored{0, moment()}) {
+  for (const auto& [id, member] : roster_.members()) {
+    if (!member.shard) AddWorker(now, id);
+  }
+}
+
+void Replicas::AddWorker(Time now, Incarnation worker) {
+  replicas_[worker].idle = now;
+  board_.SetLagging(worker, true);
+}
+
+void Replicas::RemoveWorker(Incarnation worker) {
+  replicas_.erase(worker);
+  if (round_) round_->Remove(worker);
+  if (upload_ && upload_->worker == worker) upload_.reset();
+}
+
+void Replicas::OnReport(Time now, Incarnation worker, const proto::WorkerReport& outer) {
+  if (!outer.has_replica()) return;
+  const proto::ReplicaReport& report = outer.replica();
+  Replica& replica = replicas_.at(worker);
+  replica.reported = now;
+  if (replica.stage == Stage::kLacking) return;
+  if (outer.has_waiting_task() && !outer.has_silent_shard()) replica.advanced = now;
+  const Moment reached = Moment::Of(report.moment());
+  if (report.restored() != replica.restore.number() || reached > moment()) return;
+  if (replica.stage == Stage::kRestoring || reached > replica.moment) replica.advanced = now;
+  if (replica.stage == Stage::kRestoring) replica.stage.Become(Stage::kCatchingUp);
+  replica.has_updated = replica.has_updated || reached.step > replica.moment.step;
+  replica.moment = reached;
+  stop_requested_ = stop_requested_ || report.stop();
+
+  if (!round_ || report.taken() != round_->id()) return;
+  if (!round_->HasCopy(worker)) {
+    round_->Add(now, worker, {report.hashes().begin(), report.hashes().end()});
+    advanced_ = replica.advanced = now;
+  }
+  if (!upload_ || upload_->worker != worker) return;
+  advanced_ = std::max(advanced_, replica.advanced);
+  if (report.uploaded() != latest_upload_) return;
+  snapshot_ = {latest_upload_, round_->moment()};
+  round_time_ = now - round_->began();
+  founder_.reset();
+  EndRound();
+}
+
+void Replicas::Advance(Time now) {
+  if (std::exchange(told_, moment()) != moment()) {
+    for (const auto& [id, replica] : replicas_) orders_.Owe(id);
+  }
+  for (auto& [id, replica] : replicas_) Review(now, id, replica);
+  if (std::exchange(wanted_, false) && !round_ && any()) {
+    round_.emplace(now, ++numbers_, moment());
+    orders_.OweAll(roster_);
+  }
+  if (round_) AdvanceRound(now);
+  for (const auto& [id, replica] : replicas_) board_.SetLagging(id, !IsInStep(replica));
+}
+
+void Replicas::Review(Time now, Incarnation id, Replica& replica) {
+  if (replica.stage == Stage::kCatchingUp && replica.moment.step == moment().step) {
+    replica.stage.Become(Stage::kFollowing);
+    replica.awaited = false;
+    replica.cost = now - replica.began + round_time_;
+  }
+  const bool replaced = replica.stage == Stage::kRestoring &&
+                        (!snapshot_ || snapshot_->id != replica.restore.snapshot());
+  if (replica.stage != Stage::kLacking && (replaced || !IsInReach(replica.moment.step))) {
+    if (replica.stage != Stage::kFollowing) {
+      replica.falls = std::min(replica.falls + 1, kMostDoublings);
+      replica.cost = now - replica.began + round_time_;
+    }
+    replica.next_snapshot =
+        now + std::min(kTimeForEachRestore * replica.cost, timing_.stall_timeout);
+    replica.stage.Become(Stage::kLacking);
+  }
+  if (!HasWork(id, replica) || board_.TaskOf(id) != nullptr ||
+      roster_.members().at(id).heartbeat.activity() == proto::PAUSED) {
+    replica.idle = now;
+  }
+  if (replica.stage != Stage::kLacking) {
+    replica.awaited = IsJoining(now, id, replica) &&
+                      (replica.awaited || moment().step - replica.moment.step == plan_.kept_sums);
+    return;
+  }
+  replica.awaited = false;
+  if (!replica.reported || now - *replica.reported > timing_.grace) return;
+  if (founder_) {
+    if (!replicas_.contains(*founder_) || (!any() && now - began_ > Patience())) founder_ = id;
+    if (founder_ == id && snapshot_) Restore(now, id, replica);
+    return;
+  }
+  // A round is about to replace the snapshot, and should not have to wait for this replica.
+  if (round_ && any()) return;
+  const bool needed =
+      std::ranges::none_of(replicas_, [&](const auto& entry) { return IsInStep(entry.second); });
+  if (now < replica.next_snapshot && !needed && !stepper_.done()) return;
+  if (IsInReach(snapshot_)) {
+    Restore(now, id, replica);
+  } else {
+    wanted_ = true;
+  }
+}
+
+void Replicas::Restore(Time now, Incarnation id, Replica& replica) {
+  replica.stage.Become(Stage::kRestoring);
+  replica.restore.set_number(++numbers_);
+  replica.restore.set_snapshot(snapshot_->id);
+  replica.moment = snapshot_->moment;
+  replica.moment.Describe(*replica.restore.mutable_moment());
+  replica.began = replica.advanced = now;
+  replica.awaited = moment().step - replica.moment.step == plan_.kept_sums;
+  orders_.Owe(id);
+}
+
+void Replicas::AdvanceRound(Time now) {
+  if (!any()) return EndRound();
+  if (!round_->decided()) {
+    if (!MayDecide(now)) return;
+    std::vector<Incarnation> by_seniority;
+    by_seniority.reserve(replicas_.size());
+    for (const auto& [id, replica] : replicas_) by_seniority.push_back(id);
+    std::ranges::sort(by_seniority, {},
+                      [&](Incarnation id) { return replicas_.at(id).restore.number(); });
+    round_->Decide(by_seniority);
+    if (!round_->decided()) return EndRound();
+  }
+  DropThoseThatDiffer();
+  const std::vector<Incarnation> candidates = round_->Agreeing();
+  if (candidates.empty()) return EndRound();
+  const auto is_downloading = [&](const auto& entry) {
+    return entry.second.stage == Stage::kRestoring && IsJoining(now, entry.first, entry.second);
+  };
+  if (std::ranges::none_of(replicas_, is_downloading)) ChooseUploader(now, candidates);
+}
+
+// The step waits anyway for a replica that has one of its tasks.
+bool Replicas::MayDecide(Time now) const {
+  if (!round_->first_copy()) return false;
+  const Duration first_took = *round_->first_copy() - round_->began();
+  const bool overdue = now - *round_->first_copy() > std::max(timing_.grace, 2 * first_took);
+  return std::ranges::none_of(replicas_, [&](const auto& entry) {
+    const auto& [id, replica] = entry;
+    const Assignment* task = board_.TaskOf(id);
+    return IsInStep(replica) && !round_->HasCopy(id) && IsHeard(now, id) &&
+           (!overdue || (task != nullptr && task->current()));
+  });
+}
+
+void Replicas::DropThoseThatDiffer() {
+  const std::vector<Incarnation> differing = round_->Differing();
+  if (differing.empty()) return;
+  const auto names = [&](const std::vector<Incarnation>& workers) {
+    std::vector<std::string> listed;
+    listed.reserve(workers.size());
+    for (const Incarnation id : workers) listed.push_back(NameOf(id));
+    std::ranges::sort(listed);
+    return listed;
+  };
+  const std::vector<Incarnation> agreeing = round_->Agreeing();
+  const size_t index = round_->FirstDifference(differing.front());
+  const std::string tensor = index < plan_.rules.size() ? plan_.OutputName(index) : "";
+  proto::Event& event = outbox_.Emit(proto::Event::REPLICA_DIFFERS);
+  event.set_step(round_->moment().step);
+  for (const std::string& name : names(differing)) event.add_workers(name);
+  event.set_tensor(tensor);
+  event.set_detail(fmt::format(
+      "at step {}, {} is not the same on {} as on {}{}. The first will reload the second's. The "
+      "usual "
+      "causes are an update that uses something outside the model and its `state`, other "
+      "arithmetic, and a faulty device; a fault can now change the result",
+      event.step(), tensor.empty() ? "the state" : fmt::format("'{}'", tensor),
+      ListFew(names(differing)),
+      agreeing.empty() ? "a worker that has gone" : ListFew(names(agreeing)),
+      agreeing.size() > differing.size() ? "" : ", and neither side is a majority"));
+  for (const Incarnation id : differing) {
+    round_->Remove(id);
+    replicas_.at(id).stage.Become(Stage::kLacking);
+  }
+}
+
+void Replicas::ChooseUploader(Time now, const std::vector<Incarnation>& candidates) {
+  if (upload_ && IsHeard(now, upload_->worker) && now - advanced_ <= upload_->patience) return;
+  const auto rank = [&](Incarnation id) {
+    const Assignment* task = board_.TaskOf(id);
+    return std::tuple(!IsHeard(now, id), upload_ && upload_->worker == id, task != nullptr,
+                      task != nullptr && !task->current());
+  };
+  const Incarnation chosen = std::ranges::min(candidates, {}, rank);
+  if (upload_ && (upload_->worker == chosen || !IsHeard(now, chosen))) return;
+  upload_ = {chosen, upload_ ? std::min(2 * upload_->patience, timing_.stall_timeout) : Patience()};
+  latest_upload_ = ++numbers_;
+  snapshot_.reset();
+  advanced_ = now;
+  orders_.OweAll(roster_);
+}
+
+void Replicas::EndRound() {
+  round_.reset();
+  upload_.reset();
+  for (const auto& [id, replica] : replicas_) orders_.Owe(id);
+}
+
+std::vector<Verdict> Replicas::Check(Time now) const {
+  std::vector<Verdict> stalled;
+  for (const auto& [id, replica] : replicas_) {
+    const Member& worker = roster_.members().at(id);
+    const Time since = std::max(replica.advanced, replica.idle);
+    const Duration limit = replica.has_updated ? std::max(timing_.stall_timeout, 5 * round_time_)
+                                               : timing_.startup_timeout;
+    if (!HasWork(id, replica) || !roster_.IsOverdue(now, worker, since + limit)) continue;
+    stalled.push_back(
+        {id, proto::Event::STALLED,
+         fmt::format("its replica has stood at step {} for {}, and it is {}", replica.moment.step,
+                     FormatDuration(now - since), ActivityName(worker.heartbeat))});
+  }
+  return stalled;
+}
+
+bool Replicas::Prepare() {
+  const bool ready = snapshot_ && !founder_ && !round_ && snapshot_->moment == moment();
+  wanted_ = wanted_ || (!ready && !round_);
+  return ready;
+}
+
+bool Replicas::Holds(Time now) const { return wanted_ || round_ || AwaitedJoiner(now); }
+
+std::string Replicas::WaitingFor(Time now) const {
+  if (upload_) return fmt::format("{} to upload a snapshot", NameOf(upload_->worker));
+  if (const auto joiner = AwaitedJoiner(now)) return NameOf(*joiner) + " to catch up";
+  if (round_) return "the workers to take a snapshot";
+  const auto in_step = [&](const auto& entry) { return IsInStep(entry.second); };
+  if (replicas_.empty() || std::ranges::any_of(replicas_, in_step)) return "";
+  return "a worker to load the run's weights and state";
+}
+
+bool Replicas::any() const {
+  return std::ranges::any_of(
+      replicas_, [](const auto& entry) { return entry.second.stage != Stage::kLacking; });
+}
+
+void Replicas::Describe(Incarnation worker, proto::Order& outer) const {
+  const Replica& replica = replicas_.at(worker);
+  proto::ReplicaOrder& order = *outer.mutable_replica();
+  moment().Describe(*order.mutable_moment());
+  if (replica.stage == Stage::kLacking) return;
+  *order.mutable_restore() = replica.restore;
+  for (const proto::StepRecord& record : stepper_.records()) {
+    if (record.step() >= replica.moment.step) *order.add_records() = record;
+  }
+  if (!round_) return;
+  order.mutable_take()->set_id(round_->id());
+  round_->moment().Describe(*order.mutable_take()->mutable_moment());
+  if (upload_ && upload_->worker == worker) order.mutable_take()->set_upload(latest_upload_);
+}
+
+bool Replicas::IsInStep(const Replica& replica) const {
+  return replica.stage >= Stage::kCatchingUp && replica.moment.step + 1 >= moment().step;
+}
+
+bool Replicas::IsHeard(Time now, Incarnation id) const {
+  const Member& worker = roster_.members().at(id);
+  return !worker.disconnected && now - worker.heard <= timing_.grace;
+}
+
+bool Replicas::IsJoining(Time now, Incarnation id, const Replica& replica) const {
+  return IsOneOf(replica.stage, Stage::kRestoring, Stage::kCatchingUp) && IsHeard(now, id) &&
+         now - replica.advanced <= Patience() * (1 << replica.falls);
+}
+
+std::optional<Incarnation> Replicas::AwaitedJoiner(Time now) const {
+  for (const auto& [id, replica] : replicas_) {
+    if (replica.awaited && IsJoining(now, id, replica)) return id;
+  }
+  return std::nullopt;
+}
+
+bool Replicas::HasWork(Incarnation id, const Replica& replica) const {
+  if (replica.stage == Stage::kLacking) return !replica.reported;
+  return replica.stage == Stage::kRestoring || replica.moment < moment() ||
+         (round_ && !round_->HasCopy(id)) || (upload_ && upload_->worker == id);
+}
+
+// For a replica that is silent in its own code, as while it loads a state.
+Duration Replicas::Patience() const { return std::max(5 * timing_.grace, 4 * round_time_); }
+
+}  // namespace pawl

@@ -1,0 +1,137 @@
+#ifndef PAWL_PS_COORDINATOR_REPLICAS_REPLICAS_H_
+#define PAWL_PS_COORDINATOR_REPLICAS_REPLICAS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ps/coordinator/members/orders.h"
+#include "ps/coordinator/replicas/snapshot_round.h"
+#include "ps/coordinator/rounds/stepper.h"
+#include "ps/coordinator/saving/saver.h"
+
+namespace pawl {
+
+// For one generation of a run whose workers have their own update: how far each replica has come,
+// who must start again from a snapshot, and the taking of snapshots, for them and for saves.
+class Replicas final : public SaveSource {
+ public:
+  // What the references name outlives it. In a new run the shards have only weights, and `founder`
+  // is the worker that gave them.
+  Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster& roster, Orders& orders,
+           TaskBoard& board, const Plan& plan, const Stepper& stepper,
+           std::optional<Incarnation> founder);
+
+  void AddWorker(Time now, Incarnation worker);
+  void RemoveWorker(Incarnation worker);
+  // For a worker that is in this generation.
+  void OnReport(Time now, Incarnation worker, const proto::WorkerReport& report);
+  // After every input, and after a commit.
+  void Advance(Time now);
+  // Verdicts on replicas that are stuck with no task, and so with no task's deadline.
+  std::vector<Verdict> Check(Time now) const;
+
+  bool Prepare() override;
+  // Whether the step must not be committed yet: a snapshot is being taken, or a replica that is
+  // catching up would lose a sum that it needs.
+  bool Holds(Time now) const;
+  // What that is, as a phrase that follows "waiting for". Empty if the run waits for neither.
+  std::string WaitingFor(Time now) const;
+
+  // Whether any worker has a replica, or is getting one.
+  bool any() const;
+  // Whether no replica could reach the run's step any more. The run must then roll back.
+  bool lost() const { return !any() && !IsInReach(snapshot_); }
+  bool stop_requested() const { return stop_requested_; }
+  // When a snapshot was last on its way.
+  Time advanced() const { return advanced_; }
+
+  void Describe(Incarnation worker, proto::Order& order) const;
+  void Describe(proto::ShardOrder& order) const { order.set_snapshot(latest_upload_); }
+
+ private:
+  enum class Stage {
+    kLacking,     // It has no replica that counts.
+    kRestoring,   // From the shards' snapshot.
+    kCatchingUp,  // Until it is first at the run's step.
+    kFollowing,
+  };
+  friend bool MayFollow(Stage from, Stage to) {
+    return to == Stage::kLacking || static_cast<int>(to) == static_cast<int>(from) + 1;
+  }
+
+  struct Replica {
+    CheckedState<Stage> stage;
+    proto::ReplicaOrder::Restore restore;  // The latest.
+    Moment moment;                         // Or the one that it is restoring.
+    std::optional<Time> reported;          // Since its program began its loop.
+    Time advanced;
+    Time idle;  // When its deadline last stood still.
+    bool has_updated = false;
+    bool awaited = false;  // The run stands until it has caught up.
+    int falls = 0;         // Out of reach of the kept sums.
+    Time began;            // Its latest restore.
+    Duration cost{};       // Of that, with the snapshot and the catching up.
+    Time next_snapshot;    // Before then, none is taken for its sake.
+  };
+  struct Stored {
+    uint64_t id = 0;
+    Moment moment;
+  };
+  struct Upload {
+    Incarnation worker = 0;
+    Duration patience{};
+  };
+
+  Moment moment() const { return stepper_.state().moment(); }
+  bool IsInReach(uint64_t step) const { return moment().step - step <= plan_.kept_sums; }
+  bool IsInReach(const std::optional<Stored>& snapshot) const {
+    return snapshot && IsInReach(snapshot->moment.step);
+  }
+  bool IsInStep(const Replica& replica) const;
+  bool IsHeard(Time now, Incarnation id) const;
+  // Whether a replica that is restoring or catching up is still worth waiting for.
+  bool IsJoining(Time now, Incarnation id, const Replica& replica) const;
+  std::optional<Incarnation> AwaitedJoiner(Time now) const;
+  bool HasWork(Incarnation id, const Replica& replica) const;
+  Duration Patience() const;
+
+  void Review(Time now, Incarnation id, Replica& replica);
+  void Restore(Time now, Incarnation id, Replica& replica);
+  void AdvanceRound(Time now);
+  bool MayDecide(Time now) const;
+  void DropThoseThatDiffer();
+  void ChooseUploader(Time now, const std::vector<Incarnation>& candidates);
+  void EndRound();
+  const std::string& NameOf(Incarnation id) const { return roster_.members().at(id).name; }
+
+  Outbox& outbox_;
+  const Timing& timing_;
+  const Roster& roster_;
+  Orders& orders_;
+  TaskBoard& board_;
+  const Plan& plan_;
+  const Stepper& stepper_;
+  const Time began_;
+
+  std::map<Incarnation, Replica> replicas_;
+  // Set until a new run's first snapshot, which brings every other replica the founder's state.
+  std::optional<Incarnation> founder_;
+  Moment told_;           // The run's, when all orders were last owed.
+  uint64_t numbers_ = 0;  // Of restores, rounds and uploads.
+  bool stop_requested_ = false;
+
+  std::optional<Stored> snapshot_;  // None from the start of an upload to its end.
+  bool wanted_ = false;
+  std::optional<SnapshotRound> round_;
+  std::optional<Upload> upload_;
+  uint64_t latest_upload_ = 0;
+  Duration round_time_{};  // Of the latest.
+  Time advanced_;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_PS_COORDINATOR_REPLICAS_REPLICAS_H_

@@ -1,0 +1,144 @@
+"""The user's own update, and the state that goes with it."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pawl._errors import InputError, warn, wrong_type
+from pawl.torch._state_file import StateFile, as_tensor, read_tree
+from pawl.torch._unlisted import Unlisted
+
+Update = Callable[[int], object]
+OnEval = Callable[[int, dict[str, float]], object]
+
+# Beside the user's objects in a saved state. None of theirs can have this name.
+_STOP = ""
+
+
+class Recipe:
+    """Attributes:
+    stop: Whether the script has asked that the run finish. It is part of the state.
+    """
+
+    def __init__(
+        self, model: nn.Module, update: Update, on_eval: OnEval | None, state: Mapping[str, Any]
+    ) -> None:
+        self._model = model
+        self._update = update
+        self._on_eval = on_eval
+        self._state = dict(state)
+        self._unlisted = Unlisted([model, *state.values()])
+        self._running = False
+        self._told_inexact = False
+        self.stop = False
+        for holder in self._state.values():
+            # It makes its scale at the first loss, which a spare worker may never compute.
+            if isinstance(holder, torch.amp.GradScaler):
+                holder.scale(torch.zeros((), device=self._device()))
+        # Loading may add defaults, and the first worker's state must be like those that load it.
+        self.load(as_tensor(self.saved().to_bytes()))
+
+    def update(self, step: int) -> None:
+        with self._calling("update"):
+            self._update(step)
+
+    def hear(self, step: int, metrics: dict[str, float]) -> None:
+        if self._on_eval is not None:
+            with self._calling("on_eval"):
+                self._on_eval(step, metrics)
+
+    def request_stop(self) -> None:
+        if not self._running:
+            raise InputError(STOP_OUT_OF_PLACE)
+        self.stop = True
+
+    def saved(self) -> StateFile:
+        tree = {name: holder.state_dict() for name, holder in self._state.items()}
+        return StateFile(tree | {_STOP: self.stop})
+
+    def load(self, data: Tensor) -> None:
+        tree = read_tree(data, self._device())
+        self.stop = tree.pop(_STOP)
+        if tree.keys() != self._state.keys():
+            raise InputError(
+                f"the run's state has {sorted(tree)}, and this worker's has {sorted(self._state)}; "
+                "to train on with another state, start a new run with model.init_from"
+            )
+        for name, holder in self._state.items():
+            try:
+                holder.load_state_dict(tree.pop(name))
+            except (KeyError, ValueError, RuntimeError) as error:
+                raise InputError(f"state '{name}' cannot load the run's: {error}") from error
+        if not self._told_inexact and (name := next(self.saved().differences(data), None)):
+            self._told_inexact = True
+            warn(
+                f"load_state_dict() does not give back what state_dict() gave, in '{name}'; a "
+                "worker that joins later will differ from the others, and a fault can change the "
+                "result"
+            )
+
+    @contextlib.contextmanager
+    def _calling(self, name: str) -> Iterator[None]:
+        self._running = True
+        try:
+            with self._unlisted.watched(name):
+                yield
+        finally:
+            self._running = False
+
+    def _device(self) -> torch.device:
+        return next((p.device for p in self._model.parameters()), torch.device("cpu"))
+
+
+STOP_OUT_OF_PLACE = (
+    "run.stop() is for update= and on_eval=, which every worker runs at the same step; with the "
+    "shards' optimizer, set train.patience"
+)
+
+
+def make_recipe(
+    model: nn.Module,
+    update: Update | None,
+    optimizer: torch.optim.Optimizer | None,
+    on_eval: OnEval | None,
+    state: Mapping[str, Any] | None,
+) -> Recipe | None:
+    """None if the shards are to do the updating."""
+    for name, function in ("update", update), ("on_eval", on_eval):
+        if function is not None and not callable(function):
+            raise wrong_type(name, "a function", function)
+    if not isinstance(state, Mapping | None):
+        raise wrong_type("state", 'a dict such as {"optimizer": optimizer}', state)
+    holders = dict(state or {})
+    if optimizer is not None:
+        if update is not None:
+            raise InputError(
+                "optimizer= is short for an update that steps it; with your own update=, pass "
+                'state={"optimizer": optimizer}'
+            )
+        if not callable(getattr(optimizer, "step", None)):
+            raise wrong_type("optimizer", "one optimizer; several need update=", optimizer)
+        if holders.setdefault("optimizer", optimizer) is not optimizer:
+            raise InputError("state['optimizer'] is another object than optimizer=; rename it")
+
+        def update(step: int) -> None:
+            optimizer.step()
+
+    if update is None:
+        if on_eval is not None or holders:
+            raise InputError(
+                "state= and on_eval= need update= or optimizer=; with the shards' optimizer, use "
+                "train.monitor in the job, or on_event="
+            )
+        return None
+    for name, holder in holders.items():
+        if not isinstance(name, str) or name == _STOP:
+            raise InputError(f"a name in state must be a string that is not empty, not {name!r}")
+        if not all(callable(getattr(holder, m, None)) for m in ("state_dict", "load_state_dict")):
+            raise wrong_type(
+                f"state['{name}']", "an object with state_dict and load_state_dict", holder
+            )
+    return Recipe(model, update, on_eval, holders)

@@ -1,0 +1,36 @@
+#ifndef PAWL_WORKER_CLIENT_EVENT_INBOX_H_
+#define PAWL_WORKER_CLIENT_EVENT_INBOX_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "proto/wire.pb.h"
+
+namespace pawl {
+
+// The events that one coordinator has sent this worker, less those that the program has had.
+class EventInbox {
+ public:
+  void OnOrder(const proto::Events& events) { sent_ = events; }
+
+  bool empty() const { return end() <= heard_ || sent_.events().empty(); }
+  // Those that are waiting. They count as heard from the next report on.
+  std::vector<proto::Event> Take() {
+    if (empty()) return {};
+    const auto known = static_cast<int>(std::max(heard_, sent_.first()) - sent_.first());
+    heard_ = end();
+    return {sent_.events().begin() + known, sent_.events().end()};
+  }
+  uint64_t heard() const { return heard_; }
+
+ private:
+  uint64_t end() const { return sent_.first() + sent_.events_size(); }
+
+  proto::Events sent_;
+  uint64_t heard_ = 0;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_WORKER_CLIENT_EVENT_INBOX_H_

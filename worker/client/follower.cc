@@ -1,0 +1,155 @@
+#include "worker/client/follower.h"
+
+#include <algorithm>
+
+#include "common/base/bytes.h"
+#include "common/base/hash.h"
+#include "common/base/limits.h"
+
+namespace pawl {
+
+bool MayFollow(Follower::Stage from, Follower::Stage to) {
+  using enum Follower::Stage;
+  switch (to) {
+    case kEmpty:
+      return IsOneOf(from, kDownloading, kPulling, kIdle);
+    case kDownloading:
+      return from != kOnDuty;
+    case kFetchingFrozen:
+      return from == kDownloading;
+    case kOnDuty:
+      return IsOneOf(from, kFetchingFrozen, kPulling, kIdle);
+    case kIdle:
+      return IsOneOf(from, kOnDuty, kUploading);
+    case kPulling:
+    case kUploading:
+      return from == kIdle;
+  }
+  return false;
+}
+
+bool Follower::Advance(Time now) {
+  if (stage_ == Stage::kOnDuty) return false;
+  const uint64_t uploaded = report_.uploaded();
+  if (order_.restore().number() > restore_.number()) BeginRestore(now);
+  if (stage_ == Stage::kUploading && order_.take().upload() != uploading_) {
+    exchange_.StopWaiting();
+    stage_.Become(Stage::kIdle);
+  }
+  // A wait may be over at once: a sum is often here before the order that asks for it.
+  while (true) {
+    if (stage_ == Stage::kIdle) BeginNext(now);
+    if (!waiting() || exchange_.wait() == Exchange::Wait::kPending) break;
+    EndWait(now);
+  }
+  return report_.uploaded() != uploaded;
+}
+
+void Follower::BeginRestore(Time now) {
+  restore_ = order_.restore();
+  stage_.Become(Stage::kDownloading);
+  snapshot_ = {};
+  taking_ = 0;
+  moment_ = Moment::Of(restore_.moment());
+  exchange_.Rewind(moment_.step);
+  exchange_.Transfer(now, restore_.snapshot(), std::nullopt);
+}
+
+void Follower::BeginNext(Time now) {
+  // The coordinator has given this replica up.
+  if (!order_.has_restore()) return stage_.Become(Stage::kEmpty);
+  const proto::ReplicaOrder::Take& take = order_.take();
+  if (take.id() != taking_) snapshot_ = {};
+  if (take.id() > taking_ && Moment::Of(take.moment()) == moment_) {
+    taking_ = take.id();
+    BeginDuty(Duty::Kind::kSnapshot);
+  } else if (take.id() == taking_ && take.upload() > uploading_ && snapshot_.state_bytes > 0) {
+    uploading_ = take.upload();
+    stage_.Become(Stage::kUploading);
+    exchange_.Transfer(now, uploading_, snapshot_);
+  } else if (moment_ < Moment::Of(order_.moment())) {
+    const proto::StepRecord* record = Record();
+    if (record == nullptr) return stage_.Become(Stage::kEmpty);
+    record_ = *record;
+    if (record_.has_evaluation() && !moment_.evaluated) {
+      BeginDuty(Duty::Kind::kEvaluated).record = record_;
+    } else {
+      stage_.Become(Stage::kPulling);
+      exchange_.Pull(now, moment_.step + 1);
+    }
+  }
+}
+
+void Follower::EndWait(Time now) {
+  const bool done = exchange_.wait() == Exchange::Wait::kDone;
+  if (done && stage_ == Stage::kDownloading) {
+    snapshot_ = exchange_.TakeSnapshot();
+    stage_.Become(Stage::kFetchingFrozen);
+    return exchange_.PullFrozen(now);
+  }
+  exchange_.StopWaiting();
+  if (stage_ == Stage::kUploading) {
+    if (done) report_.set_uploaded(uploading_);
+    stage_.Become(Stage::kIdle);
+  } else if (!done) {
+    stage_.Become(Stage::kEmpty);
+  } else if (stage_ == Stage::kFetchingFrozen) {
+    BeginDuty(Duty::Kind::kRestore).snapshot = std::exchange(snapshot_, {});
+  } else {
+    Duty& duty = BeginDuty(Duty::Kind::kUpdate);
+    duty.record = record_;
+    duty.sum = memory_.LendWeights();
+    duty.present = exchange_.sum().present();
+  }
+}
+
+Duty& Follower::BeginDuty(Duty::Kind kind) {
+  stage_.Become(Stage::kOnDuty);
+  const uint64_t seed =
+      exchange_.plan().batching.UpdateSeed(moment_.step, kind == Duty::Kind::kEvaluated);
+  return duty_.emplace(Duty{kind, moment_.step, seed});
+}
+
+Status Follower::EndDuty(Duty::Outcome outcome) {
+  const Duty::Kind kind = std::exchange(duty_, std::nullopt)->kind;
+  stage_.Become(Stage::kIdle);
+  if (kind == Duty::Kind::kRestore) {
+    report_.Clear();
+    report_.set_restored(restore_.number());
+  } else if (kind == Duty::Kind::kEvaluated) {
+    moment_.evaluated = true;
+  } else if (kind == Duty::Kind::kUpdate) {
+    moment_ = {moment_.step + 1};
+    memory_.ReclaimWeights();
+  } else {
+    const Layout& layout = exchange_.plan().layout;
+    snapshot_ = std::move(outcome.snapshot);
+    if (snapshot_.weights.size() != layout.elements() || snapshot_.state_bytes == 0 ||
+        snapshot_.state_bytes > kMaxStateBytes) {
+      return Status::BadInput(
+          "the replica's snapshot does not fit the model, or has too large a state");
+    }
+    report_.set_taken(taking_);
+    report_.clear_hashes();
+    for (const Extent& tensor : layout.tensors())
+      report_.add_hashes(HashSum::Of(BytesOf(tensor.In({}, snapshot_.weights.values()))).low);
+    report_.add_hashes(HashSum::Of(BytesOf(snapshot_.state.values())).low);
+  }
+  moment_.Describe(*report_.mutable_moment());
+  report_.set_stop(outcome.stop);
+  return {};
+}
+
+bool Follower::HasOutrun(const proto::Task& task) const {
+  const Moment target = Moment::Of(order_.moment());
+  if (task.kind() == proto::Task::EVALUATE) return target != Moment{task.step()};
+  return target.step != task.step() ||
+         (task.kind() == proto::Task::TRAIN && settled() && report_.stop());
+}
+
+const proto::StepRecord* Follower::Record() const {
+  const auto found = std::ranges::find(order_.records(), moment_.step, &proto::StepRecord::step);
+  return found == order_.records().end() ? nullptr : &*found;
+}
+
+}  // namespace pawl

@@ -1,0 +1,107 @@
+#ifndef PAWL_WORKER_CLIENT_PARTICIPANT_H_
+#define PAWL_WORKER_CLIENT_PARTICIPANT_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/os/fork_count.h"
+#include "worker/client/connection.h"
+#include "worker/client/declaration.h"
+
+namespace pawl {
+
+// A worker's part in a run, across its incarnations. Client is its public face, and pawl/client.h
+// has the contracts. The Python binding uses it directly, for duties and streams.
+class Participant {
+ public:
+  // Nothing once the run has finished or stopped.
+  using Work = std::variant<std::monostate, const Task*, Duty>;
+
+  static Result<std::unique_ptr<Participant>> Join(const ClientOptions& options,
+                                                   const ModelDeclaration& model,
+                                                   const Program& program = {});
+  static void ReportFailureToJoin(const ClientOptions& options, std::string_view error);
+
+  // Only a Program that asks for duties gets any. Each must be ended before the next call.
+  Result<Work> Next();
+  Status EndDuty(Duty::Outcome outcome);
+
+  std::span<const float> Weights(size_t tensor) const;
+  std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice);
+  // For a replica's averaged buffer, it takes the start minus the end.
+  std::span<float> Output(size_t tensor, bool buffer);
+  Status SetWeight(double weight);
+  // In a training task on streams: what its slice's last reader left, and what this one leaves.
+  std::string StreamPosition();
+  // In a training task: train.slices.
+  uint32_t slices();
+  Status SetStreamPosition(std::string position, bool ended);
+  void SendAhead(size_t tensor);
+  Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows);
+  void AddRowGradients(size_t table, std::span<const int64_t> ids,
+                       std::span<const float> gradients);
+  Status Push(double loss, const Metrics& metrics, const Metrics& weights) {
+    return Answer(false, loss, metrics, weights, {});
+  }
+  Status Report(const Metrics& metrics, std::span<const float> logits,
+                std::span<const int32_t> labels, const Metrics& weights);
+  Result<bool> RecheckFrozen(size_t tensor);
+  void SetPause(Time until, std::string_view reason);
+  void Depart(std::optional<std::string_view> error);
+
+  const WorkerIdentity& identity() const { return identity_; }
+  const DeclaredModel& model() const { return model_; }
+  uint64_t memory_version() const { return memory_.version(); }
+  bool forked() const { return ForkCount() != forks_at_join_; }
+  Client::State state() const { return state_; }
+  int stop_signal() const { return stop_signal_; }
+  bool has_final_weights() const { return has_final_weights_; }
+
+ private:
+  using State = Client::State;
+
+  Participant(ClientOptions options, WorkerIdentity identity, DeclaredModel model,
+              const std::vector<Tensor>& tensors);
+
+  Session& session() { return connection_->session(); }
+  Status Connect();
+  Status CheckProcess() const;
+  Status CheckTask();
+  void RequireTraining(size_t tensor);
+  void RequireTraining();
+  Result<size_t> RowWidth(size_t table, size_t ids, size_t values) const;
+  Status Answer(bool evaluation, double loss, const Metrics& metrics, const Metrics& weights,
+                const Ranking& ranking);
+  Status Turn(bool wait);
+  // Also returns once this worker's part in the run is over, and then there is no connection.
+  Status RunUntil(const std::function<bool()>& done);
+  // By value: it may belong to the session, which goes.
+  void OnEnding(proto::Ending ending);
+  void SetActivity(proto::Activity activity);
+
+  const uint64_t forks_at_join_ = ForkCount();
+  ClientOptions options_;
+  WorkerIdentity identity_;
+  DeclaredModel model_;
+  WorkerMemory memory_;
+  std::unique_ptr<Connection> connection_;
+
+  const Task* task_ = nullptr;
+  Task kept_task_;
+  std::vector<int64_t> kept_indices_;
+  std::optional<Duty::Kind> duty_;  // In the program's hands.
+  std::vector<proto::Event> last_events_;
+
+  State state_ = State::kRunning;
+  Status failure_;
+  int stop_signal_ = 0;
+  bool has_final_weights_ = false;
+};
+
+}  // namespace pawl
+
+#endif  // PAWL_WORKER_CLIENT_PARTICIPANT_H_
