@@ -270,6 +270,8 @@ void DefineClient(py::module_& module) {
              const Status set = self.client().SetStreamPosition(std::move(position), ended);
              if (!set.ok()) Raise(set);
            })
+      .def("note_leftover",
+           [](Self self, std::string name) { self.client().NoteLeftover(std::move(name)); })
       .def("sizes",
            [](Self self) {
              std::vector<uint64_t> sizes;

@@ -144,6 +144,7 @@ void Coordinator::Admit(Incarnation id, const proto::Report& report) {
 
 void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport& report) {
   relay_.OnReport(worker.id, report);
+  auditor_.OnReport(report);
   if (replicas_ && recovery_.InGeneration(worker)) replicas_->OnReport(now(), worker.id, report);
   if (end_.settled()) {
     if (report.has_waiting_task() && !report.has_silent_shard()) end_.OnFinalPull(now());
@@ -444,6 +445,7 @@ void Coordinator::Dismiss(const Verdict& verdict) {
   dismissal.process.set_state(ReasonName(verdict.reason));
   dismissal.process.set_reason(verdict.reason);
   dismissal.process.set_detail(verdict.detail);
+  if (verdict.convicted) dismissal.process.set_convicted(true);
 
   Event& event = outbox().Emit(member->shard ? Event::SHARD_LOST : Event::WORKER_EVICTED);
   event.set_reason(verdict.reason);

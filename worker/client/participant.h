@@ -50,6 +50,9 @@ class Participant {
   Status Report(const Metrics& metrics, std::span<const float> logits,
                 std::span<const int32_t> labels, const Metrics& weights);
   Result<bool> RecheckFrozen(size_t tensor);
+  void NoteLeftover(std::string name) {
+    if (connection_) session().NoteLeftover(std::move(name));
+  }
   void SetPause(Time until, std::string_view reason);
   void Depart(std::optional<std::string_view> error);
 

@@ -526,6 +526,7 @@ void Session::SendReport() {
   proto::Report& outer = link_.SendReport(now());
   proto::WorkerReport& report = *outer.mutable_worker();
   if (result_.has_outcome()) *report.mutable_result() = result_;
+  if (!leftover_.empty()) report.set_leftover(leftover_);
   if (events_.heard() > 0) report.set_events_heard(events_.heard());
   if (!exchange_) return;
   *outer.mutable_generation() = exchange_->generation();

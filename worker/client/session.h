@@ -88,6 +88,9 @@ class Session final : public Machine {
   // Not while computing. The next task, or the final weights, then wait for the run's bytes.
   void OnFrozenChanged(Time monotonic);
 
+  // Tasks change that tensor, which is not the model's, so an audit's difference may come from it.
+  void NoteLeftover(std::string name) { leftover_ = std::move(name); }
+
   // Tells the coordinator that this worker is going, with an error or in good health.
   void SayGoodbye(std::optional<std::string_view> error);
 
@@ -148,6 +151,7 @@ class Session final : public Machine {
   Incarnation coordinator_ = 0;  // Whose task numbers these are.
   std::optional<Exchange> exchange_;
   std::optional<Follower> follower_;  // With the exchange, if the program has its own update.
+  std::string leftover_;
   bool looping_ = false;
   EventInbox events_;
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/base/limits.h"
 #include "common/base/strings.h"
-#include "common/protocol/convictions.h"
 
 namespace pawl {
 namespace {
@@ -73,6 +73,10 @@ bool Auditor::OnAnswer(Incarnation worker, const Assignment& answered,
   }
   // A step that is tried again and again makes no progress.
   return audit_->OnResult(worker, task, result) && dry && attempt_ < 2;
+}
+
+void Auditor::OnReport(const proto::WorkerReport& report) {
+  if (leftover_.empty()) leftover_ = report.leftover().substr(0, kMaxNameBytes);
 }
 
 void Auditor::OnFinish(const TrainState& state) {
@@ -190,7 +194,15 @@ void Auditor::Report(const Dispute::Finding& finding, const TrainState& state) {
     difference = fmt::format("{} for {} is not the same on {} as on {}", what, where, names,
                              ListNames(finding.majority));
     detail = fmt::format("{}. It has {}", difference, kCausesOfDisagreement);
-    if (share() <= 0) {
+    if (!leftover_.empty()) {
+      repeatable = false;
+      detail = fmt::format(
+          "{}. The likely cause is '{}', which tasks change and which is not in the model's "
+          "state_dict; a faulty device is possible. Nobody is evicted, the result may be wrong, "
+          "and "
+          "audits stop",
+          difference, leftover_);
+    } else if (share() <= 0) {
       detail += "; set faults.audit to have such a worker evicted";
     } else if (MayConvict(finding.workers.size())) {
       detail += fmt::format(". An audit cannot tell these apart. {}", kRemedyForState);
@@ -213,7 +225,7 @@ void Auditor::Report(const Dispute::Finding& finding, const TrainState& state) {
   }
   stopped_ = !repeatable || share() <= 0;
   if (!stopped_ && finding.kind == Kind::kOutvoted)
-    Convict(finding.workers, std::string(kConvictionWords) + difference, state);
+    Convict(finding.workers, "it failed an audit: " + difference, state);
 }
 
 // A vote assumes that most workers are right. State that earlier tasks left behind looks like a
@@ -236,7 +248,7 @@ void Auditor::Convict(const std::vector<Incarnation>& workers, const std::string
   for (const Incarnation id : workers) {
     const std::string& name = workers_.at(id).name;
     convicted_[name] = why;
-    conviction.verdicts.push_back({id, Event::BAD_GRADIENT, why});
+    conviction.verdicts.push_back({id, Event::BAD_GRADIENT, why, /*convicted=*/true});
     if (state.unaudited.contains(name))
       conviction.trusted_steps =
           std::min(conviction.trusted_steps, state.unaudited.at(name).step());

@@ -32,6 +32,7 @@ class Auditor final : public CommitGuard {
   Status Check(const proto::Hello& hello) const;
   void AddWorker(Incarnation id, const proto::Hello& hello);
   void RemoveWorker(Incarnation id);
+  void OnReport(const proto::WorkerReport& report);
 
   // Drops what audits have cleared since `state` was saved.
   void BeginGeneration(std::shared_ptr<const Plan> plan, TrainState& state);
@@ -79,6 +80,8 @@ class Auditor final : public CommitGuard {
   std::map<std::string, uint64_t> cleared_steps_;  // By name: all steps below this.
   // Of the names in that and in the unaudited work, those that no present worker has.
   std::map<std::string, Time> absent_since_;
+  // Once a worker has named one, a difference between workers convicts nobody.
+  std::string leftover_;
   bool absences_known_ = false;
   std::map<std::string, std::string> convicted_;  // By name: why. MayConvict bounds it.
 };

@@ -65,6 +65,7 @@ struct Verdict {
   Incarnation id = 0;
   proto::Event::Reason reason = proto::Event::ERROR;
   std::string detail;
+  bool convicted = false;  // By an audit.
 };
 
 // Who belongs to the run, who is alive, and who was put out.

@@ -88,6 +88,10 @@ class Mistakes:
         self._pushed: list[tuple[str, Tensor, int]] = []
         self._told: defaultdict[str, set[str]] = defaultdict(set)
 
+    @property
+    def leftover(self) -> str | None:
+        return self._unkept.leftover
+
     def note_structure(self) -> bool:
         """Returns whether it has changed."""
         if not self._structure.changed():

@@ -95,6 +95,11 @@ class Task(BaseTask):
         self._mistakes.note_delta(self._sync.write_deltas())
         self._push(loss, metrics)
 
+    def _push(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
+        if leftover := self._mistakes.leftover:
+            self._client.note_leftover(leftover)
+        super()._push(loss, metrics)
+
     def _push_gradients(self, loss: SupportsFloat, metrics: Metrics | None) -> None:
         if self._watched:
             self._frozen.refuse_gradients()

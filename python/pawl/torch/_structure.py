@@ -88,7 +88,11 @@ class Structure:
 
 class Unkept:
     """What modules hold outside the state_dict: buffers that are not persistent, and attributes
-    that were tensors or None at the join."""
+    that were tensors or None at the join.
+
+    Attributes:
+        leftover: The name of one that has been seen with other values than it first had.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         self._places = {
@@ -98,9 +102,18 @@ class Unkept:
         }
         self._weights = {_storage(tensor) for tensor in model.parameters() if _is_plain(tensor)}
         self._seen: dict[str, Fingerprint] = {}
+        self._at_join = self._fingerprints()
+        self.leftover: str | None = None
 
     def changed(self) -> list[str]:
         """Since the last call. A cache may be filled once, and grow at any time."""
+        seen, self._seen = self._seen, self._fingerprints()
+        changed = [name for name, now in self._seen.items() if now.contradicts(seen.get(name))]
+        moved = (n for n, now in self._seen.items() if now.contradicts(self._at_join.get(n)))
+        self.leftover = self.leftover or next(moved, None) or next(iter(changed), None)
+        return changed
+
+    def _fingerprints(self) -> dict[str, Fingerprint]:
         tensors = {
             name: tensor
             for name, (holder, attribute, was_none) in self._places.items()
@@ -111,11 +124,7 @@ class Unkept:
             and _storage(tensor) not in self._weights
         }
         prints = fingerprints({name: _sample(tensor) for name, tensor in tensors.items()})
-        seen = self._seen
-        self._seen = {
-            n: Fingerprint((p.layout, tensors[n].shape), p.number) for n, p in prints.items()
-        }
-        return [name for name, now in self._seen.items() if now.contradicts(seen.get(name))]
+        return {n: Fingerprint((p.layout, tensors[n].shape), p.number) for n, p in prints.items()}
 
 
 _OF_EVERY_MODULE = {*vars(nn.Module()), "_compiled_call_impl"}

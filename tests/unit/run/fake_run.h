@@ -76,6 +76,11 @@ class FakeRun : public Host {
   std::vector<Time> dismissal_times_;
 };
 
+inline void Convict(proto::RunStatus::Process& dismissed) {
+  dismissed.set_convicted(true);
+  dismissed.set_detail("it failed an audit: 'w' differs");
+}
+
 }  // namespace pawl::run
 
 #endif  // PAWL_TESTS_UNIT_RUN_FAKE_RUN_H_

@@ -2,7 +2,6 @@
 
 #include <csignal>
 
-#include "common/protocol/convictions.h"
 #include "common/protocol/endings.h"
 #include "tests/unit/run/fake_run.h"
 
@@ -56,7 +55,7 @@ TEST(Following, TellsOfADeathUntilTheCoordinatorHasTakenNote) {
 
 TEST(Following, FailsOnceItsLastWorkerIsConvicted) {
   FakePart part(SomeWorkers(1));
-  part.Dismiss(0, "bad_gradient").set_detail(std::string(kConvictionWords) + "'w' differs");
+  Convict(part.Dismiss(0, "bad_gradient"));
   part.End(0, Exit::WithStatus(1));
   part.Pass(1s);
   EXPECT_EQ(part.starts(0), 1);

@@ -2,7 +2,6 @@
 
 #include <csignal>
 
-#include "common/protocol/convictions.h"
 #include "tests/unit/run/fake_run.h"
 
 namespace pawl::run {
@@ -65,7 +64,7 @@ TEST(Restarting, AConvictedWorkerStaysDownAndOneThatGaveNaNDoesNot) {
   for (const bool exits_by_itself : {true, false}) {
     FakeRun run;
     run.Pass(1s);
-    run.Dismiss(kWorker, "bad_gradient").set_detail(std::string(kConvictionWords) + "'w' differs");
+    Convict(run.Dismiss(kWorker, "bad_gradient"));
     run.Dismiss(kOtherWorker, "bad_gradient").set_detail("its gradient was not finite");
     if (exits_by_itself) {
       for (const size_t child : {kWorker, kOtherWorker}) run.End(child, kFailed);
@@ -81,7 +80,7 @@ TEST(Restarting, AConvictedWorkerStaysDownAndOneThatGaveNaNDoesNot) {
 TEST(Restarting, AConvictionThatLeavesTooFewWorkersIsTheRunsCause) {
   FakeRun run(WithRestarts(3, /*min_workers=*/2));
   run.Pass(1s);
-  run.Dismiss(kWorker, "bad_gradient").set_detail(std::string(kConvictionWords) + "'w' differs");
+  Convict(run.Dismiss(kWorker, "bad_gradient"));
   run.End(kWorker, kFailed);
   run.Pass(1s);
   EXPECT_EQ(run.Sent(kCoordinator, SIGTERM), 1);

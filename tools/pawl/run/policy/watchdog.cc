@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "common/protocol/convictions.h"
-
 namespace pawl::run {
 
 using proto::Event;
@@ -93,7 +91,7 @@ void Watchdog::OnStatus(const proto::RunStatus& status, Time asked) {
              (child_list_.whole || member.name() == dismissed.name());
     });
     if (!is_back) NoteDismissal(dismissed);
-    if (IsConviction(dismissed)) NoteConviction(dismissed);
+    if (dismissed.convicted()) NoteConviction(dismissed);
   }
 }
 
