@@ -16,7 +16,13 @@ from pawl._checkpoint import StrPath
 from pawl._errors import Error, InputError
 from pawl._job import Job, as_overrides, is_supervised
 
-_TIMEOUTS = "heartbeat_timeout stall_warning stall_timeout startup_timeout give_up_after".split()
+_TIMEOUTS = [
+    "heartbeat_timeout",
+    "stall_warning",
+    "stall_timeout",
+    "startup_timeout",
+    "give_up_after",
+]
 # cluster.workers stays, since it is the default of train.slices, which the result depends on.
 _OVERRIDES = [
     "cluster.shards=1",

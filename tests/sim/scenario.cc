@@ -190,7 +190,7 @@ void ChooseSteering(Dice& dice, Scenario& scenario) {
   scenario.job.mutable_optimizer()->set_plateau_patience(dice.Between(0, 1));
 }
 
-void ChooseStreams(Dice& dice, Scenario& scenario) {
+void ChooseStreams(Scenario& scenario) {
   scenario.model.set_streamed(true);
   scenario.model.set_samples(kMaxSamples);
   proto::TrainSettings& train = *scenario.job.mutable_train();
@@ -207,7 +207,7 @@ void ChooseOwnRecipe(Dice& dice, Scenario& scenario) {
   scenario.early_step = scenario.first_step + dice.Between(1, steps + 1);
   if (dice.OneIn(2)) ChooseReplicas(dice, scenario);
   if (dice.OneIn(4)) ChooseSteering(dice, scenario);
-  if (dice.OneIn(6)) ChooseStreams(dice, scenario);
+  if (dice.OneIn(6)) ChooseStreams(scenario);
 }
 
 }  // namespace

@@ -220,9 +220,10 @@ class Run(Membership):
             collate = options.pop("collate_fn", None) or default_collate
             pins = options.pop("pin_memory", False) and torch.accelerator.is_available()
             if options.pop("num_workers", 0) or options:
+                other = next(iter(options), "num_workers")
                 raise _errors.InputError(
-                    f"stream() takes collate_fn and pin_memory, and no {next(iter(options), 'num_workers')}; "
-                    "to load in other processes, have open() return a loader with batch_size=None"
+                    f"stream() takes collate_fn and pin_memory, and no {other}; to load in other "
+                    "processes, have open() return a loader with batch_size=None"
                 )
         streams = Streams(self._client, open, self.pause)
         with contextlib.closing(self._mistakes):
@@ -290,7 +291,7 @@ class Run(Membership):
         if changed and self._replica:
             with _errors.fatal_if_uncaught():
                 raise _errors.InputError(
-                    f"the script changed frozen tensor '{changed[0]}', which no snapshot of a worker has; "
+                    f"the script changed frozen tensor '{changed[0]}', which must stay as it is; "
                     "make it a buffer, or keep it outside the joined model and list it in state="
                 )
         self._mistakes.note_frozen_undone(changed)

@@ -10,10 +10,10 @@ _KEYS_BY_SECTION = {
     "numeric numeric_transform categorical",
     "model": "hidden init_from init_exclude min_count expire_after_steps embedding_dim",
     "train": "epochs steps batch_size slices clip_norm clip_scope eval_every_steps "
-    "gradient_dtype weight_dtype mode max_staleness",
+    "gradient_dtype weight_dtype mode max_staleness monitor monitor_goal patience",
     "optimizer": "lr weight_decay momentum nesterov betas eps alpha schedule warmup_steps "
-    "schedule_steps min_lr decay_every_steps decay_factor group",
-    "checkpoint": "interval every_steps keep",
+    "schedule_steps min_lr decay_every_steps decay_factor plateau_patience group",
+    "checkpoint": "interval every_steps keep keep_best",
     "faults": "on_worker_loss backup_tasks heartbeat_timeout stall_warning stall_timeout "
     "startup_timeout give_up_after max_restarts on_nonfinite audit",
 }

@@ -25,7 +25,7 @@ def append_line(name, line, limit=-1):
 
 def cues_for(task):
     script = CUES / "worker"
-    for line in script.read_text().splitlines() if script.exists() else []:
+    for line in script.read_text().splitlines() if script.is_file() else []:
         cue = dict(word.split("=") for word in line.split())
         wanted = all(
             int(cue.get(k, getattr(task, k))) == getattr(task, k) for k in ("step", "slice")
