@@ -260,7 +260,7 @@ void Coordinator::Advance() {
   AdvanceReplicas();  // The saver may have asked for a snapshot.
   if (end_.Advance(now())) orders_.OweAll(roster_);
   const std::shared_ptr<const Plan>& plan = admission_.plan();
-  relay_.Advance(plan ? std::optional(plan->model.hears_events()) : std::nullopt);
+  relay_.Advance(plan ? std::optional(plan->model.hears_events()) : std::nullopt, end_.announced());
   CHECK_EQ(stepper_.has_value(), recovery_.phase() == RecoveryPhase::kRunning);
   CHECK_EQ(board_.workers(), roster_.workers());
   FlushOrders();
@@ -338,8 +338,7 @@ void Coordinator::AdvanceToFinish() {
   stepper_->times().Resume(now());
   if (!saved) return;
   if (!saved->ok()) return End(FailedEnding(*saved));
-  if (!admission_.plan()->model.has_finale() || finale_.done()) return End(FinishedEnding());
-  finale_.Advance(now(), step());
+  if (finale_.Advance(now(), *admission_.plan(), step())) return End(FinishedEnding());
   DealTasks();
 }
 
@@ -365,8 +364,7 @@ void Coordinator::AdvanceStopping() {
   } else if (recovery_.phase() != RecoveryPhase::kFinding) {
     saved = Status();  // There is nothing newer than the checkpoint.
   }
-  const bool complete =
-      stepper_ && stepper_->done() && (finale_.done() || !admission_.plan()->model.has_finale());
+  const bool complete = stepper_ && stepper_->done() && !finale_.IsOwed(*admission_.plan());
   if (auto ending = end_.EndingAfter(now(), saved, complete)) End(*std::move(ending));
 }
 
@@ -406,7 +404,7 @@ void Coordinator::SendOrder(const Member& member) {
     if (board_.IsExpired(*assignment) || withdrawn) order.mutable_task()->clear_kind();
     if (stepper_) stepper_->Describe(*order.mutable_task());
   }
-  relay_.Describe(member.id, end_.announced(), order);
+  relay_.Describe(member.id, order);
   if (replicas_ && !member.shard) replicas_->Describe(member.id, order);
   recovery_.Describe(member, order);
   if (member.shard && stepper_) {

@@ -10,7 +10,8 @@ constexpr size_t kMostInOneOrder = 256;
 
 }  // namespace
 
-void EventRelay::Advance(std::optional<bool> wanted) {
+void EventRelay::Advance(std::optional<bool> wanted, bool over) {
+  if (std::exchange(over_, over)) return;
   const uint64_t fresh = outbox_.events_emitted - std::exchange(collected_, outbox_.events_emitted);
   if (wanted == false) return events_.clear();
   const auto known = std::ssize(events_);
@@ -25,6 +26,7 @@ void EventRelay::Advance(std::optional<bool> wanted) {
     outbox_.Note(fmt::format("warning: on_event is over {} events behind, and misses the oldest",
                              kMostKept));
   }
+  if (!wanted) return;
   if (!roster_.members().contains(listener_)) {
     listener_ = 0;
     for (const auto& [id, member] : roster_.members()) {
@@ -45,10 +47,10 @@ void EventRelay::OnReport(Incarnation worker, const proto::WorkerReport& report)
   if (backlog) orders_.Owe(worker);
 }
 
-void EventRelay::Describe(Incarnation worker, bool all, proto::Order& order) const {
+void EventRelay::Describe(Incarnation worker, proto::Order& order) const {
   if (worker != listener_ || events_.empty()) return;
   order.mutable_events()->set_first(first_);
-  for (size_t i = 0; i < events_.size() && (all || i < kMostInOneOrder); ++i)
+  for (size_t i = 0; i < events_.size() && (over_ || i < kMostInOneOrder); ++i)
     *order.mutable_events()->add_events() = events_[i];
 }
 

@@ -19,14 +19,15 @@ class EventRelay {
       : outbox_(outbox), roster_(roster), board_(board), orders_(orders) {}
 
   // After every input. Events are kept from the start, until it is known that nobody wants them.
-  void Advance(std::optional<bool> wanted);
+  // The order that is the first to say that the run is `over` has all that are left, and nobody
+  // acknowledges those, so they get no other listener.
+  void Advance(std::optional<bool> wanted, bool over);
   void OnReport(Incarnation worker, const proto::WorkerReport& report);
 
   // 0 if there is none.
   Incarnation listener() const { return listener_; }
   bool drained() const { return events_.empty(); }
-  // The order that ends the run must have `all`.
-  void Describe(Incarnation worker, bool all, proto::Order& order) const;
+  void Describe(Incarnation worker, proto::Order& order) const;
 
  private:
   Outbox& outbox_;
@@ -37,6 +38,7 @@ class EventRelay {
   std::deque<proto::Event> events_;
   uint64_t first_ = 0;  // The number of the oldest.
   Incarnation listener_ = 0;
+  bool over_ = false;
   bool told_overflow_ = false;
 };
 

@@ -3,32 +3,38 @@
 
 #include <optional>
 
+#include "common/model/plan.h"
 #include "ps/coordinator/event_relay.h"
 #include "ps/coordinator/rounds/task_board.h"
 
 namespace pawl {
 
-// Has one worker run the program's code for the end of the run. That is a task, so another worker
-// gets it if the first is lost, and Blame ends the run if it brings down several.
+// What comes between the last save and the end of the run. The listener gets time to hear every
+// event, and one worker runs the program's code for the end. That is a task, so another worker gets
+// it if the first is lost, and Blame ends the run if it brings down several.
 class Finale {
  public:
   // What the references name outlives it.
   Finale(const Timing& timing, TaskBoard& board, const EventRelay& relay)
       : timing_(timing), board_(board), relay_(relay) {}
 
-  bool done() const { return done_; }
+  bool IsOwed(const Plan& plan) const { return plan.model.has_finale() && !done_; }
   void OnDone() { done_ = true; }
 
-  // Once the last step is saved. The worker that hears events gets them all first, and then the
-  // task, so that one process can close what it has opened.
-  void Advance(Time now, uint64_t step) {
+  // Returns whether the run may end. The listener is offered the task, so that one process can
+  // close what it has opened.
+  bool Advance(Time now, const Plan& plan, uint64_t step) {
     if (!began_) began_ = now;
-    if (board_.open() || (!relay_.drained() && now - *began_ < timing_.stall_timeout)) return;
+    const bool hearing = !relay_.drained() && relay_.listener() != 0;
+    if (hearing && now - *began_ < timing_.stall_timeout) return false;
+    if (!IsOwed(plan)) return true;
+    if (board_.open()) return false;
     proto::Task round;
     round.set_kind(proto::Task::FINALE);
     round.set_step(step);
     board_.Open(round, 1);
     board_.Favour(relay_.listener());
+    return false;
   }
 
  private:

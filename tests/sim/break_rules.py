@@ -22,6 +22,30 @@ SEEDS = 20000
 # The rule, its file, the code that keeps it, and what replaces that code.
 RULES = [
     (
+        "a replica takes only the sum that it has asked for",
+        "worker/client/exchange.cc",
+        "if (link.asked_for_step != step) return;",
+        "",
+    ),
+    (
+        "a replica copies a shared sum only while it has that step",
+        "common/transport/shared_sum.cc",
+        "return StampIn(memory_).load() == step;",
+        "return StampIn(memory_).load() >= step;",
+    ),
+    (
+        "a save waits for a snapshot of its own moment",
+        "ps/coordinator/replicas/replicas.cc",
+        "snapshot_->moment == moment();",
+        "snapshot_->moment.step + 1 >= moment().step;",
+    ),
+    (
+        "a checkpoint has what the evaluations have shown",
+        "ps/checkpoint/format/catalog.cc",
+        "if (state.steering.has_monitor())",
+        "if (false)",
+    ),
+    (
         "fencing: a shard refuses a push of another generation",
         "ps/shard/shard.cc",
         "if (!SameGeneration(push.generation(), generation_) || !parameters_) return;",

@@ -245,7 +245,8 @@ void Cluster::DoDuty(WorkerProcess& worker, const Duty& duty) {
   switch (duty.kind) {
     case Duty::Kind::kRestore:
       worker.replica->Restore(duty.snapshot);
-      referee_.CheckWeights(duty.step, worker.weights());
+      // Until its first checkpoint, a new run may begin again with other weights.
+      if (duty.step > 0) referee_.CheckWeights(duty.step, worker.weights());
       break;
     case Duty::Kind::kEvaluated:
       worker.replica->Hear(scenario_, duty.step, duty.record.evaluation().metrics(1).value(),

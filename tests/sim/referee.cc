@@ -159,7 +159,8 @@ void Referee::OnEvent(const proto::Event& event) {
 }
 
 void Referee::OnHeard(const std::vector<proto::Event>& events) {
-  for (const proto::Event& event : events) heard_.push_back(DescribeEvent(event));
+  for (const proto::Event& event : events)
+    Trace("on_event", heard_.emplace_back(DescribeEvent(event)));
   tally_["event heard"] += events.size();
 }
 

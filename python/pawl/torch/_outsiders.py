@@ -71,7 +71,7 @@ class Outsiders:
             if id(tensor) in inside or nn.parameter.is_lazy(tensor) or tensor in self._hooks:
                 continue
             if tensor.requires_grad and tensor.is_leaf:
-                self._hooks[tensor] = tensor.register_post_accumulate_grad_hook(self._note)  # type: ignore[no-untyped-call]
+                self._hooks[tensor] = tensor.register_post_accumulate_grad_hook(self._note)
                 if self._begun and tensor.grad is not None:
                     self._note(tensor)
 

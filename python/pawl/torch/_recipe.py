@@ -72,10 +72,10 @@ class Recipe:
                 holder.load_state_dict(tree.pop(name))
             except (KeyError, ValueError, RuntimeError) as error:
                 raise InputError(f"state '{name}' cannot load the run's: {error}") from error
-        if not self._told_inexact and (name := next(self.saved().differences(data), None)):
+        if not self._told_inexact and (part := next(self.saved().differences(data), None)):
             self._told_inexact = True
             warn(
-                f"load_state_dict() does not give back what state_dict() gave, in '{name}'; a "
+                f"load_state_dict() does not give back what state_dict() gave, in '{part}'; a "
                 "worker that joins later will differ from the others, and a fault can change the "
                 "result"
             )

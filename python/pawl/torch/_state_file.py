@@ -89,8 +89,9 @@ class StateFile:
             # A module's state_dict has the versions of its layers there.
             metadata = self._encode(getattr(value, "_metadata", None), path)
             return [kind, self._encode_items(value, path), metadata]
-        if type(value) is defaultdict and value.default_factory in _FACTORIES.values():
-            return [kind, self._encode_items(value, path), value.default_factory.__name__]
+        for name, factory in _FACTORIES.items() if type(value) is defaultdict else ():
+            if value.default_factory is factory:
+                return [kind, self._encode_items(value, path), name]
         if type(value) is bytes:
             return [kind, value.hex()]
         if isinstance(value, torch.dtype) and value in DTYPE_NAMES:

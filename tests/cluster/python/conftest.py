@@ -1,9 +1,11 @@
 """Tests of the Python package. Where it can, the test's own process is the worker."""
 
+import multiprocessing
 import os
 import sys
 
 import pytest
+import worker_cues
 from harness.processes import BIN
 
 PACKAGE = BIN.parent / "python"
@@ -29,3 +31,18 @@ def served(new_run):
         return run
 
     return make
+
+
+@pytest.fixture
+def fork_worker(monkeypatch):
+    """Calls train(job=, name=) in a child, which starts far sooner than a new interpreter."""
+
+    def fork(run, name, train):
+        monkeypatch.setattr(worker_cues, "CUES", run.folder / "cues")
+        child = multiprocessing.get_context("fork").Process(
+            target=train, kwargs={"job": run.job, "name": name}
+        )
+        child.start()
+        return child
+
+    return fork

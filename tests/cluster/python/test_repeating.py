@@ -28,6 +28,30 @@ def test_the_first_tensor_that_differs_is_named(served, cause):
     assert run.processes[0].output.count("warning") == len(found)
 
 
+def test_f51_state_that_tasks_leave_behind_convicts_nobody(served, fork_worker, policy):
+    def train(name, **options):
+        torch.manual_seed(0)
+        model = nn.Linear(3, 1)
+        model.register_buffer("longest", torch.ones(()), persistent=False)
+        with (
+            warnings.catch_warnings(action="ignore"),
+            pawl.torch.join(model, samples=48, name=name, **options) as member,
+        ):
+            for task in member:
+                # As dynamic RoPE keeps the longest sequence that this worker has had.
+                model.longest.clamp_(min=2 if name == "b" and task.step >= 3 else 1)
+                task.push_backward(model(torch.ones(3) * model.longest).sum())
+
+    run = served(audit=1, min_workers=3, on_worker_loss=policy)
+    workers = [fork_worker(run, name, train) for name in "abc"]
+    run.finish()
+    for worker in workers:
+        worker.join()
+    (found,) = run.events("not_repeatable")
+    assert found.tensor == "weight" and "The likely cause is 'longest'" in found.detail
+    assert not run.evictions() and not run.events("audit_failed")
+
+
 def test_rows_are_audited_too(served):
     run = served(audit=None, slices=1)
     unseeded = np.random.default_rng()

@@ -1,0 +1,149 @@
+"""What is refused, or warned of, with the user's own update."""
+
+import collections
+import math
+import re
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load
+from torch import nn
+
+import pawl.torch
+from pawl.torch._state_file import StateFile, as_tensor, read_tree
+
+
+class Holder:
+    def __init__(self, value):
+        self.value = value
+
+    def state_dict(self):
+        return {"value": self.value}
+
+    def load_state_dict(self, state):
+        self.value = state["value"]
+
+
+def train(model, in_task=lambda run, task: None, settings=None, **options):
+    settings = {"train.steps": 4} | (settings or {})
+    with pawl.torch.join(model, samples=4, local=True, settings=settings, **options) as run:
+        for task in run:
+            model(torch.ones(1)).sum().backward()
+            in_task(run, task)
+            task.push(0)
+
+
+def sgd(model, **options):
+    return torch.optim.SGD(model.parameters(), lr=0.1, **options)
+
+
+def test_a_state_comes_back_as_it_was():
+    tree = {
+        1: [None, True, 2**70, -0.0, math.inf, "é\ud800", b"\0", (), {3}, frozenset("a")],
+        (1, "a"): collections.Counter({30: 1}),
+        "queue": collections.deque([1], 5),
+        "lists": collections.defaultdict(list, a=[1]),
+        "kinds": [torch.Size([2]), torch.bfloat16, torch.device("cpu"), np.float32(1.5)],
+        "array": np.arange(6, dtype=np.int16).reshape(2, 3),
+        "tensors": [torch.tensor(True), torch.empty(0, 2), torch.ones(3).bfloat16()],
+        "strided": torch.arange(6.0).view(2, 3).T,
+        "module": nn.BatchNorm1d(2).state_dict(),
+    }
+    data = StateFile(tree).to_bytes()
+    back = read_tree(as_tensor(data), torch.device("cpu"))
+    assert repr(back) == repr(tree)
+    assert back["strided"].stride() == (1, 3)
+    assert back["module"]._metadata == tree["module"]._metadata
+    assert torch.equal(load(data)["strided"], tree["strided"])
+
+
+@pytest.mark.parametrize(
+    "value, words",
+    [
+        (
+            [print],
+            "state 'mine.value.0' is a builtin_function_or_method, which cannot be saved without",
+        ),
+        (collections.namedtuple("Pair", "a b")(1, 2), "'mine.value' is a Pair"),
+        (torch.ones(2).to_sparse(), "'mine.value' is a Tensor of torch.sparse_coo"),
+    ],
+)
+def test_state_that_needs_pickling_is_refused_at_the_join(value, words):
+    with pytest.raises(pawl.InputError, match=re.escape(words)):
+        pawl.torch.join(nn.Linear(1, 1), samples=1, update=print, state={"mine": Holder(value)})
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        (dict(on_eval=print), "need update= or optimizer="),
+        (dict(state={"mine": Holder(1)}), "need update= or optimizer="),
+        (dict(update=print, optimizer=sgd(nn.Linear(1, 1))), "optimizer= is short for"),
+        (dict(optimizer=[]), "several need update="),
+        (dict(update=print, state={"count": 3}), "state_dict and load_state_dict, not int"),
+        (dict(update=print, settings={"train.mode": "async"}), "cannot be used with the workers"),
+        (dict(settings={"faults.on_nonfinite": "update"}), "join with their own update"),
+        (
+            dict(update=print, settings={"optimizer.group": [{"match": "bias"}]}),
+            "give their optimizer",
+        ),
+    ],
+)
+def test_arguments_that_do_not_fit_are_named(options, words):
+    with pytest.raises(pawl.InputError, match=words):
+        train(nn.Linear(1, 1), **options)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_step_in_the_loop_is_refused(fused):
+    model = nn.Linear(1, 1)
+    optimizer = sgd(model, fused=fused)
+    with pytest.raises(pawl.InputError, match="changed 'weight' outside update="):
+        train(model, lambda run, task: optimizer.step(), optimizer=optimizer)
+
+
+def test_an_update_that_changes_a_frozen_tensor_is_refused():
+    model = nn.Linear(1, 1)
+    model.bias.requires_grad_(False)
+    with pytest.raises(pawl.InputError, match="frozen tensor 'bias'.* list it in state="):
+        train(model, update=lambda _: model.bias.data.add_(1))
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_stop_is_refused_in_the_loop(own):
+    with pytest.raises(pawl.InputError, match="is for update= and on_eval="):
+        train(nn.Linear(1, 1), lambda run, task: run.stop(), update=print if own else None)
+
+
+@pytest.mark.parametrize("missing", ["SGD", "StepLR"])
+def test_what_the_update_uses_and_the_state_lacks_is_named(missing):
+    model = nn.Linear(1, 1)
+    optimizer = sgd(model, momentum=0.9)
+    parts = {"SGD": optimizer, "StepLR": torch.optim.lr_scheduler.StepLR(optimizer, 100)}
+    state = {name: part for name, part in parts.items() if name != missing}
+    with pytest.warns(UserWarning, match=f"changes a {missing} that is not in state=") as caught:
+        train(model, update=lambda _: [part.step() for part in parts.values()], state=state)
+    assert len(caught) == 1
+
+
+def test_a_state_that_does_not_load_what_it_saved_is_named():
+    holder = Holder(torch.tensor(0.1))
+    holder.load_state_dict = lambda state: setattr(holder, "value", state["value"].half().float())
+    with pytest.warns(UserWarning, match="does not give back .* in 'mine.value'"):
+        train(nn.Linear(1, 1), update=print, state={"mine": holder})
+
+
+def test_a_run_cannot_change_its_kind_or_its_state(tmp_path):
+    (job := tmp_path / "job.toml").touch()
+    model = nn.Linear(1, 1)
+    train(model, job=job, optimizer=sgd(model))
+    with pytest.raises(pawl.InputError, match="the run has its own update"):
+        train(model, job=job, settings={"train.steps": 8})
+    with pytest.raises(pawl.InputError, match=r"has \['optimizer'\], and this worker's has \[\]"):
+        train(model, job=job, settings={"train.steps": 8}, update=print)
+
+
+def test_the_jobs_optimizer_is_said_to_have_no_effect(capsys):
+    train(nn.Linear(1, 1), update=print, settings={"optimizer.lr": 0.5})
+    assert "own update, which leaves optimizer.lr without effect" in capsys.readouterr().err
