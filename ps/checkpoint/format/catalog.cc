@@ -174,6 +174,8 @@ Status Catalog::Prune(uint32_t keep, const std::vector<uint64_t>& needed_steps) 
 }
 
 Status Catalog::KeepAsBest(uint64_t step) {
+  // An earlier call may have died between its renames and the sync.
+  PAWL_RETURN_IF_ERROR(files_.SyncFolder(run_dir_));
   const Path best = run_dir_ / kBestName;
   const Path source = folder_ / StepName(step);
   const Result<proto::Manifest> kept = ReadManifest(files_, best);
@@ -186,7 +188,7 @@ Status Catalog::KeepAsBest(uint64_t step) {
   if (present.ok() && !present->empty() && !HasName(*present, ShardName(0)))
     return Status::Failed(best.string() + " holds something else; move that away");
 
-  const Path draft = folder_ / Prefixed(kSavingPrefix, kBestName);
+  const Path draft = run_dir_ / Prefixed(kSavingPrefix, kBestName);
   PAWL_RETURN_IF_ERROR(files_.Remove(draft));
   PAWL_RETURN_IF_ERROR(files_.MakeFolder(draft));
   std::atomic<uint64_t> bytes = 0;
@@ -198,12 +200,11 @@ Status Catalog::KeepAsBest(uint64_t step) {
   }
   PAWL_RETURN_IF_ERROR(files_.Link(source / kManifestName, draft / kManifestName));
   PAWL_RETURN_IF_ERROR(files_.SyncFolder(draft));
-  const Path old = folder_ / Prefixed(kRemovingPrefix, kBestName);
+  const Path old = run_dir_ / Prefixed(kRemovingPrefix, kBestName);
   PAWL_RETURN_IF_ERROR(files_.Remove(old));
   if (present.ok()) PAWL_RETURN_IF_ERROR(files_.Rename(best, old));
   PAWL_RETURN_IF_ERROR(files_.Rename(draft, best));
   PAWL_RETURN_IF_ERROR(files_.SyncFolder(run_dir_));
-  PAWL_RETURN_IF_ERROR(files_.SyncFolder(folder_));
   return files_.Remove(old);
 }
 
