@@ -21,7 +21,7 @@ inline constexpr double kMinWeight = 1e-15;
 inline constexpr double kMaxWeight = 1e15;
 inline constexpr uint32_t kMaxParcelsCompared = 64;  // In one FrozenRequest.
 inline constexpr uint64_t kMaxStateBytes = uint64_t{1} << 40;
-inline constexpr uint64_t kMaxStreamPositionBytes = 1 << 20;
+inline constexpr uint64_t kMaxStreamPositionBytes = 32 << 20;  // Of all streams together.
 inline constexpr uint64_t kMaxErrorBytes = 16 << 10;
 inline constexpr int64_t kMaxFrameBytes = int64_t{128} << 20;
 

@@ -137,11 +137,6 @@ Status CheckJob(const LoadedJob& job) {
   const bool mlp = model.has_kind() && model.kind() == proto::ModelSettings::MLP;
   const bool deepfm = model.kind() == proto::ModelSettings::DEEPFM;
   const proto::TrainSettings& train = job.settings.train();
-  const bool plateau = optimizer.schedule() == proto::OptimizerSettings::PLATEAU;
-  const auto needs_monitor = [&](bool set, std::string_view key) {
-    return JobRule{set && !train.has_monitor(), key, "",
-                   R"(needs train.monitor, a metric of the evaluation such as "loss")"};
-  };
 
   PAWL_RETURN_IF_ERROR(CheckDataFormat(job));
   const JobRule rules[] = {
@@ -176,9 +171,6 @@ Status CheckJob(const LoadedJob& job) {
        R"("step" needs optimizer.decay_every_steps above 0)"},
       {train.has_monitor() && train.monitor().empty(), "train.monitor", "",
        R"(must name a metric of the evaluation, such as "loss")"},
-      needs_monitor(train.has_patience(), "train.patience"),
-      needs_monitor(plateau, "optimizer.schedule"),
-      needs_monitor(job.settings.checkpoint().keep_best(), "checkpoint.keep_best"),
       {job.settings.faults().audit() > 0 && train.mode() == proto::TrainSettings::ASYNC,
        "faults.audit", "train.mode", "needs sync mode, since an async task does not repeat"},
       {optimizer.min_lr() > optimizer.lr(), "optimizer.min_lr", "optimizer.lr",

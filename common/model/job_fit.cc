@@ -20,6 +20,12 @@ Status CheckJobFits(const proto::Job& job, const proto::ModelSpec& model) {
                               (optimizer.schedule() == proto::OptimizerSettings::COSINE ||
                                optimizer.schedule() == proto::OptimizerSettings::LINEAR);
   const std::pair<bool, std::string_view> misfits[] = {
+      {train.has_patience() && !train.has_monitor(),
+       R"(train.patience needs train.monitor, a metric of the evaluation such as "loss")"},
+      {optimizer.schedule() == proto::OptimizerSettings::PLATEAU && !train.has_monitor(),
+       R"(optimizer.schedule = "plateau" needs train.monitor, a metric of the evaluation)"},
+      {job.checkpoint().keep_best() && !train.has_monitor(),
+       R"(checkpoint.keep_best needs train.monitor, a metric of the evaluation such as "loss")"},
       {train.has_monitor() && model.eval_samples() == 0,
        "train.monitor needs an evaluation, and the workers have none"},
       {async && model.replicated(),

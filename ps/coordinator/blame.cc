@@ -120,6 +120,14 @@ int Blame::Rank(Incarnation id, const proto::Task& task) const {
   return rank;
 }
 
+bool Blame::OnLossInDuty(const Plan& plan, const Member& worker, uint64_t step) {
+  if (std::exchange(duty_step_, step) != step) lost_in_duty_.clear();
+  if (lost_in_duty_.count(worker.name) < kDeathsOfAGuiltySlice) lost_in_duty_.insert(worker.name);
+  const std::set<std::string> names(lost_in_duty_.begin(), lost_in_duty_.end());
+  return lost_in_duty_.size() >= kDeathsOfAGuiltySlice &&
+         names.size() >= std::min<size_t>(kDeathsOfAGuiltySlice, plan.job.cluster().workers());
+}
+
 void Blame::OnRemoval(Incarnation worker) {
   proven_.erase(worker);
   on_trial_.erase(worker);

@@ -41,6 +41,9 @@ class Blame final : public DealingAdvice {
   // Returns warnings, about workers and hosts that failed where this one has succeeded.
   std::vector<std::string> OnSuccess(const Member& worker, const proto::Task& task);
   void OnJoin(const Member& worker) { Review(worker); }
+  // For a replica that failed with no task in hand, in a duty that the run is waiting for. Returns
+  // whether that duty has now brought down too many workers.
+  bool OnLossInDuty(const Plan& plan, const Member& worker, uint64_t step);
   void OnRemoval(Incarnation worker);
   // How many workers the task's slices have brought down, one after another.
   int Deaths(const proto::Task& task) const;
@@ -91,6 +94,8 @@ class Blame final : public DealingAdvice {
   std::map<SliceKey, Toll> tolls_;
   std::set<Incarnation> proven_;  // They have finished a task.
   std::set<Incarnation> on_trial_;
+  uint64_t duty_step_ = 0;
+  std::multiset<std::string> lost_in_duty_;  // At that step.
   std::map<std::string, Failures> worker_failures_;
   std::map<std::string, Failures> host_failures_;
   std::optional<uint64_t> troubled_step_;

@@ -143,7 +143,10 @@ void Coordinator::Admit(Incarnation id, const proto::Report& report) {
 }
 
 void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport& report) {
-  relay_.OnReport(worker.id, report);
+  if (relay_.OnReport(worker.id, report)) {
+    if (Assignment* waiting = board_.TaskOf(worker.id)) waiting->clock_start = now();
+    if (stepper_ && stepper_->done()) progress_.OnWork(now());
+  }
   auditor_.OnReport(report);
   if (replicas_ && recovery_.InGeneration(worker)) replicas_->OnReport(now(), worker.id, report);
   if (end_.settled()) {
@@ -347,7 +350,10 @@ void Coordinator::AdvanceReplicas() {
   if (replicas_->stop_requested() && end_.open()) stepper_->EndEarly();
   replicas_->Advance(now());
   saver_.NoteAdvance(replicas_->advanced());
-  if (end_.settled() || !(end_.open() ? replicas_->lost() : !replicas_->any())) return;
+  // A stop does not wait for a new worker.
+  const bool stranded =
+      end_.open() ? replicas_->lost() : !replicas_->any() && !replicas_->prepared();
+  if (end_.settled() || !stranded) return;
   if (step() > saver_.saved_step()) {
     outbox().Note(fmt::format(
         "no worker is left that has the weights of step {}, so the run returns to its checkpoint",
@@ -476,6 +482,12 @@ void Coordinator::LoseWorker(const Member& worker, const Verdict& verdict,
     if (stepper_ && ruling == Blame::SliceRuling::kSplit && lost->current())
       stepper_->VoidAttempt();
     if (stepper_) stepper_->Revoke(*lost);
+  } else if (replicas_ && IsOneOf(verdict.reason, Event::ERROR, Event::STALLED) &&
+             replicas_->HoldsAllUp(worker.id) &&
+             blame_.OnLossInDuty(*admission_.plan(), worker, step())) {
+    Stop(FailedEnding(Status::Failed(fmt::format(
+        "the workers' own update or state keeps failing at step {}, last on {} ({}): {}", step(),
+        worker.name, ReasonName(verdict.reason), verdict.detail))));
   }
   Remove(worker, std::move(dismissal));
   if (!training || !end_.open()) return;

@@ -40,11 +40,10 @@ void EventRelay::Advance(std::optional<bool> wanted, bool over) {
   if (listener_ != 0) orders_.Owe(listener_);
 }
 
-void EventRelay::OnReport(Incarnation worker, const proto::WorkerReport& report) {
-  if (worker != listener_) return;
-  const bool backlog = events_.size() > kMostInOneOrder && first_ < report.events_heard();
+bool EventRelay::OnReport(Incarnation worker, const proto::WorkerReport& report) {
+  if (worker != listener_ || events_.empty() || report.events_heard() <= first_) return false;
   for (; !events_.empty() && first_ < report.events_heard(); ++first_) events_.pop_front();
-  if (backlog) orders_.Owe(worker);
+  return true;
 }
 
 void EventRelay::Describe(Incarnation worker, proto::Order& order) const {

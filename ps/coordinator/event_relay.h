@@ -22,10 +22,12 @@ class EventRelay {
   // The order that is the first to say that the run is `over` has all that are left, and nobody
   // acknowledges those, so they get no other listener.
   void Advance(std::optional<bool> wanted, bool over);
-  void OnReport(Incarnation worker, const proto::WorkerReport& report);
+  // Returns whether the listener has handled more.
+  bool OnReport(Incarnation worker, const proto::WorkerReport& report);
 
   // 0 if there is none.
   Incarnation listener() const { return listener_; }
+  uint64_t heard() const { return first_; }
   bool drained() const { return events_.empty(); }
   void Describe(Incarnation worker, proto::Order& order) const;
 

@@ -24,11 +24,11 @@ class Finale {
   // Returns whether the run may end. The listener is offered the task, so that one process can
   // close what it has opened.
   bool Advance(Time now, const Plan& plan, uint64_t step) {
-    if (!began_) began_ = now;
+    if (std::exchange(heard_, relay_.heard()) != relay_.heard()) advanced_ = now;
     const bool hearing = !relay_.drained() && relay_.listener() != 0;
-    if (hearing && now - *began_ < timing_.stall_timeout) return false;
+    if (hearing && now - advanced_ < timing_.stall_timeout) return false;
     if (!IsOwed(plan)) return true;
-    if (board_.open()) return false;
+    if (board_.open() || board_.IsOut(proto::Task::FINALE)) return false;
     proto::Task round;
     round.set_kind(proto::Task::FINALE);
     round.set_step(step);
@@ -41,7 +41,8 @@ class Finale {
   const Timing& timing_;
   TaskBoard& board_;
   const EventRelay& relay_;
-  std::optional<Time> began_;
+  std::optional<uint64_t> heard_;
+  Time advanced_;  // When that last changed.
   bool done_ = false;
 };
 

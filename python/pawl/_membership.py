@@ -305,8 +305,11 @@ class Membership(abc.ABC):
         else:
             assert duty.kind == DutyKind.FINALE and self._extras.on_finish is not None
             self._take_result(duty.has_final_weights)
-            self._extras.on_finish()
+            self._run_finale(self._extras.on_finish)
         self._client.end_duty(duty, False, None)
+
+    def _run_finale(self, on_finish: Callable[[], object]) -> None:
+        on_finish()
 
     def _release(self) -> None:
         _release_sigterm()

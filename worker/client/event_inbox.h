@@ -15,12 +15,13 @@ class EventInbox {
   void OnOrder(const proto::Events& events) { sent_ = events; }
 
   bool empty() const { return end() <= heard_ || sent_.events().empty(); }
-  // Those that are waiting. They count as heard from the next report on.
-  std::vector<proto::Event> Take() {
+  // At most so many of those that are waiting. They count as heard from the next report on.
+  std::vector<proto::Event> Take(uint64_t most = UINT32_MAX) {
     if (empty()) return {};
-    const auto known = static_cast<int>(std::max(heard_, sent_.first()) - sent_.first());
-    heard_ = end();
-    return {sent_.events().begin() + known, sent_.events().end()};
+    const uint64_t next = std::max(heard_, sent_.first());
+    heard_ = std::min(end(), next + most);
+    const auto from = sent_.events().begin() + static_cast<int>(next - sent_.first());
+    return {from, from + static_cast<int>(heard_ - next)};
   }
   uint64_t heard() const { return heard_; }
 

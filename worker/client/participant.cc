@@ -148,9 +148,9 @@ uint32_t Participant::slices() {
 
 Status Participant::SetStreamPosition(std::string position, bool ended) {
   RequireTraining();
-  if (position.size() > kMaxStreamPositionBytes) {
+  if (const uint64_t most = kMaxStreamPositionBytes / slices(); position.size() > most) {
     return Status::BadInput(fmt::format("a stream's position has {} bytes, and the limit is {}",
-                                        position.size(), kMaxStreamPositionBytes));
+                                        position.size(), most));
   }
   session().SetStreamPosition(std::move(position), ended);
   return {};

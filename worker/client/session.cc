@@ -107,7 +107,7 @@ std::optional<Duty::Kind> Session::ReadyDuty() const {
 Duty Session::TakeDuty() {
   Duty duty = {*ReadyDuty()};
   if (duty.kind == Duty::Kind::kEvents) {
-    duty.events = events_.Take();
+    duty.events = events_.Take(1);  // So that at most one is heard twice.
   } else if (duty.kind == Duty::Kind::kFinale) {
     duty.step = assigned_.step();
     duty.has_final_weights = HasExactWeights(duty.step);

@@ -216,6 +216,10 @@ Status Catalog::DiscardAfter(uint64_t steps) {
   for (const uint64_t step : saved) {
     if (step > std::max(steps, saved.front())) later.push_back(StepName(step));
   }
+  // It must not outlast the checkpoint that it is a copy of.
+  const Result<proto::Manifest> best = ReadManifest(files_, run_dir_ / kBestName);
+  if (best.ok() && !saved.empty() && best->step() > std::max(steps, saved.front()))
+    PAWL_RETURN_IF_ERROR(files_.Remove(run_dir_ / kBestName / kManifestName));
   return Discard(later);
 }
 

@@ -98,11 +98,14 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
       replica.falls = std::min(replica.falls + 1, kMostDoublings);
       replica.cost = now - replica.began + round_time_;
     }
-    replica.next_snapshot =
-        now + std::min(kTimeForEachRestore * replica.cost, timing_.stall_timeout);
+    replica.next_snapshot = now + kTimeForEachRestore * replica.cost;
     replica.stage.Become(Stage::kLacking);
   }
-  if (!HasWork(id, replica) || board_.TaskOf(id) != nullptr ||
+  const Assignment* task = board_.TaskOf(id);
+  if (task != nullptr && task->current()) replica.worked = worked_ = now;
+  const bool uploads = upload_ && upload_->worker == id;
+  if (task != nullptr && round_ && (uploads || !round_->first_copy())) task_in_the_way_ = now;
+  if (!HasWork(id, replica) || task != nullptr ||
       roster_.members().at(id).heartbeat.activity() == proto::PAUSED) {
     replica.idle = now;
   }
@@ -120,9 +123,8 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
   }
   // A round is about to replace the snapshot, and should not have to wait for this replica.
   if (round_ && any()) return;
-  const bool needed =
-      std::ranges::none_of(replicas_, [&](const auto& entry) { return IsInStep(entry.second); });
-  if (now < replica.next_snapshot && !needed && !stepper_.done()) return;
+  // A run that has no task out may be waiting for this very worker.
+  if (now < replica.next_snapshot && now - worked_ <= timing_.grace && !stepper_.done()) return;
   if (IsInReach(snapshot_)) {
     Restore(now, id, replica);
   } else {
@@ -162,16 +164,15 @@ void Replicas::AdvanceRound(Time now) {
   if (std::ranges::none_of(replicas_, is_downloading)) ChooseUploader(now, candidates);
 }
 
-// The step waits anyway for a replica that has one of its tasks.
+// The step waits anyway for a replica that has one of its tasks. That replica then needs its turn.
 bool Replicas::MayDecide(Time now) const {
-  if (!round_->first_copy()) return false;
-  const Duration first_took = *round_->first_copy() - round_->began();
-  const bool overdue = now - *round_->first_copy() > std::max(timing_.grace, 2 * first_took);
+  const std::optional<Time> first = round_->first_copy();
+  if (!first) return false;
+  const Duration patience = std::max(Patience(), 2 * (*first - round_->began()));
   return std::ranges::none_of(replicas_, [&](const auto& entry) {
     const auto& [id, replica] = entry;
-    const Assignment* task = board_.TaskOf(id);
     return IsInStep(replica) && !round_->HasCopy(id) && IsHeard(now, id) &&
-           (!overdue || (task != nullptr && task->current()));
+           now - std::max({*first, replica.advanced, replica.worked}) <= patience;
   });
 }
 
@@ -234,8 +235,10 @@ std::vector<Verdict> Replicas::Check(Time now) const {
   for (const auto& [id, replica] : replicas_) {
     const Member& worker = roster_.members().at(id);
     const Time since = std::max(replica.advanced, replica.idle);
-    const Duration limit = replica.has_updated ? std::max(timing_.stall_timeout, 5 * round_time_)
-                                               : timing_.startup_timeout;
+    // At the end nobody has a task, whose deadline would grow with each try.
+    const Duration limit = replica.has_updated && !stepper_.at_end()
+                               ? std::max(board_.UsualDeadline(proto::Task::TRAIN), 5 * round_time_)
+                               : timing_.startup_timeout;
     if (!HasWork(id, replica) || !roster_.IsOverdue(now, worker, since + limit)) continue;
     stalled.push_back(
         {id, proto::Event::STALLED,
@@ -245,8 +248,12 @@ std::vector<Verdict> Replicas::Check(Time now) const {
   return stalled;
 }
 
+bool Replicas::prepared() const {
+  return snapshot_ && !founder_ && !round_ && snapshot_->moment == moment();
+}
+
 bool Replicas::Prepare() {
-  const bool ready = snapshot_ && !founder_ && !round_ && snapshot_->moment == moment();
+  const bool ready = prepared();
   wanted_ = wanted_ || (!ready && !round_);
   return ready;
 }
@@ -258,8 +265,15 @@ std::string Replicas::WaitingFor(Time now) const {
   if (const auto joiner = AwaitedJoiner(now)) return NameOf(*joiner) + " to catch up";
   if (round_) return "the workers to take a snapshot";
   const auto in_step = [&](const auto& entry) { return IsInStep(entry.second); };
-  if (replicas_.empty() || std::ranges::any_of(replicas_, in_step)) return "";
+  if (std::ranges::any_of(replicas_, in_step) || (replicas_.empty() && !stepper_.done())) return "";
   return "a worker to load the run's weights and state";
+}
+
+bool Replicas::HoldsAllUp(Incarnation worker) const {
+  return HasWork(worker, replicas_.at(worker)) &&
+         std::ranges::none_of(replicas_, [&](const auto& entry) {
+           return IsInStep(entry.second) && !HasWork(entry.first, entry.second);
+         });
 }
 
 bool Replicas::any() const {

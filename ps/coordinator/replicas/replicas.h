@@ -1,6 +1,7 @@
 #ifndef PAWL_PS_COORDINATOR_REPLICAS_REPLICAS_H_
 #define PAWL_PS_COORDINATOR_REPLICAS_REPLICAS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -33,6 +34,7 @@ class Replicas final : public SaveSource {
   // Verdicts on replicas that are stuck with no task, and so with no task's deadline.
   std::vector<Verdict> Check(Time now) const;
 
+  bool prepared() const;
   bool Prepare() override;
   // Whether the step must not be committed yet: a snapshot is being taken, or a replica that is
   // catching up would lose a sum that it needs.
@@ -40,13 +42,15 @@ class Replicas final : public SaveSource {
   // What that is, as a phrase that follows "waiting for". Empty if the run waits for neither.
   std::string WaitingFor(Time now) const;
 
+  // Whether that worker has a duty to do, and no replica is through with its own.
+  bool HoldsAllUp(Incarnation worker) const;
   // Whether any worker has a replica, or is getting one.
   bool any() const;
   // Whether no replica could reach the run's step any more. The run must then roll back.
   bool lost() const { return !any() && !IsInReach(snapshot_); }
   bool stop_requested() const { return stop_requested_; }
-  // When a snapshot was last on its way.
-  Time advanced() const { return advanced_; }
+  // When a snapshot was last on its way, or waiting for a task, which has its own deadline.
+  Time advanced() const { return std::max(advanced_, task_in_the_way_); }
 
   void Describe(Incarnation worker, proto::Order& order) const;
   void Describe(proto::ShardOrder& order) const { order.set_snapshot(latest_upload_); }
@@ -68,7 +72,8 @@ class Replicas final : public SaveSource {
     Moment moment;                         // Or the one that it is restoring.
     std::optional<Time> reported;          // Since its program began its loop.
     Time advanced;
-    Time idle;  // When its deadline last stood still.
+    Time worked;  // When it last had a task that the run wanted.
+    Time idle;    // When its deadline last stood still.
     bool has_updated = false;
     bool awaited = false;  // The run stands until it has caught up.
     int falls = 0;         // Out of reach of the kept sums.
@@ -130,6 +135,8 @@ class Replicas final : public SaveSource {
   uint64_t latest_upload_ = 0;
   Duration round_time_{};  // Of the latest.
   Time advanced_;
+  Time task_in_the_way_;
+  Time worked_;  // The latest of any replica's.
 };
 
 }  // namespace pawl

@@ -254,6 +254,12 @@ const Assignment* TaskBoard::TaskOf(Incarnation worker) const {
   return &*found->second.assignment;
 }
 
+bool TaskBoard::IsOut(proto::Task::Kind kind) const {
+  return std::ranges::any_of(workers_, [&](const auto& entry) {
+    return entry.second.assignment && entry.second.assignment->task.kind() == kind;
+  });
+}
+
 bool TaskBoard::Contributed(Incarnation worker, uint64_t from, uint64_t to) const {
   return std::ranges::any_of(workers_.at(worker).steps, [&](std::optional<uint64_t> step) {
     return step && *step >= from && *step < to;

@@ -137,12 +137,15 @@ class TaskBoard {
   }
   Assignment* TaskOf(Incarnation worker);
   const Assignment* TaskOf(Incarnation worker) const;
+  // Whether any worker has such a task, even of an earlier generation.
+  bool IsOut(proto::Task::Kind kind) const;
   // Whether the worker was given a slice of a step in [from, to) in this generation.
   bool Contributed(Incarnation worker, uint64_t from, uint64_t to) const;
 
   // How long the task's clock may run, and how long before a warning is due.
   Duration Deadline(const Assignment& assignment) const;
   Duration WarningAge(const Assignment& assignment) const;
+  Duration UsualDeadline(proto::Task::Kind kind) const;
 
  private:
   enum class Round { kClosed, kSlices, kBatches };
@@ -175,7 +178,6 @@ class TaskBoard {
   Assignment& Assign(Time now, Incarnation id, uint64_t slice);
   void Hand(Time now, Incarnation id, uint64_t slice, const DealingAdvice& advice);
   void HandDryRun(Time now, Incarnation id, uint64_t slice);
-  Duration UsualDeadline(proto::Task::Kind kind) const;
   void Supersede(Incarnation id, Assignment& assignment,
                  TaskStanding why = TaskStanding::kSuperseded);
   void NoteStep(Incarnation id, uint64_t step);

@@ -6,21 +6,35 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 
 from pawl._errors import InputError, warn, wrong_type
+from pawl.torch._optimizers import loading_in_place, undo_casts
+from pawl.torch._recipe_checks import RecipeChecks
 from pawl.torch._state_file import StateFile, as_tensor, read_tree
-from pawl.torch._unlisted import Unlisted
+from pawl.torch._switches import Switches
 
 Update = Callable[[int], object]
 OnEval = Callable[[int, dict[str, float]], object]
 
 # Beside the user's objects in a saved state. None of theirs can have this name.
-_STOP = ""
+_OWN = ""
+
+
+def _load(name: str, holder: Any, saved: Any) -> None:
+    try:
+        holder.load_state_dict(saved)
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise InputError(f"state '{name}' cannot load the run's: {error}") from error
+    if isinstance(holder, torch.optim.Optimizer):
+        undo_casts(holder, saved)
 
 
 class Recipe:
-    """Attributes:
-    stop: Whether the script has asked that the run finish. It is part of the state.
+    """Calls the user's functions, and saves and loads all that they change beside the weights.
+
+    Attributes:
+        stop: Whether the script has asked that the run finish. It is part of the state.
     """
 
     def __init__(
@@ -30,7 +44,8 @@ class Recipe:
         self._update = update
         self._on_eval = on_eval
         self._state = dict(state)
-        self._unlisted = Unlisted([model, *state.values()])
+        self._checks = RecipeChecks(model, state)
+        self._switches = Switches(model)
         self._running = False
         self._told_inexact = False
         self.stop = False
@@ -55,23 +70,33 @@ class Recipe:
             raise InputError(STOP_OUT_OF_PLACE)
         self.stop = True
 
+    def modules(self) -> list[nn.Module]:
+        """Those in the state, such as an average of the model."""
+        return [holder for holder in self._state.values() if isinstance(holder, nn.Module)]
+
     def saved(self) -> StateFile:
         tree = {name: holder.state_dict() for name, holder in self._state.items()}
-        return StateFile(tree | {_STOP: self.stop})
+        return StateFile(tree | {_OWN: [self.stop, self._switches.values]})
+
+    def fingerprints(self) -> dict[str, object]:
+        return {
+            name: StateFile({name: holder.state_dict()}).fingerprints()
+            for name, holder in self._state.items()
+        }
 
     def load(self, data: Tensor) -> None:
         tree = read_tree(data, self._device())
-        self.stop = tree.pop(_STOP)
+        self.stop, switches = tree.pop(_OWN)
+        self._switches.load(switches)
         if tree.keys() != self._state.keys():
             raise InputError(
                 f"the run's state has {sorted(tree)}, and this worker's has {sorted(self._state)}; "
                 "to train on with another state, start a new run with model.init_from"
             )
-        for name, holder in self._state.items():
-            try:
-                holder.load_state_dict(tree.pop(name))
-            except (KeyError, ValueError, RuntimeError) as error:
-                raise InputError(f"state '{name}' cannot load the run's: {error}") from error
+        with loading_in_place(self._state.values()):
+            for name, holder in self._state.items():
+                _load(name, holder, tree.pop(name))
+        self._checks.note_load()
         if not self._told_inexact and (part := next(self.saved().differences(data), None)):
             self._told_inexact = True
             warn(
@@ -84,7 +109,7 @@ class Recipe:
     def _calling(self, name: str) -> Iterator[None]:
         self._running = True
         try:
-            with self._unlisted.watched(name):
+            with self._checks.around(name), self._switches.recording():
                 yield
         finally:
             self._running = False
@@ -112,6 +137,8 @@ def make_recipe(
             raise wrong_type(name, "a function", function)
     if not isinstance(state, Mapping | None):
         raise wrong_type("state", 'a dict such as {"optimizer": optimizer}', state)
+    if isinstance(getattr(update, "__self__", None), torch.optim.Optimizer):
+        raise InputError("update= is called with the step's number; pass optimizer= instead")
     holders = dict(state or {})
     if optimizer is not None:
         if update is not None:
@@ -123,6 +150,11 @@ def make_recipe(
             raise wrong_type("optimizer", "one optimizer; several need update=", optimizer)
         if holders.setdefault("optimizer", optimizer) is not optimizer:
             raise InputError("state['optimizer'] is another object than optimizer=; rename it")
+        if on_eval is None and any(isinstance(it, LRScheduler) for it in holders.values()):
+            raise InputError(
+                "optimizer= steps only the optimizer, so nothing would step the scheduler in "
+                "state=; pass an update= that steps both"
+            )
 
         def update(step: int) -> None:
             optimizer.step()
@@ -135,7 +167,7 @@ def make_recipe(
             )
         return None
     for name, holder in holders.items():
-        if not isinstance(name, str) or name == _STOP:
+        if not isinstance(name, str) or name == _OWN:
             raise InputError(f"a name in state must be a string that is not empty, not {name!r}")
         if not all(callable(getattr(holder, m, None)) for m in ("state_dict", "load_state_dict")):
             raise wrong_type(

@@ -5,11 +5,15 @@ from torch import Tensor
 
 from pawl import _native
 from pawl._checkpoint import Checkpoint, as_array
+from pawl._errors import InputError
 from pawl._native import DutyKind
 from pawl.torch._recipe import Recipe
 from pawl.torch._replica_sync import ReplicaSync
 from pawl.torch._seeds import seed_all
 from pawl.torch._state_file import as_tensor
+
+# What a script does in every task of a kind, it does in the first few.
+_TASKS_CHECKED = 3
 
 
 def _state_of(snapshot: _native.Snapshot) -> Tensor:
@@ -17,8 +21,11 @@ def _state_of(snapshot: _native.Snapshot) -> Tensor:
 
 
 class Replica:
-    """Attributes:
-    loss: During an update, that of its step; and `metrics`, the means of those that were pushed.
+    """Keeps a module and its recipe with the run.
+
+    Attributes:
+        loss: During an update, that of its step.
+        metrics: Likewise, the means of those that were pushed.
     """
 
     def __init__(self, sync: ReplicaSync, recipe: Recipe) -> None:
@@ -26,8 +33,19 @@ class Replica:
         self.recipe = recipe
         self.loss = 0.0
         self.metrics: dict[str, float] = {}
+        self._checks_due = {False: _TASKS_CHECKED, True: _TASKS_CHECKED}  # By Task.evaluation.
+        self._prints: dict[str, object] = {}  # Of the state, before a task that is checked.
+
+    def begin(self, task: _native.Task) -> None:
+        self._refuse_changed_state()
+        if task.evaluation:
+            self.sync.keep_parameters()
+        if self._checks_due[task.evaluation] > 0:
+            self._checks_due[task.evaluation] -= 1
+            self._prints = self.recipe.fingerprints()
 
     def do(self, duty: _native.Duty) -> _native.Snapshot | None:
+        self._refuse_changed_state()
         if duty.kind == DutyKind.SNAPSHOT:
             return self._copy()
         if duty.kind == DutyKind.RESTORE:
@@ -49,6 +67,15 @@ class Replica:
         if state := checkpoint.state():
             self.recipe.load(as_tensor(state))
         self.sync.settle()
+
+    def _refuse_changed_state(self) -> None:
+        before, self._prints = self._prints, {}
+        for name, prints in self.recipe.fingerprints().items() if before else ():
+            if prints != before[name]:
+                raise InputError(
+                    f"a task or an evaluation changed state '{name}', so each worker would have "
+                    "another; change it only in update= and on_eval=, or put it back in that task"
+                )
 
     def _copy(self) -> _native.Snapshot:
         self.sync.restore()

@@ -46,7 +46,7 @@ class ReplicaSync(Outputs):
         return []
 
     def keep_parameters(self) -> None:
-        """Before an evaluation task, which may swap other weights in."""
+        """Before an evaluation task or `on_finish`, which may swap other weights in."""
         self._kept = self._kept or {i: self._tensor(i).detach().clone() for i in self._trained}
 
     @torch.no_grad()
@@ -160,7 +160,7 @@ class ReplicaSync(Outputs):
                 raise InputError(
                     f"the script changed '{self._entries[i].names[0]}' outside update=, so each "
                     "worker would have other weights; move optimizer.step() and every other "
-                    "change of the weights into update="
+                    "change of the weights, such as nn.Embedding's max_norm, into update="
                 )
 
     def _take_prints(self) -> None:

@@ -301,18 +301,20 @@ class Run(Membership):
     def _begin(self, task: _native.Task) -> None:
         with _errors.fatal_if_uncaught():
             self._mistakes.note_undone(self._sync.restore())
+            if self._replica:
+                self._replica.begin(task)
         self._mistakes.begin_task(watched=self._watched)
         self._lookups.restore()
         seed_all(task.seed, self._sync.accelerated)
 
     def _answer(self, task: _native.Task, evaluate: Callable[[Tensor], Evaluation]) -> Evaluation:
-        modes = [(module, module.training) for module in self._model.modules()]
+        models = [self._model, *(self._replica.recipe.modules() if self._replica else ())]
+        modes = [(module, module.training) for model in models for module in model.modules()]
         # First, as eval() may compute from the weights: LoRA layers merge them.
         self._begin(task)
-        if self._replica:
-            self._replica.sync.keep_parameters()
         try:
-            self._model.eval()
+            for model in models:
+                model.eval()
             with torch.no_grad():
                 return evaluate(_indices(task))
         finally:
@@ -322,6 +324,13 @@ class Run(Membership):
                 if module.training != training:
                     module.train(training)
             self._sync.forget_changes()
+
+    def _run_finale(self, on_finish: Callable[[], object]) -> None:
+        """It may swap other weights in, as to export an average."""
+        if self._replica:
+            self._replica.sync.keep_parameters()
+        on_finish()
+        self._sync.forget_changes()
 
     def _take_final_weights(self, checkpoint: Path | None) -> None:
         self._lookups.restore()
@@ -391,6 +400,8 @@ def join(
         require_module(model)
         _arithmetic.warn_unless_deterministic(model)
         extras = Extras(settings, local, on_event, on_finish)
+        if on_eval is not None and evaluate is None:
+            raise _errors.InputError("on_eval= needs evaluate= and eval_samples=")
         recipe = make_recipe(model, update, optimizer, on_eval, state)
         return Run(
             model,

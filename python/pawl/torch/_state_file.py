@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from pawl._errors import InputError
+from pawl.torch._fingerprints import Fingerprint, fingerprints
 from pawl.torch._model import DTYPE_NAMES, DTYPES, to_bytes
 
 _TREE = "(plain values)"
@@ -65,6 +66,9 @@ class StateFile:
         target = torch.empty(self.size, dtype=torch.uint8, device="cpu")
         self.write(target)
         return target.numpy().tobytes()
+
+    def fingerprints(self) -> dict[str, Fingerprint]:
+        return fingerprints(self._tensors)
 
     def differences(self, saved: Tensor) -> Iterator[str]:
         """The names of the tensors that another file has otherwise, or lacks."""

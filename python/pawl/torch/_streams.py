@@ -5,6 +5,8 @@ position only lets a worker that takes a slice over get there sooner. It has the
 before its latest batch, and that batch's hash, which shows whether a seek has come out right.
 """
 
+import copy
+import dataclasses
 import hashlib
 import itertools
 import random
@@ -25,6 +27,9 @@ from pawl.torch._state_file import StateFile, as_tensor, read_tree
 Open = Callable[[int, int], Iterable[Any]]
 
 _MOST_STATE_BYTES = 500_000
+_MOST_BYTES_OF_ALL = 8_000_000
+_STEPS_COMPARED = 3
+_DATA = Tensor, np.ndarray, bytes, str, int, float
 
 
 class Position(NamedTuple):
@@ -39,7 +44,7 @@ def _tree(data: bytes) -> Any:
 
 
 def _pieces(value: Any) -> Iterator[Any]:
-    """Bytes that tell a sample from others. An object of an unknown kind gives only its kind."""
+    """Bytes that tell a sample from others. An object of an unknown kind gives its public data."""
     if isinstance(value, Tensor) and value.layout == torch.strided:
         yield np.from_dlpack(to_bytes(value).cpu())
     elif isinstance(value, np.ndarray) and value.dtype.hasobject:
@@ -54,8 +59,13 @@ def _pieces(value: Any) -> Iterator[Any]:
             yield from itertools.chain.from_iterable(map(_pieces, value))
     elif isinstance(value, bytes | str | int | float):
         yield value if isinstance(value, bytes) else ascii(value).encode()
+    elif hasattr(value, "tobytes"):
+        yield value.tobytes()
+    elif dataclasses.is_dataclass(value):
+        yield from _pieces([getattr(value, field.name) for field in dataclasses.fields(value)])
     else:
-        yield value.tobytes() if hasattr(value, "tobytes") else type(value).__name__.encode()
+        public = (part for name, part in getattr(value, "__dict__", {}).items() if name[0] != "_")
+        yield from _pieces([type(value).__name__, *(p for p in public if isinstance(p, _DATA))])
 
 
 def _digest(samples: list[Any]) -> bytes:
@@ -63,6 +73,10 @@ def _digest(samples: list[Any]) -> bytes:
     for piece in _pieces(samples):
         hasher.update(piece)
     return hasher.digest()
+
+
+def _seeks(source: object) -> bool:
+    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 
 class _Reader:
@@ -73,20 +87,15 @@ class _Reader:
         samples: The latest batch, and `position` where it lies.
     """
 
-    def __init__(self, source: Any, start: Position | None) -> None:
-        if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
-            raise wrong_type("what stream's open(k, n) returns", "an iterable of samples", source)
-        if start is not None and start.state is not None:
-            source.load_state_dict(_tree(start.state)["stream"])
+    def __init__(self, source: Any, step: int) -> None:
         self._source = source
         self._items = iter(source)
-        self.step = 0 if start is None else start.step
+        self.step = step
         self.samples: list[Any] = []
         self.position: Position | None = None
 
     def state(self) -> Any:
-        seeks = all(hasattr(self._source, name) for name in ("state_dict", "load_state_dict"))
-        return self._source.state_dict() if seeks and self.step > 0 else None
+        return self._source.state_dict() if _seeks(self._source) and self.step > 0 else None
 
     def read(self, size: int) -> None:
         self.samples = list(itertools.islice(self._items, size))
@@ -104,6 +113,8 @@ class Streams:
         self._open = open_stream
         self._pause = pause
         self._readers: dict[int, _Reader] = {}
+        self._sources: dict[int, tuple[Any, Any]] = {}  # Each as last opened, with its first state.
+        self._latest: tuple[int, bytes] | None = None  # A stream, and its batch's hash.
         self._may_seek = True
 
     def read(self, task: _native.Task, size: int) -> list[Any]:
@@ -126,6 +137,8 @@ class Streams:
             self._advance(reader, task.slice, size)
             last = len(reader.samples) < size
             reader.position = Position(task.step, state, _digest(reader.samples), last)
+            if not last and task.step < _STEPS_COMPARED:
+                self._note_batch(task.slice, reader.position)
         assert reader.position is not None
         self._client.set_stream_position(
             StateFile(tuple(reader.position)).to_bytes(), not reader.samples
@@ -135,7 +148,7 @@ class Streams:
     def _find(self, task: _native.Task, size: int, known: Position | None) -> _Reader:
         """Returns a reader whose next batch is the task's."""
         stream, reader = task.slice, self._readers.get(task.slice)
-        if reader is None or reader.step > task.step:
+        if reader is not None and reader.step > task.step:
             reader = None
         passed = reader is not None and known is not None and reader.step > known.step
         if known is not None and not passed:
@@ -171,7 +184,37 @@ class Streams:
 
     def _start(self, stream: int, position: Position | None) -> _Reader:
         self._seed(0, stream, "opening")
-        return _Reader(self._open(stream, self._client.slices), position)
+        source: Any = self._open(stream, self._client.slices)
+        if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
+            raise wrong_type("what stream's open(k, n) returns", "an iterable of samples", source)
+        earlier, start = self._sources.get(stream, (None, None))
+        if source is not earlier:
+            start = copy.deepcopy(source.state_dict()) if _seeks(source) else None
+            self._sources[stream] = source, start
+        elif _seeks(source):
+            source.load_state_dict(copy.deepcopy(start))
+        elif isinstance(source, Iterator):
+            raise InputError(
+                f"open({stream}, n) gave the same iterator again, and the run must read that "
+                "stream anew; make a new one in each call"
+            )
+        if position is None or position.state is None:
+            return _Reader(source, 0)
+        source.load_state_dict(_tree(position.state)["stream"])
+        return _Reader(source, position.step)
+
+    def _note_batch(self, stream: int, position: Position) -> None:
+        """Only a worker that reads two streams can see that they are one."""
+        if (
+            self._latest is not None
+            and self._latest[0] != stream
+            and self._latest[1] == position.digest
+        ):
+            warn(
+                "two streams have the same batch, so its samples count twice; open(k, n) must give "
+                "only part k of the data"
+            )
+        self._latest = stream, position.digest
 
     def _advance(self, reader: _Reader, stream: int, size: int) -> None:
         self._seed(reader.step, stream, "samples")
@@ -190,9 +233,10 @@ class Streams:
         except InputError as error:
             self._give_up_seeking(str(error))
             return None
-        if saved.size > _MOST_STATE_BYTES:
+        most = min(_MOST_STATE_BYTES, _MOST_BYTES_OF_ALL // self._client.slices)
+        if saved.size > most:
             self._give_up_seeking(
-                f"a stream's state has {saved.size} bytes, and the limit is {_MOST_STATE_BYTES}"
+                f"a stream's state has {saved.size} bytes, and the limit is {most}"
             )
             return None
         return saved.to_bytes()

@@ -63,7 +63,7 @@ def test_a_worker_with_other_settings_is_refused(served):
         ({"train.steps": 0}, "at least 1"),
         ({"train.steps": None}, "not NoneType"),
         ({"cluster.shards": 2}, "cluster.shards is needed before any worker joins"),
-        ({"train.patience": 2}, "needs train.monitor"),
+        ({"optimizer.nesterov": True}, "needs optimizer.momentum"),
         (["train.steps=1"], "must be a dict"),
     ],
 )

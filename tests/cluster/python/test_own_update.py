@@ -2,13 +2,16 @@
 
 import functools
 import json
+import re
 import signal
+import time
 
 import pytest
 import recipes
 import torch
 from harness import processes
 from harness.processes import PATIENCE_S, call, wait_until
+from harness.run import SHORT_S
 from safetensors.torch import load_file
 from torch import nn
 from worker_cues import obeying_cues
@@ -307,3 +310,123 @@ def test_update_can_stop_the_run_and_gets_the_same_draws_again():
 
     draws = train()
     assert len(set(draws)) == 3 and train() == draws
+
+
+class HeldGroup(recipes.Recipe):
+    def make_state(self):
+        self.rate = torch.tensor(0.0)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=self.rate)
+        self.group = self.optimizer.param_groups[0]
+        return {"optimizer": self.optimizer}
+
+    def update(self, step):
+        self.rate.fill_(0.01 / (1 + step))
+        self.group["weight_decay"] = 0.1 * step
+        self.optimizer.step()
+
+
+class Switching(recipes.Recipe):
+    def make_model(self):
+        return nn.Sequential(nn.Linear(6, 8), nn.LeakyReLU(), nn.Linear(8, 2))
+
+    def update(self, step):
+        self.optimizer.step()
+        if step in (2, 8):
+            self.model[0].requires_grad_(step == 8)
+            self.model[1].negative_slope = step / 10
+
+
+class Narrow(recipes.Recipe):
+    """NAdam keeps an f32 beside its bf16 moments."""
+
+    settings = recipes.SETTINGS | {"train.slices": 1}
+
+    def make_state(self):
+        self.optimizer = torch.optim.NAdam(self.model.bfloat16().parameters(), lr=0.01)
+        return {"optimizer": self.optimizer}
+
+    def loss(self, indices):
+        return (self.model(recipes.X[indices].bfloat16()) - recipes.Y[indices]).square().mean()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [HeldGroup, Switching, Narrow])
+def test_a_recipe_that_loading_could_disturb_resumes_as_plain_pytorch_goes_on(tmp_path, kind):
+    (job := tmp_path / "job.toml").touch()
+    recipes.train_on_pawl(kind(), job=job, local=True, overrides=["train.steps=6"])
+    ours, theirs = kind(), kind()
+    recipes.train_on_pawl(ours, job=job, local=True)
+    recipes.train_plainly(theirs)
+    assert distance(ours.model, theirs.model, kind().model) < 1e-4
+
+
+@pytest.mark.filterwarnings("error")
+def test_on_finish_may_swap_the_average_in():
+    recipe, seen = recipes.Averaged(), []
+
+    def export():
+        recipe.model.load_state_dict(recipe.ema.module.state_dict())
+        seen.append(recipe.ema.training)
+
+    assert recipes.train_on_pawl(recipe, local=True, on_finish=export).finished and seen == [True]
+    final = local_result("averaged")[0].model
+    assert torch.equal(flat(recipe.model.parameters()), flat(final.parameters()))
+
+
+def test_a_quick_replica_cannot_win_the_vote_alone(served, fork_worker):
+    def train(name, **options):
+        recipe = recipes.Clamp()
+        if name == "spare":
+            recipe.update = lambda step: None
+        recipes.train_on_pawl(recipe, name=name, **options)
+
+    run = served(**UNSET | dict(slices=2), min_workers=2, backup_tasks=False)
+    gate = run.hold(3)
+    workers = [fork_worker(run, name, train) for name in "ab"]
+    gate.wait(2)
+    workers.append(fork_worker(run, "spare", train))
+    run.wait_for("worker_joined", worker="spare")
+    processes.send(signal.SIGTERM, run.processes[0].pid)
+    # The status is rewritten now and then, and by then the spare has long had its copy.
+    for _ in range(2):
+        (run.dir / "status").unlink()
+        wait_until((run.dir / "status").exists, "a new status")
+    gate.release()
+    assert run.processes[0].wait() == 143 and ended_well(workers)
+    assert [event.workers for event in run.events("replica_differs")] == [["spare"]]
+
+
+def test_an_update_that_fails_after_the_last_task_fails_the_run(served):
+    def update(step):
+        if step == 2:
+            raise KeyError("flux capacitor")
+
+    run = served(steps=3, workers=1, optimizer=None, lr=None)
+    for _ in range(3):
+        model = nn.Linear(1, 1)
+        with (
+            pytest.raises(KeyError),
+            pawl.torch.join(model, samples=9, update=update, job=run.job) as member,
+        ):
+            for task in member:
+                task.push_backward(model.bias.sum())
+    assert run.processes[0].wait() == 1
+    assert re.search("keeps failing at step 3.*flux capacitor", run.wait_for("run_failed").cause)
+
+
+def test_a_slow_last_evaluation_and_slow_events_evict_nobody(served):
+    model, heard = nn.Linear(1, 1), []
+
+    def on_event(event):
+        heard.append(event)
+        time.sleep(SHORT_S / 4 * (len(heard) <= 6))
+
+    run = served(steps=2, stall_timeout=SHORT_S, optimizer=None, lr=None)
+    with pawl.torch.join(
+        model, samples=9, update=lambda _: None, evaluate=lambda _: {}, eval_samples=1,
+        on_eval=lambda *_: time.sleep(1.3 * SHORT_S), on_event=on_event, job=run.job,
+    ) as member:  # fmt: skip
+        for task in member:
+            task.push_backward(model.bias.sum())
+    run.finish()
+    assert not run.evictions() and len(heard) == len(run.events())

@@ -77,7 +77,10 @@ def test_state_that_needs_pickling_is_refused_at_the_join(value, words):
 @pytest.mark.parametrize(
     "options, words",
     [
-        (dict(on_eval=print), "need update= or optimizer="),
+        (dict(on_eval=print, evaluate=print, eval_samples=1), "need update= or optimizer="),
+        (dict(update=print, on_eval=print), "on_eval= needs evaluate="),
+        (dict(update=sgd(nn.Linear(1, 1)).step), "pass optimizer= instead"),
+        (dict(optimizer=sgd(nn.Linear(1, 1))), "the SGD has no parameter of the model that joined"),
         (dict(state={"mine": Holder(1)}), "need update= or optimizer="),
         (dict(update=print, optimizer=sgd(nn.Linear(1, 1))), "optimizer= is short for"),
         (dict(optimizer=[]), "several need update="),
@@ -147,3 +150,46 @@ def test_a_run_cannot_change_its_kind_or_its_state(tmp_path):
 def test_the_jobs_optimizer_is_said_to_have_no_effect(capsys):
     train(nn.Linear(1, 1), update=print, settings={"optimizer.lr": 0.5})
     assert "own update, which leaves optimizer.lr without effect" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_scheduler_in_the_loop_is_refused(listed):
+    model = nn.Linear(1, 1)
+    optimizer = sgd(model)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 100)
+    state = {"optimizer": optimizer} | ({"scheduler": scheduler} if listed else {})
+
+    def late(run, task):
+        if task.step == 3:
+            scheduler.step()
+
+    with pytest.raises(pawl.InputError, match="steps a scheduler outside update="):
+        train(model, late, update=lambda _: optimizer.step(), state=state)
+    with pytest.raises(pawl.InputError, match="nothing would step the scheduler"):
+        train(model, optimizer=optimizer, state={"scheduler": scheduler})
+
+
+def test_a_task_that_changes_the_state_is_refused():
+    holder = Holder(torch.zeros(1))
+    with pytest.raises(pawl.InputError, match="a task or an evaluation changed state 'mine'"):
+        train(
+            nn.Linear(1, 1), lambda *_: holder.value.add_(1), update=print, state={"mine": holder}
+        )
+
+
+@pytest.mark.parametrize(
+    "words", ["left the gradients, which are cleared", "adds a parameter group"]
+)
+def test_an_update_that_cannot_work_as_meant_is_named(words):
+    model = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD([model.weight], lr=0.1)
+
+    def update(step):
+        if "group" in words and step == 1:
+            optimizer.add_param_group({"params": [model.bias]})
+        if "group" in words or step % 2:
+            optimizer.step()
+
+    with pytest.warns(UserWarning, match=words) as caught:
+        train(model, update=update, state={"optimizer": optimizer})
+    assert len(caught) == 1

@@ -94,8 +94,17 @@ def test_a_metric_that_the_evaluation_lacks_is_named(served):
     assert run.processes[0].wait() == 2
 
 
-def test_a_monitor_needs_an_evaluation(served):
-    run = served(**JOB)
-    with pytest.raises(pawl.InputError, match="train.monitor needs an evaluation"):
+@pytest.mark.parametrize(
+    "job, words",
+    [
+        (dict(monitor="loss"), "train.monitor needs an evaluation"),
+        (dict(patience=1), "train.patience needs train.monitor"),
+        (dict(schedule="plateau"), '"plateau" needs train.monitor'),
+        (dict(keep_best=True), "keep_best needs train.monitor"),
+    ],
+)
+def test_what_steering_needs_is_named(served, job, words):
+    run = served(**job)
+    with pytest.raises(pawl.InputError, match=words):
         list(pawl.join({"w": [0]}, samples=1, job=run.job))
     assert run.processes[0].wait() == 2

@@ -1,7 +1,10 @@
 """run.stream: each sample counts once, whoever reads it."""
 
 import collections
+import dataclasses
+import functools
 import json
+import warnings
 
 import pytest
 import torch
@@ -108,12 +111,14 @@ def test_a_streamed_file_counts_once_through_lost_workers_and_shards(
     assert reads(run)[ids_of(1)[0]] <= 3 and reads(run)[ids_of(1)[40]] <= 2
 
 
-@pytest.mark.parametrize("kind", ["datasets", "torchdata", "generator", "shuffled"])
+@pytest.mark.parametrize("kind", ["datasets", "torchdata", "generator", "shuffled", "prebuilt"])
 def test_a_takeover_seeks_where_that_is_exact_and_otherwise_reads_past(
     served, fork_worker, tmp_path, kind, recwarn
 ):
     streams = {"torchdata": loaded, "generator": generated}
-    open_stream = streams.get(kind) or from_files(tmp_path, shuffled=kind == "shuffled")
+    open_stream = streams.get(kind) or from_files(tmp_path, shuffled=kind != "datasets")
+    if kind == "prebuilt":
+        open_stream = functools.cache(open_stream)
     run = served(**JOB, on_worker_loss="continue")
     run.cue("die", step=10, times=1)
     fork_worker(run, "a", lambda **o: train(open_stream, **o)).join()
@@ -125,7 +130,7 @@ def test_a_takeover_seeks_where_that_is_exact_and_otherwise_reads_past(
     else:
         assert again >= 80
     warned = [w for w in recwarn if "does not take stream" in str(w.message)]
-    assert len(warned) == (kind == "shuffled")
+    assert len(warned) == (kind in ("shuffled", "prebuilt"))
 
 
 def test_a_stream_that_does_not_repeat_is_refused(served, fork_worker):
@@ -200,3 +205,22 @@ def test_what_streams_cannot_do_is_named(samples, settings, loop, words):
         pawl.torch.join(Tally(), samples=samples, local=True, settings=settings) as run,
     ):
         next(loop(run))
+
+
+def test_an_open_that_ignores_its_part_is_named_whatever_the_samples_are():
+    sample = dataclasses.make_dataclass("Sample", ["id"])
+
+    def count_warnings(open_stream):
+        model = Tally()
+        with (
+            warnings.catch_warnings(record=True, action="always") as caught,
+            pawl.torch.join(
+                model, samples=None, local=True, settings={"train.batch_size": 4}
+            ) as run,
+        ):
+            for task, _ in run.stream(open_stream, collate_fn=list):
+                task.push_backward(model.counts.sum())
+        return sum("two streams have the same batch" in str(w.message) for w in caught)
+
+    assert count_warnings(lambda k, n: map(sample, range(k, 4, n))) == 0
+    assert count_warnings(lambda k, n: map(sample, range(2))) == 1
