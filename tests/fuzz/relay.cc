@@ -47,6 +47,7 @@ void Relay::Start(size_t index) {
     node.memory = std::make_unique<WorkerMemory>(Layout(model_, 1).elements(), "");
     std::ranges::fill(node.memory->weights(), 1);
     node.session = keep(std::make_unique<Session>(job_, hello, *node.memory));
+    node.session->BeginLoop();
   }
   Location location = {proto::Endpoint(), "run", true};
   location.coordinator->set_address(nodes_[0].address);
@@ -127,6 +128,12 @@ void Relay::AfterInput(size_t index) {
 void Relay::Work(Node& worker) {
   constexpr std::array<int64_t, 3> kIds = {-5, 7, 7};
   Session& session = *worker.session;
+  while (session.duty_ready() && worker.flaw != Flaw::kStuck) {
+    Snapshot snapshot = Snapshot::Allocate(worker.memory->weights().size(), 5);
+    std::ranges::fill(snapshot.weights.mutable_values(), 1);
+    std::ranges::fill(snapshot.state.mutable_values(), 0);
+    session.EndDuty(now_, session.TakeDuty().kind, {.snapshot = std::move(snapshot)});
+  }
   if (session.task_ready() && worker.flaw != Flaw::kStuck) {
     worker.task = &session.TakeTask();
     if (!model_.tables().empty()) session.BeginLookup(now_, 0, kIds);

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "common/base/bytes.h"
+#include "common/base/limits.h"
 #include "common/base/random.h"
 #include "common/model/model_spec.h"
 #include "tests/fuzz/choices.h"
@@ -19,7 +20,7 @@ namespace {
 using proto::Envelope;
 
 // The first byte of a script is a set of these,
-enum Mode : uint8_t { kTables = 1, kAsync = 2 };
+enum Mode : uint8_t { kTables = 1, kAsync = 2, kReplicas = 4 };
 
 // and the second of these.
 enum Variant : uint8_t {
@@ -91,6 +92,12 @@ Relay MakeRelay(Choices& choices) {
   if (mode & kTables) {
     *model.add_tables() = FromText<proto::TableSpec>(R"(name: "e" dim: 2 init_scale: 1)");
     *job.mutable_model() = FromText<proto::ModelSettings>("min_count: 2 expire_after_steps: 2");
+  }
+  if (mode & kReplicas) {
+    model.set_replicated(true);
+    model.set_hears_events(true);
+    model.set_has_finale(true);
+    job.mutable_optimizer()->clear_group();
   }
   if (mode & kAsync) job.mutable_train()->set_mode(proto::TrainSettings::ASYNC);
   if (variant & kTwoShards) job.mutable_cluster()->set_shards(2);
@@ -187,14 +194,17 @@ class Script {
     // The transport gives a message with no other kind of news.
     if (incoming.kind != Incoming::Kind::kMessage) incoming.message = {};
     const Envelope& header = incoming.message.header;
-    if (IsLarge(header.report().hello().model()) || IsLarge(header.order().setup().model())) {
+    const uint64_t state_bytes =
+        std::max(header.snapshot_request().state_bytes(), header.snapshot_reply().state_bytes());
+    if ((state_bytes > kMostElements && state_bytes <= kMaxStateBytes) ||
+        IsLarge(header.report().hello().model()) || IsLarge(header.order().setup().model())) {
       relay_.queue().pop_front();
     }
   }
 
   void Seek() {
     constexpr uint64_t kPatience = 300;
-    const int body = 1 + choices_.Below(Envelope::kRows);
+    const int body = 1 + choices_.Below(Envelope::kSnapshotReply);
     size_t skip = choices_.Below(32);
     for (const uint64_t end = relay_.inputs() + kPatience; relay_.inputs() < end && !spent();
          relay_.Step()) {
@@ -308,8 +318,9 @@ std::vector<Seed> WireSeeds() {
        false},
   };
   // Each kind of message, early and late, comes first intact and then with its first field removed.
-  for (const Envelope::BodyCase body : {Envelope::kReport, Envelope::kOrder, Envelope::kPull,
-                                        Envelope::kWeights, Envelope::kPush, Envelope::kPushAck}) {
+  for (const Envelope::BodyCase body :
+       {Envelope::kReport, Envelope::kOrder, Envelope::kPull, Envelope::kWeights, Envelope::kPush,
+        Envelope::kPushAck, Envelope::kSnapshotRequest, Envelope::kSnapshotReply}) {
     for (const int skip : {0, 3, 6}) {
       seeds.push_back(
           {fmt::format("edit_{}_{}", static_cast<int>(body), skip),
@@ -323,7 +334,7 @@ std::vector<Seed> WireSeeds() {
     }
   }
   std::vector<Seed> in_each_mode;
-  for (const int mode : {0, int{kTables}, kTables | kAsync}) {
+  for (const int mode : {0, int{kTables}, kTables | kAsync, int{kReplicas}}) {
     for (Seed seed : seeds) {
       if (mode != 0 && seed.name != "plain") seed.accepted.reset();
       seed.name += fmt::format("_{}", mode);

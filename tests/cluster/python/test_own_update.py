@@ -10,11 +10,12 @@ import pytest
 import recipes
 import torch
 from harness import processes
+from harness.cues import complete_lines
 from harness.processes import PATIENCE_S, call, wait_until
 from harness.run import SHORT_S
 from safetensors.torch import load_file
 from torch import nn
-from worker_cues import obeying_cues
+from worker_cues import append_line, obeying_cues
 
 import pawl.torch
 
@@ -377,7 +378,7 @@ def test_a_quick_replica_cannot_win_the_vote_alone(served, fork_worker):
     def train(name, **options):
         recipe = recipes.Clamp()
         if name == "spare":
-            recipe.update = lambda step: None
+            recipe.update = lambda step: append_line("updates", step)
         recipes.train_on_pawl(recipe, name=name, **options)
 
     run = served(**UNSET | dict(slices=2), min_workers=2, backup_tasks=False)
@@ -385,7 +386,8 @@ def test_a_quick_replica_cannot_win_the_vote_alone(served, fork_worker):
     workers = [fork_worker(run, name, train) for name in "ab"]
     gate.wait(2)
     workers.append(fork_worker(run, "spare", train))
-    run.wait_for("worker_joined", worker="spare")
+    updates = run.folder / "cues" / "updates"
+    wait_until(lambda: len(complete_lines(updates)) == 3, "the spare to catch up")
     processes.send(signal.SIGTERM, run.processes[0].pid)
     # The status is rewritten now and then, and by then the spare has long had its copy.
     for _ in range(2):
