@@ -29,6 +29,7 @@ for purpose in "$@"; do
       packages+=(fuse3 iproute2 nftables rclone)
       python_packages+=(matplotlib numpy pytest pytest-xdist safetensors tensorboard torch)
       python_packages+=(bitsandbytes peft transformers)
+      python_packages+=(accelerate ipykernel lightning)
       wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
       ;;
     lint)

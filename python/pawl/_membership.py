@@ -219,7 +219,9 @@ class Membership(abc.ABC):
         except BaseException:
             self._release()
             raise
-        if not extras.local:
+        if self._shard:
+            self._shard.serve(self._client)
+        else:
             _warn_of_random_hashes()
         self.name = self._client.name
         self.dir = Path(os.fsdecode(self._client.run_dir))
