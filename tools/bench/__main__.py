@@ -11,10 +11,12 @@ sections, with the parts that --only can pick:
   tables      sparse tables: memory, saves and time at scale, and a step against PyTorch DDP
               rows, skewed
   modes       async mode against sync mode
-  audits      a run with audits against one without
               straggler, accuracy
+  audits      a run with audits against one without
   frozen      a PyTorch worker with a frozen base against one with none, and the checks of a script
               base, checks
+  replicas    workers with their own optimizer: a step against PyTorch DDP, and one that joins
+              gpt, joining
 
 The default sizes need about 12 GB of memory and 8 GB of disk.
 
@@ -36,7 +38,7 @@ from typing import Any
 
 from driver.watched_run import ROOT, Failure, count, list_of, positive
 
-from bench import audits, checkpoint, frozen, growth, jobs, modes, step, tables
+from bench import audits, checkpoint, frozen, growth, jobs, modes, replicas, step, tables
 from bench.context import Context
 from bench.pawl_run import TRANSPORTS
 from bench.results import Results
@@ -51,6 +53,7 @@ SECTIONS = {
     "modes": modes,
     "audits": audits,
     "frozen": frozen,
+    "replicas": replicas,
 }
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -87,6 +90,8 @@ def parse_options() -> argparse.Namespace:
         ("simulated_workers", counts, "A,B", "64,256,1024", "growth: for the coordinator"),
         ("rows", counts, "A,B", "5000000,50000000", "tables: the first is also for DDP"),
         ("base_size", size, "SIZE", "256MB", "frozen: the base"),
+        ("gpt_width", count, "N", "384", "replicas: the model's, a multiple of 6"),
+        ("gpt_tokens", count, "N", "128", "replicas: in a slice, at most 1024"),
         ("hang_after", positive, "SECONDS", "600", "the longest that one run may take"),
         ("build", Path, "FOLDER", None, "the build to measure; default: build"),
         ("scratch", Path, "FOLDER", None, "on the disk to measure; default: the build"),
@@ -96,7 +101,10 @@ def parse_options() -> argparse.Namespace:
         text = f"{meaning} (default: {default})" if default else meaning
         parser.add_argument(f"--{flag}", type=kind, metavar=metavar, default=default, help=text)
     parser.add_argument(
-        "--transport", choices=TRANSPORTS, default="shm", help="growth: for steps (default: shm)"
+        "--transport",
+        choices=TRANSPORTS,
+        default="shm",
+        help="growth, replicas: for steps (default: shm)",
     )
     parser.add_argument(
         "--replot", action="store_true", help="measure nothing, and draw the results in --out"

@@ -57,20 +57,21 @@ def job_file(folder: Path) -> Path:
 def run_cluster(
     context: Context,
     folder: Path,
-    steps: int,
+    steps: int | None,
     settings: Settings,
     commands: Sequence[Sequence[object]],
     watch_shard: Callable[[int], None] | None = None,
 ) -> tuple[Child, list[Child], Events]:
     """Trains in `folder`/run, or resumes there, with one shard and a worker for each command.
 
-    Unless `settings` say otherwise, only the first and the last step are saved.
+    Unless `settings` say otherwise, only the first and the last step are saved. With no
+    `steps`, the workers stop the run.
     """
     values = {
         "run.dir": "run",
         "cluster.workers": len(commands),
         "cluster.min_workers": len(commands),
-        "train.steps": steps,
+        "train.steps": steps or 10**9,
         "train.batch_size": len(commands),
         "optimizer.lr": 0.5,
         "checkpoint.interval": 10**6,

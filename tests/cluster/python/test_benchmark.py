@@ -94,6 +94,11 @@ def test_a_frozen_base_adds_no_bytes_to_a_step_or_a_later_save(measure):
     assert "transformer: checks / step" in results["ratios"]
 
 
+def test_replicas_train_as_under_ddp_and_one_joins(measure):
+    results = measure("replicas", "--gpt_width=6", "--gpt_tokens=4")
+    assert list(results["ratios"]) == ["step: ddp / pawl", "joining: pause / copy of a snapshot"]
+
+
 def test_a_rank_that_has_done_its_work_skips_finalization(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
