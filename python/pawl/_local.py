@@ -65,7 +65,7 @@ class _Server:
         self._keeper.start()
 
     def wait_until_it_holds(self, folder: Path) -> None:
-        """Or until it has ended. A worker that came sooner could join another run in that folder."""
+        """Or until it has ended. A worker that came sooner could join another run there."""
         holder = f"pid {self._process.result().pid} on {socket.gethostname()}\n"
         while self._keeper.is_alive():
             with contextlib.suppress(OSError):

@@ -16,6 +16,8 @@ ROUNDS = 4
 TARGET_WIDTH = 384
 WARM_UP_STEPS = 5
 STEPS = 15
+# More than the shards ever keep sums of, so that the late worker needs a new snapshot.
+STEPS_ALONE = 34
 # So few that the noise of the computation does not hide a pause.
 JOINING_TOKENS = 4
 SCRIPT = ranks.HERE / "torch_gpt.py"
@@ -60,7 +62,7 @@ def measure_step(context: Context, system: str) -> list[float]:
 
 def measure_joining(context: Context) -> None:
     options, record = context.options, context.results.record
-    alone = WARM_UP_STEPS + (options.steps or STEPS)
+    alone = STEPS_ALONE
     settings = {**common_settings(context), "cluster.min_workers": 1}
     with context.folder() as folder:
         script = [sys.executable, SCRIPT, options.gpt_width, JOINING_TOKENS]
@@ -72,7 +74,7 @@ def measure_joining(context: Context) -> None:
         raise Failure("the run went back to a checkpoint when a worker joined")
     ends = [event["time"] for event in events.every("step")]
     seconds = gaps(ends)
-    quiet, around = seconds[WARM_UP_STEPS - 1 : alone - 1], seconds[alone - 1 :]
+    quiet, around = seconds[: alone - 1][-STEPS:], seconds[alone - 1 :]
     during = [length for began, length in copies if ends[alone - 1] < began < ends[-1]]
     if not during:
         raise Failure("no snapshot was taken for the worker that joined")
