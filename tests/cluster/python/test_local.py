@@ -305,6 +305,7 @@ def test_a_killed_shard_is_an_error():
 def test_a_killed_shard_is_an_error_under_the_users_own_update():
     class Killer(recipes.Recipe):
         def update(self, step):
+            super().update(step)
             if step == 5:
                 processes.kill(*descendants())
 
