@@ -12,6 +12,8 @@ namespace {
 
 using Optimizer = proto::OptimizerSettings;
 
+constexpr uint64_t kSumsForCatchingUp = 4;
+
 std::vector<std::string> SlotNames(Optimizer::Kind kind, bool momentum) {
   std::vector<std::string> slots;
   switch (kind) {
@@ -117,7 +119,8 @@ Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const prot
   return std::make_shared<const Plan>(
       Plan{job, model, std::move(layout),
            Layout(model, job.cluster().shards(), parcel_elements, proto::TensorSpec::BYTES),
-           Batching(job, model.samples()), std::move(rules), std::move(table_rules), kept_sums});
+           Batching(job, model.samples()), std::move(rules), std::move(table_rules), kept_sums,
+           model.replicated() ? kept_sums + kSumsForCatchingUp : 0});
 }
 
 size_t Plan::SlotsOf(const Layout& its_layout, const Parcel& parcel) const {

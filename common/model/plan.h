@@ -99,8 +99,10 @@ struct Plan {
   Batching batching;
   std::vector<TensorRule> rules;        // By tensor.
   std::vector<TensorRule> table_rules;  // By table.
-  // How many of the latest sums the shards keep for replicas, and so how far one may fall behind.
+  // How many of the latest sums the shards keep for replicas, and so how far one may fall behind;
+  // and how many they keep at most, while one is catching up.
   uint64_t kept_sums = 0;
+  uint64_t most_kept_sums = 0;
 };
 
 // The step of a sync run whose samples the task has.

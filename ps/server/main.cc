@@ -19,7 +19,7 @@ DEFINE_int32(shard, -1, "which shard this is, from 0; shard 0 also runs the coor
 DEFINE_string(listen, "", "HOST:PORT to bind for workers (default: a free port on loopback)");
 DEFINE_string(advertise, "", "HOST:PORT by which others reach it (default: the one bound)");
 DEFINE_int32(listen_fd, -1, "an inherited TCP socket to use instead of binding one");
-DEFINE_bool(end_with_parent, false, "stop the run when the thread that started this process ends");
+DEFINE_bool(end_with_parent, false, "die when the thread that started this process ends");
 
 namespace pawl {
 namespace {
@@ -41,7 +41,7 @@ Result<proto::Ending> ServeFromFlags(const std::vector<std::string>& arguments) 
       const std::vector<std::string> overrides,
       ParseFlags(arguments, {"job", "shard", "listen", "advertise", "listen_fd", "end_with_parent"},
                  kUsage));
-  if (FLAGS_end_with_parent) prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (FLAGS_end_with_parent) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (FLAGS_job.empty() || FLAGS_shard < 0) {
     return Status::BadInput("--job and --shard are required; try --help");
   }

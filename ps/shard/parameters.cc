@@ -284,7 +284,7 @@ uint64_t Parameters::WorstCaseBytes(const Plan& plan, uint32_t shard) {
   uint64_t elements = 0;
   for (const uint32_t index : plan.layout.ParcelsOf(shard)) {
     const Parcel& parcel = plan.layout.parcels()[index];
-    elements += parcel.size * (2 * (1 + plan.SlotsOf(parcel)) + others + plan.kept_sums);
+    elements += parcel.size * (2 * (1 + plan.SlotsOf(parcel)) + others + plan.most_kept_sums);
   }
   for (const Extent& extent : plan.frozen_layout.ExtentsOf(shard)) elements += extent.size;
   return elements * sizeof(float);

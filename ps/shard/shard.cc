@@ -177,6 +177,7 @@ void Shard::Load(const proto::Setup& setup) {
 }
 
 void Shard::Obey(const proto::ShardOrder& order) {
+  if (sums_) sums_->DropThrough(order.oldest_step());
   // The snapshot may be due on either side of the commit.
   saver_.Obey(order, plan_, *parameters_);
   bool began = order.has_commit() && parameters_->Commit(order.commit());
@@ -210,7 +211,8 @@ void Shard::OnPull(Peer worker, const proto::Pull& pull) {
     if (early_pulls_.size() < 2 * kMaxWorkers) early_pulls_[worker] = pull;
     return;
   }
-  if (sums_ ? !sums_->Has(pull.step()) : IsPast(pull.step())) {
+  if (sums_ && !sums_->Has(pull.step())) return SendStale(worker).set_lost_sum(pull.step());
+  if (!sums_ && IsPast(pull.step())) {
     SendStale(worker);
     return;
   }

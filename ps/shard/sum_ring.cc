@@ -7,8 +7,15 @@
 
 namespace pawl {
 
+void SumRing::DropThrough(uint64_t step) {
+  const size_t before = sums_.size();
+  while (!sums_.empty() && newest_ - sums_.size() < step) sums_.pop_front();
+  // A replica has caught up, and the memory that it needed goes back.
+  if (before - sums_.size() > 1) pool_ = {};
+}
+
 void SumRing::Add(const proto::Commit& commit, std::vector<GradientSum> sums) {
-  if (sums_.size() == plan_.kept_sums) sums_.pop_front();
+  if (sums_.size() == plan_.most_kept_sums) sums_.pop_front();
   newest_ = commit.step() + 1;
   std::vector<ParcelSum>& added = sums_.emplace_back(plan_.layout.ParcelsOf(shard_).size());
   const bool shared = shared_ && shared_->ok();

@@ -22,7 +22,9 @@ class SumRing {
   SumRing(const Plan& plan, uint32_t shard, ThreadTeam& team)
       : plan_(plan), shard_(shard), team_(team) {}
 
-  // Applies the commit's factors, and drops the oldest sum. A step that was skipped has no `sums`.
+  // Drops the sums that led to this step or an earlier one.
+  void DropThrough(uint64_t step);
+  // Applies the commit's factors. A step that was skipped has no `sums`.
   void Add(const proto::Commit& commit, std::vector<GradientSum> sums);
   bool Has(uint64_t step) const { return step <= newest_ && newest_ - step < sums_.size(); }
   bool IsNewest(uint64_t step) const { return step == newest_; }

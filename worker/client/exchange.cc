@@ -182,13 +182,14 @@ void Exchange::ForgetAwaited() {
 
 Exchange::Wait Exchange::wait() const {
   if (!failure_.ok()) return Wait::kPending;
-  const uint64_t leeway = sum_ && errand_ == Errand::kPull ? plan_->kept_sums - 1 : 0;
-  if (errand_ == Errand::kTransfer
-          ? transfer_ && transfer_->gone()
-          : errand_ == Errand::kRefusedPush || newest_step_ > wait_step_ + leeway) {
-    return Wait::kStale;
-  }
+  if (IsStale()) return Wait::kStale;
   return awaited_count_ == 0 ? Wait::kDone : Wait::kPending;
+}
+
+bool Exchange::IsStale() const {
+  if (errand_ == Errand::kTransfer) return transfer_ && transfer_->gone();
+  if (sum_ && errand_ == Errand::kPull) return wait_step_ <= lost_sum_;
+  return errand_ == Errand::kRefusedPush || newest_step_ > wait_step_;
 }
 
 void Exchange::Receive(Time now, const Incoming& incoming) {
@@ -219,6 +220,7 @@ void Exchange::Receive(Time now, const Incoming& incoming) {
     OnAck(now, shard, header.push_ack());
   } else if (header.has_stale() && SameGeneration(header.stale().generation(), generation_)) {
     newest_step_ = std::max(newest_step_, header.stale().step());
+    lost_sum_ = std::max(lost_sum_, header.stale().lost_sum());
     if (push_ && header.stale().task() == push_->header.task())
       errand_.Become(Errand::kRefusedPush);
   }

@@ -113,6 +113,7 @@ class Exchange {
     bool reads_segments = false;
   };
 
+  bool IsStale() const;
   void BeginWait(Time now, Errand errand, uint64_t step);
   void ForgetAwaited();
   void AwaitParcels();
@@ -151,6 +152,7 @@ class Exchange {
   WorkerMemory& memory_;
   FrozenTransfer frozen_;
   std::optional<PulledSum> sum_;
+  uint64_t lost_sum_ = 0;  // The latest that a shard has said that it no longer has.
   std::optional<SnapshotTransfer> transfer_;
   uint64_t pieces_ = 0;  // Requests for them.
   Status failure_;

@@ -26,6 +26,7 @@ Replicas::Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster&
       began_(now),
       founder_(founder),
       told_(moment()),
+      oldest_step_(moment().step),
       snapshot_(Stored{0, moment()}) {
   for (const auto& [id, member] : roster_.members()) {
     if (!member.shard) AddWorker(now, id);
@@ -76,6 +77,7 @@ void Replicas::Advance(Time now) {
   if (std::exchange(told_, moment()) != moment()) {
     for (const auto& [id, replica] : replicas_) orders_.Owe(id);
   }
+  ReleaseSums(now);
   for (auto& [id, replica] : replicas_) Review(now, id, replica);
   if (std::exchange(wanted_, false) && !round_ && any()) {
     round_.emplace(now, ++numbers_, moment());
@@ -83,6 +85,18 @@ void Replicas::Advance(Time now) {
   }
   if (round_) AdvanceRound(now);
   for (const auto& [id, replica] : replicas_) board_.SetLagging(id, !IsInStep(replica));
+}
+
+// The shards keep more while a replica is joining, so that the run seldom has to wait for it.
+void Replicas::ReleaseSums(Time now) {
+  const auto before = [&](uint64_t steps) {
+    return moment().step - std::min(moment().step, steps);
+  };
+  uint64_t needed = before(plan_.kept_sums);
+  for (const auto& [id, replica] : replicas_) {
+    if (IsJoining(now, id, replica)) needed = std::min(needed, replica.moment.step);
+  }
+  oldest_step_ = std::max({oldest_step_, needed, before(plan_.most_kept_sums)});
 }
 
 void Replicas::Review(Time now, Incarnation id, Replica& replica) {
@@ -110,8 +124,9 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
     replica.idle = now;
   }
   if (replica.stage != Stage::kLacking) {
-    replica.awaited = IsJoining(now, id, replica) &&
-                      (replica.awaited || moment().step - replica.moment.step == plan_.kept_sums);
+    replica.awaited =
+        IsJoining(now, id, replica) &&
+        (replica.awaited || moment().step - replica.moment.step == plan_.most_kept_sums);
     return;
   }
   replica.awaited = false;
@@ -139,7 +154,7 @@ void Replicas::Restore(Time now, Incarnation id, Replica& replica) {
   replica.moment = snapshot_->moment;
   replica.moment.Describe(*replica.restore.mutable_moment());
   replica.began = replica.advanced = now;
-  replica.awaited = moment().step - replica.moment.step == plan_.kept_sums;
+  replica.awaited = moment().step - replica.moment.step == plan_.most_kept_sums;
   orders_.Owe(id);
 }
 
@@ -294,6 +309,11 @@ void Replicas::Describe(Incarnation worker, proto::Order& outer) const {
   order.mutable_take()->set_id(round_->id());
   round_->moment().Describe(*order.mutable_take()->mutable_moment());
   if (upload_ && upload_->worker == worker) order.mutable_take()->set_upload(latest_upload_);
+}
+
+void Replicas::Describe(proto::ShardOrder& order) const {
+  order.set_snapshot(latest_upload_);
+  order.set_oldest_step(oldest_step_);
 }
 
 bool Replicas::IsInStep(const Replica& replica) const {

@@ -53,7 +53,7 @@ class Replicas final : public SaveSource {
   Time advanced() const { return std::max(advanced_, task_in_the_way_); }
 
   void Describe(Incarnation worker, proto::Order& order) const;
-  void Describe(proto::ShardOrder& order) const { order.set_snapshot(latest_upload_); }
+  void Describe(proto::ShardOrder& order) const;
 
  private:
   enum class Stage {
@@ -91,7 +91,7 @@ class Replicas final : public SaveSource {
   };
 
   Moment moment() const { return stepper_.state().moment(); }
-  bool IsInReach(uint64_t step) const { return moment().step - step <= plan_.kept_sums; }
+  bool IsInReach(uint64_t step) const { return step >= oldest_step_; }
   bool IsInReach(const std::optional<Stored>& snapshot) const {
     return snapshot && IsInReach(snapshot->moment.step);
   }
@@ -103,6 +103,7 @@ class Replicas final : public SaveSource {
   bool HasWork(Incarnation id, const Replica& replica) const;
   Duration Patience() const;
 
+  void ReleaseSums(Time now);
   void Review(Time now, Incarnation id, Replica& replica);
   void Restore(Time now, Incarnation id, Replica& replica);
   void AdvanceRound(Time now);
@@ -125,6 +126,7 @@ class Replicas final : public SaveSource {
   // Set until a new run's first snapshot, which brings every other replica the founder's state.
   std::optional<Incarnation> founder_;
   Moment told_;           // The run's, when all orders were last owed.
+  uint64_t oldest_step_;  // From which the kept sums lead to the run's.
   uint64_t numbers_ = 0;  // Of restores, rounds and uploads.
   bool stop_requested_ = false;
 

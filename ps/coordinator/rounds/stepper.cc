@@ -209,7 +209,7 @@ void Stepper::Commit(Time now) {
   if (plan_->replicated()) {
     records_.back().set_skipped(skipping());
     records_.emplace_back().set_step(step());
-    if (records_.size() > plan_->kept_sums + 1) records_.pop_front();
+    if (records_.size() > plan_->most_kept_sums + 1) records_.pop_front();
   }
   stage_.Become(Stage::kBetweenSteps);
   BeginStep();
