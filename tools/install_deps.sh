@@ -28,7 +28,7 @@ for purpose in "$@"; do
       packages+=(libgmock-dev libgtest-dev libfaketime patchelf git xz-utils)
       packages+=(fuse3 iproute2 nftables rclone)
       python_packages+=(matplotlib numpy pytest pytest-xdist safetensors tensorboard torch)
-      python_packages+=(bitsandbytes peft transformers)
+      python_packages+=(accelerate bitsandbytes mlflow-skinny peft transformers)
       wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
       ;;
     lint)

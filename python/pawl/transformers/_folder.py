@@ -1,0 +1,59 @@
+"""The run folder of a Trainer outside `pawl run`, and what `resume_from_checkpoint` may name."""
+
+import contextlib
+import fcntl
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from transformers.trainer_utils import get_last_checkpoint
+
+from pawl._checkpoint import StrPath, resolve
+from pawl._errors import Error, InputError
+from pawl.transformers._saves import MARK
+
+
+def refuse_other_start(output_dir: str, resume: bool | StrPath, *, local: bool) -> None:
+    """A run resumes from its own newest checkpoint. That is on the way from any checkpoint-N that
+    it wrote, but only from the last one can a local script be taken to mean it."""
+    last = (Path(output_dir).is_dir() and get_last_checkpoint(output_dir)) or ""
+    if resume is True and not last:
+        return
+    folder = Path(last if isinstance(resume, bool) else resume).resolve()
+    ours = (folder / MARK).exists() and folder.parent == Path(output_dir).resolve()
+    if not ours or (local and folder != Path(last).resolve()):
+        raise InputError(
+            f"resume_from_checkpoint names {folder}, and Pawl resumes only from the last "
+            "checkpoint that it wrote into output_dir; to start from other weights, load them "
+            "into the model"
+        )
+
+
+@contextlib.contextmanager
+def local_job(output_dir: str, *, resume: bool) -> Iterator[Path]:
+    """Gives the job file. A run that is not resumed moves aside, and is kept until the next is."""
+    folder = Path(output_dir, "pawl")
+    folder.mkdir(parents=True, exist_ok=True)
+    job, run, previous = folder / "job.toml", folder / "run", folder / "previous"
+    with job.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another Trainer is training into {output_dir}") from None
+        try:
+            job.write_text('run.dir = "run"\n')
+            if resume:
+                _require_checkpoint(run)
+            elif run.exists():
+                shutil.rmtree(previous, ignore_errors=True)
+                run.rename(previous)
+            yield job
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # A loader's forked process may have the file too.
+
+
+def _require_checkpoint(run: Path) -> None:
+    try:
+        resolve(run)
+    except Error as error:
+        raise InputError(f"resume_from_checkpoint has nothing to resume: {error}") from None

@@ -1,0 +1,89 @@
+"""The folders output_dir/checkpoint-N, and the best weights."""
+
+import copy
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, rotate_checkpoints
+
+from pawl.transformers._attributes import replaced
+
+# An empty file that tells Pawl's folders from the stock Trainer's.
+MARK = "written_by_pawl"
+_DRAFT = ".pawl-draft-"
+
+
+def folder_of(args: Any, step: int) -> Path:
+    return Path(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{step}")
+
+
+def write_checkpoint(trainer: Any, save: Callable[[], None]) -> None:
+    """`save` is the stock method. A worker that dies in it leaves no partial checkpoint-N."""
+    args = trainer.args
+    target = folder_of(args, trainer.state.global_step)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in target.parent.glob(_DRAFT + "*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    state = copy.copy(trainer.state)
+    state.stateful_callbacks = copy.deepcopy(state.stateful_callbacks)
+    with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=target.parent) as draft:
+        with replaced(trainer, state=state, _get_output_dir=lambda trial: draft):
+            save()
+        written = Path(draft, target.name)
+        (written / MARK).touch()
+        if state.best_model_checkpoint == str(written):
+            state.best_model_checkpoint = str(target)
+            state.save_to_json(str(written / "trainer_state.json"))
+        if target.exists():
+            target.rename(Path(draft, "replaced"))
+        written.rename(target)
+    rotate_checkpoints(
+        str(target.parent), args.save_total_limit, state.best_model_checkpoint, use_mtime=True
+    )
+
+
+class Best:
+    """The weights that `load_best_model_at_end` loads. They are in the run's state, since a worker
+    may not see the folder that another wrote."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._step: int | None = None
+        self._weights: dict[str, Tensor] = {}
+
+    def note_save(self) -> None:
+        """As for the stock Trainer, the best model is one that was evaluated and also saved."""
+        trainer = self._trainer
+        if trainer.state.best_global_step != trainer.state.global_step:
+            return
+        self._set_step(trainer.state.global_step)
+        if trainer.args.load_best_model_at_end:
+            changing = {
+                id(tensor): (name, tensor)
+                for name, tensor in trainer.model.state_dict(keep_vars=True).items()
+                if tensor.requires_grad or not isinstance(tensor, nn.Parameter)
+            }
+            self._weights = {k: v.detach().to("cpu", copy=True) for k, v in changing.values()}
+
+    @torch.no_grad()
+    def load(self) -> None:
+        tensors = self._trainer.model.state_dict(keep_vars=True)
+        for name, values in self._weights.items():
+            tensors[name].copy_(values)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self._step, "weights": self._weights}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self._set_step(saved["step"])
+        self._weights = saved["weights"]
+
+    def _set_step(self, step: int | None) -> None:
+        self._step = step
+        folder = None if step is None else str(folder_of(self._trainer.args, step))
+        self._trainer.state.best_model_checkpoint = folder
