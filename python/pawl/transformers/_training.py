@@ -37,7 +37,8 @@ class Training:
         self._local_job = local_job
         trainer.accelerator.free_memory()
         prepared = trainer.get_train_dataloader()
-        loader, seed = plain(prepared), trainer.args.data_seed or trainer.args.seed
+        loader = plain(prepared)
+        seed = trainer.args.seed if trainer.args.data_seed is None else trainer.args.data_seed
         self._plan = plan = Plan(trainer, loader, None if local_job else Job(None))
         self._data = Streamed(loader, seed, plan) if plan.streamed else Indexed(loader, seed)
         trainer._init_training_state(plan.steps, plan.steps_per_epoch, plan.epochs, None, None)

@@ -1,6 +1,7 @@
 """A Trainer script of the usual kind. Its one argument is JSON, with the options of `make`.
 
-See worker_cues.py. A cue's step is the Trainer's, and its slice is always 0.
+See worker_cues.py. It takes every cue for a "hold". A cue's step is the Trainer's, and its slice is
+always 0.
 """
 
 import json
@@ -9,7 +10,7 @@ import types
 
 import torch
 import transformers
-from worker_cues import CUES, act, append_line, cues_for, wait_for_order
+from worker_cues import CUES, append_line, cues_for, wait_for_order
 
 import pawl.transformers
 
@@ -68,6 +69,20 @@ def language_model(pretrained=None, lora=False, dropout=0.0):
     return model
 
 
+def real_text(pretrained):
+    """The Trainer's parts for Python's own help pages, in a `datasets` table."""
+    from pydoc_data.topics import topics
+
+    import datasets
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained)
+    tokenizer.pad_token = tokenizer.eos_token
+    lines = [line for line in topics["execmodel"].splitlines() if len(line.split()) > 3]
+    table = datasets.Dataset.from_dict({"text": lines[:45]}).map(lambda it: tokenizer(it["text"]))
+    collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    return dict(processing_class=tokenizer, data_collator=collator, train_dataset=table)
+
+
 def make(kind, output_dir, model=None, patience=None, stream=False, parts=None, **arguments):
     """`model` has the options of `language_model`, and `parts` more arguments of the Trainer."""
     usual = dict(
@@ -80,6 +95,8 @@ def make(kind, output_dir, model=None, patience=None, stream=False, parts=None, 
         preprocess_logits_for_metrics=lambda logits, labels: logits.argmax(-1),
         callbacks=[transformers.EarlyStoppingCallback(patience)] if patience else None,
     )
+    if pretrained := (model or {}).get("pretrained"):
+        usual |= real_text(pretrained)
     return kind(**usual | (parts or {}))
 
 
@@ -87,7 +104,8 @@ class Cued(pawl.transformers.Trainer):
     def compute_loss(self, model, inputs, **options):
         place = types.SimpleNamespace(step=self.state.global_step, slice=0)
         for cue in cues_for(place) if model.training else ():
-            act(wait_for_order(cue["name"]) if cue["do"] == "hold" else cue["do"], 0)
+            with self._training.pause("a test holds it"):
+                wait_for_order(cue["name"])
         return super().compute_loss(model, inputs, **options)
 
     def _save(self, output_dir=None, state_dict=None):

@@ -94,6 +94,23 @@ def classifier():
     return dict(parts=dict(model=model, data_collator=labelled), dataloader_drop_last=True)
 
 
+def loss_function():
+    def loss(outputs, labels, num_items_in_batch):
+        logits, targets = outputs.logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten()
+        total = torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
+        return total / num_items_in_batch
+
+    parts = dict(compute_loss_func=loss, model=None, model_init=lambda: language_model())
+    return dict(parts=parts, train_sampling_strategy="batch_rebalance")
+
+
+def table():
+    import datasets
+
+    rows = [{"input_ids": it["input_ids"].tolist(), "unused": "text"} for it in texts(9, 1)]
+    return dict(parts=dict(train_dataset=datasets.Dataset.from_list(rows).with_format("torch")))
+
+
 RECIPES = {
     "steps": lambda: dict(
         EVERY_THIRD,
@@ -125,6 +142,8 @@ RECIPES = {
     "named evaluation": lambda: dict(
         parts=dict(eval_dataset={"a": texts(3, 2)}), eval_strategy="epoch"
     ),
+    "a loss function": loss_function,
+    "a table": table,
     "bf16": lambda: dict(bf16=True, max_steps=3),
 }
 

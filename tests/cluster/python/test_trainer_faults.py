@@ -14,7 +14,7 @@ import pytest
 import torch
 import transformers
 from harness.cues import complete_lines
-from harness.processes import kill, send, wait_until
+from harness.processes import is_alive, kill, send, wait_until
 from test_pretrained import GPT, from_hub
 
 from pawl.transformers import Trainer
@@ -36,7 +36,7 @@ RECIPE = dict(
     patience=4,
     include_num_input_tokens_seen="all",
 )
-TRACKED = dict(report_to=["mlflow", "tensorboard"])
+TRACKED = dict(report_to=["mlflow", "tensorboard"], disable_tqdm=False)
 
 
 @pytest.fixture
@@ -77,22 +77,26 @@ def finish(run):
     return run.finish(SLOW_S)
 
 
-def wait_at(run, step):
-    """Returns the listener's pid once both workers are held in a task after that many steps, and
-    its cue."""
-    gate = run.gates[step]
-    wait_until(lambda: len(set(gate.hits())) >= 2, "two workers to be held", SLOW_S)
-    return reported(run, "loss")[-1][0], gate
-
-
 def start_with_gates(run, *steps):
-    run.gates = {step: run.hold(step) for step in steps}
+    """A worker that is killed must then come back before the run goes on."""
+    gates = [run.hold(step) for step in steps]
     run.start(min_workers=2)
+    return gates
 
 
-def kill_at(run, step, *, listener):
-    pid, gate = wait_at(run, step)
-    kill(pid if listener else next(other for other in gate.hits() if other != pid))
+def wait_at(run, gate, step):
+    """Returns the listener's pid, once the run is held after that step and has reported it."""
+
+    def reporters():
+        return gate.hits() and [pid for pid, at in reported(run, "loss") if at == step]
+
+    return wait_until(reporters, f"the report of step {step}", SLOW_S)[-1]
+
+
+def kill_at(run, gate, step, *, listener):
+    pid = wait_at(run, gate, step)
+    others = [it.pid for it in run.events("worker_joined") if it.pid != pid and is_alive(it.pid)]
+    kill(pid if listener else others[-1])
     gate.release()
 
 
@@ -130,9 +134,9 @@ def test_a_killed_listener_changes_neither_the_result_nor_the_tracked_run(new_jo
     steps = clean.events("run_finished")[0].step
     assert 6 < steps < STEPS, "the recipe stops early, on a count from before the kill"
 
-    run = new_job(RECIPE | TRACKED, on_worker_loss="continue", backup_tasks=False)
-    start_with_gates(run, 5)
-    kill_at(run, 5, listener=True)
+    run = new_job(RECIPE | TRACKED, on_worker_loss="continue", backup_tasks=False, slices=None)
+    (gate,) = start_with_gates(run, 5)
+    kill_at(run, gate, 5, listener=True)
     assert finish(run) == digest
 
     assert len({pid for pid, _ in reported(run, "loss")}) == 2
@@ -150,13 +154,13 @@ def test_a_killed_listener_changes_neither_the_result_nor_the_tracked_run(new_jo
 @long
 @pytest.mark.parametrize("listener", [False, True], ids=["other", "listener"])
 def test_a_rollback_repeats_steps_in_mlflow_only_with_a_new_listener(new_job, tmp_path, listener):
-    options = dict(max_steps=8, model=dict(dropout=0.1), fp16=True, eval_on_start=True)
+    options = dict(max_steps=8, model=dict(dropout=0.1), bf16=True, eval_on_start=True)
     clean = new_job(options, workers=1)
     clean.start()
     run = new_job(options | TRACKED, every_steps=4, backup_tasks=False)
-    start_with_gates(run, 6)
+    (gate,) = start_with_gates(run, 6)
     run.wait_for("checkpoint", step=4, patience_s=SLOW_S)
-    kill_at(run, 6, listener=listener)
+    kill_at(run, gate, 6, listener=listener)
     assert finish(run) == finish(clean)
     assert run.steps_of("resumed") == [4]
     assert in_mlflow(tmp_path, "loss") == [1, 2, 3, 4, 5, 6, *([5, 6] if listener else []), 7, 8]
@@ -166,8 +170,8 @@ def test_a_rollback_repeats_steps_in_mlflow_only_with_a_new_listener(new_job, tm
 def test_a_stream_gives_the_stock_weights_through_a_kill(new_job):
     options = dict(max_steps=8, stream=True)
     run = new_job(options, on_worker_loss="continue", backup_tasks=False)
-    start_with_gates(run, 4)
-    kill_at(run, 4, listener=False)
+    (gate,) = start_with_gates(run, 4)
+    kill_at(run, gate, 4, listener=False)
     finish(run)
     assert distance_from_stock(run, options) < 1e-3
 
@@ -177,8 +181,8 @@ def test_a_stopped_run_saves_no_model_and_resumes(new_job):
     clean = new_job(RECIPE, workers=1)
     clean.start()
     run = new_job(RECIPE, backup_tasks=False)
-    start_with_gates(run, 5)
-    _, gate = wait_at(run, 5)
+    (gate,) = start_with_gates(run, 5)
+    wait_at(run, gate, 5)
     send(signal.SIGTERM, run.processes[0].pid)
     gate.release()
     assert run.processes[0].wait(SLOW_S) == 128 + signal.SIGTERM
@@ -220,8 +224,8 @@ def test_distilgpt2_has_the_stock_weights_and_one_digest_through_kills(new_job, 
     assert distance < 1e-3
     for policy in "continue", "rollback":
         run = new_job(options, on_worker_loss=policy, backup_tasks=False, keep=1, every_steps=3)
-        start_with_gates(run, 1, 4)
-        kill_at(run, 1, listener=True)
-        kill_at(run, 4, listener=False)
+        first, second = start_with_gates(run, 1, 4)
+        kill_at(run, first, 1, listener=True)
+        kill_at(run, second, 4, listener=False)
         assert finish(run) == digest
         assert len(run.evictions()) == 2
