@@ -10,38 +10,44 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from pawl._checkpoint import StrPath, resolve
 from pawl._errors import Error, InputError
-from pawl.transformers._saves import MARK
+from pawl._job import Job
+from pawl.transformers._saves import MARK, run_id
+
+
+def _local_run(output_dir: str) -> Path:
+    return Path(output_dir, "pawl", "run")
 
 
 def refuse_other_start(output_dir: str, resume: bool | StrPath, *, local: bool) -> None:
-    """A run resumes from its own newest checkpoint. That is on the way from any checkpoint-N that
-    it wrote, but only from the last one can a local script be taken to mean it."""
+    """A run resumes from its own newest checkpoint, which is on the way from any checkpoint-N that
+    it wrote. Under `pawl run` it may write another while this worker starts, but a local script
+    that names an earlier one means to go back."""
     last = (Path(output_dir).is_dir() and get_last_checkpoint(output_dir)) or ""
-    if resume is True and not last:
+    if resume is True and (not last or (local and Path(last, MARK).exists())):
         return
     folder = Path(last if isinstance(resume, bool) else resume).resolve()
-    ours = (folder / MARK).exists() and folder.parent == Path(output_dir).resolve()
+    run = _local_run(output_dir) if local else Path(Job(None)["run.dir"])
+    ours = (folder / MARK).exists() and (folder / MARK).read_text() == run_id(run)
     if not ours or (local and folder != Path(last).resolve()):
         raise InputError(
-            f"resume_from_checkpoint names {folder}, and Pawl resumes only from the last "
-            "checkpoint that it wrote into output_dir; to start from other weights, load them "
-            "into the model"
+            f"resume_from_checkpoint names {folder}, and the run in {run} resumes only from the "
+            "last checkpoint that it wrote; to start from other weights, load them into the model"
         )
 
 
 @contextlib.contextmanager
 def local_job(output_dir: str, *, resume: bool) -> Iterator[Path]:
     """Gives the job file. A run that is not resumed moves aside, and is kept until the next is."""
-    folder = Path(output_dir, "pawl")
-    folder.mkdir(parents=True, exist_ok=True)
-    job, run, previous = folder / "job.toml", folder / "run", folder / "previous"
+    run = _local_run(output_dir)
+    run.parent.mkdir(parents=True, exist_ok=True)
+    job, previous = run.with_name("job.toml"), run.with_name("previous")
     with job.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another Trainer is training into {output_dir}") from None
         try:
-            job.write_text('run.dir = "run"\n')
+            job.write_text(f'run.dir = "{run.name}"\n')
             if resume:
                 _require_checkpoint(run)
             elif run.exists():

@@ -13,7 +13,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, rotate_checkpoints
 
 from pawl.transformers._attributes import replaced
 
-# An empty file that tells Pawl's folders from the stock Trainer's.
+# A file with the id of the run that wrote the folder.
 MARK = "written_by_pawl"
 _DRAFT = ".pawl-draft-"
 
@@ -22,7 +22,13 @@ def folder_of(args: Any, step: int) -> Path:
     return Path(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{step}")
 
 
-def write_checkpoint(trainer: Any, save: Callable[[], None]) -> None:
+def run_id(run_dir: Path) -> str:
+    """Empty on a host that does not see the run folder."""
+    file = run_dir / "id"
+    return file.read_text() if file.exists() else ""
+
+
+def write_checkpoint(trainer: Any, save: Callable[[], None], run: str) -> None:
     """`save` is the stock method. A worker that dies in it leaves no partial checkpoint-N."""
     args = trainer.args
     target = folder_of(args, trainer.state.global_step)
@@ -35,7 +41,7 @@ def write_checkpoint(trainer: Any, save: Callable[[], None]) -> None:
         with replaced(trainer, state=state, _get_output_dir=lambda trial: draft):
             save()
         written = Path(draft, target.name)
-        (written / MARK).touch()
+        (written / MARK).write_text(run)
         if state.best_model_checkpoint == str(written):
             state.best_model_checkpoint = str(target)
             state.save_to_json(str(written / "trainer_state.json"))

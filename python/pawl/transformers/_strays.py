@@ -1,21 +1,28 @@
-"""Finds state that a callback keeps where no snapshot has it."""
+"""Finds state that a callback or a subclass keeps where no snapshot has it."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import transformers
-from torch import nn
 from transformers.trainer_callback import ExportableState
 
 from pawl._errors import warn
 
+# Something cheap that changes with each attribute, by its name and the remedy.
+Marks = dict[tuple[str, str], object]
+
 _PLAIN = bool, int, float, str
+_SCHEDULE = "max_steps", "logging_steps", "eval_steps", "save_steps"
 _IN_A_CALLBACK = (
     "if it steers training, make the callback an ExportableState, and if the callback only "
     "reports, derive it from pawl.transformers.Reporter"
 )
 _IN_THE_MODEL = "keep it in a buffer, or derive it from state.global_step in compute_loss"
+_IN_THE_TRAINER = "if it steers training, derive it from state.global_step where it is used"
 
 
 def _mark(value: object) -> object:
@@ -24,39 +31,69 @@ def _mark(value: object) -> object:
     return id(value), len(value) if isinstance(value, list | dict | set) else None
 
 
+@functools.cache
+def _names_in_libraries(kind: type) -> set[str]:
+    """Every name that the methods of Pawl's Trainer and of the stock one mention."""
+    bases = [it for it in kind.__mro__ if it.__module__.startswith(("pawl.", "transformers."))]
+    methods = [it for base in bases for it in vars(base).values() if inspect.isfunction(it)]
+    return {name for method in methods for name in inspect.unwrap(method).__code__.co_names}
+
+
 class Strays:
     """A worker that starts again lacks such state, so a fault could change the result."""
 
-    def __init__(self, model: nn.Module, callbacks: list[Any]) -> None:
+    def __init__(self, trainer: Any, callbacks: list[Any]) -> None:
         stock = transformers.DefaultFlowCallback, transformers.EarlyStoppingCallback
-        own = [callback for callback in callbacks if type(callback) not in stock]
-        self._callbacks = [it for it in own if not isinstance(it, ExportableState)]
-        self._modules = list(model.named_modules()) if own else []
-        self._parameters = list(model.named_parameters()) if own else []
+        self._trainer = trainer
+        kind: type = type(trainer)
+        self._not_its_own = _names_in_libraries(kind)
+        self._callbacks = [callback for callback in callbacks if type(callback) not in stock]
         self._told: set[str] = set()
 
+    def in_task(self) -> contextlib.AbstractContextManager[None]:
+        return self._watched("a task", self._of_subclass)
+
+    def in_update(self) -> contextlib.AbstractContextManager[None]:
+        return self._watched("a callback", lambda: self._of_subclass() | self._within_reach())
+
     @contextlib.contextmanager
-    def watched(self) -> Iterator[None]:
-        before = self._marks()
+    def _watched(self, culprit: str, marks: Callable[[], Marks]) -> Iterator[None]:
+        before = marks()
         yield
-        for (name, remedy), mark in self._marks().items():
+        for (name, remedy), mark in marks().items():
             if before.get((name, remedy)) != mark and remedy not in self._told:
                 self._told.add(remedy)
                 warn(
-                    f"a callback changed {name}, which a worker that starts again does not get, "
-                    f"so a fault can change the result; {remedy}"
+                    f"{culprit} changed {name}, which a worker that starts again does not get, so "
+                    f"a fault can change the result; {remedy}"
                 )
 
-    def _marks(self) -> dict[tuple[str, str], object]:
-        marks = {
+    def _of_subclass(self) -> Marks:
+        return {
+            (f"{type(self._trainer).__name__}.{name}", _IN_THE_TRAINER): _mark(value)
+            for name, value in vars(self._trainer).items()
+            if name not in self._not_its_own
+        }
+
+    def _within_reach(self) -> Marks:
+        """Of the user's callbacks."""
+        if not self._callbacks:
+            return {}
+        model, args, state = self._trainer.model, self._trainer.args, self._trainer.state
+        marks: Marks = {
             (f"{type(callback).__name__}.{name}", _IN_A_CALLBACK): _mark(value)
             for callback in self._callbacks
+            if not isinstance(callback, ExportableState)
             for name, value in vars(callback).items()
         }
-        for path, module in self._modules:
+        for field in dataclasses.fields(args):
+            marks[f"args.{field.name}", _IN_THE_TRAINER] = _mark(getattr(args, field.name))
+        for name in _SCHEDULE:
+            marks[f"state.{name}", _IN_THE_TRAINER] = getattr(state, name)
+        for path, module in model.named_modules():
             for name, value in vars(module).items():
                 if type(value) in _PLAIN and name != "training":
                     marks[f"the model's {path}.{name}", _IN_THE_MODEL] = repr(value)
-        for path, parameter in self._parameters:
+        for path, parameter in model.named_parameters():
             marks[f"the model's {path}.requires_grad", _IN_THE_MODEL] = parameter.requires_grad
         return marks

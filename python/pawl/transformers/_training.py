@@ -21,7 +21,7 @@ from pawl.transformers._listener import Listener
 from pawl.transformers._pauses import Pause
 from pawl.transformers._plan import Plan
 from pawl.transformers._progress import Progress
-from pawl.transformers._saves import Best, folder_of, write_checkpoint
+from pawl.transformers._saves import Best, folder_of, run_id, write_checkpoint
 from pawl.transformers._strays import Strays
 from pawl.transformers._tasks import Tasks, tidings_of
 
@@ -51,10 +51,11 @@ class Training:
         self._progress = Progress(trainer, router.others(), on_load=self._step_down)
         self._course = Course(trainer, plan, self._progress, ignore_keys, self.pause)
         self._listener = Listener(trainer, router, self._journal, plan, self._require_save)
-        self._strays = Strays(trainer.model, router.others())
+        self._strays = Strays(trainer, router.others())
         self._first_step: int | None = None  # The first that this worker saw.
         self._saved: set[int] = set()  # The steps whose checkpoint-N this worker wrote.
         self._finisher = local_job is not None
+        self._run_id = ""
 
     def follow(self) -> None:
         """Returns with the final weights, once the run has finished."""
@@ -63,8 +64,10 @@ class Training:
             self._course.begin()
             self._trainer.model.train()
             with self._join() as run, replaced(self.pause, run=run):
+                self._run_id = run_id(run.dir)
                 for task, batches in self._data.work(run):
-                    self.tasks.train(task, batches, alone=self._plan.slices == 1)
+                    with self._strays.in_task():
+                        self.tasks.train(task, batches, alone=self._plan.slices == 1)
         if run._client.finished and not run.finished:
             raise Error(f"the run has finished, and this worker cannot read it from {run.dir}")
         if not run.finished:
@@ -156,7 +159,7 @@ class Training:
             self._first_step = trainer.state.global_step
             trainer._initial_num_input_tokens_seen = trainer.state.num_input_tokens_seen
         self._journal.moment = moment
-        with self._strays.watched():
+        with self._strays.in_update():
             yield
         if not trainer.model.training:
             trainer.model.train()
@@ -182,7 +185,7 @@ class Training:
 
     def _write(self) -> None:
         with self.pause("writing a checkpoint folder"):
-            write_checkpoint(self._trainer, self._trainer._save_folder)
+            write_checkpoint(self._trainer, self._trainer._save_folder, self._run_id)
         self._saved.add(self._trainer.state.global_step)
 
     def _require_save(self, step: int) -> bool:

@@ -1,7 +1,7 @@
 """A Trainer script of the usual kind. Its one argument is JSON, with the options of `make`.
 
-See worker_cues.py. It takes every cue for a "hold". A cue's step is the Trainer's, and its slice is
-always 0.
+See worker_cues.py. It takes every cue for a "hold". The step of a cue is the Trainer's, and its
+slice is 0 for a forward pass and 1 for the middle of a save.
 """
 
 import json
@@ -111,6 +111,8 @@ class Cued(pawl.transformers.Trainer):
     def _save(self, output_dir=None, state_dict=None):
         append_line("writers", output_dir)
         super()._save(output_dir, state_dict)
+        for cue in cues_for(types.SimpleNamespace(step=self.state.global_step, slice=1)):
+            wait_for_order(cue["name"])
 
 
 class Witness(pawl.transformers.Reporter):
@@ -121,7 +123,7 @@ class Witness(pawl.transformers.Reporter):
 if __name__ == "__main__":
     trainer = make(Cued, CUES.parent / "out", **json.loads(sys.argv[1]))
     trainer.add_callback(Witness())
-    result = trainer.train()
+    result = trainer.train(resume_from_checkpoint=True)
     trainer.save_model()
     trainer.save_state()
     trainer.save_metrics("train", result.metrics)

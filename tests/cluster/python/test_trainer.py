@@ -3,22 +3,22 @@
 import dataclasses
 import gc
 import json
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from torch.utils.data import DataLoader
+from trainer_script import Stream, collate, language_model, make, texts
 
 import pawl
 from pawl.transformers import Trainer
 from pawl.transformers._arguments import HONOURED, REFUSED
 from pawl.transformers._callbacks import without_timings
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "programs"))
-from trainer_script import Stream, collate, language_model, make, texts  # noqa: E402
-
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning:(pawl|test_trainer|transformers.trainer)"
+)
 EVERY_THIRD = dict(eval_strategy="steps", eval_steps=3, save_strategy="steps", save_steps=3)
 EVERY_EPOCH = dict(eval_strategy="epoch", save_strategy="epoch", logging_strategy="epoch")
 
@@ -204,7 +204,6 @@ def test_a_subclass_keeps_its_loss_its_evaluation_and_its_logs(tmp_path):
     assert ours.state.best_metric == 2 * max(losses)
 
 
-@pytest.mark.filterwarnings("ignore:a callback changed")
 def test_callbacks_hear_the_same_events_and_may_evaluate_and_stop_at_any_step(tmp_path):
     heard = []
 
@@ -269,6 +268,8 @@ def test_an_interrupted_run_resumes_to_the_same_digest(tmp_path):
     trainer = make(Trainer, tmp_path, **options)
     with pytest.raises(pawl.InputError, match="resume_from_checkpoint names .*checkpoint-3"):
         trainer.train(str(tmp_path / "checkpoint-3"))
+    with pytest.raises(pawl.InputError, match="resume_from_checkpoint names .*whole"):
+        trainer.train(str(tmp_path / "whole" / "checkpoint-6"))
     trainer.train(str(tmp_path / "checkpoint-6"))
     assert digest(tmp_path) == digest(tmp_path / "whole")
 
@@ -301,16 +302,22 @@ def test_a_checkpoint_of_the_stock_trainer_is_refused(tmp_path):
         make(Trainer, tmp_path).train(resume_from_checkpoint=True)
 
 
-def test_state_that_a_callback_keeps_outside_the_snapshots_is_named(tmp_path):
+def test_state_that_is_kept_outside_the_snapshots_is_named(tmp_path):
     class Counter(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, model, **_):
             self.steps = model.transformer.drop.p = state.global_step / 10
 
-    trainer = make(Trainer, tmp_path, max_steps=2, parts=dict(callbacks=[Counter()]))
+    class Counting(Trainer):
+        def training_step(self, *arguments):
+            self.batches = getattr(self, "batches", 0) + 1
+            return super().training_step(*arguments)
+
+    trainer = make(Counting, tmp_path, max_steps=2, parts=dict(callbacks=[Counter()]))
     with pytest.warns(UserWarning) as warned:
         trainer.train()
     messages = "\n".join(str(warning.message) for warning in warned)
-    assert "Counter.steps" in messages and "transformer.drop.p" in messages
+    for name in "Counter.steps", "transformer.drop.p", "Counting.batches":
+        assert name in messages
 
 
 def test_every_argument_is_either_honoured_or_refused():

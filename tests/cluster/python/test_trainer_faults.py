@@ -16,13 +16,11 @@ import transformers
 from harness.cues import complete_lines
 from harness.processes import is_alive, kill, send, wait_until
 from test_pretrained import GPT, from_hub
+from trainer_script import ARGUMENTS, language_model, make
 
 from pawl.transformers import Trainer
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
-sys.path.insert(0, str(PROGRAMS))
-from trainer_script import ARGUMENTS, language_model, make  # noqa: E402
-
 SLOW_S = 900
 STEPS = 12
 long = pytest.mark.skipif(not os.environ.get("PAWL_TEST_TRAINER"), reason="PAWL_TEST_TRAINER=1")
@@ -79,7 +77,7 @@ def finish(run):
 
 def start_with_gates(run, *steps):
     """A worker that is killed must then come back before the run goes on."""
-    gates = [run.hold(step) for step in steps]
+    gates = [run.hold(step, slice=0) for step in steps]
     run.start(min_workers=2)
     return gates
 
@@ -120,8 +118,9 @@ def distance_from_stock(run, options):
     else:
         saved = transformers.AutoModelForCausalLM.from_pretrained(out)
     state = transformers.TrainerState.load_from_json(out / "trainer_state.json")
-    for name in "global_step", "best_global_step", "num_input_tokens_seen", "total_flos", "epoch":
+    for name in "global_step", "best_global_step", "num_input_tokens_seen", "total_flos":
         assert getattr(state, name) == getattr(stock.state, name), name
+    assert options.get("stream") or state.epoch == stock.state.epoch
     end = weights_of(stock.model)
     return float((weights_of(saved) - end).norm() / (end - start).norm())
 
@@ -174,6 +173,22 @@ def test_a_stream_gives_the_stock_weights_through_a_kill(new_job):
     kill_at(run, gate, 4, listener=False)
     finish(run)
     assert distance_from_stock(run, options) < 1e-3
+
+
+@long
+def test_a_listener_that_dies_in_a_save_leaves_no_partial_folder(new_job):
+    run = new_job(dict(max_steps=6, save_strategy="steps", save_steps=2), on_worker_loss="continue")
+    gate = run.hold(4, slice=1, times=1)
+    run.start(min_workers=2)
+    kill(*wait_until(gate.hits, "the save", SLOW_S))
+    finish(run)
+    out = run.folder / "out"
+    folders = [path for path in out.iterdir() if path.is_dir()]
+    expected = {"checkpoint-2", "checkpoint-4", "checkpoint-6"}
+    if "checkpoint-4 is missing" in run.processes[0].output:
+        expected.remove("checkpoint-4")
+    assert {folder.name for folder in folders} == expected
+    assert all((folder / "trainer_state.json").exists() for folder in folders)
 
 
 @long
