@@ -21,7 +21,7 @@ _IN_A_CALLBACK = (
     "if it steers training, make the callback an ExportableState, and if the callback only "
     "reports, derive it from pawl.transformers.Reporter"
 )
-_IN_THE_MODEL = "keep it in a buffer, or derive it from state.global_step in compute_loss"
+_IN_THE_MODEL = "give the attribute a value before train()"
 _IN_THE_TRAINER = "if it steers training, derive it from state.global_step where it is used"
 
 
@@ -90,10 +90,9 @@ class Strays:
             marks[f"args.{field.name}", _IN_THE_TRAINER] = _mark(getattr(args, field.name))
         for name in _SCHEDULE:
             marks[f"state.{name}", _IN_THE_TRAINER] = getattr(state, name)
+        # The run keeps a module's plain attributes, but only those that it had before.
         for path, module in model.named_modules():
             for name, value in vars(module).items():
-                if type(value) in _PLAIN and name != "training":
-                    marks[f"the model's {path}.{name}", _IN_THE_MODEL] = repr(value)
-        for path, parameter in model.named_parameters():
-            marks[f"the model's {path}.requires_grad", _IN_THE_MODEL] = parameter.requires_grad
+                if type(value) in _PLAIN:
+                    marks[f"the model's {path}.{name}", _IN_THE_MODEL] = True
         return marks

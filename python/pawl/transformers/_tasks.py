@@ -60,6 +60,7 @@ class Tasks:
         told: dict[str, float] = {}
         if trainer.args.eval_on_start and (task.step, task.slice) == (0, 0):
             told = {_AT_START + k: v for k, v in without_timings(self.evaluate()).items()}
+            trainer.model.train()
         with self._apart() as logs:
             loss, weight = self._backward(batches)
             told["flos"] = sum(float(trainer.floating_point_ops(batch)) for batch in batches)

@@ -122,7 +122,7 @@ class Training:
             eval_samples=int(evaluates),
             frozen="local" if getattr(trainer.model, "is_quantized", False) else "kept",
             update=self._update,
-            on_eval=self._on_eval,
+            on_eval=self._on_eval if evaluates else None,
             state={name: holder for name, holder in state.items() if holder is not None},
             settings=self._plan.settings(),
             job=self._local_job,
@@ -161,8 +161,7 @@ class Training:
         self._journal.moment = moment
         with self._strays.in_update():
             yield
-        if not trainer.model.training:
-            trainer.model.train()
+        trainer.model.train()  # The modes count in the run's state, and an evaluation sets them.
         if self._progress.stopped:
             self._joined.stop()
 

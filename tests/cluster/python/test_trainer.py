@@ -305,7 +305,7 @@ def test_a_checkpoint_of_the_stock_trainer_is_refused(tmp_path):
 def test_state_that_is_kept_outside_the_snapshots_is_named(tmp_path):
     class Counter(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, model, **_):
-            self.steps = model.transformer.drop.p = state.global_step / 10
+            self.steps = model.transformer.heat = state.global_step / 10
 
     class Counting(Trainer):
         def training_step(self, *arguments):
@@ -316,7 +316,7 @@ def test_state_that_is_kept_outside_the_snapshots_is_named(tmp_path):
     with pytest.warns(UserWarning) as warned:
         trainer.train()
     messages = "\n".join(str(warning.message) for warning in warned)
-    for name in "Counter.steps", "transformer.drop.p", "Counting.batches":
+    for name in "Counter.steps", "transformer.heat", "Counting.batches":
         assert name in messages
 
 
