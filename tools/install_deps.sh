@@ -30,6 +30,7 @@ for purpose in "$@"; do
       python_packages+=(matplotlib numpy pytest pytest-xdist safetensors tensorboard torch)
       python_packages+=(accelerate ipykernel lightning)
       python_packages+=(bitsandbytes datasets peft torchdata transformers)
+      python_packages+=(accelerate mlflow-skinny)
       wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
       ;;
     lint)
