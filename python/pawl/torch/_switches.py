@@ -12,6 +12,7 @@ from pawl.torch._model import plain_name
 Place = tuple[str, str]  # A module's or a parameter's name, and its attribute.
 
 _PLAIN = {bool, int, float, str, type(None)}
+_ABSENT = object()
 
 
 class Switches:
@@ -36,19 +37,20 @@ class Switches:
             if attributes == before[name]:
                 continue
             for attribute, value in attributes.items():
-                if attribute in before[name] and value != before[name][attribute]:
-                    self._originals.setdefault((name, attribute), before[name][attribute])
+                if value != (original := before[name].get(attribute, _ABSENT)):
+                    self._originals.setdefault((name, attribute), original)
                     self.values[name, attribute] = value
 
     def load(self, values: dict[Place, Any]) -> None:
         for (name, attribute), value in (self._originals | values).items():
             owner = self._parameters.get(name, self._modules.get(name))
-            if not hasattr(owner, attribute):
-                raise InputError(
-                    f"the run's update has set '{name}.{attribute}', which this model lacks"
-                )
-            self._originals.setdefault((name, attribute), getattr(owner, attribute))
-            setattr(owner, attribute, value)
+            if owner is None:
+                raise InputError(f"the run's update has changed '{name}', which this model lacks")
+            self._originals.setdefault((name, attribute), getattr(owner, attribute, _ABSENT))
+            if value is _ABSENT:
+                vars(owner).pop(attribute, None)
+            else:
+                setattr(owner, attribute, value)
         self.values = values
 
     def _read(self) -> dict[str, dict[str, Any]]:

@@ -335,6 +335,10 @@ class Switching(recipes.Recipe):
         if step in (2, 8):
             self.model[0].requires_grad_(step == 8)
             self.model[1].negative_slope = step / 10
+            self.model.gain = 1 / step
+
+    def loss(self, indices):
+        return super().loss(indices) * getattr(self.model, "gain", 1)
 
 
 class Narrow(recipes.Recipe):
