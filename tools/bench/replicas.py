@@ -83,6 +83,11 @@ def measure_joining(context: Context) -> None:
     record("joining: longest step before it, less that", "ms", 1e3 * (max(quiet) - usual))
     record("joining: pause", "ms", 1e3 * (max(around) - usual))
     record("joining: copy of a snapshot", "ms", 1e3 * during[0])
+    record(
+        "joining: last save's snapshot, with its upload",
+        "ms",
+        events.last("checkpoint")["stall_ms"],
+    )
     record("joining: snapshots taken", "", len(during))
     record("joining: steps from the call to the end", "", len(around))
     context.results.note(
