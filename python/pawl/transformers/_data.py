@@ -1,9 +1,11 @@
 """The micro-batches of the Trainer's own loader, in a form that any worker can read at any step."""
 
+import contextlib
+import functools
 import hashlib
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from transformers.trainer_utils import has_length
 from pawl._errors import InputError, wrong_type
 from pawl.torch import Run, Task
 from pawl.torch._seeds import seed_cpu
+from pawl.torch._streams import _digest
 from pawl.transformers._plan import Plan
 
 Loader = DataLoader[Any]
@@ -102,33 +105,62 @@ class Indexed:
         return run.batches(self._batches, collate_fn=list, pin_memory=pins, **options)
 
 
+class _Share:
+    """A slice's micro-batches in one step. The run can pass over it without any reading."""
+
+    def __init__(self, window: Callable[[], list[Any]], part: slice) -> None:
+        self._window = window
+        self._part = part
+
+    def batches(self) -> list[Any]:
+        return self._window()[self._part]
+
+    def tobytes(self) -> bytes:
+        """By these, the run checks that a worker that takes the slice over has the same data."""
+        return _digest(self.batches())
+
+
 class Streamed:
-    """Every slice reads the whole stream, and keeps its share of each step."""
+    """A worker reads the whole stream once, and gives each of its slices a share of each step.
+
+    Two passes at a time would disturb each other, since a data set may keep its position or its
+    random numbers in itself.
+    """
 
     samples = None
     version = None
 
     def __init__(self, loader: Loader, seed: int, plan: Plan) -> None:
-        if loader.persistent_workers and plan.slices > 1:
-            raise InputError(
-                "dataloader_persistent_workers cannot be honoured for an iterable train_dataset, "
-                "which a worker reads once for each of its slices"
-            )
         self._loader = loader
         self._seed = seed
         self._plan = plan
+        self._coming: Iterator[tuple[int, list[Any]]] = iter(())
+        # By step. A takeover checks the batches of the step before its own.
+        self._latest: dict[int, list[Any]] = {}
 
     def work(self, run: Run) -> Work:
-        return run.stream(self._shares, collate_fn=lambda shares: shares[0])
+        def shares(stream: int, streams: int) -> Iterator[_Share]:
+            size = self._plan.window // streams
+            part = slice(stream * size, (stream + 1) * size)
+            for step in itertools.count():
+                yield _Share(functools.partial(self._window, run, step), part)
 
-    def _shares(self, stream: int, streams: int) -> Iterator[list[Any]]:
-        size = self._plan.window // streams
-        for epoch in itertools.count():
-            for window in self._windows(epoch):
-                yield window[stream * size : (stream + 1) * size]
+        return run.stream(shares, collate_fn=lambda shares: shares[0].batches())
+
+    def _window(self, run: Run, step: int) -> list[Any]:
+        if not self._latest or step < min(self._latest):
+            self._loader._iterator = None  # Persistent workers would draw other random numbers.
+            epochs = map(self._windows, itertools.count())
+            self._coming, self._latest = enumerate(itertools.chain.from_iterable(epochs)), {}
+        far = step > max(self._latest, default=-1) + 1
+        with run.pause("finding its place in train_dataset") if far else contextlib.nullcontext():
+            while step not in self._latest:
+                at, self._latest[at] = next(self._coming)
+                self._latest.pop(at - 2, None)
+        return self._latest[step]
 
     def _windows(self, epoch: int) -> Iterator[list[Any]]:
-        """The generators are seeded alike for all slices, which thus see the same stream."""
+        """The generators are seeded alike on all workers, which thus see the same stream."""
         _seed(self._seed, f"epoch {epoch}")
         _set_epoch(epoch, self._loader.dataset)
         length = len(self._loader) if has_length(self._loader) else None

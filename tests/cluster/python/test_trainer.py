@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -157,6 +158,35 @@ def test_a_stream_of_unknown_length_starts_again_until_max_steps(tmp_path):
     stock = make(transformers.Trainer, tmp_path / "stock", stream=True, max_steps=8)
     ours = make(Trainer, tmp_path / "pawl", stream=True, max_steps=8)
     assert ours.train().training_loss == pytest.approx(stock.train().training_loss, rel=1e-5)
+
+
+@pytest.fixture
+def two_slices(monkeypatch):
+    monkeypatch.setattr(pawl.transformers._plan, "_slices_of", lambda job: 2)
+
+
+class Shuffled(Stream):
+    def __init__(self):
+        self.random = random.Random(0)
+
+    def __iter__(self):
+        return iter(self.random.sample(texts(21, 1), 21))
+
+
+def test_the_slices_of_one_worker_share_a_stream_that_has_state(tmp_path, two_slices):
+    seen = []
+
+    class Noting:
+        def training_step(self, model, inputs, items):
+            seen[-1].add((self.state.global_step, str(inputs["input_ids"].tolist())))
+            return super().training_step(model, inputs, items)
+
+    for kind, accumulation in (transformers.Trainer, 2), (Trainer, 1):
+        seen.append(set())
+        options = dict(max_steps=3, gradient_accumulation_steps=accumulation)
+        own = type("Own", (Noting, kind), {})
+        make(own, tmp_path, parts=dict(train_dataset=Shuffled()), **options).train()
+    assert seen[1] == seen[0]
 
 
 def test_fp16_skips_the_steps_that_overflow(tmp_path):

@@ -166,9 +166,10 @@ def test_a_rollback_repeats_steps_in_mlflow_only_with_a_new_listener(new_job, tm
 
 
 @long
-def test_a_stream_gives_the_stock_weights_through_a_kill(new_job):
+@pytest.mark.parametrize("policy", ["continue", "rollback"])
+def test_a_stream_gives_the_stock_weights_through_a_kill(new_job, policy):
     options = dict(max_steps=8, stream=True)
-    run = new_job(options, on_worker_loss="continue", backup_tasks=False)
+    run = new_job(options, on_worker_loss=policy, backup_tasks=False)
     (gate,) = start_with_gates(run, 4)
     kill_at(run, gate, 4, listener=False)
     finish(run)
