@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
+from transformers import DataCollatorForLanguageModeling
 from transformers.trainer_utils import has_length
 
-from pawl._errors import InputError, wrong_type
+from pawl._errors import InputError, warn, wrong_type
 from pawl.torch import Run, Task
 from pawl.torch._seeds import seed_cpu
 from pawl.torch._streams import _digest
+from pawl.transformers._attributes import replaced
 from pawl.transformers._plan import Plan
 
 Loader = DataLoader[Any]
 Work = Iterator[tuple[Task, list[Any]]]
+
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
 
 
 def _seed(seed: int, purpose: str) -> None:
@@ -31,6 +35,25 @@ def _set_epoch(epoch: int, *takers: Any) -> None:
     for taker in takers:
         if hasattr(taker, "set_epoch"):
             taker.set_epoch(epoch)
+
+
+def without_own_seed(collator: Any) -> contextlib.AbstractContextManager[None]:
+    """With a `seed`, the stock masking collator has a generator that goes on from batch to batch.
+    Without one it draws from those that the run seeds."""
+    if isinstance(collator, DataCollatorForLanguageModeling):
+        return replaced(collator, seed=None, generator=None)
+    return contextlib.nullcontext()
+
+
+def warn_of_own_generators(*holders: Any) -> None:
+    for holder in holders:
+        for name, value in getattr(holder, "__dict__", {}).items():
+            if isinstance(value, _GENERATORS):
+                warn(
+                    f"{type(holder).__name__}.{name} is a random generator whose state depends on "
+                    "the batches that a worker has had, so a fault can change the result; draw "
+                    "from the global ones of torch, NumPy or `random`, which the run seeds"
+                )
 
 
 def plain(loader: Any) -> Loader:

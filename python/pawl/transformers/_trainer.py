@@ -14,6 +14,7 @@ from pawl._job import is_supervised
 from pawl.transformers._arguments import refuse_arguments, refuse_own_loop
 from pawl.transformers._attributes import replaced
 from pawl.transformers._callbacks import Router, without_timings
+from pawl.transformers._data import without_own_seed
 from pawl.transformers._folder import local_job, refuse_other_start
 from pawl.transformers._training import Training
 
@@ -86,6 +87,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def push_to_hub(self, *arguments: Any, **options: Any) -> Any:
         return super().push_to_hub(*arguments, **options) if self._leads else None
 
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """The random numbers of persistent workers would depend on the evaluations before."""
+        persistent = self.args.dataloader_persistent_workers and self._training is None
+        with replaced(self.args, dataloader_persistent_workers=persistent):
+            return super().get_eval_dataloader(eval_dataset)
+
     def evaluation_loop(self, *arguments: Any, **options: Any) -> Any:
         """A callback may evaluate or predict during a run, for longer than a step may take."""
         with self._training.pause("evaluating") if self._training else contextlib.nullcontext():
@@ -108,10 +115,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self, *_: Any, ignore_keys_for_eval: list[str] | None = None, **__: Any
     ) -> Any:
         self._initial_num_input_tokens_seen = 0
-        training = Training(self, self._router, self._local_job, ignore_keys_for_eval)
-        with replaced(self, _training=training):
-            training.follow()
-            return training.conclude()
+        with without_own_seed(self.data_collator):
+            training = Training(self, self._router, self._local_job, ignore_keys_for_eval)
+            with replaced(self, _training=training):
+                training.follow()
+                return training.conclude()
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self._training is not None:

@@ -16,7 +16,7 @@ from pawl.transformers._arguments import refuse_optimizer
 from pawl.transformers._attributes import replaced
 from pawl.transformers._callbacks import Journal, Router, moment_of
 from pawl.transformers._course import Course
-from pawl.transformers._data import Indexed, Streamed, plain
+from pawl.transformers._data import Indexed, Streamed, plain, warn_of_own_generators
 from pawl.transformers._listener import Listener
 from pawl.transformers._pauses import Pause
 from pawl.transformers._plan import Plan
@@ -41,6 +41,8 @@ class Training:
         seed = trainer.args.seed if trainer.args.data_seed is None else trainer.args.data_seed
         self._plan = plan = Plan(trainer, loader, None if local_job else Job(None))
         self._data = Streamed(loader, seed, plan) if plan.streamed else Indexed(loader, seed)
+        # A stream is always read from its start, so its own generators repeat.
+        warn_of_own_generators(trainer.data_collator, None if plan.streamed else loader.dataset)
         trainer._init_training_state(plan.steps, plan.steps_per_epoch, plan.epochs, None, None)
         trainer._prepare_for_training(plan.steps, prepared, None)
         refuse_optimizer(trainer.optimizer)

@@ -304,6 +304,44 @@ def test_an_interrupted_run_resumes_to_the_same_digest(tmp_path):
     assert digest(tmp_path) == digest(tmp_path / "whole")
 
 
+class Masking(transformers.DataCollatorForLanguageModeling):
+    def __init__(self):
+        super().__init__(None, mlm=False, seed=3)
+
+    def torch_call(self, samples):
+        if self.seed is not None and self.generator is None:
+            self.create_rng()
+        batch = collate(samples)
+        hidden = torch.rand(batch["input_ids"].shape, generator=self.generator) < 0.3
+        return batch | {"input_ids": batch["input_ids"].masked_fill(hidden, 1)}
+
+
+def test_a_collator_with_a_seed_gives_the_same_masks_after_a_resume(tmp_path):
+    def masked(kind, folder):
+        return make(kind, folder, parts=dict(data_collator=Masking()), **EVERY_THIRD)
+
+    masked(Trainer, tmp_path / "whole").train()
+    with pytest.raises(KeyboardInterrupt):
+        masked(Interrupted, tmp_path).train()
+    trainer = masked(Trainer, tmp_path)
+    trainer.train(resume_from_checkpoint=True)
+    assert digest(tmp_path) == digest(tmp_path / "whole")
+    assert trainer.data_collator.seed == 3
+
+
+def test_an_evaluation_does_not_depend_on_those_before_it(tmp_path):
+    persistent = []
+
+    class Noting(Trainer):
+        def evaluation_loop(self, loader, **options):
+            persistent.append(loader.base_dataloader.persistent_workers)
+            return super().evaluation_loop(loader, **options)
+
+    options = dict(dataloader_num_workers=1, dataloader_persistent_workers=True)
+    make(Noting, tmp_path, max_steps=1, eval_strategy="steps", **options).train()
+    assert persistent == [False]
+
+
 def test_a_second_train_trains_again_unless_it_resumes(tmp_path):
     class Twice:
         def train(self):
@@ -342,11 +380,19 @@ def test_state_that_is_kept_outside_the_snapshots_is_named(tmp_path):
             self.batches = getattr(self, "batches", 0) + 1
             return super().training_step(*arguments)
 
-    trainer = make(Counting, tmp_path, max_steps=2, parts=dict(callbacks=[Counter()]))
+    class Collator:
+        def __init__(self):
+            self.dice = random.Random(0)
+
+        def __call__(self, samples):
+            return collate(samples)
+
+    parts = dict(callbacks=[Counter()], data_collator=Collator())
+    trainer = make(Counting, tmp_path, max_steps=2, parts=parts)
     with pytest.warns(UserWarning) as warned:
         trainer.train()
     messages = "\n".join(str(warning.message) for warning in warned)
-    for name in "Counter.steps", "transformer.heat", "Counting.batches":
+    for name in "Counter.steps", "transformer.heat", "Counting.batches", "Collator.dice":
         assert name in messages
 
 
