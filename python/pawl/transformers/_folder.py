@@ -15,7 +15,17 @@ from pawl.transformers._saves import MARK, run_id
 
 
 def _local_run(output_dir: str) -> Path:
-    return Path(output_dir, "pawl", "run")
+    """push_to_hub() uploads all of output_dir but checkpoint-N and the names that start with _."""
+    return Path(output_dir, "_pawl", "run")
+
+
+def refuse_upload_of_run(output_dir: str) -> None:
+    run, output = Path(Job(None)["run.dir"]).resolve(), Path(output_dir).resolve()
+    if run.is_relative_to(output) and not str(run.relative_to(output)).startswith("_"):
+        raise InputError(
+            f"push_to_hub() uploads {output}, and so would upload the run folder {run} with its "
+            "secret; move run.dir out of output_dir, or call model.push_to_hub()"
+        )
 
 
 def refuse_other_start(output_dir: str, resume: bool | StrPath, *, local: bool) -> None:

@@ -15,7 +15,7 @@ from pawl.transformers._attributes import replaced
 
 # A file with the id of the run that wrote the folder.
 MARK = "written_by_pawl"
-_DRAFT = ".pawl-draft-"
+_DRAFT = "_pawl-draft-"
 
 
 def folder_of(args: Any, step: int) -> Path:

@@ -15,7 +15,7 @@ from pawl.transformers._arguments import refuse_arguments, refuse_own_loop
 from pawl.transformers._attributes import replaced
 from pawl.transformers._callbacks import Router, without_timings
 from pawl.transformers._data import without_own_seed
-from pawl.transformers._folder import local_job, refuse_other_start
+from pawl.transformers._folder import local_job, refuse_other_start, refuse_upload_of_run
 from pawl.transformers._training import Training
 
 _NO_SEARCH = "a job is one run; start one for each trial"
@@ -85,6 +85,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             print("save_model() is left to the worker that finished the run", file=sys.stderr)
 
     def push_to_hub(self, *arguments: Any, **options: Any) -> Any:
+        if self._leads and is_supervised():
+            refuse_upload_of_run(self.args.output_dir)
         return super().push_to_hub(*arguments, **options) if self._leads else None
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import json
 import random
+import types
 from pathlib import Path
 
 import pytest
@@ -278,7 +279,7 @@ def test_a_step_with_no_label_counts_in_every_schedule(tmp_path, last):
 
 
 def digest(folder):
-    events = (folder / "pawl" / "run" / "events.jsonl").read_text().splitlines()
+    events = (folder / "_pawl" / "run" / "events.jsonl").read_text().splitlines()
     return json.loads(events[-1])["digest"]
 
 
@@ -351,7 +352,7 @@ def test_a_second_train_trains_again_unless_it_resumes(tmp_path):
     with pytest.raises(pawl.InputError, match="resume_from_checkpoint has nothing"):
         make(Trainer, tmp_path / "pawl").train(resume_from_checkpoint=True)
     first = assert_like_stock(tmp_path, lambda: dict(max_steps=3), Twice)
-    assert (tmp_path / "pawl" / "pawl" / "previous" / "checkpoints").is_dir()
+    assert (tmp_path / "pawl" / "_pawl" / "previous" / "checkpoints").is_dir()
 
     again = make(Trainer, tmp_path / "pawl", max_steps=3)
     with pytest.warns(UserWarning, match="had finished at step 3"):
@@ -362,6 +363,28 @@ def test_a_second_train_trains_again_unless_it_resumes(tmp_path):
     assert longer.train(resume_from_checkpoint=True).global_step == 6
     assert [entry["step"] for entry in history(longer) if "loss" in entry] == [1, 2, 3, 4, 5, 6]
     assert not torch.equal(weights_of(longer.model), weights_of(first.model))
+
+
+def test_the_run_folder_is_never_uploaded(tmp_path, monkeypatch):
+    from huggingface_hub.utils import filter_repo_objects
+
+    def upload_folder(folder_path, ignore_patterns, **_):
+        files = [str(path.relative_to(folder_path)) for path in Path(folder_path).rglob("*.*")]
+        return list(filter_repo_objects(files, ignore_patterns=ignore_patterns))
+
+    hub = types.SimpleNamespace(upload_folder=upload_folder)
+    monkeypatch.setattr(transformers.trainer, "hf_api", lambda: hub)
+    trainer = make(Trainer, tmp_path, max_steps=1)
+    trainer.train()
+    vars(trainer).update(hub_model_id="a/b", create_model_card=lambda **_: None)
+    uploaded = trainer.push_to_hub()
+    assert "model.safetensors" in uploaded
+    assert [name for name in uploaded if "/" in name] == []
+
+    monkeypatch.setattr(pawl.transformers._trainer, "is_supervised", lambda: True)
+    monkeypatch.setattr(pawl.transformers._folder, "Job", lambda _: {"run.dir": tmp_path / "run"})
+    with pytest.raises(pawl.InputError, match="would upload the run folder"):
+        trainer.push_to_hub()
 
 
 def test_a_checkpoint_of_the_stock_trainer_is_refused(tmp_path):

@@ -212,7 +212,7 @@ def test_a_stopped_run_saves_no_model_and_resumes(new_job):
 def test_one_slice_has_the_digest_of_a_local_run(new_job, tmp_path):
     options = RECIPE | dict(model=dict(dropout=0.1))
     make(Trainer, tmp_path / "local", **options).train()
-    events = (tmp_path / "local" / "pawl" / "run" / "events.jsonl").read_text().splitlines()
+    events = (tmp_path / "local" / "_pawl" / "run" / "events.jsonl").read_text().splitlines()
     run = new_job(options, slices=1, audit=1)
     run.start()
     assert finish(run) == json.loads(events[-1])["digest"]
