@@ -16,7 +16,7 @@ from pawl.transformers._attributes import replaced
 from pawl.transformers._pauses import Pause
 from pawl.transformers._plan import Plan
 from pawl.transformers._progress import Phase, Progress
-from pawl.transformers._tasks import Tidings
+from pawl.transformers._tasks import Tidings, split_requests
 
 Metrics = dict[str, float]
 
@@ -54,6 +54,7 @@ class Course:
                 trainer._evaluate(None, self._ignore_keys, skip_scheduler=True)
         if tidings.logs:
             trainer._record(tidings.logs, None)
+        vars(trainer.control).update(tidings.requests)
         for _ in range(self._plan.size_of(step) - 1):
             self._tell("on_substep_end")
         trainer.current_flos += tidings.flos
@@ -164,10 +165,11 @@ class Course:
             if not metrics or arguments or options.keys() != {"ignore_keys"}:
                 with self._pause("evaluating"):
                     return own(*arguments, **options)
-            heard = dict(metrics)
+            heard, requests = split_requests(metrics)
             trainer.log(heard)
             context = trainer.args, trainer.state, trainer.control
             trainer.control = trainer.callback_handler.on_evaluate(*context, heard)
+            vars(trainer.control).update(requests)
             return heard
 
         return replaced(trainer, evaluate=evaluate)

@@ -5,6 +5,7 @@ A task leaves the Trainer as it found it. What it has to tell travels as its met
 
 import contextlib
 import copy
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from pawl.transformers._attributes import replaced
 from pawl.transformers._callbacks import Router, without_timings
 from pawl.transformers._pauses import Pause
 
-_LOGGED, _AT_START = "log/", "start/"
+_LOGGED, _AT_START, _CONTROL = "log/", "start/", "control/"
 
 
 class Tidings(NamedTuple):
@@ -25,6 +26,13 @@ class Tidings(NamedTuple):
     input_tokens: int
     logs: dict[str, float]  # The means of what they passed to Trainer.log.
     first_evaluation: dict[str, float]  # For eval_on_start.
+    requests: dict[str, bool]  # The fields of Trainer.control that any of them set.
+
+
+def split_requests(metrics: Mapping[str, float]) -> tuple[dict[str, float], dict[str, bool]]:
+    """A task's other metrics, and the fields of Trainer.control that it set."""
+    requests = {k.removeprefix(_CONTROL): True for k in metrics if k.startswith(_CONTROL)}
+    return {k: v for k, v in metrics.items() if not k.startswith(_CONTROL)}, requests
 
 
 def tidings_of(metrics: Mapping[str, float], tasks: int) -> Tidings:
@@ -32,7 +40,8 @@ def tidings_of(metrics: Mapping[str, float], tasks: int) -> Tidings:
         return {k.removeprefix(prefix): v for k, v in metrics.items() if k.startswith(prefix)}
 
     flos, tokens = (round(metrics.get(name, 0) * tasks) for name in ("flos", "input_tokens"))
-    return Tidings(float(flos), tokens, under(_LOGGED), under(_AT_START))
+    _, requests = split_requests(metrics)
+    return Tidings(float(flos), tokens, under(_LOGGED), under(_AT_START), requests)
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
@@ -61,7 +70,7 @@ class Tasks:
         if trainer.args.eval_on_start and (task.step, task.slice) == (0, 0):
             told = {_AT_START + k: v for k, v in without_timings(self.evaluate()).items()}
             trainer.model.train()
-        with self._apart() as logs:
+        with self._apart(told, leads=task.slice == 0) as logs:
             loss, weight = self._backward(batches)
             told["flos"] = sum(float(trainer.floating_point_ops(batch)) for batch in batches)
             if trainer.args.include_num_input_tokens_seen != "no":
@@ -78,9 +87,10 @@ class Tasks:
         task.push(loss, metrics, weight=None if alone and weight else weight)
 
     def evaluate(self) -> dict[str, float]:
-        with self._pause("evaluating"), self._apart() as logs:
+        told: dict[str, float] = {}
+        with self._pause("evaluating"), self._apart(told, leads=True) as logs:
             metrics = self._trainer.evaluate(ignore_keys=self._ignore_keys)
-        return _numbers({k: v for entry in (*logs, metrics) for k, v in entry.items()})
+        return _numbers({k: v for entry in (*logs, metrics, told) for k, v in entry.items()})
 
     def _backward(self, batches: list[Any]) -> tuple[float, float]:
         """Returns the slice's loss, and the number of things that it is a mean over."""
@@ -95,12 +105,19 @@ class Tasks:
         return float(sum(losses)), float(items) if by_item else len(batches)
 
     @contextlib.contextmanager
-    def _apart(self) -> Iterator[list[dict[str, Any]]]:
+    def _apart(self, told: dict[str, float], *, leads: bool) -> Iterator[list[dict[str, Any]]]:
+        """The task decides whether this is process zero, so that any worker does it alike. What
+        it asks of Trainer.control is added to `told`."""
         trainer = self._trainer
         logs: list[dict[str, Any]] = []
+        state, control = copy.copy(trainer.state), trainer.control
+        state.is_world_process_zero = state.is_local_process_zero = leads
         with (
-            replaced(trainer, state=copy.copy(trainer.state), control=copy.copy(trainer.control)),
+            replaced(trainer, state=state, control=copy.copy(control), _leads=leads),
             replaced(self._router, in_task=True),
             replaced(self, logs=logs),
         ):
             yield logs
+            for name, before in dataclasses.asdict(control).items():
+                if getattr(trainer.control, name) and not before:
+                    told[_CONTROL + name] = 1

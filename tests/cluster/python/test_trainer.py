@@ -17,6 +17,7 @@ import pawl
 from pawl.transformers import Trainer
 from pawl.transformers._arguments import HONOURED, REFUSED
 from pawl.transformers._callbacks import without_timings
+from pawl.transformers._training import Training
 
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning:(pawl|test_trainer|transformers.trainer)"
@@ -258,6 +259,34 @@ def test_callbacks_hear_the_same_events_and_may_evaluate_and_stop_at_any_step(tm
 
     assert assert_like_stock(tmp_path, options).state.global_step == 8
     assert heard[0] == heard[1]
+
+
+@pytest.mark.parametrize("method", ["training_step", "evaluate"])
+def test_a_subclass_may_save_and_stop_through_control(tmp_path, method):
+    def steering(self, *arguments, **options):
+        if self.state.global_step == 3:
+            self.control.should_save = self.control.should_training_stop = True
+        return getattr(transformers.Trainer, method)(self, *arguments, **options)
+
+    options = dict(eval_strategy="steps", eval_steps=3, gradient_accumulation_steps=1)
+    ours = assert_like_stock(tmp_path, lambda: options, type("Steering", (), {method: steering}))
+    assert folders(ours) == ["checkpoint-3" if method == "evaluate" else "checkpoint-4"]
+
+
+def test_the_task_decides_which_worker_is_process_zero(tmp_path, two_slices, monkeypatch):
+    zero = []
+
+    class Asking(Trainer):
+        def compute_loss(self, model, *arguments, **options):
+            zero.append((model.training, self.is_world_process_zero()))
+            assert self.state.is_world_process_zero == self.is_world_process_zero()
+            return super().compute_loss(model, *arguments, **options)
+
+    # This worker is then like any that is not the listener.
+    monkeypatch.setattr(Training, "_step_down", lambda self: self._lead(False))
+    options = dict(max_steps=1, gradient_accumulation_steps=1, eval_strategy="steps")
+    make(Asking, tmp_path, **options).train()
+    assert sorted(zero) == [(False, True), (True, False), (True, True)]
 
 
 @pytest.mark.parametrize("last", [False, True])
