@@ -21,6 +21,16 @@ from pawl.transformers._tasks import Tidings, split_requests
 Metrics = dict[str, float]
 
 
+def _by_data_set(metrics: Metrics, data: object) -> list[Metrics]:
+    """The stock Trainer reports each of several named sets as an evaluation of its own."""
+    if not isinstance(data, dict):
+        return [metrics]
+    parts: dict[str, Metrics] = {f"eval_{name}_": {} for name in data} | {"": {}}
+    for name, value in metrics.items():
+        parts[max(filter(name.startswith, parts), key=len)][name] = value
+    return [part for part in parts.values() if part]
+
+
 class Course:
     def __init__(
         self,
@@ -165,10 +175,13 @@ class Course:
             if not metrics or arguments or options.keys() != {"ignore_keys"}:
                 with self._pause("evaluating"):
                     return own(*arguments, **options)
-            heard, requests = split_requests(metrics)
-            trainer.log(heard)
-            context = trainer.args, trainer.state, trainer.control
-            trainer.control = trainer.callback_handler.on_evaluate(*context, heard)
+            measured, requests = split_requests(metrics)
+            heard: Metrics = {}
+            for part in _by_data_set(measured, trainer.eval_dataset):
+                trainer.log(part)
+                context = trainer.args, trainer.state, trainer.control
+                trainer.control = trainer.callback_handler.on_evaluate(*context, part)
+                heard |= part
             vars(trainer.control).update(requests)
             return heard
 

@@ -143,7 +143,7 @@ RECIPES = {
     "a loss by sample": classifier,
     "stream": lambda: dict(parts=dict(train_dataset=SizedStream()), **EVERY_EPOCH),
     "named evaluation": lambda: dict(
-        parts=dict(eval_dataset={"a": texts(3, 2)}), eval_strategy="epoch"
+        parts=dict(eval_dataset={"a_b": texts(3, 2), "a": texts(2, 3)}), eval_strategy="epoch"
     ),
     "a loss function": loss_function,
     "a table": table,
