@@ -104,6 +104,8 @@ class Course:
 
     def _optimize(self) -> None:
         trainer, model = self._trainer, self._trainer.model_wrapped
+        # Accelerate keeps this for the whole process, and its optimizer does nothing without it.
+        trainer.accelerator.sync_gradients = True
         clipped = trainer._clip_grad_norm(model) if trainer.args.max_grad_norm > 0 else None
         norm = trainer._get_grad_norm(model, grad_norm=clipped)
         self._tell("on_pre_optimizer_step")

@@ -101,7 +101,10 @@ class Tasks:
         if not batches or (items is not None and scaled and items == 0):
             return 0.0, 0
         trainer.current_gradient_accumulation_steps = len(batches)
-        losses = [trainer.training_step(trainer.model_wrapped, it, items) for it in batches]
+        losses = []
+        for done, batch in enumerate(batches, 1):
+            trainer.accelerator.sync_gradients = done == len(batches)
+            losses.append(trainer.training_step(trainer.model_wrapped, batch, items))
         return float(sum(losses)), float(items) if by_item else len(batches)
 
     @contextlib.contextmanager

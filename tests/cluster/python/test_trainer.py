@@ -416,6 +416,23 @@ def test_the_run_folder_is_never_uploaded(tmp_path, monkeypatch):
         trainer.push_to_hub()
 
 
+def test_it_trains_after_a_stock_trainer_that_stopped_in_the_middle_of_a_step(tmp_path):
+    synced = []
+
+    class Noting(Trainer):
+        def training_step(self, *arguments):
+            synced.append(self.accelerator.sync_gradients)
+            return super().training_step(*arguments)
+
+    with pytest.raises(TypeError):
+        make(transformers.Trainer, tmp_path, parts=dict(compute_loss_func=len)).train()
+    trainer = make(Noting, tmp_path, max_steps=2)
+    start = weights_of(trainer.model)
+    trainer.train()
+    assert not torch.equal(weights_of(trainer.model), start)
+    assert synced[:4] == [False, True] * 2
+
+
 def test_a_checkpoint_of_the_stock_trainer_is_refused(tmp_path):
     make(transformers.Trainer, tmp_path, max_steps=1, save_strategy="steps").train()
     with pytest.raises(pawl.InputError, match="resume_from_checkpoint names .*checkpoint-1"):
