@@ -61,6 +61,8 @@ class Best:
         self._trainer = trainer
         self._step: int | None = None
         self._weights: dict[str, Tensor] = {}
+        # A parameter that a callback freezes for a while may change after the best step.
+        self._trained = {id(it) for it in trainer.model.parameters() if it.requires_grad}
 
     def note_save(self) -> None:
         """As for the stock Trainer, the best model is one that was evaluated and also saved."""
@@ -72,7 +74,9 @@ class Best:
             changing = {
                 id(tensor): (name, tensor)
                 for name, tensor in trainer.model.state_dict(keep_vars=True).items()
-                if tensor.requires_grad or not isinstance(tensor, nn.Parameter)
+                if id(tensor) in self._trained
+                or tensor.requires_grad
+                or not isinstance(tensor, nn.Parameter)
             }
             self._weights = {k: v.detach().to("cpu", copy=True) for k, v in changing.values()}
 

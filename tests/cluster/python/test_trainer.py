@@ -214,6 +214,18 @@ def test_early_stopping_ends_at_the_same_step_with_the_best_model(tmp_path):
     assert ours.evaluate()["eval_loss"] == ours.state.best_metric
 
 
+def test_the_best_model_has_the_parameters_that_were_frozen_at_its_step(tmp_path):
+    class Resting(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, model, **_):
+            model.transformer.ln_f.requires_grad_(state.global_step != 3)
+
+        def on_evaluate(self, args, state, control, metrics, **_):
+            metrics["eval_loss"] = state.global_step
+
+    options = dict(EVERY_THIRD, max_steps=6, load_best_model_at_end=True)
+    assert_like_stock(tmp_path, lambda: dict(options, parts=dict(callbacks=[Resting()])))
+
+
 def test_a_subclass_keeps_its_loss_its_evaluation_and_its_logs(tmp_path):
     class Own:
         def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
