@@ -1,6 +1,7 @@
 """The folders output_dir/checkpoint-N, and the best weights."""
 
 import copy
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from pawl.transformers._attributes import replaced
 # A file with the id of the run that wrote the folder.
 MARK = "written_by_pawl"
 _DRAFT = "_pawl-draft-"
+# Those of an earlier model could be loaded in place of the new ones.
+_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 
 
 def folder_of(args: Any, step: int) -> Path:
@@ -26,6 +29,16 @@ def run_id(run_dir: Path) -> str:
     """Empty on a host that does not see the run folder."""
     file = run_dir / "id"
     return file.read_text() if file.exists() else ""
+
+
+def _keep_other_files(old: Path, new: Path) -> None:
+    """The stock Trainer writes into the folder, where a callback may have put files before."""
+    for path in old.iterdir():
+        if not (new / path.name).exists() and not _WEIGHTS.fullmatch(path.name):
+            if path.is_dir() and not path.is_symlink():
+                shutil.copytree(path, new / path.name, symlinks=True)
+            else:
+                shutil.copy2(path, new, follow_symlinks=False)
 
 
 def write_checkpoint(trainer: Any, save: Callable[[], None], run: str) -> None:
@@ -46,6 +59,7 @@ def write_checkpoint(trainer: Any, save: Callable[[], None], run: str) -> None:
             state.best_model_checkpoint = str(target)
             state.save_to_json(str(written / "trainer_state.json"))
         if target.exists():
+            _keep_other_files(target, written)
             target.rename(Path(draft, "replaced"))
         written.rename(target)
     rotate_checkpoints(

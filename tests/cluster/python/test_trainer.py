@@ -445,6 +445,19 @@ def test_it_trains_after_a_stock_trainer_that_stopped_in_the_middle_of_a_step(tm
     assert synced[:4] == [False, True] * 2
 
 
+def test_a_save_keeps_what_a_callback_has_put_into_its_folder(tmp_path):
+    notes = tmp_path / "checkpoint-1" / "notes" / "predictions"
+
+    class Noting(transformers.TrainerCallback):
+        def on_evaluate(self, *_, **__):
+            notes.parent.mkdir(parents=True)
+            notes.write_text("mine")
+
+    make(Trainer, tmp_path, max_steps=1, parts=dict(callbacks=[Noting()]), **EVERY_THIRD).train()
+    assert notes.read_text() == "mine"
+    assert (tmp_path / "checkpoint-1" / "model.safetensors").exists()
+
+
 def test_a_checkpoint_of_the_stock_trainer_is_refused(tmp_path):
     make(transformers.Trainer, tmp_path, max_steps=1, save_strategy="steps").train()
     with pytest.raises(pawl.InputError, match="resume_from_checkpoint names .*checkpoint-1"):
