@@ -59,7 +59,9 @@ def local_job(output_dir: str, *, resume: bool) -> Iterator[Path]:
         try:
             job.write_text(f'run.dir = "{run.name}"\n')
             if resume:
-                _require_checkpoint(run)
+                _require_checkpoint(run, previous)
+            elif previous.exists() and _is_untrained(run):
+                shutil.rmtree(run, ignore_errors=True)
             elif run.exists():
                 shutil.rmtree(previous, ignore_errors=True)
                 run.rename(previous)
@@ -68,7 +70,16 @@ def local_job(output_dir: str, *, resume: bool) -> Iterator[Path]:
             fcntl.flock(file, fcntl.LOCK_UN)  # A loader's forked process may have the file too.
 
 
-def _require_checkpoint(run: Path) -> None:
+def _is_untrained(run: Path) -> bool:
+    return all(path.name == "step-0" for path in run.glob("checkpoints/*"))
+
+
+def _require_checkpoint(run: Path, previous: Path) -> None:
+    if previous.exists() and _is_untrained(run):
+        raise InputError(
+            f"resume_from_checkpoint has nothing to resume, as the run in {run} saved no step; to "
+            f"resume the one before it, remove that folder and move {previous} there"
+        )
     try:
         resolve(run)
     except Error as error:

@@ -120,7 +120,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         with without_own_seed(self.data_collator):
             training = Training(self, self._router, self._local_job, ignore_keys_for_eval)
             with replaced(self, _training=training):
-                training.follow()
+                try:
+                    training.follow()
+                finally:
+                    # The last task's seed differs between workers, and the next train() takes its
+                    # order of samples from torch's.
+                    transformers.set_seed(self.args.seed)
                 return training.conclude()
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:

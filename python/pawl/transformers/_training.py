@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import transformers
 from torch import Tensor
 
 import pawl.torch
@@ -85,7 +84,6 @@ class Training:
             warn(f"the run had finished at step {state.global_step}, so train() trained nothing")
         if not self._progress.stopped:
             self._course.catch_up(self._plan.steps)
-        transformers.set_seed(trainer.args.seed)  # The last task's seed differs between workers.
         # The speeds are those of this worker's time in the run, and the loss is the whole run's.
         loss = (trainer._total_loss_scalar + trainer._tr_loss.item()) / max(1, state.global_step)
         trainer._initial_global_step = min(self._first_step or 0, state.global_step - 1)

@@ -358,14 +358,16 @@ class Masking(transformers.DataCollatorForLanguageModeling):
         return batch | {"input_ids": batch["input_ids"].masked_fill(hidden, 1)}
 
 
-def test_a_collator_with_a_seed_gives_the_same_masks_after_a_resume(tmp_path):
+def test_the_trainer_that_was_interrupted_resumes_with_the_same_order_and_masks(tmp_path):
     def masked(kind, folder):
-        return make(kind, folder, parts=dict(data_collator=Masking()), **EVERY_THIRD)
+        options = dict(max_steps=9, save_strategy="steps", save_steps=7)
+        return make(kind, folder, parts=dict(data_collator=Masking()), **options)
 
     masked(Trainer, tmp_path / "whole").train()
+    trainer = masked(Interrupted, tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        masked(Interrupted, tmp_path).train()
-    trainer = masked(Trainer, tmp_path)
+        trainer.train()
+    trainer.__class__ = Trainer
     trainer.train(resume_from_checkpoint=True)
     assert digest(tmp_path) == digest(tmp_path / "whole")
     assert trainer.data_collator.seed == 3
@@ -382,6 +384,16 @@ def test_an_evaluation_does_not_depend_on_those_before_it(tmp_path):
     options = dict(dataloader_num_workers=1, dataloader_persistent_workers=True)
     make(Noting, tmp_path, max_steps=1, eval_strategy="steps", **options).train()
     assert persistent == [False]
+
+
+def test_runs_that_fail_at_once_do_not_replace_the_one_before(tmp_path):
+    make(Trainer, tmp_path, max_steps=1).train()
+    for _ in range(2):
+        with pytest.raises(TypeError):
+            make(Trainer, tmp_path, parts=dict(compute_loss_func=len)).train()
+    with pytest.raises(pawl.InputError, match="move .*previous there"):
+        make(Trainer, tmp_path).train(resume_from_checkpoint=True)
+    assert (tmp_path / "_pawl" / "previous" / "checkpoints" / "step-1").is_dir()
 
 
 def test_a_second_train_trains_again_unless_it_resumes(tmp_path):
