@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import dis
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,9 +20,10 @@ Marks = dict[tuple[str, str], object]
 _PLAIN = bool, int, float, str
 _SCHEDULE = "max_steps", "logging_steps", "eval_steps", "save_steps"
 _IN_A_CALLBACK = (
-    "if it steers training, make the callback an ExportableState, and if the callback only "
-    "reports, derive it from pawl.transformers.Reporter"
+    "if it steers training, make the callback an ExportableState whose state() has it, and if the "
+    "callback only reports, derive it from pawl.transformers.Reporter"
 )
+_IN_THE_DATA = "change it in a method set_epoch(epoch) of the data set, which Pawl calls"
 _IN_THE_MODEL = "give the attribute a value before train()"
 _IN_THE_TRAINER = "if it steers training, derive it from state.global_step where it is used"
 
@@ -33,10 +36,23 @@ def _mark(value: object) -> object:
 
 @functools.cache
 def _names_in_libraries(kind: type) -> set[str]:
-    """Every name that the methods of Pawl's Trainer and of the stock one mention."""
+    """The attributes that the methods of Pawl's Trainer and of the stock one give it."""
     bases = [it for it in kind.__mro__ if it.__module__.startswith(("pawl.", "transformers."))]
     methods = [it for base in bases for it in vars(base).values() if inspect.isfunction(it)]
-    return {name for method in methods for name in inspect.unwrap(method).__code__.co_names}
+    return {
+        step.argval
+        for method in methods
+        for before, step in itertools.pairwise(
+            it for it in dis.get_instructions(inspect.unwrap(method)) if it.opname != "EXTENDED_ARG"
+        )
+        if step.opname == "STORE_ATTR" and "self" in before.argrepr
+    }
+
+
+def _exported(callback: Any) -> set[str]:
+    """The attributes that a restore sets."""
+    state = callback.state() if isinstance(callback, ExportableState) else {}
+    return {*state.get("args", ()), *state.get("attributes", ())}
 
 
 class Strays:
@@ -83,9 +99,14 @@ class Strays:
         marks: Marks = {
             (f"{type(callback).__name__}.{name}", _IN_A_CALLBACK): _mark(value)
             for callback in self._callbacks
-            if not isinstance(callback, ExportableState)
+            for exported in [_exported(callback)]
             for name, value in vars(callback).items()
+            if name not in exported
         }
+        for holder in self._trainer.train_dataset, self._trainer.data_collator:
+            for name, value in getattr(holder, "__dict__", {}).items():
+                if type(value) in _PLAIN:
+                    marks[f"{type(holder).__name__}.{name}", _IN_THE_DATA] = repr(value)
         for field in dataclasses.fields(args):
             marks[f"args.{field.name}", _IN_THE_TRAINER] = _mark(getattr(args, field.name))
         for name in _SCHEDULE:

@@ -477,13 +477,14 @@ def test_a_checkpoint_of_the_stock_trainer_is_refused(tmp_path):
 
 
 def test_state_that_is_kept_outside_the_snapshots_is_named(tmp_path):
-    class Counter(transformers.TrainerCallback):
+    class Counter(transformers.EarlyStoppingCallback):
         def on_step_end(self, args, state, control, model, **_):
             self.steps = model.transformer.heat = state.global_step / 10
+            trainer.data_collator.rate = self.steps
 
     class Counting(Trainer):
         def training_step(self, *arguments):
-            self.batches = getattr(self, "batches", 0) + 1
+            self.step = getattr(self, "step", 0) + 1
             return super().training_step(*arguments)
 
     class Collator:
@@ -494,11 +495,13 @@ def test_state_that_is_kept_outside_the_snapshots_is_named(tmp_path):
             return collate(samples)
 
     parts = dict(callbacks=[Counter()], data_collator=Collator())
-    trainer = make(Counting, tmp_path, max_steps=2, parts=parts)
+    options = dict(EVERY_THIRD, max_steps=2, load_best_model_at_end=True)
+    trainer = make(Counting, tmp_path, parts=parts, **options)
     with pytest.warns(UserWarning) as warned:
         trainer.train()
     messages = "\n".join(str(warning.message) for warning in warned)
-    for name in "Counter.steps", "transformer.heat", "Counting.batches", "Collator.dice":
+    assert "patience_counter" not in messages
+    for name in "Counter.steps", "transformer.heat", "Counting.step", "or.dice", "or.rate":
         assert name in messages
 
 
