@@ -6,6 +6,7 @@ A task leaves the Trainer as it found it. What it has to tell travels as its met
 import contextlib
 import copy
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -98,14 +99,21 @@ class Tasks:
         batches, items = trainer.get_batch_samples(iter(batches), len(batches), args.device)
         scaled = trainer.loss_is_scaled_for_ga is not False
         by_item = items is not None and scaled and args.average_tokens_across_devices
-        if not batches or (items is not None and scaled and items == 0):
+        if not batches:
             return 0.0, 0
         trainer.current_gradient_accumulation_steps = len(batches)
         losses = []
         for done, batch in enumerate(batches, 1):
             trainer.accelerator.sync_gradients = done == len(batches)
             losses.append(trainer.training_step(trainer.model_wrapped, batch, items))
-        return float(sum(losses)), float(items) if by_item else len(batches)
+        loss = float(sum(losses))
+        if items is None or not scaled or items > 0:
+            return loss, float(items) if by_item else len(batches)
+        # A mean over no labels is NaN or 0. Any other loss is one that does not need them.
+        if math.isfinite(loss) and loss != 0:
+            return loss, len(batches)
+        trainer.model.zero_grad()
+        return 0.0, 0
 
     @contextlib.contextmanager
     def _apart(self, told: dict[str, float], *, leads: bool) -> Iterator[list[dict[str, Any]]]:

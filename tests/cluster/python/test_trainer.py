@@ -319,6 +319,18 @@ def test_a_step_with_no_label_counts_in_every_schedule(tmp_path, last):
     assert weights_of(trainer.model).isfinite().all()
 
 
+def test_a_loss_that_needs_no_label_trains(tmp_path):
+    def unlabelled(samples):
+        batch = collate(samples)
+        return batch | {"labels": torch.full_like(batch["labels"], -100)}
+
+    def loss(outputs, labels, num_items_in_batch):
+        return outputs.logits.square().mean()
+
+    parts = dict(data_collator=unlabelled, compute_loss_func=loss)
+    assert_like_stock(tmp_path, lambda: dict(parts=parts, max_steps=2))
+
+
 def digest(folder):
     events = (folder / "_pawl" / "run" / "events.jsonl").read_text().splitlines()
     return json.loads(events[-1])["digest"]
