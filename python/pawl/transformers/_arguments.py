@@ -60,6 +60,16 @@ _UNKNOWN = (
 # What TrainingArguments makes of these fields' declared defaults.
 _FILLED_IN = {"debug": [], "accelerator_config": AcceleratorConfig()}
 _OUTSIDE_THE_STEP = "changes the weights outside its step()"
+_TAKEN_OVER = [
+    "_inner_training_loop",
+    "_run_epoch",
+    "get_resumed_dataloader",
+    "_load_from_checkpoint",
+    "_load_optimizer_and_scheduler",
+    "_load_scaler",
+    "_load_rng_state",
+    "_load_callback_state",
+]
 
 
 def _is_default(field: dataclasses.Field[Any], value: object) -> bool:
@@ -90,9 +100,11 @@ def refuse_arguments(args: Any, own: Collection[str]) -> None:
 
 
 def refuse_own_loop(trainer: Any) -> None:
-    for name in "_run_epoch", "get_resumed_dataloader", "_load_from_checkpoint":
-        if getattr(type(trainer), name) is not getattr(transformers.Trainer, name):
-            raise InputError(f"{type(trainer).__name__} overrides {name}, which Pawl never calls")
+    names = _TAKEN_OVER + ["_load_best_model"] * trainer.args.load_best_model_at_end
+    for kind in type(trainer).__mro__:
+        if kind is not transformers.Trainer and not kind.__module__.startswith("pawl."):
+            for name in filter(vars(kind).__contains__, names):
+                raise InputError(f"{kind.__name__} overrides {name}, whose work Pawl does itself")
 
 
 def refuse_optimizer(optimizer: Any) -> None:

@@ -566,6 +566,11 @@ class Looping(Trainer):
         pass
 
 
+class Loading(Trainer):
+    def _load_best_model(self):
+        pass
+
+
 class EndsEpochs(transformers.TrainerCallback):
     def on_step_end(self, args, state, control, **_):
         control.should_epoch_stop = True
@@ -583,6 +588,7 @@ class EndsEpochs(transformers.TrainerCallback):
         ),
         (Shuffling, {}, "another order each time"),
         (Looping, {}, "overrides _run_epoch"),
+        (Loading, dict(EVERY_THIRD, load_best_model_at_end=True), "overrides _load_best_model"),
     ],
 )
 def test_what_cannot_be_honoured_is_named(tmp_path, kind, options, message):
