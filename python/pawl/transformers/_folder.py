@@ -37,6 +37,8 @@ def refuse_other_start(output_dir: str, resume: bool | StrPath, *, local: bool) 
         return
     folder = Path(last if isinstance(resume, bool) else resume).resolve()
     run = _local_run(output_dir) if local else Path(Job(None)["run.dir"])
+    if not local and last and not folder.exists() and folder.parent == Path(output_dir).resolve():
+        folder = Path(last)  # The run went on, and save_total_limit has removed that one.
     ours = (folder / MARK).exists() and (folder / MARK).read_text() == run_id(run)
     if not ours or (local and folder != Path(last).resolve()):
         raise InputError(

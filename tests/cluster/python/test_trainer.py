@@ -482,6 +482,16 @@ def test_a_save_keeps_what_a_callback_has_put_into_its_folder(tmp_path):
     assert (tmp_path / "checkpoint-1" / "model.safetensors").exists()
 
 
+def test_a_worker_may_name_a_checkpoint_that_was_removed_while_it_started(tmp_path, monkeypatch):
+    options = dict(max_steps=2, save_strategy="steps", save_steps=1, save_total_limit=1)
+    make(Trainer, tmp_path, **options).train()
+    folder = pawl.transformers._folder
+    monkeypatch.setattr(folder, "Job", lambda _: {"run.dir": tmp_path / "_pawl" / "run"})
+    folder.refuse_other_start(str(tmp_path), tmp_path / "checkpoint-1", local=False)
+    with pytest.raises(pawl.InputError, match="resume_from_checkpoint names"):
+        folder.refuse_other_start(str(tmp_path), tmp_path / "other" / "checkpoint-1", local=False)
+
+
 def test_a_checkpoint_of_the_stock_trainer_is_refused(tmp_path):
     make(transformers.Trainer, tmp_path, max_steps=1, save_strategy="steps").train()
     with pytest.raises(pawl.InputError, match="resume_from_checkpoint names .*checkpoint-1"):
