@@ -61,14 +61,15 @@ class Training:
     def follow(self) -> None:
         """Returns with the final weights, once the run has finished."""
         self._step_down()
-        with replaced(self._router, journal=self._journal, on_batch=self.pause.renew):
-            self._course.begin()
-            self._trainer.model.train()
-            with self._join() as run, replaced(self.pause, run=run):
-                self._run_id = run_id(run.dir)
-                for task, batches in self._data.work(run):
-                    with self._strays.in_task():
-                        self.tasks.train(task, batches, alone=self._plan.slices == 1)
+        with (
+            replaced(self._router, journal=self._journal, on_batch=self.pause.renew),
+            self._begin() as run,
+            replaced(self.pause, run=run),
+        ):
+            self._run_id = run_id(run.dir)
+            for task, batches in self._data.work(run):
+                with self._strays.in_task():
+                    self.tasks.train(task, batches, alone=self._plan.slices == 1)
         if run._client.finished and not run.finished:
             raise Error(f"the run has finished, and this worker cannot read it from {run.dir}")
         if not run.finished:
@@ -102,6 +103,19 @@ class Training:
         self._best.note_save()
         if self._trainer.is_world_process_zero():
             self._write()
+
+    def _begin(self) -> pawl.torch.Run:
+        """A parameter that a callback freezes at the start joins as a trained one, so that the
+        callback may release it later."""
+        trained = [it for it in self._trainer.model.parameters() if it.requires_grad]
+        self._course.begin()
+        self._trainer.model.train()
+        resting = [it.requires_grad_(True) for it in trained if not it.requires_grad]
+        try:
+            return self._join()
+        finally:
+            for parameter in resting:
+                parameter.requires_grad_(False)
 
     def _join(self) -> pawl.torch.Run:
         trainer, local = self._trainer, self._local_job is not None

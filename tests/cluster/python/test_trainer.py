@@ -226,6 +226,14 @@ def test_the_best_model_has_the_parameters_that_were_frozen_at_its_step(tmp_path
     assert_like_stock(tmp_path, lambda: dict(options, parts=dict(callbacks=[Resting()])))
 
 
+def test_a_callback_may_freeze_layers_for_the_first_epoch(tmp_path):
+    class Thawing(transformers.TrainerCallback):
+        def on_epoch_begin(self, args, state, control, model, **_):
+            model.transformer.h.requires_grad_(state.epoch >= 1)
+
+    assert_like_stock(tmp_path, lambda: dict(parts=dict(callbacks=[Thawing()])))
+
+
 def test_a_subclass_keeps_its_loss_its_evaluation_and_its_logs(tmp_path):
     class Own:
         def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
