@@ -16,9 +16,19 @@ from pawl.transformers._attributes import replaced
 from pawl.transformers._pauses import Pause
 from pawl.transformers._plan import Plan
 from pawl.transformers._progress import Phase, Progress
-from pawl.transformers._tasks import Tidings
+from pawl.transformers._tasks import Tidings, split_requests
 
 Metrics = dict[str, float]
+
+
+def _by_data_set(metrics: Metrics, data: object) -> list[Metrics]:
+    """The stock Trainer reports each of several named sets as an evaluation of its own."""
+    if not isinstance(data, dict):
+        return [metrics]
+    parts: dict[str, Metrics] = {f"eval_{name}_": {} for name in data} | {"": {}}
+    for name, value in metrics.items():
+        parts[max(filter(name.startswith, parts), key=len)][name] = value
+    return [part for part in parts.values() if part]
 
 
 class Course:
@@ -54,6 +64,7 @@ class Course:
                 trainer._evaluate(None, self._ignore_keys, skip_scheduler=True)
         if tidings.logs:
             trainer._record(tidings.logs, None)
+        vars(trainer.control).update(tidings.requests)
         for _ in range(self._plan.size_of(step) - 1):
             self._tell("on_substep_end")
         trainer.current_flos += tidings.flos
@@ -93,6 +104,8 @@ class Course:
 
     def _optimize(self) -> None:
         trainer, model = self._trainer, self._trainer.model_wrapped
+        # Accelerate keeps this for the whole process, and its optimizer does nothing without it.
+        trainer.accelerator.sync_gradients = True
         clipped = trainer._clip_grad_norm(model) if trainer.args.max_grad_norm > 0 else None
         norm = trainer._get_grad_norm(model, grad_norm=clipped)
         self._tell("on_pre_optimizer_step")
@@ -164,10 +177,14 @@ class Course:
             if not metrics or arguments or options.keys() != {"ignore_keys"}:
                 with self._pause("evaluating"):
                     return own(*arguments, **options)
-            heard = dict(metrics)
-            trainer.log(heard)
-            context = trainer.args, trainer.state, trainer.control
-            trainer.control = trainer.callback_handler.on_evaluate(*context, heard)
+            measured, requests = split_requests(metrics)
+            heard: Metrics = {}
+            for part in _by_data_set(measured, trainer.eval_dataset):
+                trainer.log(part)
+                context = trainer.args, trainer.state, trainer.control
+                trainer.control = trainer.callback_handler.on_evaluate(*context, part)
+                heard |= part
+            vars(trainer.control).update(requests)
             return heard
 
         return replaced(trainer, evaluate=evaluate)

@@ -1,23 +1,30 @@
 """The micro-batches of the Trainer's own loader, in a form that any worker can read at any step."""
 
+import contextlib
+import functools
 import hashlib
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
+from transformers import DataCollatorForLanguageModeling
 from transformers.trainer_utils import has_length
 
-from pawl._errors import InputError, wrong_type
+from pawl._errors import InputError, warn, wrong_type
 from pawl.torch import Run, Task
 from pawl.torch._seeds import seed_cpu
+from pawl.torch._streams import _digest
+from pawl.transformers._attributes import replaced
 from pawl.transformers._plan import Plan
 
 Loader = DataLoader[Any]
 Work = Iterator[tuple[Task, list[Any]]]
+
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
 
 
 def _seed(seed: int, purpose: str) -> None:
@@ -28,6 +35,25 @@ def _set_epoch(epoch: int, *takers: Any) -> None:
     for taker in takers:
         if hasattr(taker, "set_epoch"):
             taker.set_epoch(epoch)
+
+
+def without_own_seed(collator: Any) -> contextlib.AbstractContextManager[None]:
+    """With a `seed`, the stock masking collator has a generator that goes on from batch to batch.
+    Without one it draws from those that the run seeds."""
+    if isinstance(collator, DataCollatorForLanguageModeling):
+        return replaced(collator, seed=None, generator=None)
+    return contextlib.nullcontext()
+
+
+def warn_of_own_generators(*holders: Any) -> None:
+    for holder in holders:
+        for name, value in getattr(holder, "__dict__", {}).items():
+            if isinstance(value, _GENERATORS):
+                warn(
+                    f"{type(holder).__name__}.{name} is a random generator whose state depends on "
+                    "the batches that a worker has had, so a fault can change the result; draw "
+                    "from the global ones of torch, NumPy or `random`, which the run seeds"
+                )
 
 
 def plain(loader: Any) -> Loader:
@@ -102,33 +128,62 @@ class Indexed:
         return run.batches(self._batches, collate_fn=list, pin_memory=pins, **options)
 
 
+class _Share:
+    """A slice's micro-batches in one step. The run can pass over it without any reading."""
+
+    def __init__(self, window: Callable[[], list[Any]], part: slice) -> None:
+        self._window = window
+        self._part = part
+
+    def batches(self) -> list[Any]:
+        return self._window()[self._part]
+
+    def tobytes(self) -> bytes:
+        """By these, the run checks that a worker that takes the slice over has the same data."""
+        return _digest(self.batches())
+
+
 class Streamed:
-    """Every slice reads the whole stream, and keeps its share of each step."""
+    """A worker reads the whole stream once, and gives each of its slices a share of each step.
+
+    Two passes at a time would disturb each other, since a data set may keep its position or its
+    random numbers in itself.
+    """
 
     samples = None
     version = None
 
     def __init__(self, loader: Loader, seed: int, plan: Plan) -> None:
-        if loader.persistent_workers and plan.slices > 1:
-            raise InputError(
-                "dataloader_persistent_workers cannot be honoured for an iterable train_dataset, "
-                "which a worker reads once for each of its slices"
-            )
         self._loader = loader
         self._seed = seed
         self._plan = plan
+        self._coming: Iterator[tuple[int, list[Any]]] = iter(())
+        # By step. A takeover checks the batches of the step before its own.
+        self._latest: dict[int, list[Any]] = {}
 
     def work(self, run: Run) -> Work:
-        return run.stream(self._shares, collate_fn=lambda shares: shares[0])
+        def shares(stream: int, streams: int) -> Iterator[_Share]:
+            size = self._plan.window // streams
+            part = slice(stream * size, (stream + 1) * size)
+            for step in itertools.count():
+                yield _Share(functools.partial(self._window, run, step), part)
 
-    def _shares(self, stream: int, streams: int) -> Iterator[list[Any]]:
-        size = self._plan.window // streams
-        for epoch in itertools.count():
-            for window in self._windows(epoch):
-                yield window[stream * size : (stream + 1) * size]
+        return run.stream(shares, collate_fn=lambda shares: shares[0].batches())
+
+    def _window(self, run: Run, step: int) -> list[Any]:
+        if not self._latest or step < min(self._latest):
+            self._loader._iterator = None  # Persistent workers would draw other random numbers.
+            epochs = map(self._windows, itertools.count())
+            self._coming, self._latest = enumerate(itertools.chain.from_iterable(epochs)), {}
+        far = step > max(self._latest, default=-1) + 1
+        with run.pause("finding its place in train_dataset") if far else contextlib.nullcontext():
+            while step not in self._latest:
+                at, self._latest[at] = next(self._coming)
+                self._latest.pop(at - 2, None)
+        return self._latest[step]
 
     def _windows(self, epoch: int) -> Iterator[list[Any]]:
-        """The generators are seeded alike for all slices, which thus see the same stream."""
+        """The generators are seeded alike on all workers, which thus see the same stream."""
         _seed(self._seed, f"epoch {epoch}")
         _set_epoch(epoch, self._loader.dataset)
         length = len(self._loader) if has_length(self._loader) else None

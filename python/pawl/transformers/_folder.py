@@ -15,7 +15,17 @@ from pawl.transformers._saves import MARK, run_id
 
 
 def _local_run(output_dir: str) -> Path:
-    return Path(output_dir, "pawl", "run")
+    """push_to_hub() uploads all of output_dir but checkpoint-N and the names that start with _."""
+    return Path(output_dir, "_pawl", "run")
+
+
+def refuse_upload_of_run(output_dir: str) -> None:
+    run, output = Path(Job(None)["run.dir"]).resolve(), Path(output_dir).resolve()
+    if run.is_relative_to(output) and not str(run.relative_to(output)).startswith("_"):
+        raise InputError(
+            f"push_to_hub() uploads {output}, and so would upload the run folder {run} with its "
+            "secret; move run.dir out of output_dir, or call model.push_to_hub()"
+        )
 
 
 def refuse_other_start(output_dir: str, resume: bool | StrPath, *, local: bool) -> None:
@@ -27,6 +37,8 @@ def refuse_other_start(output_dir: str, resume: bool | StrPath, *, local: bool) 
         return
     folder = Path(last if isinstance(resume, bool) else resume).resolve()
     run = _local_run(output_dir) if local else Path(Job(None)["run.dir"])
+    if not local and last and not folder.exists() and folder.parent == Path(output_dir).resolve():
+        folder = Path(last)  # The run went on, and save_total_limit has removed that one.
     ours = (folder / MARK).exists() and (folder / MARK).read_text() == run_id(run)
     if not ours or (local and folder != Path(last).resolve()):
         raise InputError(
@@ -49,7 +61,9 @@ def local_job(output_dir: str, *, resume: bool) -> Iterator[Path]:
         try:
             job.write_text(f'run.dir = "{run.name}"\n')
             if resume:
-                _require_checkpoint(run)
+                _require_checkpoint(run, previous)
+            elif previous.exists() and _is_untrained(run):
+                shutil.rmtree(run, ignore_errors=True)
             elif run.exists():
                 shutil.rmtree(previous, ignore_errors=True)
                 run.rename(previous)
@@ -58,7 +72,16 @@ def local_job(output_dir: str, *, resume: bool) -> Iterator[Path]:
             fcntl.flock(file, fcntl.LOCK_UN)  # A loader's forked process may have the file too.
 
 
-def _require_checkpoint(run: Path) -> None:
+def _is_untrained(run: Path) -> bool:
+    return all(path.name == "step-0" for path in run.glob("checkpoints/*"))
+
+
+def _require_checkpoint(run: Path, previous: Path) -> None:
+    if previous.exists() and _is_untrained(run):
+        raise InputError(
+            f"resume_from_checkpoint has nothing to resume, as the run in {run} saved no step; to "
+            f"resume the one before it, remove that folder and move {previous} there"
+        )
     try:
         resolve(run)
     except Error as error:

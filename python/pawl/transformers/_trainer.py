@@ -14,7 +14,8 @@ from pawl._job import is_supervised
 from pawl.transformers._arguments import refuse_arguments, refuse_own_loop
 from pawl.transformers._attributes import replaced
 from pawl.transformers._callbacks import Router, without_timings
-from pawl.transformers._folder import local_job, refuse_other_start
+from pawl.transformers._data import without_own_seed
+from pawl.transformers._folder import local_job, refuse_other_start, refuse_upload_of_run
 from pawl.transformers._training import Training
 
 _NO_SEARCH = "a job is one run; start one for each trial"
@@ -84,7 +85,15 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             print("save_model() is left to the worker that finished the run", file=sys.stderr)
 
     def push_to_hub(self, *arguments: Any, **options: Any) -> Any:
+        if self._leads and is_supervised():
+            refuse_upload_of_run(self.args.output_dir)
         return super().push_to_hub(*arguments, **options) if self._leads else None
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """The random numbers of persistent workers would depend on the evaluations before."""
+        persistent = self.args.dataloader_persistent_workers and self._training is None
+        with replaced(self.args, dataloader_persistent_workers=persistent):
+            return super().get_eval_dataloader(eval_dataset)
 
     def evaluation_loop(self, *arguments: Any, **options: Any) -> Any:
         """A callback may evaluate or predict during a run, for longer than a step may take."""
@@ -108,10 +117,16 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self, *_: Any, ignore_keys_for_eval: list[str] | None = None, **__: Any
     ) -> Any:
         self._initial_num_input_tokens_seen = 0
-        training = Training(self, self._router, self._local_job, ignore_keys_for_eval)
-        with replaced(self, _training=training):
-            training.follow()
-            return training.conclude()
+        with without_own_seed(self.data_collator):
+            training = Training(self, self._router, self._local_job, ignore_keys_for_eval)
+            with replaced(self, _training=training):
+                try:
+                    training.follow()
+                finally:
+                    # The last task's seed differs between workers, and the next train() takes its
+                    # order of samples from torch's.
+                    transformers.set_seed(self.args.seed)
+                return training.conclude()
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self._training is not None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import transformers
 from torch import Tensor
 
 import pawl.torch
@@ -16,7 +15,7 @@ from pawl.transformers._arguments import refuse_optimizer
 from pawl.transformers._attributes import replaced
 from pawl.transformers._callbacks import Journal, Router, moment_of
 from pawl.transformers._course import Course
-from pawl.transformers._data import Indexed, Streamed, plain
+from pawl.transformers._data import Indexed, Streamed, plain, warn_of_own_generators
 from pawl.transformers._listener import Listener
 from pawl.transformers._pauses import Pause
 from pawl.transformers._plan import Plan
@@ -41,6 +40,8 @@ class Training:
         seed = trainer.args.seed if trainer.args.data_seed is None else trainer.args.data_seed
         self._plan = plan = Plan(trainer, loader, None if local_job else Job(None))
         self._data = Streamed(loader, seed, plan) if plan.streamed else Indexed(loader, seed)
+        # A stream is always read from its start, so its own generators repeat.
+        warn_of_own_generators(trainer.data_collator, None if plan.streamed else loader.dataset)
         trainer._init_training_state(plan.steps, plan.steps_per_epoch, plan.epochs, None, None)
         trainer._prepare_for_training(plan.steps, prepared, None)
         refuse_optimizer(trainer.optimizer)
@@ -60,14 +61,15 @@ class Training:
     def follow(self) -> None:
         """Returns with the final weights, once the run has finished."""
         self._step_down()
-        with replaced(self._router, journal=self._journal, on_batch=self.pause.renew):
-            self._course.begin()
-            self._trainer.model.train()
-            with self._join() as run, replaced(self.pause, run=run):
-                self._run_id = run_id(run.dir)
-                for task, batches in self._data.work(run):
-                    with self._strays.in_task():
-                        self.tasks.train(task, batches, alone=self._plan.slices == 1)
+        with (
+            replaced(self._router, journal=self._journal, on_batch=self.pause.renew),
+            self._begin() as run,
+            replaced(self.pause, run=run),
+        ):
+            self._run_id = run_id(run.dir)
+            for task, batches in self._data.work(run):
+                with self._strays.in_task():
+                    self.tasks.train(task, batches, alone=self._plan.slices == 1)
         if run._client.finished and not run.finished:
             raise Error(f"the run has finished, and this worker cannot read it from {run.dir}")
         if not run.finished:
@@ -83,7 +85,6 @@ class Training:
             warn(f"the run had finished at step {state.global_step}, so train() trained nothing")
         if not self._progress.stopped:
             self._course.catch_up(self._plan.steps)
-        transformers.set_seed(trainer.args.seed)  # The last task's seed differs between workers.
         # The speeds are those of this worker's time in the run, and the loss is the whole run's.
         loss = (trainer._total_loss_scalar + trainer._tr_loss.item()) / max(1, state.global_step)
         trainer._initial_global_step = min(self._first_step or 0, state.global_step - 1)
@@ -102,6 +103,19 @@ class Training:
         self._best.note_save()
         if self._trainer.is_world_process_zero():
             self._write()
+
+    def _begin(self) -> pawl.torch.Run:
+        """A parameter that a callback freezes at the start joins as a trained one, so that the
+        callback may release it later."""
+        trained = [it for it in self._trainer.model.parameters() if it.requires_grad]
+        self._course.begin()
+        self._trainer.model.train()
+        resting = [it.requires_grad_(True) for it in trained if not it.requires_grad]
+        try:
+            return self._join()
+        finally:
+            for parameter in resting:
+                parameter.requires_grad_(False)
 
     def _join(self) -> pawl.torch.Run:
         trainer, local = self._trainer, self._local_job is not None

@@ -166,9 +166,10 @@ def test_a_rollback_repeats_steps_in_mlflow_only_with_a_new_listener(new_job, tm
 
 
 @long
-def test_a_stream_gives_the_stock_weights_through_a_kill(new_job):
+@pytest.mark.parametrize("policy", ["continue", "rollback"])
+def test_a_stream_gives_the_stock_weights_through_a_kill(new_job, policy):
     options = dict(max_steps=8, stream=True)
-    run = new_job(options, on_worker_loss="continue", backup_tasks=False)
+    run = new_job(options, on_worker_loss=policy, backup_tasks=False)
     (gate,) = start_with_gates(run, 4)
     kill_at(run, gate, 4, listener=False)
     finish(run)
@@ -211,7 +212,7 @@ def test_a_stopped_run_saves_no_model_and_resumes(new_job):
 def test_one_slice_has_the_digest_of_a_local_run(new_job, tmp_path):
     options = RECIPE | dict(model=dict(dropout=0.1))
     make(Trainer, tmp_path / "local", **options).train()
-    events = (tmp_path / "local" / "pawl" / "run" / "events.jsonl").read_text().splitlines()
+    events = (tmp_path / "local" / "_pawl" / "run" / "events.jsonl").read_text().splitlines()
     run = new_job(options, slices=1, audit=1)
     run.start()
     assert finish(run) == json.loads(events[-1])["digest"]
