@@ -10,9 +10,7 @@ namespace pawl {
 namespace {
 
 // Equal exactly when the values are, and fit for a message.
-std::string SpellSetting(const nlohmann::ordered_json& job, const JobField& section,
-                         const JobField& field) {
-  const nlohmann::ordered_json& values = job.at(section.name());
+std::string SpellSetting(const nlohmann::ordered_json& values, const JobField& field) {
   if (!values.contains(field.name())) return "unset";
   const nlohmann::ordered_json& value = values.at(field.name());
   if (!value.is_number_float()) {
@@ -22,18 +20,13 @@ std::string SpellSetting(const nlohmann::ordered_json& job, const JobField& sect
   return fmt::format("{}{}", value.get<double>(), seconds ? "s" : "");
 }
 
-bool ScheduleFollowsLength(const proto::OptimizerSettings& optimizer) {
-  return optimizer.schedule_steps() == 0 &&
-         (optimizer.schedule() == proto::OptimizerSettings::COSINE ||
-          optimizer.schedule() == proto::OptimizerSettings::LINEAR);
-}
-
 // Empty unless it alters the result.
 std::string_view EffectOfChange(std::string_view key, const proto::Setting& setting,
                                 const proto::Job& now) {
   if ((key == "train.epochs" || key == "train.steps") && ScheduleFollowsLength(now.optimizer())) {
     return ", which alters the result, because the schedule follows the run's length";
   }
+  if (key == "data.train" && now.data().follow()) return "";
   if (setting.on_change() != proto::Setting::ALTERS_RESULT) return "";
   return setting.type() == proto::Setting::PATH ? ", which alters the result if the contents differ"
                                                 : ", which alters the result";
@@ -41,17 +34,30 @@ std::string_view EffectOfChange(std::string_view key, const proto::Setting& sett
 
 }  // namespace
 
+bool ScheduleFollowsLength(const proto::OptimizerSettings& optimizer) {
+  return optimizer.schedule_steps() == 0 &&
+         (optimizer.schedule() == proto::OptimizerSettings::COSINE ||
+          optimizer.schedule() == proto::OptimizerSettings::LINEAR);
+}
+
 std::vector<JobDifference> DifferencesOf(const proto::Job& first, const proto::Job& second) {
   const nlohmann::ordered_json before = JobToJson(first);
   const nlohmann::ordered_json after = JobToJson(second);
   std::vector<JobDifference> differences;
+  const auto compare = [&](std::string key, const JobField& field,
+                           const nlohmann::ordered_json& was, const nlohmann::ordered_json& is) {
+    JobDifference found = {std::move(key), SpellSetting(was, field), SpellSetting(is, field),
+                           &SettingOf(field)};
+    if (found.first != found.second) differences.push_back(std::move(found));
+  };
   for (const JobField* section : FieldsOf(*proto::Job::descriptor())) {
-    for (const JobField* field : FieldsOf(*section->message_type())) {
-      JobDifference found = {JoinKey(section->name(), field->name()),
-                             SpellSetting(before, *section, *field),
-                             SpellSetting(after, *section, *field), &SettingOf(*field)};
-      if (found.first != found.second) differences.push_back(std::move(found));
+    const std::string name(section->name());
+    if (section->is_repeated()) {
+      compare(name, *section, before, after);
+      continue;
     }
+    for (const JobField* field : FieldsOf(*section->message_type()))
+      compare(JoinKey(name, field->name()), *field, before.at(name), after.at(name));
   }
   return differences;
 }

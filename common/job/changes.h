@@ -9,6 +9,9 @@
 
 namespace pawl {
 
+// Whether the learning rate depends on how long the run is.
+bool ScheduleFollowsLength(const proto::OptimizerSettings& optimizer);
+
 // A key, and its value in each of two jobs, as a message would spell it.
 struct JobDifference {
   std::string key;

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "common/base/strings.h"
+#include "common/job/changes.h"
 
 namespace pawl {
 namespace {
@@ -162,6 +163,19 @@ Status CheckJob(const LoadedJob& job) {
        R"(is only for model.kind = "mlp" or "deepfm"; remove it, or set it to [])"},
       {!model.init_exclude().empty() && !model.has_init_from(), "model.init_exclude", "",
        "needs model.init_from"},
+      {model.has_continue_from() && model.has_init_from(), "model.continue_from", "model.init_from",
+       "cannot be used with model.init_from"},
+      {model.has_continue_from() && model.continue_from() == job.settings.run().dir(),
+       "model.continue_from", "run.dir", "names this run's own folder; a run resumes without it"},
+      {data.follow() && (idx || !model.has_kind()), "data.follow", "data.format",
+       "is for a built-in model, and any format but idx; a script has run.stream"},
+      {data.follow() && train.mode() == proto::TrainSettings::ASYNC, "data.follow", "train.mode",
+       "needs sync mode"},
+      {data.follow() && train.has_monitor() && train.eval_every_steps() == 0, "train.monitor",
+       "data.follow", "needs train.eval_every_steps, since a run that follows files has no end"},
+      {data.follow() && ScheduleFollowsLength(optimizer) && !train.has_steps(),
+       "optimizer.schedule", "data.follow",
+       "needs optimizer.schedule_steps, since a run that follows files has no length"},
       {optimizer.nesterov() && optimizer.momentum() == 0, "optimizer.nesterov",
        "optimizer.momentum", "needs optimizer.momentum above 0"},
       {optimizer.betas_size() != 2, "optimizer.betas", "",

@@ -35,7 +35,8 @@ std::vector<std::string> IdleSettings(const LoadedJob& job) {
   check("optimizer.betas", !std::ranges::equal(optimizer.betas(), usual.betas()),
         uses({Optimizer::ADAM, Optimizer::ADAMW}), "adam or adamw");
   check("optimizer.eps", optimizer.eps() != usual.eps(),
-        uses({Optimizer::ADAM, Optimizer::ADAMW, Optimizer::ADAGRAD, Optimizer::RMSPROP}),
+        uses({Optimizer::ADAM, Optimizer::ADAMW, Optimizer::ADAGRAD, Optimizer::ROWWISE_ADAGRAD,
+              Optimizer::RMSPROP}),
         "adam, adamw, adagrad or rmsprop");
   check("optimizer.alpha", optimizer.alpha() != usual.alpha(), uses({Optimizer::RMSPROP}),
         "rmsprop");
@@ -76,6 +77,11 @@ std::vector<std::string> IdleSettings(const LoadedJob& job) {
   check("model.min_count", model.min_count() > 1, may_have_tables, "a sparse table");
   check("model.expire_after_steps", model.expire_after_steps() != 0, may_have_tables,
         "a sparse table");
+  const proto::ClusterSettings& cluster = job.settings.cluster();
+  check("cluster.table_memory", cluster.has_table_memory(), may_have_tables, "a sparse table");
+  check("cluster.scratch_dir", cluster.has_scratch_dir(), cluster.has_table_memory(),
+        "cluster.table_memory");
+  check("data.wait_for_files", data.wait_for_files() > 0, data.follow(), "data.follow");
   check("data.train", !data.train().empty(), built_in, "model.kind");
   check("data.eval", !data.eval().empty(), built_in, "model.kind");
   check("train.eval_every_steps", train.eval_every_steps() != 0, !built_in || !data.eval().empty(),

@@ -34,7 +34,8 @@ Status LoadedJob::Pinpoint(const Status& status) const {
   if (status.code() != Status::Code::kBadInput) return status;
   const std::string& message = status.message();
   // "section.key", without a field of a group that may follow it.
-  const size_t length = message.find_first_of(".: ", message.find('.') + 1);
+  const size_t length =
+      message.find_first_of(".: ", message.starts_with("table.") ? 0 : message.find('.') + 1);
   const auto origin = origins.find(std::string_view(message).substr(0, length));
   if (origin == origins.end()) return status;
   // A line of the file is given with its key, and an override in quotes.

@@ -19,7 +19,8 @@ bool MayComeFromScript(std::string_view key) {
                                         "model.min_count",
                                         "model.expire_after_steps",
                                         "faults.on_nonfinite",
-                                        "faults.on_worker_loss"};
+                                        "faults.on_worker_loss",
+                                        "table"};
   return std::ranges::count(kKeys, key) > 0 ||
          std::ranges::any_of(kSections, [&](auto section) { return key.starts_with(section); });
 }
@@ -51,7 +52,9 @@ proto::Job WithScriptSettings(const proto::Job& job, const proto::Job& settings)
       std::ranges::equal(job.optimizer().betas(), kDefaultBetas)) {
     own.mutable_optimizer()->clear_betas();
   }
+  if (!job.table().empty()) added.clear_table();
   for (const JobField* section : FieldsOf(*proto::Job::descriptor())) {
+    if (section->is_repeated()) continue;
     const google::protobuf::Message& ours = proto::Job::GetReflection()->GetMessage(own, section);
     google::protobuf::Message& theirs =
         *proto::Job::GetReflection()->MutableMessage(&added, section);
@@ -71,6 +74,7 @@ std::vector<JobDifference> OverruledSettings(const proto::Job& job, const proto:
   if (settings.train().has_epochs()) wished.mutable_train()->clear_steps();
   if (!settings.optimizer().betas().empty()) wished.mutable_optimizer()->clear_betas();
   if (!settings.optimizer().group().empty()) wished.mutable_optimizer()->clear_group();
+  if (!settings.table().empty()) wished.clear_table();
   wished.MergeFrom(settings);
   return DifferencesOf(effective, wished);
 }

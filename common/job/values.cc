@@ -10,6 +10,7 @@
 #include "common/job/duration.h"
 #include "common/job/format.h"
 #include "common/job/ranges.h"
+#include "common/job/size.h"
 
 namespace pawl {
 namespace {
@@ -49,7 +50,11 @@ Result<double> ReadReal(const toml::node& node, const proto::Setting& setting) {
 }
 
 Result<uint64_t> ReadWhole(const toml::node& node, const proto::Setting& setting, uint64_t limit) {
-  const std::optional<double> value = NumberIn(node);
+  std::optional<double> value = NumberIn(node);
+  if (setting.type() == proto::Setting::SIZE) {
+    if (const auto* text = node.as_string()) value = ParseBytes(text->get());
+    if (!value) return WrongValue(R"(a number of bytes or a size such as "512M" or "4G")", node);
+  }
   if (!value || std::trunc(*value) != *value) return WrongValue("a whole number", node);
   PAWL_RETURN_IF_ERROR(CheckRange(*value, setting, node));
   if (*value < 0) return WrongValue("at least 0", node);

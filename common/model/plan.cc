@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "common/base/strings.h"
 #include "common/model/job_fit.h"
 #include "common/model/model_spec.h"
+#include "common/model/rows.h"
 
 namespace pawl {
 namespace {
@@ -22,6 +24,8 @@ std::vector<std::string> SlotNames(Optimizer::Kind kind, bool momentum) {
       return {"exp_avg", "exp_avg_sq"};
     case Optimizer::ADAGRAD:
       return {"sum"};
+    case Optimizer::ROWWISE_ADAGRAD:
+      return {std::string(kRowSumSlot)};
     case Optimizer::FTRL:
       return {"accumulator", "linear"};
     case Optimizer::RMSPROP:
@@ -79,6 +83,7 @@ Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
     TensorRule& rule = rules[i];
     const proto::TensorSpec& tensor = model.tensors(i);
     rule.frozen = rule.frozen || tensor.frozen();
+    if (rule.kind == Optimizer::ROWWISE_ADAGRAD) rule.kind = Optimizer::ADAGRAD;
     if (tensor.buffer()) {
       rule.update =
           tensor.has_dtype() ? TensorRule::Update::kReplace : TensorRule::Update::kSubtract;
@@ -91,6 +96,33 @@ Result<std::vector<TensorRule>> ResolveRules(const Optimizer& optimizer,
     if (rule.trained()) rule.slots = SlotNames(rule.kind, optimizer.momentum() > 0);
   }
   return rules;
+}
+
+Result<std::vector<TableLimits>> ResolveLimits(const proto::Job& job, const proto::ModelSpec& model,
+                                               std::span<const TensorRule> rules) {
+  std::vector<TableLimits> limits(model.tables_size(),
+                                  {job.model().min_count(), job.model().expire_after_steps()});
+  for (const proto::TableSettings& entry : job.table()) {
+    for (const std::string& pattern : entry.match()) {
+      std::vector<std::string> others;
+      for (int i = 0; i < model.tables_size(); ++i) {
+        if (!MatchesTable(pattern, model.tables(i))) {
+          others.push_back(fmt::format("'{}'", model.tables(i).name()));
+          continue;
+        }
+        if (entry.has_min_count()) limits[i].min_count = entry.min_count();
+        if (entry.has_expire_after_steps()) limits[i].expire_after = entry.expire_after_steps();
+        if (entry.has_max_rows()) limits[i].max_rows = entry.max_rows();
+      }
+      if (others.size() < limits.size()) continue;
+      return Status::BadInput(fmt::format("table.match: '{}' matches no table; the model has {}",
+                                          pattern, others.empty() ? "none" : ListFew(others)));
+    }
+  }
+  for (size_t i = 0; i < limits.size(); ++i) {
+    if (rules[i].frozen) limits[i] = {};
+  }
+  return limits;
 }
 
 // As many as fit in the room of 64 parcels, within bounds.
@@ -114,13 +146,14 @@ Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const prot
   }
   std::vector<TensorRule> table_rules(rules.begin() + model.tensors_size(), rules.end());
   rules.resize(model.tensors_size());
+  PAWL_ASSIGN_OR_RETURN(std::vector<TableLimits> limits, ResolveLimits(job, model, table_rules));
   Layout layout(model, job.cluster().shards(), parcel_elements);
   const uint64_t kept_sums = model.replicated() ? KeptSums(layout, parcel_elements) : 0;
   return std::make_shared<const Plan>(
       Plan{job, model, std::move(layout),
            Layout(model, job.cluster().shards(), parcel_elements, proto::TensorSpec::BYTES),
-           Batching(job, model.samples()), std::move(rules), std::move(table_rules), kept_sums,
-           model.replicated() ? kept_sums + kSumsForCatchingUp : 0});
+           Batching(job, model.samples()), std::move(rules), std::move(table_rules),
+           std::move(limits), kept_sums, model.replicated() ? kept_sums + kSumsForCatchingUp : 0});
 }
 
 size_t Plan::SlotsOf(const Layout& its_layout, const Parcel& parcel) const {

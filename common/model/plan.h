@@ -44,6 +44,15 @@ struct TensorRule {
   std::vector<std::string> slots;
 };
 
+// Which ids have a row in one table, once the job's [[table]] entries are applied. 0 is no limit.
+struct TableLimits {
+  bool AgesRows() const { return expire_after > 0 || max_rows > 0; }
+
+  uint32_t min_count = 1;
+  uint64_t expire_after = 0;
+  uint64_t max_rows = 0;
+};
+
 // Everything that follows from a job and a model. Every member of a run derives the same one.
 struct Plan {
   // kBadInput if the model is malformed or the job does not fit it.
@@ -59,6 +68,7 @@ struct Plan {
 
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
   bool has_tables() const { return !table_rules.empty(); }
+  bool follows() const { return job.data().follow(); }
   bool replicated() const { return model.replicated(); }
   // Whether NaN and infinity are for the workers' own update to deal with.
   bool PassesNonfinite() const {
@@ -66,8 +76,10 @@ struct Plan {
   }
   // Whether the result of an evaluation can change what follows it.
   bool EvaluationsSteer() const { return replicated() || job.train().has_monitor(); }
-  // Streams end when they end.
-  bool HasKnownLength() const { return !model.streamed() || job.train().has_steps(); }
+  // Streams end when they end, and files keep coming.
+  bool HasKnownLength() const {
+    return !(model.streamed() || follows()) || job.train().has_steps();
+  }
   // Whether a worker may push the sum of several slices.
   bool MayPresum() const { return !NarrowsGradients() && !has_tables(); }
 
@@ -97,8 +109,9 @@ struct Plan {
   Layout layout;         // Of what takes part in a step.
   Layout frozen_layout;  // Of the frozen tensors that the shards keep as bytes.
   Batching batching;
-  std::vector<TensorRule> rules;        // By tensor.
-  std::vector<TensorRule> table_rules;  // By table.
+  std::vector<TensorRule> rules;          // By tensor.
+  std::vector<TensorRule> table_rules;    // By table.
+  std::vector<TableLimits> table_limits;  // By table.
   // How many of the latest sums the shards keep for replicas, and so how far one may fall behind;
   // and how many they keep at most, while one is catching up.
   uint64_t kept_sums = 0;

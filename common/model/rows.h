@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <span>
 
+#include <string>
+#include <string_view>
 #include "common/base/bytes.h"
 #include "common/base/random.h"
 
@@ -33,6 +35,35 @@ inline void SetRecordHeader(float* record, int64_t id, uint64_t step) {
   StoreNumber(id, record);
   StoreNumber(step, record + 2);
 }
+
+// The one slot of optimizer state that has a value for each row, and not for each weight.
+inline constexpr std::string_view kRowSumSlot = "row_sum";
+
+inline size_t SlotWidth(std::string_view slot, size_t dim) { return slot == kRowSumSlot ? 1 : dim; }
+
+// The floats in a row's record. `slots` has their names.
+template <typename Names>
+size_t RowRecordWidth(size_t dim, const Names& slots) {
+  size_t width = kRecordHeader + dim;
+  for (const std::string& slot : slots) width += SlotWidth(slot, dim);
+  return width;
+}
+
+// Records leave a table in the order of their ranks, which is that of their steps. All that
+// model.init_from gave have step 0, so the id's hash cuts that step into lots with a rank each.
+// Part of the checkpoint format.
+inline constexpr uint64_t kLots = 512;
+
+inline uint64_t FirstRankOf(uint64_t step) { return step == 0 ? 0 : kLots - 1 + step; }
+
+inline uint64_t RankOf(int64_t id, uint64_t step) {
+  return step == 0 ? RowHash()(id) % kLots : FirstRankOf(step);
+}
+
+inline uint64_t RankOf(const float* record) { return RankOf(RecordId(record), RecordStep(record)); }
+
+// The most ranks that max_rows removes in one commit.
+inline constexpr int kRanksInCensus = 2 * kLots;
 
 // Keeps a lookup and its answer to 16 MiB each.
 inline size_t MostIdsInLookup(size_t dim) { return (size_t{1} << 22) / std::max<size_t>(dim, 2); }

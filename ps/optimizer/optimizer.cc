@@ -69,6 +69,7 @@ Updater::Updater(const proto::OptimizerSettings& settings, const TensorRule& rul
       break;
     }
     case Settings::ADAGRAD:
+    case Settings::ROWWISE_ADAGRAD:
       pass_.direction = Direction::kNormalized;
       break;
     case Settings::RMSPROP:

@@ -95,6 +95,8 @@ Result<DeclaredModel> Declare(const ModelDeclaration& model, const Program& prog
   if (!program.settings.empty()) {
     PAWL_ASSIGN_OR_RETURN(*declared.spec.mutable_settings(), ParseScriptSettings(program.settings));
   }
+  if (program.columns) *declared.spec.mutable_columns() = *program.columns;
+  declared.spec.mutable_files()->Add(program.files.begin(), program.files.end());
   declared.spec.set_eval_samples(model.eval_samples);
   if (!model.data_version.empty()) declared.spec.set_data_version(model.data_version);
   declared.spec.set_arithmetic(

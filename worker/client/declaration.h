@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include <optional>
 #include "common/base/status.h"
 #include "common/job/job.h"
 #include "common/model/layout.h"
@@ -33,6 +34,8 @@ struct Program {
   bool hears_events = false;
   bool has_finale = false;
   std::vector<std::string> settings;  // "section.key=value"
+  std::optional<proto::Columns> columns;
+  std::vector<proto::DataFile> files;
 };
 
 struct DeclaredModel {

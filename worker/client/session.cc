@@ -282,7 +282,7 @@ void Session::SendGradient() {
 
 void Session::Report(const Metrics& metrics, const Ranking& ranking, const Metrics& weights) {
   if (DropIfVoid()) return;
-  ranking.Describe(*AddSlice(metrics, weights, result_).mutable_ranking());
+  ranking.Describe(*AddSlice(metrics, weights, result_).add_rankings());
   Answer(proto::TaskResult::DONE);
 }
 

@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "common/base/status.h"
 #include "common/job/job.h"
+#include "proto/model.pb.h"
 #include "worker/data/samples/moments.h"
 #include "worker/data/samples/samples.h"
 #include "worker/data/source/parallel_load.h"
@@ -21,6 +23,8 @@ struct Dataset {
   int32_t classes = 0;            // One more than the largest training label, and at least 2.
   std::vector<Moments> moments;  // Of each numeric column of a csv file, over the training samples.
   std::string version;  // A hash in hex of the training samples, whatever files they came from.
+  std::optional<proto::Columns> columns;  // If the job has patterns: what they stand for.
+  std::vector<proto::DataFile> files;     // Of the training samples.
 };
 
 // Loads the [data] of a job with a model.kind. A bad or mismatched file is kBadInput, and the

@@ -67,9 +67,10 @@ std::optional<Verdict> Stepper::OnResult(const Member& worker, const proto::Task
   for (uint32_t i = 0; first + i < end; ++i) {
     results_[first + i] =
         i < listed ? result.slices(static_cast<int>(i)) : proto::TaskResult::Slice();
-    if (evaluating()) ranking_.Add(results_[first + i].ranking());
-    // Unlike clear_ranking, this frees its memory.
-    results_[first + i].set_allocated_ranking(nullptr);
+    for (const proto::Ranking& ranking : results_[first + i].rankings()) ranking_.Add(ranking);
+    // Unlike clear_rankings, this frees their memory.
+    google::protobuf::RepeatedPtrField<proto::Ranking>().Swap(
+        results_[first + i].mutable_rankings());
   }
   if (evaluating()) {
     if (board_.complete()) EndEvaluation();

@@ -5,10 +5,12 @@ import json
 _KEYS_BY_SECTION = {
     "run": "dir seed log_every_steps metrics_port",
     "cluster": "shards workers min_workers worker_command coordinator secret_file "
-    "transport encrypt",
+    "transport encrypt table_memory scratch_dir",
     "data": "train train_labels eval eval_labels shuffle drop_last format label positive "
-    "numeric numeric_transform categorical",
-    "model": "hidden init_from init_exclude min_count expire_after_steps embedding_dim",
+    "numeric numeric_transform categorical columns delimiter lists list_separator weight follow "
+    "wait_for_files",
+    "model": "hidden init_from init_exclude min_count expire_after_steps embedding_dim loss "
+    "continue_from",
     "train": "epochs steps batch_size slices clip_norm clip_scope eval_every_steps "
     "gradient_dtype weight_dtype mode max_staleness monitor monitor_goal patience",
     "optimizer": "lr weight_decay momentum nesterov betas eps alpha schedule warmup_steps "
@@ -21,6 +23,8 @@ FULL_NAMES = {
     **{key: f"{name}.{key}" for name, keys in _KEYS_BY_SECTION.items() for key in keys.split()},
     "model": "model.kind",
     "optimizer": "optimizer.kind",
+    "data_group": "data.group",
+    "table": "table",
 }
 
 

@@ -59,7 +59,8 @@ std::map<std::string, PageRow> DocumentedKeys() {
 }
 
 void ExpectDefault(const std::string& key, const JobField& field, const std::string& cell) {
-  if (field.containing_type() == proto::OptimizerSettings::Group::descriptor()) {
+  if (field.containing_type() == proto::OptimizerSettings::Group::descriptor() ||
+      field.containing_type() == proto::TableSettings::descriptor()) {
     if (field.has_default_value()) {
       EXPECT_EQ(cell, fmt::format("`{}`", field.default_value_double()));
     }
@@ -151,7 +152,7 @@ TEST_F(JobReferenceTest, ThePagesExampleLoadsAndIsSpelledBackAsWritten) {
   const nlohmann::ordered_json json = JobToJson(job->settings);
   EXPECT_EQ(json["model"].dump(),
             R"({"kind":"mlp","hidden":[256,128],"embedding_dim":8,"min_count":1,)"
-            R"("expire_after_steps":0})");
+            R"("expire_after_steps":0,"loss":"log"})");
   EXPECT_EQ(json["optimizer"]["group"].dump(), R"([{"match":["*.bias"],"lr_multiplier":2.0}])");
   EXPECT_EQ(json["cluster"]["encrypt"].dump(), "false");
   EXPECT_EQ(json["cluster"]["transport"].dump(), R"("auto")");

@@ -5,6 +5,10 @@ namespace pawl {
 void Batch::Clear() {
   features.clear();
   labels.clear();
+  targets.clear();
+  weights.clear();
+  groups.clear();
+  fields.clear();
   starts.assign(1, 0);
   ids.clear();
   values.clear();

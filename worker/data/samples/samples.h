@@ -17,11 +17,18 @@ struct Batch {
   void Clear();
 
   std::vector<float> features;  // (samples, width). NaN stands for a csv file's missing cell.
-  std::vector<int32_t> labels;  // (samples)
-  // Of csv and libsvm data. Sample i has the entries from starts[i] up to starts[i + 1].
+  std::vector<int32_t> labels;  // (samples): classes. Zeros in a regression.
+  // Each of these three is empty unless the job asks for it.
+  std::vector<float> targets;   // (samples), with model.loss = "mse".
+  std::vector<float> weights;   // (samples), with data.weight. Finite, and not negative.
+  std::vector<int64_t> groups;  // (samples), with data.group: an id for each distinct value.
+  // Of all formats but idx. Sample i has the entries from starts[i] up to starts[i + 1].
   std::vector<int64_t> starts = {0};
   std::vector<int64_t> ids;   // (entries)
-  std::vector<float> values;  // (entries)
+  std::vector<float> values;  // (entries). Each of a list's n ids has 1 / n.
+  // (entries), with data.lists, and otherwise empty. An entry's column, counted through
+  // data.categorical and then data.lists. They ascend within a sample, and an empty list has none.
+  std::vector<int32_t> fields;
 };
 
 // Labelled samples, by index.
