@@ -8,6 +8,7 @@ namespace pawl {
 
 inline constexpr std::string_view kCheckpointsName = "checkpoints";
 inline constexpr std::string_view kBestName = "best";
+inline constexpr std::string_view kScratchName = "scratch";
 
 inline constexpr std::string_view kAddressName = "coordinator";
 inline constexpr std::string_view kEventsName = "events.jsonl";

@@ -68,8 +68,10 @@ Updater::Updater(const proto::OptimizerSettings& settings, const TensorRule& rul
       pass_.root_scale = static_cast<float>(scalars.rows ? 1 : 1 / root);
       break;
     }
-    case Settings::ADAGRAD:
     case Settings::ROWWISE_ADAGRAD:
+      rowwise_ = true;
+      break;
+    case Settings::ADAGRAD:
       pass_.direction = Direction::kNormalized;
       break;
     case Settings::RMSPROP:
@@ -88,6 +90,25 @@ Updater::Updater(const proto::OptimizerSettings& settings, const TensorRule& rul
       idle_ = idle_ || pass_.step_size < FLT_MIN;
       break;
   }
+}
+
+void Updater::RunOnRow(std::span<const float> gradient, float* values) const {
+  if (rowwise_) return RunRowwise(gradient, values, values[gradient.size()]);
+  ChunkArrays<float> to = {values};
+  for (size_t slot = 0; slot < slots_; ++slot)
+    to.slots[slot] = values + (1 + slot) * gradient.size();
+  Run({{gradient}}, {to.weights, {to.slots[0], to.slots[1]}}, to);
+}
+
+void Updater::RunRowwise(std::span<const float> gradient, float* weights, float& sum) const {
+  const auto at = [&](size_t i) {
+    return pass_.gradient_scale * gradient[i] + pass_.coupled_decay * weights[i];
+  };
+  double squares = 0;
+  for (size_t i = 0; i < gradient.size(); ++i) squares += double{at(i)} * at(i);
+  sum += static_cast<float>(squares / static_cast<double>(gradient.size()));
+  const float root = std::sqrt(sum) + pass_.eps;
+  for (size_t i = 0; i < gradient.size(); ++i) weights[i] -= pass_.step_size * (at(i) / root);
 }
 
 void Updater::Run(const Terms& gradient, const ChunkArrays<const float>& from,

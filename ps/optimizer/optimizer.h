@@ -42,16 +42,21 @@ class Updater {
   Updater(const proto::OptimizerSettings& settings, const TensorRule& rule,
           const UpdateScalars& scalars);
 
+  // On a row as a table keeps it: its weights, and then each slot.
+  void RunOnRow(std::span<const float> gradient, float* values) const;
   // On a chunk or a row. Each array of `to` is either the one in `from` or does not overlap it, and
   // is written whole.
   void Run(const Terms& gradient, const ChunkArrays<const float>& from,
            const ChunkArrays<float>& to) const;
 
  private:
+  void RunRowwise(std::span<const float> gradient, float* weights, float& sum) const;
+
   UpdatePass pass_;
   size_t slots_;
   size_t first_slot_ = 0;
   size_t second_slot_ = 0;
+  bool rowwise_ = false;
   bool idle_;  // It changes nothing.
 };
 

@@ -91,7 +91,12 @@ void Parameters::TakeInitialWeights(const proto::Push& push, const Buffer& paylo
 }
 
 void Parameters::TakeGradient(Incarnation worker, const proto::Push& push, Buffer payload) {
-  if (row_sum_ && !push.table_rows().empty()) return row_sum_->Add(push, payload);
+  if (row_sum_ && !push.table_rows().empty()) {
+    if (row_sum_->complete()) return;
+    row_sum_->Add(push, payload);
+    if (row_sum_->complete()) censuses_ = tables_->TakeCensuses(*row_sum_, state_.step);
+    return;
+  }
   if (sums_.empty()) return;
   std::atomic<size_t> completed = 0;
   ForEach(push.parcels_size(), [&](size_t i) {
@@ -151,7 +156,7 @@ bool Parameters::Commit(const proto::Commit& commit) {
   }
   ApplyAll();
   if (row_sum_) tables_->Apply(*row_sum_, commit);
-  tables_->Expire(commit.step());
+  tables_->Expire(commit);
   commit_ = commit;
   committed_.swap(sums_);
   ++state_.step;
@@ -257,7 +262,10 @@ void Parameters::ForEach(size_t parcels, const std::function<void(size_t)>& body
 
 void Parameters::DescribeReady(proto::ShardReport::Ready& ready) const {
   ready.set_attempt(attempt_);
-  if (row_sum_) row_sum_->DescribeNorms(ready);
+  if (row_sum_) {
+    row_sum_->DescribeNorms(ready);
+    ready.mutable_censuses()->Add(censuses_.begin(), censuses_.end());
+  }
   for (const GradientSum& sum : sums_) {
     ready.mutable_squared_norms()->Add(sum.squared_norms().begin(), sum.squared_norms().end());
     if (sum.culprit() && !ready.has_culprit()) *ready.mutable_culprit() = *sum.culprit();

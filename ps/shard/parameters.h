@@ -109,6 +109,7 @@ class Parameters {
   size_t incomplete_ = 0;
   std::optional<RowSum> row_sum_;  // If the model has tables, and the attempt is not skipped.
 
+  std::vector<proto::Census> censuses_;  // Once that is complete.
   proto::Commit commit_;
   std::vector<GradientSum> committed_;  // Each is cleared as it is applied.
 };

@@ -82,7 +82,16 @@ void Shard::OnTick() {
 }
 
 void Shard::Advance() {
+  CheckTables();
   if (!ending_ && (saver_.TakeNews() || changed_ || link_.report_due(now()))) SendReport();
+}
+
+bool Shard::CheckTables() {
+  if (parameters_ && load_failure_.ok()) {
+    load_failure_ = parameters_->tables().status();
+    changed_ = changed_ || !load_failure_.ok();
+  }
+  return load_failure_.ok();
 }
 
 void Shard::OnOrder(const proto::Order& order) {
@@ -236,11 +245,11 @@ void Shard::OnLookup(Peer worker, Message message) {
   if (!SameGeneration(lookup.generation(), generation_) || State() != proto::ShardReport::SERVING) {
     return;
   }
-  if (IsPast(lookup.step())) {
+  if (!lookup.ahead() && IsPast(lookup.step())) {
     SendStale(worker);
     return;
   }
-  if (lookup.step() > parameters_->step()) {
+  if (!lookup.ahead() && lookup.step() > parameters_->step()) {
     if (early_lookups_.size() >= 2 * kMaxWorkers) return;
     Message& held = early_lookups_[worker];
     if (held.header.lookup().number() <= lookup.number()) held = std::move(message);
@@ -254,12 +263,24 @@ void Shard::OnLookup(Peer worker, Message message) {
   for (size_t i = 0; i < ids.size(); ++i) {
     ids[i] = LoadNumber<int64_t>(&message.payload.values()[i * kFloatsOf<int64_t>]);
   }
-  proto::Rows& rows =
-      *outbox()
-           .SendTo(worker, parameters_->tables().Lookup(lookup.table(), ids, lookup.training()))
-           .mutable_rows();
+  if (lookup.ahead()) return FetchAhead(lookup.table(), ids);
+  Buffer found = parameters_->tables().Lookup(lookup.table(), ids, lookup.training());
+  if (!CheckTables()) return;
+  proto::Rows& rows = *outbox().SendTo(worker, std::move(found)).mutable_rows();
   *rows.mutable_generation() = generation_;
   rows.set_number(lookup.number());
+}
+
+void Shard::FetchAhead(size_t table, std::span<const int64_t> ids) {
+  // Beyond this the disk is behind, and the lookups will have overtaken it.
+  if (fetches_ > 4 * plan_->job.train().slices() * plan_->table_rules.size()) return;
+  for (auto& fetch : parameters_->tables().FetchAhead(table, ids)) {
+    ++fetches_;
+    outbox().OnDisk(kForegroundLane, std::move(fetch), [this](const Completion& fill) {
+      --fetches_;
+      fill();
+    });
+  }
 }
 
 void Shard::OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buffer& payload) {
@@ -393,6 +414,7 @@ void Shard::SendReport() {
   if (report.state() != proto::ShardReport::SERVING) return;
   report.set_step(parameters_->step());
   saver_.Describe(report);
+  if (outer.wants_order()) parameters_->tables().Describe(report);
   if (parameters_->ready()) {
     parameters_->DescribeReady(*report.mutable_ready());
   } else if (outer.wants_order()) {

@@ -51,6 +51,9 @@ class Shard final : public Machine {
   void Obey(const proto::ShardOrder& order);
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnLookup(Peer worker, Message message);
+  void FetchAhead(size_t table, std::span<const int64_t> ids);
+  // Fails the generation, and returns false, if the disk with the cold rows has failed.
+  bool CheckTables();
   void OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buffer& payload);
   void OnSnapshot(Peer worker, Message message);
   // Whether the weights or rows of that step are no longer to be had.
@@ -92,6 +95,7 @@ class Shard final : public Machine {
   std::map<Peer, std::vector<Message>> early_pushes_;
   WorkerSegments segments_;
 
+  size_t fetches_ = 0;    // Of cold rows, under way.
   bool changed_ = false;  // Since the last report.
   bool told_memory_ = false;
   bool told_fallback_ = false;

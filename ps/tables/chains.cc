@@ -16,7 +16,7 @@ void Chains::Resume(uint64_t step, const proto::SavedRows& rows) {
   streak_ = rows.streak();
 }
 
-RowSnapshot Chains::Begin(const proto::ShardOrder::Save& save,
+RowSnapshot Chains::Begin(const proto::ShardOrder::Save& save, uint64_t earlier_steps,
                           std::span<const std::shared_ptr<RowStore>> stores) {
   Settle(save.published_id());
   // A second save of a step replaces the checkpoint that such a chain lies in.
@@ -41,10 +41,12 @@ RowSnapshot Chains::Begin(const proto::ShardOrder::Save& save,
       !chain.usable || pruned || chain.layers.size() >= kMostLayers || stored > 2 * live;
 
   RowSnapshot snapshot = {.step = save.step(), .parent_step = chain.step};
+  if (earlier_steps > 0) snapshot.rows.set_earlier_steps(earlier_steps);
   if (!full) snapshot.below = chain.layers;
   snapshot.rows.set_streak(streak_over || snapshot.below.empty() ? 1 : streak_ + 1);
   for (const auto& store : stores) {
-    snapshot.changes.push_back(store->Snapshot(index, full, *snapshot.rows.add_stores()));
+    store->ages().Describe(*snapshot.rows.add_stores());
+    snapshot.changes.push_back(store->Snapshot(index, full, earlier_steps + save.step()));
   }
   latest_ = {save.id(), save.step(), index};
   return snapshot;

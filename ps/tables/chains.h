@@ -22,7 +22,7 @@ class Chains {
   // Chain 0 is what was loaded.
   void Resume(uint64_t step, const proto::SavedRows& rows);
 
-  RowSnapshot Begin(const proto::ShardOrder::Save& save,
+  RowSnapshot Begin(const proto::ShardOrder::Save& save, uint64_t earlier_steps,
                     std::span<const std::shared_ptr<RowStore>> stores);
   // What that save wrote. It counts once a later order says that it became a checkpoint.
   void OnWritten(const proto::SavedRows& rows) { latest_->written = rows; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <ranges>
 
 #include "common/math/vector_ops.h"
 #include "common/model/model_spec.h"
@@ -17,13 +18,15 @@ class Tables::Loader {
   Loader(Tables& tables, uint32_t shard, TransferProgress& progress)
       : tables_(tables), plan_(*tables.plan_), shard_(shard), progress_(progress) {}
 
-  Status Resume(Storage storage, const Path& checkpoint) {
+  // Unless the checkpoint is of the run's `own`, the run starts from it at step 0.
+  Status Resume(Storage storage, const Path& checkpoint, bool own) {
     PAWL_ASSIGN_OR_RETURN(CheckpointReader reader,
                           CheckpointReader::OpenManifest(storage, checkpoint));
     const proto::Manifest& manifest = reader.manifest();
     PAWL_RETURN_IF_ERROR(CheckSameTables(manifest.model(), plan_.model));
     const bool same_shards = static_cast<uint32_t>(manifest.shards_size()) == plan_.layout.shards();
-    bool same_records = same_shards;
+    tables_.earlier_steps_ = ClockOf(manifest) - (own ? manifest.step() : 0);
+    bool same_records = own && same_shards;
     for (int table = 0; table < plan_.model.tables_size(); ++table) {
       const TensorRule& rule = plan_.table_rules[table];
       const proto::SavedTensor& saved = manifest.tables(table);
@@ -41,6 +44,7 @@ class Tables::Loader {
       }
       reader.CloseShard(source);
     }
+    for (const auto& store : tables_.stores_) store->EndRestore(same_records, ClockOf(manifest));
     if (same_records) {
       tables_.chains_.Resume(manifest.step(), manifest.shards(static_cast<int>(shard_)).rows());
     }
@@ -51,30 +55,49 @@ class Tables::Loader {
     for (int table = 0; table < plan_.model.tables_size(); ++table) {
       const proto::TableSpec& spec = plan_.model.tables(table);
       if (IsExcludedTable(plan_.job.model(), spec)) continue;
-      record_.assign(kRecordHeader + spec.dim() * (1 + plan_.table_rules[table].slots.size()), 0);
-      PAWL_RETURN_IF_ERROR(ReadTableWeights(
-          storage, plan_.job.model().init_from(), spec,
-          [&](int64_t id, std::span<const float> row) {
-            if (ShardOfRow(id, plan_.layout.shards()) != shard_) return Count(row);
-            RowStore& store = *tables_.stores_[RowsStore(table)];
-            store.Find({&id, 1}, found_);
-            if (found_[0] != nullptr || !AllFinite(row)) {
-              return Status::BadInput(fmt::format(
-                  "id {} of table '{}' comes twice, or is not finite", id, spec.name()));
-            }
-            SetRecordHeader(record_.data(), id, 0);
-            std::ranges::copy(row, &record_[kRecordHeader]);
-            store.Restore(record_, false);
-            return Count(row);
-          }));
+      PAWL_RETURN_IF_ERROR(ReadTableWeights(storage, plan_.job.model().init_from(), spec,
+                                            [&](int64_t id, std::span<const float> row) {
+                                              if (ShardOfRow(id, plan_.layout.shards()) != shard_)
+                                                return Count(row);
+                                              if (!AllFinite(row) || !given_.insert(id).second)
+                                                return Unfit(table, id);
+                                              ids_.push_back(id);
+                                              rows_.insert(rows_.end(), row.begin(), row.end());
+                                              if (ids_.size() == kRecordsAtOnce)
+                                                PAWL_RETURN_IF_ERROR(AddGiven(table));
+                                              return Count(row);
+                                            }));
+      PAWL_RETURN_IF_ERROR(AddGiven(table));
     }
     return {};
   }
 
  private:
+  static constexpr size_t kRecordsAtOnce = 4096;
+
+  Status Unfit(int table, int64_t id) const {
+    return Status::BadInput(fmt::format("id {} of table '{}' comes twice, or is not finite", id,
+                                        plan_.model.tables(table).name()));
+  }
+
+  Status AddGiven(int table) {
+    const size_t dim = plan_.model.tables(table).dim();
+    Status added;
+    tables_.stores_[RowsStore(table)]->Update(ids_, 0, [&](size_t i, float* values, bool is_new) {
+      std::copy_n(&rows_[i * dim], dim, values);
+      if (!is_new) added = Unfit(table, ids_[i]);
+    });
+    ids_.clear();
+    given_.clear();
+    rows_.clear();
+    return added;
+  }
+
   Status ReadStore(CheckpointReader& reader, int source, int store, bool same_records) {
     RowStore& target = *tables_.stores_[store];
-    target.SetOldestStep(reader.manifest().shards(source).rows().stores(store).oldest_step());
+    // All shards have the same.
+    if (target.size() == 0)
+      target.Expire(HorizonOf(reader.manifest().shards(source).rows().stores(store)));
     PAWL_ASSIGN_OR_RETURN(RecordCursor cursor, reader.Records(store, source));
     while (true) {
       PAWL_ASSIGN_OR_RETURN(const std::span<const float> record, cursor.Next());
@@ -94,22 +117,23 @@ class Tables::Loader {
     const auto& saved = manifest.tables(table).slots();
     record_.assign(record.data(), record.data() + kRecordHeader + dim);
     if (manifest.tables(table).frozen() && !plan_.table_rules[table].frozen) {
-      SetRecordHeader(record_.data(), RecordId(record.data()), manifest.step());
+      SetRecordHeader(record_.data(), RecordId(record.data()), ClockOf(manifest));
     }
     for (const std::string& slot : plan_.table_rules[table].slots) {
       const auto found = std::ranges::find(saved, slot);
-      record_.resize(record_.size() + dim);
+      const size_t width = SlotWidth(slot, dim);
+      record_.resize(record_.size() + width);
       if (found == saved.end()) continue;
-      std::copy_n(&record[kRecordHeader + (1 + (found - saved.begin())) * dim], dim,
-                  &record_[record_.size() - dim]);
+      std::copy_n(&record[RowRecordWidth(dim, std::ranges::subrange(saved.begin(), found))], width,
+                  &record_[record_.size() - width]);
     }
     return record_;
   }
 
   Status Count(std::span<const float> values) {
-    if (++records_ % 4096 != 0) return {};
-    progress_.bytes += 4096 * values.size_bytes();
-    return progress_.cancelled ? Status::Cancelled("the load was abandoned") : Status();
+    if (++records_ % kRecordsAtOnce != 0) return {};
+    progress_.bytes += kRecordsAtOnce * values.size_bytes();
+    return progress_.cancelled ? Status::Cancelled("the load was abandoned") : tables_.status();
   }
 
   Tables& tables_;
@@ -118,23 +142,35 @@ class Tables::Loader {
   TransferProgress& progress_;
   uint64_t records_ = 0;
   std::vector<float> record_;
-  std::vector<const float*> found_;
+  // Rows of model.init_from that have still to be added.
+  std::vector<int64_t> ids_;
+  absl::flat_hash_set<int64_t> given_;
+  std::vector<float> rows_;
 };
 
 Result<std::shared_ptr<Tables>> Tables::Load(Storage storage, const std::optional<Path>& checkpoint,
                                              std::shared_ptr<const Plan> plan, uint32_t shard,
                                              TransferProgress& progress) {
-  const bool given = plan->job.model().has_init_from();
-  auto tables = std::make_shared<Tables>(std::move(plan));
+  const proto::ModelSettings& model = plan->job.model();
+  std::shared_ptr<ColdRows> cold;
+  if (plan->has_tables() && plan->job.cluster().has_table_memory()) {
+    PAWL_ASSIGN_OR_RETURN(cold, ColdRows::Open(storage.databases, *plan, shard));
+  }
+  auto tables = std::make_shared<Tables>(std::move(plan), std::move(cold));
   if (tables->stores_.empty()) return tables;
   Loader loader(*tables, shard, progress);
   try {
+    Status loaded;
     if (checkpoint) {
-      PAWL_RETURN_IF_ERROR(loader.Resume(storage, *checkpoint));
-    } else if (const Status status = given ? loader.Initialize(storage) : Status(); !status.ok()) {
-      if (status.code() == Status::Code::kCancelled) return status;
-      return Status::BadInput("model.init_from: " + status.message());
+      loaded = loader.Resume(storage, *checkpoint, true);
+    } else if (model.has_continue_from()) {
+      loaded =
+          BlameKey("model.continue_from", loader.Resume(storage, model.continue_from(), false));
+    } else if (model.has_init_from()) {
+      loaded = BlameKey("model.init_from", loader.Initialize(storage));
     }
+    PAWL_RETURN_IF_ERROR(tables->status());
+    PAWL_RETURN_IF_ERROR(loaded);
   } catch (const std::bad_alloc&) {
     return Status::Failed(fmt::format("it ran out of memory while it loaded rows; {}; {}",
                                       RemedyFor(Shortage::kMemory), tables->DescribeGrowth()));

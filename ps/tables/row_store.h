@@ -1,23 +1,20 @@
 #ifndef PAWL_PS_TABLES_ROW_STORE_H_
 #define PAWL_PS_TABLES_ROW_STORE_H_
 
-#include <absl/container/flat_hash_map.h>
-
 #include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
 
-#include "common/base/buffer.h"
-#include "common/base/hash.h"
-#include "common/model/rows.h"
+#include "common/protocol/machine.h"
 #include "ps/checkpoint/format/row_layers.h"
-#include "ps/tables/bulk.h"
+#include "ps/tables/ages.h"
+#include "ps/tables/cold_rows.h"
+#include "ps/tables/record_pages.h"
 
 namespace pawl {
 
@@ -27,72 +24,89 @@ inline constexpr size_t kChains = 2;
 
 // Records of one width by id, as common/model/rows.h lays them out. One thread uses it, while
 // others may read its snapshots.
+//
+// With ColdRows, memory is a cache (row_cache.cc). It has the records in use, and the ids in use
+// that have none. The disk has all others, and may have an older copy of one that is in memory.
 class RowStore : public std::enable_shared_from_this<RowStore> {
  public:
-  // A record goes once `expire_after` commits have not changed it; with 0, never.
-  RowStore(size_t width, uint64_t expire_after);
+  // `number` is the store's among the shard's. `ages` says whether Expire will be used.
+  RowStore(uint32_t number, size_t width, bool ages, std::shared_ptr<ColdRows> cold);
 
-  uint64_t size() const { return size_; }
+  uint64_t size() const { return ages_.size(); }
   // Of the live records, without their index.
-  uint64_t bytes() const { return size_ * width_ * sizeof(float); }
+  uint64_t bytes() const { return size() * width() * sizeof(float); }
+  const Ages& ages() const { return ages_; }
 
-  // Replaces `records` with each id's record, or null.
-  void Find(std::span<const int64_t> ids, std::vector<const float*>& records) const;
+  // Each id's record, or null. They are valid until the next call that is not const.
+  std::vector<const float*> Find(std::span<const int64_t> ids, ThreadTeam* team = nullptr);
+  // The ids for which memory has no live record.
+  std::vector<int64_t> Unsure(std::span<const int64_t> ids) const;
+  // Work for another thread that brings these records into memory. Empty if there is none to do.
+  std::function<Completion()> FetchAhead(std::span<const int64_t> ids);
 
   // Calls `change` with each id's position and values, which are zeros if it had no record.
   // The ids are distinct. `step` is the one being committed. With a `team`, calls overlap.
   using Change = std::function<void(size_t position, float* values, bool is_new)>;
   void Update(std::span<const int64_t> ids, uint64_t step, const Change& change,
               ThreadTeam* team = nullptr);
-  // After the updates of that commit.
-  void Expire(uint64_t step);
+  // After the updates of a commit: the records below this rank go.
+  void Expire(uint64_t horizon);
 
-  // For loading. A record that is `saved` is in the layers of chain 0.
+  // For loading, after Expire. Records that are `saved` are in the layers of chain 0. `clock` is
+  // the step of the next commit.
   void Restore(std::span<const float> record, bool saved);
-  void SetOldestStep(uint64_t step) { oldest_step_ = step; }
+  void EndRestore(bool saved, uint64_t clock);
 
   // At most how many records have changed since the chain's last snapshot.
-  uint64_t Changed(size_t chain) const { return changed_counts_[chain]; }
+  uint64_t Changed(size_t chain) const { return changes_[chain].count; }
   // Those records, or all. Nothing is copied, except a record that changes before it is read.
-  std::shared_ptr<RecordSource> Snapshot(size_t chain, bool all, proto::SavedStore& totals);
+  std::shared_ptr<RecordSource> Snapshot(size_t chain, bool all, uint64_t clock);
 
  private:
   class Frozen;
-  using Place = uint32_t;
-  using Index = absl::flat_hash_map<int64_t, Place, RowHash, std::equal_to<>,
-                                    HugePageAllocator<std::pair<const int64_t, Place>>>;
-  static constexpr Place kNoPlace = UINT32_MAX;
 
-  float* At(Place place) const {
-    return const_cast<float*>(pages_[place >> page_shift_].values().data()) +
-           (place & ((Place{1} << page_shift_) - 1)) * width_;
-  }
-  static size_t PartOf(int64_t id) { return RowHash()(id) >> 59; }
-  void FindPlaces(std::span<const int64_t> ids, std::span<Place> places) const;
-  void AddPage();
-  Place Insert(int64_t id, uint64_t step);
+  // Since a chain's last snapshot.
+  struct Changes {
+    std::vector<bool> by_place;
+    uint64_t count = 0;
+    uint64_t first_step = 0;  // Which tells them among the cold records.
+  };
+  // When the cache last needed a place.
+  enum class Use : uint8_t { kLongAgo, kLately, kNow };
+
+  size_t width() const { return pages_.width(); }
+  bool IsLiveAt(Place place) const { return IsLive(pages_.At(place), ages_.horizon()); }
+  HashSum HashOf(Place place) const { return HashSum::Of(BytesOf({pages_.At(place), width()})); }
+  std::unique_lock<std::mutex> Lock();
+  // Each id's place. With cold rows it has one, which holds all that is known of it.
+  std::vector<Place> Locate(std::span<const int64_t> ids, ThreadTeam* team);
+
+  // These need the lock.
+  Place Claim(int64_t id);
+  void Free(Place place);
   void Preserve(Place place);
   void MarkChanged(Place place, size_t first_chain);
-  HashSum HashOf(Place place) const;
+  Place NextVictim() { return hand_ = hand_ + 1 < pages_.places() ? hand_ + 1 : 0; }
+  void SweepDead();
 
-  const size_t width_;
-  const int page_shift_;  // A page has 2 to this power of records.
-  const uint64_t expire_after_;
-  std::vector<Buffer> pages_;
-  // In parts, so that growing never needs a second copy of all of it.
-  std::array<Index, 32> index_;
-  Place places_ = 0;
-  std::vector<Place> free_;
-  uint64_t size_ = 0;
-  HashSum hashes_;
+  // The cache. Reserve gives each id a place, and returns the positions of those that have still
+  // to be read, where Fill then puts what was.
+  std::vector<size_t> Reserve(std::span<const int64_t> ids, std::span<Place> places);
+  void MakeRoom(size_t places);
+  void Fill(Place place, const float* record);
 
-  // Records from before it have expired. That also marks the free places, and spares tombstones.
-  uint64_t oldest_step_ = 0;
-  // Each live place once, under a step no later than its own.
-  std::map<uint64_t, std::vector<Place>> by_age_;
+  const uint32_t number_;
+  const std::shared_ptr<ColdRows> cold_;
+  RecordPages pages_;
+  Ages ages_;
+  std::array<Changes, kChains> changes_;
+  Place hand_ = 0;         // Goes round the places, for those that can be freed.
+  uint64_t inserted_ = 0;  // Since the last sweep.
 
-  std::array<std::vector<bool>, kChains> changed_;  // By place.
-  std::array<uint64_t, kChains> changed_counts_ = {};
+  std::vector<Use> uses_;    // By place, with cold rows.
+  std::vector<bool> dirty_;  // The same: whether the disk lacks the record as it is.
+  uint64_t fetches_ = 0;
+  std::vector<float> outgoing_;  // Records on their way to the disk.
 
   std::mutex mutex_;  // Held to change records or pages, and by a snapshot to read them.
   std::atomic<bool> update_waits_ = false;

@@ -20,10 +20,6 @@ void FillRow(uint64_t table_seed, double scale, int64_t id, std::span<float> row
   for (float& value : row) value = static_cast<float>((2 * random.Uniform() - 1) * scale + 0.0);
 }
 
-uint64_t CountIn(const float* record) {
-  return record == nullptr ? 0 : LoadNumber<uint32_t>(record + kRecordHeader);
-}
-
 std::vector<int64_t> IdsOf(const std::vector<const float*>& rows) {
   std::vector<int64_t> ids(rows.size());
   std::ranges::transform(rows, ids.begin(), RecordId);
@@ -37,56 +33,117 @@ void FillInitialRow(uint64_t run_seed, const proto::TableSpec& table, int64_t id
   FillRow(TableSeed(run_seed, table), table.init_scale(), id, row);
 }
 
-Tables::Tables(std::shared_ptr<const Plan> plan)
-    : plan_(std::move(plan)), chains_(plan_->job.checkpoint().keep()) {
+Tables::Tables(std::shared_ptr<const Plan> plan, std::shared_ptr<ColdRows> cold)
+    : plan_(std::move(plan)), cold_(std::move(cold)), chains_(plan_->job.checkpoint().keep()) {
   for (int table = 0; table < plan_->model.tables_size(); ++table) {
-    const TensorRule& rule = plan_->table_rules[table];
-    const uint64_t expire_after = rule.frozen ? 0 : plan_->job.model().expire_after_steps();
-    const size_t values = plan_->model.tables(table).dim() * (1 + rule.slots.size());
-    stores_.push_back(std::make_shared<RowStore>(kRecordHeader + values, expire_after));
-    stores_.push_back(std::make_shared<RowStore>(kRecordHeader + 1, expire_after));
+    const size_t row =
+        RowRecordWidth(plan_->model.tables(table).dim(), plan_->table_rules[table].slots);
+    for (const size_t width : {row, kRecordHeader + 1}) {
+      stores_.push_back(std::make_shared<RowStore>(stores_.size(), width,
+                                                   plan_->table_limits[table].AgesRows(), cold_));
+    }
   }
 }
 
-Buffer Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training) const {
-  const size_t dim = plan_->model.tables(static_cast<int>(table)).dim();
+Buffer Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training) {
+  const auto index = static_cast<int>(table);
+  const proto::TableSpec& spec = plan_->model.tables(index);
+  const size_t dim = spec.dim();
+  const uint64_t seed = TableSeed(plan_->job.run().seed(), spec);
+  const uint64_t min_count = plan_->table_limits[table].min_count;
+  const bool may_admit = training && !plan_->table_rules[table].frozen;
+  const std::vector<const float*> records = stores_[RowsStore(index)]->Find(ids, team_);
+  std::vector<uint32_t> counts;
+  if (may_admit && min_count > 1) counts = CountsOf(index, ids, records);
+
   Buffer rows = Buffer::Allocate(ids.size() * dim);
   ForRanges(team_, ids.size(), [&](size_t begin, size_t end) {
-    Fill(static_cast<int>(table), ids.subspan(begin, end - begin), training,
-         rows.mutable_values().subspan(begin * dim));
+    for (size_t i = begin; i < end; ++i) {
+      if (i + kLookAhead < end && records[i + kLookAhead] != nullptr) {
+        __builtin_prefetch(records[i + kLookAhead] + kRecordHeader);
+        __builtin_prefetch(records[i + kLookAhead] + kRecordHeader + dim - 1);
+      }
+      const std::span<float> row = rows.mutable_values().subspan(i * dim, dim);
+      if (records[i] != nullptr) {
+        std::copy_n(records[i] + kRecordHeader, dim, row.begin());
+      } else if (may_admit && (min_count <= 1 || uint64_t{counts[i]} + 1 >= min_count)) {
+        FillRow(seed, spec.init_scale(), ids[i], row);
+      } else {
+        std::ranges::fill(row, 0.0F);
+      }
+    }
   });
   return rows;
 }
 
-void Tables::Fill(int table, std::span<const int64_t> ids, bool training,
-                  std::span<float> rows) const {
-  const proto::TableSpec& spec = plan_->model.tables(table);
-  const uint64_t seed = TableSeed(plan_->job.run().seed(), spec);
-  const uint64_t min_count = plan_->job.model().min_count();
-  const bool may_admit = training && !plan_->table_rules[table].frozen;
-  std::vector<const float*> records;
-  std::vector<const float*> counts;
-  stores_[RowsStore(table)]->Find(ids, records);
-  if (may_admit && min_count > 1) stores_[CountsStore(table)]->Find(ids, counts);
+std::vector<std::function<Completion()>> Tables::FetchAhead(size_t table,
+                                                            std::span<const int64_t> ids) {
+  std::vector<std::function<Completion()>> fetches;
+  const auto index = static_cast<int>(table);
+  if (auto rows = stores_[RowsStore(index)]->FetchAhead(ids)) fetches.push_back(std::move(rows));
+  if (plan_->table_limits[table].min_count <= 1) return fetches;
+  if (auto counts = stores_[CountsStore(index)]->FetchAhead(stores_[RowsStore(index)]->Unsure(ids)))
+    fetches.push_back(std::move(counts));
+  return fetches;
+}
 
-  constexpr size_t kAhead = 16;
+std::vector<uint32_t> Tables::CountsOf(int table, std::span<const int64_t> ids,
+                                       std::span<const float* const> records) {
+  std::vector<int64_t> rowless;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (i + kAhead < ids.size() && records[i + kAhead] != nullptr) {
-      __builtin_prefetch(records[i + kAhead] + kRecordHeader);
-      __builtin_prefetch(records[i + kAhead] + kRecordHeader + spec.dim() - 1);
-    }
-    const std::span<float> row = rows.subspan(i * spec.dim(), spec.dim());
-    if (records[i] != nullptr) {
-      std::copy_n(records[i] + kRecordHeader, row.size(), row.begin());
-    } else if (may_admit && (min_count <= 1 || CountIn(counts[i]) + 1 >= min_count)) {
-      FillRow(seed, spec.init_scale(), ids[i], row);
+    if (records[i] == nullptr) rowless.push_back(ids[i]);
+  }
+  const std::vector<const float*> found = stores_[CountsStore(table)]->Find(rowless, team_);
+  std::vector<uint32_t> counts(ids.size());
+  for (size_t i = 0, next = 0; i < ids.size(); ++i) {
+    const float* count = records[i] == nullptr ? found[next++] : nullptr;
+    if (count != nullptr) counts[i] = LoadNumber<uint32_t>(count + kRecordHeader);
+  }
+  return counts;
+}
+
+// An admitted id keeps its count, which is older than its row and so never outlives it.
+Tables::Admissions Tables::Admit(int table, std::span<const float> pushed) {
+  std::vector<const float*> rows;
+  const size_t width = kPushedRowHeader + plan_->model.tables(table).dim();
+  for (size_t at = 0; at < pushed.size(); at += width) rows.push_back(&pushed[at]);
+  const uint64_t min_count = plan_->table_limits[table].min_count;
+  if (min_count <= 1) return {std::move(rows)};
+
+  const std::vector<int64_t> ids = IdsOf(rows);
+  const std::vector<const float*> records = stores_[RowsStore(table)]->Find(ids, team_);
+  const std::vector<uint32_t> counts = CountsOf(table, ids, records);
+  Admissions admissions;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const uint64_t count = uint64_t{counts[i]} + PushedUses(rows[i]);
+    if (records[i] != nullptr || count >= min_count) {
+      admissions.rows.push_back(rows[i]);
     } else {
-      std::ranges::fill(row, 0.0F);
+      admissions.waiting.push_back(ids[i]);
+      admissions.counts.push_back(static_cast<uint32_t>(count));
     }
   }
+  return admissions;
+}
+
+std::vector<proto::Census> Tables::TakeCensuses(const RowSum& sum, uint64_t step) {
+  std::vector<proto::Census> censuses;
+  for (int table = 0; table < plan_->model.tables_size(); ++table) {
+    if (plan_->table_limits[table].max_rows == 0) continue;
+    RowStore& store = *stores_[RowsStore(table)];
+    uint64_t added = 0;
+    absl::flat_hash_map<uint64_t, uint64_t> renewed;
+    for (const float* record : store.Find(IdsOf(Admit(table, sum.Total(table)).rows), team_))
+      ++(record == nullptr ? added : renewed[RankOf(record)]);
+    proto::Census& census = censuses.emplace_back(store.ages().TakeCensus(
+        ExpiryOf(table, step), FirstRankOf(earlier_steps_ + step), renewed));
+    census.set_rows(census.rows() + added);
+  }
+  return censuses;
 }
 
 void Tables::Apply(const RowSum& sum, const proto::Commit& commit) {
+  const uint64_t step = earlier_steps_ + commit.step();
   for (int table = 0; table < plan_->model.tables_size(); ++table) {
     const TensorRule& rule = plan_->table_rules[table];
     if (rule.frozen) continue;
@@ -94,25 +151,46 @@ void Tables::Apply(const RowSum& sum, const proto::Commit& commit) {
     const size_t dim = spec.dim();
     const uint64_t seed = TableSeed(plan_->job.run().seed(), spec);
     const double clip = ClipOf(commit, plan_->model.tensors_size() + table);
-    const Updater updater(plan_->job.optimizer(), rule, {commit.lr(), clip, commit.step(), true});
-    const std::vector<const float*> rows = Admit(table, sum.Total(table), commit.step());
-    const std::vector<int64_t> ids = IdsOf(rows);
+    const Updater updater(plan_->job.optimizer(), rule, {commit.lr(), clip, step, true});
+    const Admissions admissions = Admit(table, sum.Total(table));
+    stores_[CountsStore(table)]->Update(
+        admissions.waiting, step,
+        [&](size_t i, float* count, bool /*is_new*/) { StoreNumber(admissions.counts[i], count); });
+    const std::vector<int64_t> ids = IdsOf(admissions.rows);
     stores_[RowsStore(table)]->Update(
-        ids, commit.step(),
+        ids, step,
         [&](size_t i, float* values, bool is_new) {
           if (is_new) FillRow(seed, spec.init_scale(), ids[i], {values, dim});
-          ChunkArrays<float> to = {values};
-          for (size_t slot = 0; slot < rule.slots.size(); ++slot)
-            to.slots[slot] = values + (1 + slot) * dim;
-          updater.Run({{{rows[i] + kPushedRowHeader, dim}}},
-                      {to.weights, {to.slots[0], to.slots[1]}}, to);
+          updater.RunOnRow({admissions.rows[i] + kPushedRowHeader, dim}, values);
         },
         team_);
   }
 }
 
-void Tables::Expire(uint64_t step) {
-  for (const auto& store : stores_) store->Expire(step);
+uint64_t Tables::ExpiryOf(int table, uint64_t step) const {
+  const uint64_t lifetime = plan_->table_limits[table].expire_after;
+  const uint64_t steps = earlier_steps_ + step + 1;
+  return lifetime == 0 ? 0 : FirstRankOf(steps - std::min(steps, lifetime));
+}
+
+void Tables::Expire(const proto::Commit& commit) {
+  int bounded = 0;
+  for (int table = 0; table < plan_->model.tables_size(); ++table) {
+    uint64_t horizon = ExpiryOf(table, commit.step());
+    if (plan_->table_limits[table].max_rows > 0 && bounded < commit.horizons_size()) {
+      const uint64_t newest = FirstRankOf(earlier_steps_ + commit.step());
+      horizon = std::max(horizon, std::min(commit.horizons(bounded++), newest));
+    }
+    for (const int store : {RowsStore(table), CountsStore(table)}) stores_[store]->Expire(horizon);
+  }
+}
+
+void Tables::Describe(proto::ShardReport& report) const {
+  for (int table = 0; table < plan_->model.tables_size(); ++table) {
+    proto::TableSize& size = *report.add_tables();
+    size.set_rows(stores_[RowsStore(table)]->size());
+    size.set_bytes(BytesOfTable(table));
+  }
 }
 
 uint64_t Tables::BytesOfTable(int table) const {
@@ -132,40 +210,9 @@ std::string Tables::DescribeGrowth() const {
   }
   return fmt::format(
       "{}{:.1f} MiB, and the largest, '{}', has {} rows here (model.min_count and "
-      "model.expire_after_steps keep a table smaller)",
+      "model.expire_after_steps keep a table smaller, and cluster.table_memory moves rows to disk)",
       kTableGrowthWords, static_cast<double>(Bytes()) / 0x1p20, plan_->model.tables(largest).name(),
       stores_[RowsStore(largest)]->size());
-}
-
-// An admitted id keeps its count, which is older than its row and so never outlives it.
-std::vector<const float*> Tables::Admit(int table, std::span<const float> pushed, uint64_t step) {
-  std::vector<const float*> rows;
-  const size_t width = kPushedRowHeader + plan_->model.tables(table).dim();
-  for (size_t at = 0; at < pushed.size(); at += width) rows.push_back(&pushed[at]);
-  const uint64_t min_count = plan_->job.model().min_count();
-  if (min_count <= 1) return rows;
-
-  const std::vector<int64_t> ids = IdsOf(rows);
-  std::vector<const float*> records;
-  std::vector<const float*> counts;
-  stores_[RowsStore(table)]->Find(ids, records);
-  stores_[CountsStore(table)]->Find(ids, counts);
-  std::vector<const float*> admitted;
-  std::vector<int64_t> waiting;
-  std::vector<uint32_t> new_counts;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    const uint64_t count = CountIn(counts[i]) + PushedUses(rows[i]);
-    if (records[i] != nullptr || count >= min_count) {
-      admitted.push_back(rows[i]);
-    } else {
-      waiting.push_back(ids[i]);
-      new_counts.push_back(static_cast<uint32_t>(count));
-    }
-  }
-  stores_[CountsStore(table)]->Update(waiting, step, [&](size_t i, float* count, bool /*is_new*/) {
-    StoreNumber(new_counts[i], count);
-  });
-  return admitted;
 }
 
 }  // namespace pawl

@@ -24,9 +24,10 @@ void FillInitialRow(uint64_t run_seed, const proto::TableSpec& table, int64_t id
 class Tables {
  public:
   // Empty.
-  explicit Tables(std::shared_ptr<const Plan> plan);
+  explicit Tables(std::shared_ptr<const Plan> plan, std::shared_ptr<ColdRows> cold = nullptr);
 
-  // The rows in a checkpoint of this run, or else those of model.init_from. It blocks.
+  // The rows in a checkpoint of this run, or else those of model.continue_from or model.init_from.
+  // It blocks.
   static Result<std::shared_ptr<Tables>> Load(Storage storage,
                                               const std::optional<Path>& checkpoint,
                                               std::shared_ptr<const Plan> plan, uint32_t shard,
@@ -35,31 +36,52 @@ class Tables {
   // It outlives this. Until then, one thread does all.
   void UseThreads(ThreadTeam& team) { team_ = &team; }
 
-  // An id without a row gives zeros; or its initial row, if `training` and one more use admits it.
-  Buffer Lookup(size_t table, std::span<const int64_t> ids, bool training) const;
+  // A failure of the disk with the cold rows. What any call gave since then is of no use.
+  Status status() const { return cold_ ? cold_->status() : Status(); }
 
+  // An id without a row gives zeros; or its initial row, if `training` and one more use admits it.
+  Buffer Lookup(size_t table, std::span<const int64_t> ids, bool training);
+  // Work for another thread that makes a later lookup of these ids quick.
+  std::vector<std::function<Completion()>> FetchAhead(size_t table, std::span<const int64_t> ids);
+
+  // For each table with max_rows, as it would be after this sum's commit.
+  std::vector<proto::Census> TakeCensuses(const RowSum& sum, uint64_t step);
   void Apply(const RowSum& sum, const proto::Commit& commit);
   // At every commit, after Apply, and also if the step is skipped.
-  void Expire(uint64_t step);
+  void Expire(const proto::Commit& commit);
 
+  void Describe(proto::ShardReport& report) const;
   // Of all records, without their indices.
   uint64_t Bytes() const;
   // For one who is short of memory: that size, the largest table, and how to keep it smaller.
   std::string DescribeGrowth() const;
 
-  RowSnapshot Snapshot(const proto::ShardOrder::Save& save) { return chains_.Begin(save, stores_); }
+  RowSnapshot Snapshot(const proto::ShardOrder::Save& save) {
+    return chains_.Begin(save, earlier_steps_, stores_);
+  }
   void OnWritten(const proto::SavedRows& rows) { chains_.OnWritten(rows); }
 
  private:
   class Loader;
 
   uint64_t BytesOfTable(int table) const;
-  void Fill(int table, std::span<const int64_t> ids, bool training, std::span<float> rows) const;
-  // Counts the uses of the pushed rows, and returns those that have a row or now get one.
-  std::vector<const float*> Admit(int table, std::span<const float> pushed, uint64_t step);
+  // What a commit does with the rows that were pushed for a table.
+  struct Admissions {
+    std::vector<const float*> rows;  // The pushed ones that have a row, or now get one.
+    std::vector<int64_t> waiting;    // The other ids,
+    std::vector<uint32_t> counts;    // and their uses so far.
+  };
+  Admissions Admit(int table, std::span<const float> pushed);
+  // The count of each id whose record is null, and 0 for the others.
+  std::vector<uint32_t> CountsOf(int table, std::span<const int64_t> ids,
+                                 std::span<const float* const> records);
+  // The lowest rank that model.expire_after_steps keeps at this step's commit.
+  uint64_t ExpiryOf(int table, uint64_t step) const;
 
   std::shared_ptr<const Plan> plan_;
   std::vector<std::shared_ptr<RowStore>> stores_;
+  std::shared_ptr<ColdRows> cold_;
+  uint64_t earlier_steps_ = 0;  // Of the runs that this one continues.
   Chains chains_;
   ThreadTeam* team_ = nullptr;
 };

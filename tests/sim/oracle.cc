@@ -287,7 +287,8 @@ Oracle::State Oracle::Next(uint64_t step, bool skip) const {
     next.weights = next.replica.weights;
   }
   for (size_t table = 0; table < rows.size(); ++table) {
-    next.tables[table].Commit(step, rows[table], lr, clip(TableOracle::SquaredNorm(rows[table])));
+    next.tables[table].Commit(step, rows[table], lr, clip(TableOracle::SquaredNorm(rows[table])),
+                              skip);
   }
   return next;
 }

@@ -117,6 +117,21 @@ void ChooseTables(Dice& dice, Scenario& scenario) {
   scenario.job.mutable_model()->set_expire_after_steps(dice.Pick({0, 0, 1, 3}));
 }
 
+// After all other choices, which a seed thus keeps.
+void ChooseTableLimits(Dice& dice, Scenario& scenario) {
+  if (scenario.model.tables().empty()) return;
+  // Room for about nine records.
+  if (dice.OneIn(2)) scenario.job.mutable_cluster()->set_table_memory(1024);
+  if (scenario.async() || !dice.OneIn(2)) return;
+  proto::TableSettings& entry = *scenario.job.add_table();
+  entry.add_match(scenario.model.tables(0).name());
+  entry.set_max_rows(dice.Between(1, 8));
+  if (!dice.OneIn(2)) return;
+  proto::OptimizerSettings::Group& group = *scenario.job.mutable_optimizer()->add_group();
+  group.add_match(entry.match(0));
+  group.set_kind(proto::OptimizerSettings::ROWWISE_ADAGRAD);
+}
+
 // Whole numbers are added up, so the final weights do not depend on the order of the batches, and
 // still show one that is lost or counted twice.
 void ChooseAsync(Dice& dice, Scenario& scenario) {
@@ -254,6 +269,7 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   scenario.shares_memory = !dice.OneIn(3);
   ChooseAuditsAndABadWorker(dice, scenario);
   ChooseOwnRecipe(dice, scenario);
+  ChooseTableLimits(dice, scenario);
   return scenario;
 }
 

@@ -52,7 +52,7 @@ TableOracle::Gradients TableOracle::Sum(uint64_t step, uint32_t first, uint32_t 
     const std::span<float> row = std::span(rows).subspan(i * dim, dim);
     if (rows_.contains(ids[i])) {
       std::copy_n(rows_.at(ids[i]).values.begin(), dim, row.begin());
-    } else if (CountOf(ids[i]) + 1 >= plan_->job.model().min_count()) {
+    } else if (CountOf(ids[i]) + 1 >= limits().min_count) {
       FillInitialRow(plan_->job.run().seed(), spec(), ids[i], row);
     }
   }
@@ -74,32 +74,39 @@ double TableOracle::SquaredNorm(const Gradients& gradients) {
   return sum.value();
 }
 
-void TableOracle::Commit(uint64_t step, const Gradients& gradients, double lr, double clip) {
+void TableOracle::Commit(uint64_t step, const Gradients& gradients, double lr, double clip,
+                         bool skipped) {
   const size_t dim = spec().dim();
   for (const auto& [id, gradient] : gradients) {
     const uint32_t count = CountOf(id) + gradient.uses;
-    if (!rows_.contains(id) && count < plan_->job.model().min_count()) {
+    if (!rows_.contains(id) && count < limits().min_count) {
       counts_[id] = {step, {std::bit_cast<float>(count)}};
       continue;
     }
     Record& row = rows_[id];
     row.step = step;
     if (row.values.empty()) {
-      row.values.resize(dim * (1 + rule().slots.size()));
+      row.values.resize(RowRecordWidth(dim, rule().slots) - kRecordHeader);
       FillInitialRow(plan_->job.run().seed(), spec(), id, std::span(row.values).first(dim));
     }
-    ChunkArrays<float> to = {row.values.data()};
-    for (size_t slot = 0; slot < rule().slots.size(); ++slot)
-      to.slots[slot] = &row.values[(1 + slot) * dim];
     Updater(plan_->job.optimizer(), rule(), {lr, clip, step, true})
-        .Run({{gradient.values}}, {to.weights, {to.slots[0], to.slots[1]}}, to);
+        .RunOnRow(gradient.values, row.values.data());
   }
-  const uint64_t lifetime = plan_->job.model().expire_after_steps();
+  const uint64_t lifetime = limits().expire_after;
   const auto expired = [&](const auto& entry) {
     return lifetime > 0 && step - entry.second.step >= lifetime;
   };
   std::erase_if(rows_, expired);
   std::erase_if(counts_, expired);
+
+  const auto rank = [](const auto& entry) { return RankOf(entry.first, entry.second.step); };
+  while (!skipped && limits().max_rows > 0 && rows_.size() > limits().max_rows) {
+    const auto oldest = std::ranges::min_element(rows_, {}, rank);
+    if (oldest->second.step == step) break;
+    const auto goes = [&, last = rank(*oldest)](const auto& entry) { return rank(entry) <= last; };
+    std::erase_if(rows_, goes);
+    std::erase_if(counts_, goes);
+  }
 }
 
 std::map<int64_t, std::vector<float>> TableOracle::Weights() const {

@@ -35,7 +35,7 @@ class TableOracle {
   // Of the slices from `first` on, in a subtree of `count`.
   Gradients Sum(uint64_t step, uint32_t first, uint32_t count) const;
   static double SquaredNorm(const Gradients& gradients);
-  void Commit(uint64_t step, const Gradients& gradients, double lr, double clip);
+  void Commit(uint64_t step, const Gradients& gradients, double lr, double clip, bool skipped);
 
   std::map<int64_t, std::vector<float>> Weights() const;
   // Adds its two stores.
@@ -50,6 +50,7 @@ class TableOracle {
 
   const proto::TableSpec& spec() const { return plan_->model.tables(table_); }
   const TensorRule& rule() const { return plan_->table_rules[table_]; }
+  const TableLimits& limits() const { return plan_->table_limits[table_]; }
   uint32_t CountOf(int64_t id) const;
 
   const Scenario* scenario_;

@@ -143,7 +143,7 @@ Result<RecordCursor> CheckpointReader::Records(int store, std::optional<int> onl
     for (int i = 0; i < rows.layers_size(); ++i) {
       layers.push_back({shards_[shard][1 + i].get(), &rows.layers(i).stores(store),
                         folder_ / LayerName(shard, rows.layers(i).step()),
-                        rows.stores(store).oldest_step()});
+                        HorizonOf(rows.stores(store))});
     }
   }
   return RecordCursor(store, RecordWidth(manifest_, store), std::move(layers));

@@ -31,8 +31,7 @@ Status CheckFinite(const Plan& plan, int store, size_t width, std::span<const fl
 size_t RecordWidth(const proto::Manifest& manifest, int store) {
   const int table = store / 2;
   if (store == CountsStore(table)) return kRecordHeader + 1;
-  return kRecordHeader +
-         size_t{manifest.model().tables(table).dim()} * (1 + manifest.tables(table).slots_size());
+  return RowRecordWidth(manifest.model().tables(table).dim(), manifest.tables(table).slots());
 }
 
 StoreTotals TotalsOf(const proto::Manifest& manifest, int store) {
@@ -43,6 +42,19 @@ StoreTotals TotalsOf(const proto::Manifest& manifest, int store) {
     totals.hashes += HashSum{saved.hash_low(), saved.hash_high()};
   }
   return totals;
+}
+
+std::vector<proto::TableSize> TableSizesOf(const proto::Manifest& manifest) {
+  std::vector<proto::TableSize> sizes(manifest.tables_size());
+  for (int table = 0; table < manifest.tables_size(); ++table) {
+    const auto bytes = [&](int store) {
+      return TotalsOf(manifest, store).records * RecordWidth(manifest, store) * sizeof(float);
+    };
+    sizes[table].set_name(manifest.model().tables(table).name());
+    sizes[table].set_rows(TotalsOf(manifest, RowsStore(table)).records);
+    sizes[table].set_bytes(bytes(RowsStore(table)) + bytes(CountsStore(table)));
+  }
+  return sizes;
 }
 
 Status CheckSavedRows(const proto::Manifest& manifest) {
@@ -86,8 +98,9 @@ Result<proto::SavedRows> SaveRows(Storage storage, const Path& save_folder, cons
     RecordSource& source = *snapshot.changes[store];
     proto::SavedLayer::Store& saved = *layer.add_stores();
     const size_t width = source.width();
-    while (source.Next(RecordsInBlock(width), block, progress), !block.empty()) {
-      if (progress.cancelled) break;
+    while (true) {
+      PAWL_RETURN_IF_ERROR(source.Next(RecordsInBlock(width), block, progress));
+      if (block.empty() || progress.cancelled) break;
       PAWL_RETURN_IF_ERROR(CheckFinite(plan, store, width, block));
       if (!writer) {
         PAWL_ASSIGN_OR_RETURN(
@@ -125,7 +138,7 @@ Result<std::span<const float>> RecordCursor::Next() {
     }
     const Position& newest = positions_[behind_.front()];
     const std::span<const float> record = std::span(newest.block).subspan(newest.offset, width_);
-    if (RecordStep(record.data()) >= newest.layer.oldest_step) return record;
+    if (RankOf(record.data()) >= newest.layer.horizon) return record;
   }
 }
 

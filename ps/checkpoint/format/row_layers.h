@@ -9,7 +9,9 @@
 
 #include "common/base/hash.h"
 #include "common/model/plan.h"
+#include "common/model/rows.h"
 #include "proto/checkpoint.pb.h"
+#include "proto/events.pb.h"
 #include "ps/checkpoint/store/database.h"
 
 // Sparse tables on disk. Each table has two stores of records (common/model/rows.h): its rows, and
@@ -26,6 +28,16 @@ inline int CountsStore(int table) { return 2 * table + 1; }
 // The floats in one of the store's records.
 size_t RecordWidth(const proto::Manifest& manifest, int store);
 
+// The lowest rank of a live record.
+inline uint64_t HorizonOf(const proto::SavedStore& store) {
+  return store.oldest_step() > 0 ? FirstRankOf(store.oldest_step()) : store.oldest_lot();
+}
+
+// The step that a table's next commit writes into records.
+inline uint64_t ClockOf(const proto::Manifest& manifest) {
+  return manifest.step() + manifest.shards(0).rows().earlier_steps();
+}
+
 // Of all shards' records.
 struct StoreTotals {
   bool operator==(const StoreTotals&) const = default;
@@ -34,6 +46,8 @@ struct StoreTotals {
   HashSum hashes;
 };
 StoreTotals TotalsOf(const proto::Manifest& manifest, int store);
+
+std::vector<proto::TableSize> TableSizesOf(const proto::Manifest& manifest);
 
 // kDamaged unless the manifest's tables, stores and layers fit each other.
 Status CheckSavedRows(const proto::Manifest& manifest);
@@ -45,7 +59,7 @@ class RecordSource {
 
   virtual size_t width() const = 0;
   // Replaces `records` with up to `most` more, by ascending id. It leaves none at the end.
-  virtual void Next(size_t most, std::vector<float>& records, TransferProgress& progress) = 0;
+  virtual Status Next(size_t most, std::vector<float>& records, TransferProgress& progress) = 0;
 };
 
 // One shard's tables at one step.
@@ -70,7 +84,7 @@ class RecordCursor {
     DatabaseReader* database = nullptr;
     const proto::SavedLayer::Store* saved = nullptr;
     Path folder;
-    uint64_t oldest_step = 0;
+    uint64_t horizon = 0;
   };
 
   // A later layer hides an earlier one's record. What they point to outlives the cursor.

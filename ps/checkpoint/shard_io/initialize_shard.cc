@@ -8,7 +8,9 @@
 
 #include "common/math/vector_ops.h"
 #include "common/model/model_spec.h"
+#include "ps/checkpoint/format/manifest.h"
 #include "ps/checkpoint/format/reader.h"
+#include "ps/checkpoint/shard_io/column_checks.h"
 #include "ps/checkpoint/shard_io/shard_io.h"
 #include "ps/checkpoint/tensors/safetensors.h"
 #include "ps/checkpoint/tensors/tensor_bytes.h"
@@ -58,24 +60,11 @@ class SafetensorsWeights final : public WeightSource {
   std::vector<SafeTensor> tensors_;
 };
 
-// The shapes would fit, and each weight would meet another column.
-Status CheckColumnOrder(const proto::DataSettings& saved, const proto::DataSettings& now,
-                        const Path& path) {
-  for (const auto& [key, was, is] :
-       {std::tuple("numeric", &saved.numeric(), &now.numeric()),
-        std::tuple("categorical", &saved.categorical(), &now.categorical())}) {
-    if (std::ranges::equal(*was, *is) || !std::ranges::is_permutation(*was, *is)) continue;
-    return Status::BadInput(fmt::format("data.{} must have the order that it has in {}: {}", key,
-                                        path.string(), fmt::join(*was, ", ")));
-  }
-  return {};
-}
-
-Result<std::unique_ptr<WeightSource>> OpenWeightSource(Storage storage, const proto::Job& job) {
-  const Path path = job.model().init_from();
+Result<std::unique_ptr<WeightSource>> OpenWeightSource(Storage storage, const Plan& plan) {
+  const Path path = plan.job.model().init_from();
   if (storage.files.List(path).ok()) {
     PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(storage, path));
-    PAWL_RETURN_IF_ERROR(CheckColumnOrder(reader.manifest().job().data(), job.data(), path));
+    PAWL_RETURN_IF_ERROR(CheckSameMeaning(reader.manifest(), plan, path));
     return {std::make_unique<CheckpointWeights>(std::move(reader))};
   }
   PAWL_ASSIGN_OR_RETURN(std::unique_ptr<FileReader> file, storage.databases.OpenFile(path));
@@ -221,7 +210,7 @@ Result<InitialState> BuildInitialState(Storage storage, const Plan& plan, uint32
   std::unique_ptr<WeightSource> source;
   std::vector<std::optional<int>> matches(plan.model.tensors_size());
   if (!path.empty()) {
-    PAWL_ASSIGN_OR_RETURN(source, OpenWeightSource(storage, plan.job));
+    PAWL_ASSIGN_OR_RETURN(source, OpenWeightSource(storage, plan));
     PAWL_ASSIGN_OR_RETURN(matches, MatchSource(*source, plan));
   }
 
@@ -248,13 +237,33 @@ Result<InitialState> BuildInitialState(Storage storage, const Plan& plan, uint32
   return initial;
 }
 
+Result<InitialState> ContinueState(Storage storage, const Plan& plan, uint32_t shard,
+                                   TransferProgress& progress) {
+  const Path path = plan.job.model().continue_from();
+  PAWL_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(storage.files, path));
+  PAWL_RETURN_IF_ERROR(CheckSameMeaning(manifest, plan, path));
+  if (manifest.model().replicated() != plan.replicated()) {
+    return Status::BadInput(fmt::format(
+        "only one of this run and that of {} has the workers' own update; model.init_from takes "
+        "the weights alone",
+        path.string()));
+  }
+  PAWL_RETURN_IF_ERROR(CheckSameTables(manifest.model(), plan.model));
+  InitialState initial;
+  PAWL_ASSIGN_OR_RETURN(initial.state, LoadShard(storage, path, plan, shard, progress));
+  initial.state.step = 0;
+  return initial;
+}
+
 }  // namespace
 
 Result<InitialState> InitializeShard(Storage storage, const Plan& plan, uint32_t shard,
                                      TransferProgress& progress) {
-  Result<InitialState> initial = BuildInitialState(storage, plan, shard, progress);
-  if (initial.ok() || initial.status().code() == Status::Code::kCancelled) return initial;
-  return Status::BadInput("model.init_from: " + initial.status().message());
+  const bool continues = plan.job.model().has_continue_from();
+  Result<InitialState> initial =
+      (continues ? ContinueState : BuildInitialState)(storage, plan, shard, progress);
+  if (initial.ok()) return initial;
+  return BlameKey(continues ? "model.continue_from" : "model.init_from", initial.status());
 }
 
 void TakeInitialParcel(const Layout& layout, const Parcel& parcel, const std::vector<bool>& given,

@@ -35,9 +35,16 @@ struct InitialState {
   std::vector<bool> given;  // By tensor: whether model.init_from supplied its weights.
 };
 
+// A failure to read what the job's key names is the job's, and no restart would mend it.
+inline Status BlameKey(std::string_view key, const Status& status) {
+  if (status.ok() || status.code() == Status::Code::kCancelled) return status;
+  return Status::BadInput(status.message()).Within(key);
+}
+
 // The state of a new run. It reads model.init_from, if set: a safetensors file, a checkpoint or a
 // run folder. kBadInput if that cannot be read or, model.init_exclude aside, differs from the
-// model.
+// model. With model.continue_from, which is a checkpoint's folder here, the state is complete and
+// nothing is `given`.
 Result<InitialState> InitializeShard(Storage storage, const Plan& plan, uint32_t shard,
                                      TransferProgress& progress);
 

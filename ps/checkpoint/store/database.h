@@ -11,6 +11,7 @@
 #include "common/base/status.h"
 #include "common/os/file_system.h"
 #include "proto/checkpoint.pb.h"
+#include "ps/checkpoint/store/scratch.h"
 
 namespace pawl {
 
@@ -60,6 +61,7 @@ class Databases {
                                                        const proto::SavedShard& saved) = 0;
   // Any file, in a database or not. kNotFound if there is no regular file at `path`.
   virtual Result<std::unique_ptr<FileReader>> OpenFile(const Path& path) = 0;
+  virtual Result<std::unique_ptr<Scratch>> CreateScratch(Scratch::Options options) = 0;
 };
 
 Databases& RocksDatabases();

@@ -26,6 +26,9 @@ rocksdb::Options RocksOptions();
 // Databases::Create.
 Result<std::unique_ptr<DatabaseWriter>> CreateRocksDatabase(const Path& folder);
 
+// Databases::CreateScratch.
+Result<std::unique_ptr<Scratch>> CreateRocksScratch(Scratch::Options options);
+
 }  // namespace pawl
 
 #endif  // PAWL_PS_CHECKPOINT_STORE_ROCKS_H_

@@ -98,6 +98,10 @@ class RocksFolders final : public Databases {
     return Status::Failed(fmt::format("cannot open {}: {}", folder.string(), status.ToString()));
   }
 
+  Result<std::unique_ptr<Scratch>> CreateScratch(Scratch::Options options) override {
+    return CreateRocksScratch(std::move(options));
+  }
+
   Result<std::unique_ptr<FileReader>> OpenFile(const Path& path) override {
     const std::string what = "cannot read " + path.string();
     // O_NONBLOCK keeps a named pipe from blocking the open.

@@ -1,0 +1,61 @@
+#include "ps/tables/cold_rows.h"
+
+#include <algorithm>
+
+#include "common/base/hash.h"
+#include "common/run_folder/run_files.h"
+#include "ps/tables/record_pages.h"
+
+namespace pawl {
+
+Result<std::shared_ptr<ColdRows>> ColdRows::Open(Databases& databases, const Plan& plan,
+                                                 uint32_t shard) {
+  const proto::ClusterSettings& cluster = plan.job.cluster();
+  const std::string& run_dir = plan.job.run().dir();
+  // Runs may share a scratch_dir.
+  const Path folder = cluster.has_scratch_dir()
+                          ? Path(cluster.scratch_dir()) /
+                                fmt::format("pawl-{}-shard-{}", ToHex(Hash(run_dir)), shard)
+                          : Path(run_dir) / kScratchName / fmt::format("shard-{}", shard);
+  const uint64_t cache = cluster.table_memory() / 5;
+  std::shared_ptr<ColdRows> cold(
+      new ColdRows(2 * plan.table_rules.size(), cluster.table_memory() - cache));
+  const auto may_forget = [&horizons = cold->horizons_](uint32_t space, const float* record) {
+    return space < horizons.size() && !IsLive(record, horizons[space]);
+  };
+  PAWL_ASSIGN_OR_RETURN(cold->scratch_,
+                        databases.CreateScratch({folder, cache, RecordStep, may_forget}));
+  return cold;
+}
+
+uint64_t ColdRows::Grant(uint64_t places, uint64_t bytes) {
+  places = std::min(places, bytes_left_ / bytes);
+  bytes_left_ -= places * bytes;
+  return places;
+}
+
+Status ColdRows::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
+void ColdRows::Note(const Status& outcome) {
+  if (outcome.ok()) return;
+  const std::lock_guard lock(mutex_);
+  if (status_.ok()) status_ = outcome;
+}
+
+void ColdRows::Write(uint32_t space, std::span<const float> records, size_t width) {
+  std::vector<int64_t> ids;
+  ids.reserve(records.size() / width);
+  for (size_t at = 0; at < records.size(); at += width) ids.push_back(RecordId(&records[at]));
+  Note(scratch_->Write(space, ids, records));
+}
+
+void ColdRows::Read(uint32_t space, std::span<const int64_t> ids, std::span<float> records) {
+  for (size_t i = 0; i < ids.size(); ++i)
+    SetRecordHeader(&records[i * (records.size() / ids.size())], ids[i], kNoStep);
+  Note(scratch_->Read(space, ids, records));
+}
+
+}  // namespace pawl

@@ -1,0 +1,64 @@
+#include "ps/tables/record_pages.h"
+
+#include <glog/logging.h>
+
+#include <bit>
+
+#include "common/transport/shared_memory.h"
+
+namespace pawl {
+namespace {
+
+constexpr size_t kMostPageFloats = 8 << 20;
+
+}  // namespace
+
+RecordPages::RecordPages(size_t width)
+    : width_(width), page_shift_(static_cast<int>(std::bit_width(kMostPageFloats / width)) - 1) {}
+
+// Flattened for the reason given at Prefetch.
+[[gnu::flatten]] void RecordPages::Find(std::span<const int64_t> ids,
+                                        std::span<Place> places) const {
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (i + kLookAhead < ids.size())
+      index_[PartOf(ids[i + kLookAhead])].prefetch(ids[i + kLookAhead]);
+    const Index& part = index_[PartOf(ids[i])];
+    const auto found = part.find(ids[i]);
+    places[i] = found == part.end() ? kNoPlace : found->place;
+  }
+}
+
+std::pair<Place, bool> RecordPages::Claim(int64_t id) {
+  Index& part = index_[PartOf(id)];
+  if (const auto found = part.find(id); found != part.end()) return {Place{found->place}, false};
+  const Place place = NextPlace();
+  part.insert(Entry{id, place});
+  SetRecordHeader(At(place), id, kNoStep);
+  return {place, true};
+}
+
+void RecordPages::Free(Place place) {
+  const int64_t id = RecordId(At(place));
+  index_[PartOf(id)].erase(id);
+  SetRecordHeader(At(place), id, kFreeStep);
+  free_.push_back(place);
+}
+
+Place RecordPages::NextPlace() {
+  if (!free_.empty()) {
+    const Place place = free_.back();
+    free_.pop_back();
+    return place;
+  }
+  CHECK_LT(places_ + 1, kNoPlace) << "a table has too many rows for one shard's memory; raise "
+                                     "cluster.shards, or set cluster.table_memory";
+  if (places_ >> page_shift_ == pages_.size()) {
+    const std::span<float> page =
+        pages_.emplace_back(MapPages(width_ << page_shift_)).mutable_values();
+    // A small table takes only the memory that it touches.
+    if (pages_.size() > 1) madvise(page.data(), page.size_bytes(), MADV_HUGEPAGE);
+  }
+  return places_++;
+}
+
+}  // namespace pawl
