@@ -123,7 +123,8 @@ class CudaDevice final : public Device {
   }
 
   void Run(const Embed& loop) override { Launch(loop, "launching Embed"); }
-  void Run(const LogLoss& loop) override { Launch(loop, "launching LogLoss"); }
+  void Run(const OutputLoss& loop) override { Launch(loop, "launching OutputLoss"); }
+  void Run(const WeighRows& loop) override { Launch(loop, "launching WeighRows"); }
   void Run(const EmbedBackward& loop) override { Launch(loop, "launching EmbedBackward"); }
 
   Status Finish() override {

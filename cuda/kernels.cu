@@ -152,7 +152,8 @@ cudaError_t LoadEach(Kernels*... kernels) {
 
 cudaError_t LoadKernels() {
   return LoadEach(BiasReluKernel, BiasSoftmaxCrossEntropyKernel, BiasReluBackwardKernel,
-                  LoopKernel<Embed>, LoopKernel<LogLoss>, LoopKernel<EmbedBackward>);
+                  LoopKernel<Embed>, LoopKernel<OutputLoss>, LoopKernel<WeighRows>,
+                  LoopKernel<EmbedBackward>);
 }
 
 cudaError_t LaunchBiasRelu(cudaStream_t stream, int64_t rows, int64_t columns, const float* bias,
@@ -182,7 +183,11 @@ cudaError_t LaunchLoop(cudaStream_t stream, const Embed& loop) {
   return LaunchOverItems(stream, loop);
 }
 
-cudaError_t LaunchLoop(cudaStream_t stream, const LogLoss& loop) {
+cudaError_t LaunchLoop(cudaStream_t stream, const OutputLoss& loop) {
+  return LaunchOverItems(stream, loop);
+}
+
+cudaError_t LaunchLoop(cudaStream_t stream, const WeighRows& loop) {
   return LaunchOverItems(stream, loop);
 }
 

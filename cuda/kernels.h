@@ -29,7 +29,8 @@ cudaError_t LaunchBiasReluBackward(cudaStream_t stream, int64_t rows, int64_t co
                                    const float* relu_output, float* delta, float* bias_gradient);
 
 cudaError_t LaunchLoop(cudaStream_t stream, const Embed& loop);
-cudaError_t LaunchLoop(cudaStream_t stream, const LogLoss& loop);
+cudaError_t LaunchLoop(cudaStream_t stream, const OutputLoss& loop);
+cudaError_t LaunchLoop(cudaStream_t stream, const WeighRows& loop);
 cudaError_t LaunchLoop(cudaStream_t stream, const EmbedBackward& loop);
 
 }  // namespace pawl

@@ -2,6 +2,7 @@
 
 #include "python/binding.h"
 
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <utility>
@@ -155,9 +156,14 @@ class PythonClient {
     Wait([&, &client = client()] { return client.Push(loss, metrics, weights); });
   }
 
-  void Report(const Metrics& metrics, const Metrics& weights, const std::vector<float>& logits,
-              const std::vector<int32_t>& labels) {
-    Wait([&, &client = client()] { return client.Report(metrics, logits, labels, weights); });
+  // `pairs` has the logits and the labels of each AUC.
+  void Report(
+      const Metrics& metrics, const Metrics& weights,
+      const std::map<std::string, std::pair<std::vector<float>, std::vector<int32_t>>>& pairs) {
+    std::vector<AucSamples> aucs;
+    aucs.reserve(pairs.size());
+    for (const auto& [name, pair] : pairs) aucs.push_back({name, pair.first, pair.second});
+    Wait([&, &client = client()] { return client.Report(metrics, weights, aucs); });
   }
 
   // A forked child may unwind through its parent's `with` block, and must not end the membership.

@@ -7,7 +7,7 @@ pawl_folder(worker/data/text USES worker/data/samples worker/data/source proto
   PRIVATE PkgConfig::xxhash)
 pawl_folder(worker/data/cache USES worker/data/text)
 pawl_folder(worker/data USES worker/data/cache worker/data/idx common/device common/job)
-pawl_folder(worker/models USES worker/data/samples common/device common/job)
+pawl_folder(worker/models USES worker/data/samples common/device common/job common/math)
 
 pawl_folder(worker/device/host USES common/device)
 pawl_folder(worker/device/cpu USES worker/device/host common/math

@@ -1,4 +1,4 @@
-// The built-in worker. It trains through the public client, as any program would.
+// The built-in worker. It joins the run, and answers each task with the job's model.
 
 #include <gflags/gflags.h>
 
@@ -10,14 +10,16 @@
 #include <new>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "common/base/clock.h"
 #include "common/job/inherited.h"
 #include "common/job/worker_environment.h"
+#include "common/model/columns.h"
 #include "common/program/program.h"
 #include "common/run_folder/run_record.h"
-#include "pawl/client.h"
+#include "worker/client/participant.h"
 #include "worker/data/dataset.h"
 #include "worker/device/device_choice.h"
 #include "worker/models/built_in.h"
@@ -52,6 +54,14 @@ std::span<const float> EndToEnd(const std::vector<std::span<Float>>& tensors) {
   return {tensors.front().data(), tensors.back().data() + tensors.back().size()};
 }
 
+// The job, with the columns that its patterns stand for in this data.
+LoadedJob WithColumns(LoadedJob job, const Dataset& data) {
+  proto::ModelSpec spec;
+  if (data.columns) *spec.mutable_columns() = *data.columns;
+  *job.settings.mutable_data() = WithColumnsOf(spec, job.settings.data());
+  return job;
+}
+
 class Worker {
  public:
   explicit Worker(ClientOptions options) : options_(std::move(options)) {}
@@ -67,7 +77,7 @@ class Worker {
       status = Status::Failed(error.what());
     }
     if (status.code() == Status::Code::kCancelled && Interrupted()) {
-      if (client_ != nullptr) client_->Leave();
+      if (client_ != nullptr) client_->Depart(std::nullopt);
       return kExitSignalBase + StopSignal();
     }
     if (status.ok()) {
@@ -75,9 +85,9 @@ class Worker {
       return stopped ? kExitSignalBase + client_->stop_signal() : 0;
     }
     if (client_ != nullptr && client_->state() == Client::State::kRunning) {
-      client_->Fail(status.message());
+      client_->Depart(status.message());
     } else if (!tried_to_join_) {
-      Client::ReportFailureToJoin(options_, status.message());
+      Participant::ReportFailureToJoin(options_, status.message());
     }
     client_.reset();
     return ExitStatus(status);
@@ -100,8 +110,14 @@ class Worker {
     Say(chosen.explanation);
     PAWL_ASSIGN_OR_RETURN(const Dataset data,
                           LoadDataset(job, {.interrupted = Interrupted, .log = Say}));
-    PAWL_ASSIGN_OR_RETURN(const auto model, BuiltInModel::Make(*chosen.device, job,
-                                                               data.train->width(), data.classes));
+    if (data.eval && job.settings.data().has_group()) {
+      // Before training, and not at the first evaluation.
+      PAWL_RETURN_IF_ERROR(
+          job.Pinpoint(CheckGroupedSamples(data.eval->size(), kMaxGroupedSamplesInARun)));
+    }
+    PAWL_ASSIGN_OR_RETURN(const auto model,
+                          BuiltInModel::Make(*chosen.device, WithColumns(job, data),
+                                             data.train->width(), data.classes));
     PAWL_RETURN_IF_ERROR(Join(*chosen.device, *model, job.settings.run().seed(), data));
     repair_limit_ = FromSeconds(faults.startup_timeout());
     return ServeTasks(*chosen.device, *model, data);
@@ -121,7 +137,8 @@ class Worker {
       declaration.tables.push_back({table.name, table.dim, table.init_scale});
     }
     tried_to_join_ = true;
-    PAWL_ASSIGN_OR_RETURN(client_, Client::Join(options_, declaration));
+    const Program program = {.columns = data.columns, .files = data.files};
+    PAWL_ASSIGN_OR_RETURN(client_, Participant::Join(options_, declaration, program));
     return {};
   }
 
@@ -129,13 +146,14 @@ class Worker {
     std::vector<std::span<const float>> weights(model.tensors());
     std::vector<std::span<float>> gradients(model.trained_tensors());
     const OnGradient send_ahead = [this](size_t tensor) { client_->SendAhead(tensor); };
-    const LookUpRows look_up = std::bind_front(&Client::Lookup, client_.get());
-    const AddRowGradients add = std::bind_front(&Client::AddRowGradients, client_.get());
+    const LookUpRows look_up = std::bind_front(&Participant::Lookup, client_.get());
+    const AddRowGradients add = std::bind_front(&Participant::AddRowGradients, client_.get());
     Batch batch;
     // The client asks only while it waits, and a busy worker may never wait long.
     while (!Interrupted()) {
-      PAWL_ASSIGN_OR_RETURN(const Task* task, client_->Next());
-      if (task == nullptr) return {};
+      PAWL_ASSIGN_OR_RETURN(const Participant::Work work, client_->Next());
+      if (std::holds_alternative<std::monostate>(work)) return {};
+      const Task* task = std::get<const Task*>(work);
       if (task->evaluation && !data.eval) {
         return Status::BadInput("the run evaluates, and data.eval is not set here");
       }
@@ -143,13 +161,14 @@ class Worker {
       for (size_t i = 0; i < weights.size(); ++i) weights[i] = client_->Weights(i);
       device.Pin(EndToEnd(weights), Device::Use::kInput, client_->memory_version());
       if (task->evaluation) {
-        PAWL_ASSIGN_OR_RETURN(const Score score, model.Evaluate(weights, look_up, batch));
-        const Metrics metrics = {{"loss", score.loss}, {"accuracy", score.accuracy}};
-        PAWL_RETURN_IF_ERROR(data.classes == 2
-                                 ? client_->Report(metrics, model.logits(), batch.labels)
-                                 : client_->Report(metrics));
+        PAWL_ASSIGN_OR_RETURN(SliceReport report, model.Evaluate(weights, look_up, batch));
+        PAWL_RETURN_IF_ERROR(client_->Report(std::move(report)));
       } else {
-        for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = client_->Gradient(i);
+        if (const std::optional<double> weight = SliceWeight(batch)) {
+          PAWL_RETURN_IF_ERROR(client_->SetWeight(*weight));
+        }
+        for (size_t i = 0; i < gradients.size(); ++i)
+          gradients[i] = client_->Output(i, /*buffer=*/false);
         device.Pin(EndToEnd(gradients), Device::Use::kOutput, client_->memory_version());
         PAWL_ASSIGN_OR_RETURN(const Score score, model.Differentiate(weights, look_up, batch,
                                                                      gradients, send_ahead, add));
@@ -164,17 +183,16 @@ class Worker {
       Status status = samples.Gather(task.indices, batch);
       if (status.code() != Status::Code::kDamaged) return status;
       Say(status.message());
-      client_->Pause("converting its data again",
-                     std::chrono::ceil<std::chrono::milliseconds>(repair_limit_));
+      client_->SetPause(Now() + repair_limit_, "converting its data again");
       PAWL_RETURN_IF_ERROR(samples.Repair());
-      client_->Resume();
+      client_->SetPause(Time(), {});
     }
   }
 
   const ClientOptions options_;
   bool tried_to_join_ = false;
   Duration repair_limit_{0};
-  std::unique_ptr<Client> client_;
+  std::unique_ptr<Participant> client_;
 };
 
 // As a job's worker_command, this program is told its job and name by `pawl run`.

@@ -89,7 +89,8 @@ class Device {
                                 float* delta, float* bias_gradient) = 0;
 
   virtual void Run(const Embed& loop) = 0;
-  virtual void Run(const LogLoss& loop) = 0;
+  virtual void Run(const OutputLoss& loop) = 0;
+  virtual void Run(const WeighRows& loop) = 0;
   virtual void Run(const EmbedBackward& loop) = 0;
 
   // Ends the pass with a bounded wait, and returns the device's first failure. After a failure

@@ -208,6 +208,7 @@ def join(
         tables: Sparse tables by name.
         evaluate: Gets indices below `eval_samples`, reads `run.weights`, and returns means by name.
             With `"auc": (logits, labels)` among them, the event has the whole evaluation's AUC.
+            Any key that starts with `auc` may be such a pair.
         job: The job file, for a worker that `pawl run` did not start.
         name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
         overrides: Settings as "section.key=value".

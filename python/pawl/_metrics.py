@@ -24,9 +24,10 @@ class Mean:
 
 
 Metrics = Mapping[str, SupportsFloat | Mean]
-# Its "auc" may be a pair: logits and labels.
+# A key that starts with "auc" may have a pair: logits and labels.
 Evaluation = Mapping[str, SupportsFloat | Mean | tuple[Any, Any]]
 Numbers = dict[str, float]
+Ranked = tuple[list[float], list[int]]
 
 
 def as_number(what: str, value: Any, meaning: str = "a mean over the samples") -> float:
@@ -59,20 +60,33 @@ def _vector(values: Any) -> NDArray[np.float32]:
     return np.asarray(values, np.float32).reshape(-1)
 
 
-def split_evaluation(evaluation: Evaluation) -> tuple[Numbers, Numbers, list[float], list[int]]:
-    """The same, and then the logits and the labels for an AUC."""
-    if not isinstance(evaluation, Mapping):
-        raise wrong_type("what evaluate returns", 'a dict such as {"loss": loss}', evaluation)
-    pair = evaluation.get("auc")
-    if not isinstance(pair, tuple):
-        return *split_metrics(evaluation), [], []
+def _ranked(name: str, pair: tuple[Any, ...]) -> Ranked:
+    if not name.startswith("auc"):
+        raise InputError(
+            f"metric '{name}' is a tuple, and must be one number; only a name that starts with "
+            f"'auc', such as 'auc_{name}', takes a pair of (logits, labels)"
+        )
     try:
         logits, labels = map(_vector, pair)
     except (TypeError, ValueError) as error:
-        raise InputError(f"'auc' must be a pair of arrays, (logits, labels): {error}") from None
+        raise InputError(f"'{name}' must be a pair of arrays, (logits, labels): {error}") from None
     if logits.size != labels.size:
-        raise InputError(f"'auc' has {logits.size} logits and {labels.size} labels; give one each")
+        raise InputError(
+            f"'{name}' has {logits.size} logits and {labels.size} labels; give one each"
+        )
     if (others := labels[(labels != 0) & (labels != 1)]).size > 0:
-        raise InputError(f"'auc' is (logits, labels), and a label is 0 or 1, not {others[0]}")
-    means = {name: value for name, value in evaluation.items() if name != "auc"}
-    return *split_metrics(means), logits.tolist(), labels.astype(int).tolist()
+        raise InputError(f"'{name}' is (logits, labels), and a label is 0 or 1, not {others[0]}")
+    return logits.tolist(), labels.astype(int).tolist()
+
+
+def split_evaluation(evaluation: Evaluation) -> tuple[Numbers, Numbers, dict[str, Ranked]]:
+    """The same, and then the logits and the labels of each AUC."""
+    if not isinstance(evaluation, Mapping):
+        raise wrong_type("what evaluate returns", 'a dict such as {"loss": loss}', evaluation)
+    aucs = {
+        name: _ranked(name, value)
+        for name, value in evaluation.items()
+        if isinstance(name, str) and isinstance(value, tuple)
+    }
+    means = {name: value for name, value in evaluation.items() if name not in aucs}
+    return *split_metrics(means), aucs

@@ -121,8 +121,7 @@ class Client:
         self,
         metrics: dict[str, float],
         weights: dict[str, float],
-        logits: list[float],
-        labels: list[int],
+        pairs: dict[str, tuple[list[float], list[int]]],
     ) -> None: ...
     def pause(self, reason: str, seconds: float) -> None: ...
     def resume(self) -> None: ...

@@ -114,6 +114,18 @@ TEST_F(CudaComparison, LinearAndDeepFmOfEveryShape) {
   }
 }
 
+TEST_F(CudaComparison, ListsWeightsAndTargets) {
+  for (const DeepFm::Shape& shape : DeepFmShapes()) {
+    const DeepFmProblem problem(shape, 259);
+    ExpectAsOnCpu(Weighted(problem.WithLists()));
+    ExpectAsOnCpu(Regression(problem.WithLists(0)));
+    ExpectAsOnCpu(Weighted(Regression(problem)));
+  }
+  ExpectSameAnswer(Weighted(MlpProblem({5, 7, 3}, 259)));
+  ExpectSameAnswer(Regression(MlpProblem({5, 1}, 7)));
+  ExpectSameAnswer(Weighted(Regression(MlpProblem({5, 7, 1}, 259))));
+}
+
 TEST_F(CudaComparison, TiesGoToTheFirstClass) {
   MlpProblem problem({1, 600}, 4);
   problem.weights = {std::vector<float>(600), std::vector<float>(600)};

@@ -156,7 +156,7 @@ void Relay::Compute(Node& worker, const Task& task) {
     session.SayGoodbye(worker.flaw == Flaw::kError ? std::optional("an error") : std::nullopt);
     worker.left = true;
   } else if (task.evaluation) {
-    session.Report({{"accuracy", 1}});
+    session.Report(ReportOfMeans({{"accuracy", 1}}));
   } else {
     const int tensors = worker.flaw == Flaw::kSparse ? 1 : model_.tensors_size();
     for (int tensor = 0; tensor < tensors; ++tensor) {

@@ -318,8 +318,8 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   }
   if (task.evaluation) {
     const double sum = std::accumulate(task.indices.begin(), task.indices.end(), 0.0);
-    return session.Report({{"mean", sum / static_cast<double>(task.indices.size())},
-                           {"score", scenario_.ScoreAt(task.step)}});
+    return session.Report(ReportOfMeans({{"mean", sum / static_cast<double>(task.indices.size())},
+                                         {"score", scenario_.ScoreAt(task.step)}}));
   }
   if (scenario_.model.streamed() && !ReadStream(worker, task)) return;
   // The last tensor is never empty or frozen.

@@ -69,7 +69,8 @@ Status Client::Push(double loss, const Metrics& metrics, const Metrics& metric_w
 
 Status Client::Report(const Metrics& metrics, std::span<const float> logits,
                       std::span<const int32_t> labels, const Metrics& metric_weights) {
-  return impl_->Report(metrics, logits, labels, metric_weights);
+  const AucSamples auc = {"auc", logits, labels};
+  return impl_->Report(metrics, metric_weights, std::span(&auc, 1));
 }
 
 void Client::Pause(std::string_view reason, std::chrono::milliseconds limit) {

@@ -156,18 +156,48 @@ Status Participant::SetStreamPosition(std::string position, bool ended) {
   return {};
 }
 
-Status Participant::Report(const Metrics& metrics, std::span<const float> logits,
-                           std::span<const int32_t> labels, const Metrics& weights) {
-  if (logits.size() != labels.size() ||
-      !std::ranges::all_of(labels, [](int32_t label) { return label == 0 || label == 1; })) {
-    return Status::BadInput("each logit needs a label, which is 0 or 1");
+Status Participant::Push(double loss, const Metrics& metrics, const Metrics& weights) {
+  PAWL_RETURN_IF_ERROR(CheckAnswer(/*evaluation=*/false));
+  PAWL_RETURN_IF_ERROR(CheckMetrics(metrics, weights, /*evaluation=*/false));
+  session().Push(Now(), loss, metrics, weights);
+  return SendAnswer();
+}
+
+Status Participant::Report(const Metrics& metrics, const Metrics& weights,
+                           std::span<const AucSamples> aucs) {
+  PAWL_RETURN_IF_ERROR(CheckAnswer(/*evaluation=*/true));
+  SliceReport report = ReportOfMeans(metrics, weights);
+  Metrics all = metrics;
+  for (const auto& [name, logits, labels] : aucs) {
+    if (logits.size() != labels.size() ||
+        !std::ranges::all_of(labels, [](int32_t label) { return label == 0 || label == 1; })) {
+      return Status::BadInput("each logit needs a label, which is 0 or 1");
+    }
+    if (logits.empty()) continue;
+    if (!all.emplace(name, 0).second) {
+      return Status::BadInput(
+          fmt::format("a metric cannot be named '{}', which comes from the logits", name));
+    }
+    Ranking ranking;
+    for (size_t i = 0; i < logits.size(); ++i) ranking.Add(logits[i], labels[i] == 1);
+    proto::Ranking& described = *report.add_rankings();
+    described.set_name(name);
+    ranking.Describe(described);
   }
-  if (!logits.empty() && metrics.contains("auc")) {
-    return Status::BadInput("a metric cannot be named 'auc', which comes from the logits");
+  PAWL_RETURN_IF_ERROR(CheckMetrics(metrics, weights, /*evaluation=*/true));
+  PAWL_RETURN_IF_ERROR(CheckMetrics(all, {}, /*evaluation=*/true));
+  return Report(std::move(report));
+}
+
+Status Participant::Report(SliceReport report) {
+  PAWL_RETURN_IF_ERROR(CheckAnswer(/*evaluation=*/true));
+  // A larger one might not fit a frame, and the coordinator would never hear of it.
+  if (constexpr size_t kMost = kMaxFrameBytes / 2; report.ByteSizeLong() > kMost) {
+    return Status::BadInput(fmt::format(
+        "a slice of the evaluation reports more than {} bytes; raise train.slices", kMost));
   }
-  Ranking ranking;
-  for (size_t i = 0; i < logits.size(); ++i) ranking.Add(logits[i], labels[i] == 1);
-  return Answer(true, 0, metrics, weights, ranking);
+  session().Report(std::move(report));
+  return SendAnswer();
 }
 
 std::span<const float> Participant::Weights(size_t tensor) const {
@@ -233,18 +263,15 @@ void Participant::AddRowGradients(size_t table, std::span<const int64_t> ids,
   session().AddRowGradients(table, ids, gradients);
 }
 
-Status Participant::Answer(bool evaluation, double loss, const Metrics& metrics,
-                           const Metrics& weights, const Ranking& ranking) {
+Status Participant::CheckAnswer(bool evaluation) {
   PAWL_RETURN_IF_ERROR(CheckTask());
   if (evaluation != task_->evaluation) {
     return Status::BadInput("an evaluation is answered with Report, and training with Push");
   }
-  PAWL_RETURN_IF_ERROR(CheckMetrics(metrics, weights, evaluation));
-  if (evaluation) {
-    session().Report(metrics, ranking, weights);
-  } else {
-    session().Push(Now(), loss, metrics, weights);
-  }
+  return {};
+}
+
+Status Participant::SendAnswer() {
   connection_->Flush();
   const Status pushed = RunUntil([&] { return !session().pushing(); });
   // The program hears of a failure after the events that led to it.

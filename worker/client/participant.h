@@ -14,8 +14,15 @@
 
 namespace pawl {
 
+// Samples of two classes, whose AUC over the whole evaluation becomes the metric `name`.
+struct AucSamples {
+  std::string name;
+  std::span<const float> logits;
+  std::span<const int32_t> labels;
+};
+
 // A worker's part in a run, across its incarnations. Client is its public face, and pawl/client.h
-// has the contracts. The Python binding uses it directly, for duties and streams.
+// has the contracts. The Python binding and the built-in worker use it directly.
 class Participant {
  public:
   // Nothing once the run has finished or stopped.
@@ -44,11 +51,10 @@ class Participant {
   Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows);
   void AddRowGradients(size_t table, std::span<const int64_t> ids,
                        std::span<const float> gradients);
-  Status Push(double loss, const Metrics& metrics, const Metrics& weights) {
-    return Answer(false, loss, metrics, weights, {});
-  }
-  Status Report(const Metrics& metrics, std::span<const float> logits,
-                std::span<const int32_t> labels, const Metrics& weights);
+  Status Push(double loss, const Metrics& metrics = {}, const Metrics& weights = {});
+  Status Report(const Metrics& metrics, const Metrics& weights, std::span<const AucSamples> aucs);
+  // For Pawl's own models, whose names and kinds of metrics need no check.
+  Status Report(SliceReport report);
   Result<bool> RecheckFrozen(size_t tensor);
   void NoteLeftover(std::string name) {
     if (connection_) session().NoteLeftover(std::move(name));
@@ -77,8 +83,8 @@ class Participant {
   void RequireTraining(size_t tensor);
   void RequireTraining();
   Result<size_t> RowWidth(size_t table, size_t ids, size_t values) const;
-  Status Answer(bool evaluation, double loss, const Metrics& metrics, const Metrics& weights,
-                const Ranking& ranking);
+  Status CheckAnswer(bool evaluation);
+  Status SendAnswer();
   Status Turn(bool wait);
   // Also returns once this worker's part in the run is over, and then there is no connection.
   Status RunUntil(const std::function<bool()>& done);

@@ -24,18 +24,6 @@ class ScopedDefaultArithmetic {
   std::fenv_t saved_;
 };
 
-proto::TaskResult::Slice& AddSlice(const Metrics& metrics, const Metrics& weights,
-                                   proto::TaskResult& task) {
-  proto::TaskResult::Slice& result = *task.add_slices();
-  for (const auto& [name, value] : metrics) {
-    proto::Metric& metric = *result.add_metrics();
-    metric.set_name(name);
-    metric.set_value(value);
-    if (weights.contains(name)) metric.set_weight(weights.at(name));
-  }
-  return result;
-}
-
 }  // namespace
 
 bool MayFollow(Session::Stage from, Session::Stage to) {
@@ -226,7 +214,8 @@ void Session::Push(Time monotonic, double loss, const Metrics& metrics, const Me
     result_.set_detail(unfit ? exchange_->plan().DescribeOutput(*unfit) : "the loss");
     return Answer(proto::TaskResult::NONFINITE);
   }
-  proto::TaskResult::Slice& slice = AddSlice(metrics, weights, result_);
+  SliceReport& slice = *result_.add_slices();
+  slice = ReportOfMeans(metrics, weights);
   slice.MergeFrom(stream_);
   slice.set_loss(loss);
   if (weight) slice.set_weight(*weight);
@@ -280,9 +269,9 @@ void Session::SendGradient() {
   exchange_->Prefetch(next_step);
 }
 
-void Session::Report(const Metrics& metrics, const Ranking& ranking, const Metrics& weights) {
+void Session::Report(SliceReport report) {
   if (DropIfVoid()) return;
-  ranking.Describe(*AddSlice(metrics, weights, result_).add_rankings());
+  *result_.add_slices() = std::move(report);
   Answer(proto::TaskResult::DONE);
 }
 

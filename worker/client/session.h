@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "common/base/checked_state.h"
-#include "common/math/ranking.h"
+#include "common/math/evaluation.h"
 #include "common/protocol/control_link.h"
 #include "common/protocol/machine.h"
 #include "pawl/client.h"
@@ -83,7 +83,7 @@ class Session final : public Machine {
   // The tensor's output is final, and may go ahead.
   void Close(size_t tensor);
   void Push(Time monotonic, double loss, const Metrics& metrics, const Metrics& weights = {});
-  void Report(const Metrics& metrics, const Ranking& ranking = {}, const Metrics& weights = {});
+  void Report(SliceReport report);
 
   // Not while computing. The next task, or the final weights, then wait for the run's bytes.
   void OnFrozenChanged(Time monotonic);

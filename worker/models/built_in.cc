@@ -1,10 +1,13 @@
 #include "worker/models/built_in.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <cmath>
 #include <iterator>
 
 #include "common/base/limits.h"
+#include "worker/models/report.h"
 
 namespace pawl {
 namespace {
@@ -14,8 +17,9 @@ constexpr double kEmbeddingInitScale = 0.01;
 
 Result<DeepFm::Shape> DeepFmShape(const LoadedJob& job) {
   const proto::ModelSettings& model = job.settings.model();
-  DeepFm::Shape shape = {.width = job.settings.data().numeric_size(),
-                         .fields = job.settings.data().categorical_size()};
+  const proto::DataSettings& data = job.settings.data();
+  DeepFm::Shape shape = {.width = data.numeric_size(),
+                         .fields = data.categorical_size() + data.lists_size()};
   if (model.kind() == proto::ModelSettings::DEEPFM) {
     shape.dim = model.embedding_dim();
     shape.hidden.assign(model.hidden().begin(), model.hidden().end());
@@ -37,14 +41,15 @@ Result<DeepFm::Shape> DeepFmShape(const LoadedJob& job) {
 Result<std::unique_ptr<BuiltInModel>> BuiltInModel::Make(Device& device, const LoadedJob& job,
                                                          int64_t width, int64_t classes) {
   const proto::DataSettings& data = job.settings.data();
-  std::unique_ptr<BuiltInModel> model(new BuiltInModel(data, classes));
+  const int64_t outputs = IsRegression(job.settings) ? 1 : classes;
+  std::unique_ptr<BuiltInModel> model(new BuiltInModel(data, outputs));
   if (IsMlp(job.settings)) {
-    PAWL_ASSIGN_OR_RETURN(auto widths, LayerWidths(job, width, classes));
+    PAWL_ASSIGN_OR_RETURN(auto widths, LayerWidths(job, width, outputs));
     model->mlp_ = std::make_unique<Mlp>(device, std::move(widths));
     return model;
   }
   PAWL_ASSIGN_OR_RETURN(DeepFm::Shape shape, DeepFmShape(job));
-  if (data.format() == proto::DataSettings::LIBSVM || shape.fields > 0) {
+  if (HasIndexedIds(data) || shape.fields > 0) {
     model->tables_.push_back({"linear.ids", 1, 0});
   }
   if (shape.dim > 0) {
@@ -62,6 +67,7 @@ std::vector<InitialTensor> BuiltInModel::Initialize(uint64_t seed,
 }
 
 Result<Weights> BuiltInModel::Prepare(Weights weights, const LookUpRows& look_up, Batch& batch) {
+  CHECK_EQ(batch.targets.size(), regression() ? batch.labels.size() : 0);
   scaling_.Apply(weights.subspan(trained_tensors()), batch.features);
   for (size_t table = 0; table < tables_.size(); ++table) {
     std::vector<float>& rows = table == 0 ? rows_.weights : rows_.embeddings;
@@ -84,13 +90,21 @@ Result<Score> BuiltInModel::Differentiate(Weights weights, const LookUpRows& loo
   return score;
 }
 
-Result<Score> BuiltInModel::Evaluate(Weights weights, const LookUpRows& look_up, Batch& batch) {
+Result<SliceReport> BuiltInModel::Evaluate(Weights weights, const LookUpRows& look_up,
+                                           Batch& batch) {
+  PAWL_ASSIGN_OR_RETURN(const Score score, Forward(weights, look_up, batch));
+  if (regression()) return ReportRegression(batch, score);
+  return outputs_ == 2 ? ReportTwoClasses(batch, score, logits()) : ReportClasses(batch, score);
+}
+
+Result<Score> BuiltInModel::Forward(Weights weights, const LookUpRows& look_up, Batch& batch) {
   PAWL_ASSIGN_OR_RETURN(weights, Prepare(weights, look_up, batch));
   if (deep_fm_) return deep_fm_->Evaluate(weights, rows_, batch);
-  if (classes_ > 2) return mlp_->Evaluate(weights, batch);
+  if (outputs_ > 2) return mlp_->Evaluate(weights, batch);
   const size_t samples = batch.labels.size();
-  logits_.resize(2 * samples);
+  logits_.resize(outputs_ * samples);
   PAWL_ASSIGN_OR_RETURN(const Score score, mlp_->Evaluate(weights, batch, logits_));
+  if (regression()) return score;
   for (size_t i = 0; i < samples; ++i) logits_[i] = logits_[2 * i + 1] - logits_[2 * i];
   logits_.resize(samples);
   return score;
@@ -99,17 +113,19 @@ Result<Score> BuiltInModel::Evaluate(Weights weights, const LookUpRows& look_up,
 Result<std::vector<double>> BuiltInModel::Predict(Weights weights, const LookUpRows& look_up,
                                                   Batch& batch) {
   std::vector<double> predictions;
-  if (classes_ == 2) {
-    PAWL_RETURN_IF_ERROR(Evaluate(weights, look_up, batch).status());
-    for (const double logit : logits()) predictions.push_back(1 / (1 + std::exp(-logit)));
+  if (outputs_ <= 2) {
+    if (regression()) batch.targets.resize(batch.labels.size());
+    PAWL_RETURN_IF_ERROR(Forward(weights, look_up, batch).status());
+    for (const double logit : logits())
+      predictions.push_back(regression() ? logit : ProbabilityOf(logit));
     return predictions;
   }
   PAWL_ASSIGN_OR_RETURN(weights, Prepare(weights, look_up, batch));
-  logits_.resize(batch.labels.size() * classes_);
+  logits_.resize(batch.labels.size() * outputs_);
   PAWL_RETURN_IF_ERROR(mlp_->Evaluate(weights, batch, logits_).status());
-  for (auto row = logits_.begin(); row != logits_.end(); row += classes_) {
-    const bool broken = std::any_of(row, row + classes_, [](float x) { return std::isnan(x); });
-    predictions.push_back(broken ? std::nan("") : std::max_element(row, row + classes_) - row);
+  for (auto row = logits_.begin(); row != logits_.end(); row += outputs_) {
+    const bool broken = std::any_of(row, row + outputs_, [](float x) { return std::isnan(x); });
+    predictions.push_back(broken ? std::nan("") : std::max_element(row, row + outputs_) - row);
   }
   return predictions;
 }

@@ -11,6 +11,7 @@
 #include "common/base/status.h"
 #include "common/device/device.h"
 #include "common/job/job.h"
+#include "common/math/evaluation.h"
 #include "worker/models/deep_fm.h"
 #include "worker/models/mlp.h"
 #include "worker/models/scaling.h"
@@ -35,10 +36,21 @@ inline bool IsMlp(const proto::Job& job) {
          job.model().kind() == proto::ModelSettings::MLP;
 }
 
+inline bool IsRegression(const proto::Job& job) {
+  return job.model().loss() == proto::ModelSettings::MSE;
+}
+
+// Whether the job's samples are numbered ids with values, and have no columns.
+inline bool HasIndexedIds(const proto::DataSettings& data) {
+  return data.format() == proto::DataSettings::LIBSVM ||
+         data.format() == proto::DataSettings::LIBFFM;
+}
+
 // The model that a job names, with the scaling of its features and its sparse tables.
 class BuiltInModel {
  public:
-  // `device` outlives the model. kBadInput if the model is too large.
+  // `device` outlives the model. The job's columns have no patterns, and a regression ignores
+  // `classes`. kBadInput if the model is too large.
   static Result<std::unique_ptr<BuiltInModel>> Make(Device& device, const LoadedJob& job,
                                                     int64_t width, int64_t classes);
 
@@ -52,22 +64,25 @@ class BuiltInModel {
   Result<Score> Differentiate(Weights weights, const LookUpRows& look_up, Batch& batch,
                               Gradients gradients, const OnGradient& ready,
                               const AddRowGradients& add);
-  // With two classes, it sets logits.
-  Result<Score> Evaluate(Weights weights, const LookUpRows& look_up, Batch& batch);
-  // For each sample: with two classes the probability of class 1, and else the likeliest class.
+  // A slice's part of the evaluation. See report.h.
+  Result<SliceReport> Evaluate(Weights weights, const LookUpRows& look_up, Batch& batch);
+  // For each sample: a regression's value, with two classes the probability of class 1, and else
+  // the likeliest class.
   Result<std::vector<double>> Predict(Weights weights, const LookUpRows& look_up, Batch& batch);
 
-  // (samples): the log of the odds of class 1.
-  std::span<const float> logits() const { return mlp_ ? logits_ : deep_fm_->logits(); }
-
  private:
-  BuiltInModel(const proto::DataSettings& data, int64_t classes)
-      : classes_(classes), scaling_(data) {}
+  BuiltInModel(const proto::DataSettings& data, int64_t outputs)
+      : outputs_(outputs), scaling_(data) {}
 
+  bool regression() const { return outputs_ == 1; }
+  // Unless there are more than two classes, it sets logits.
+  Result<Score> Forward(Weights weights, const LookUpRows& look_up, Batch& batch);
+  // (samples): the log of the odds of class 1, or a regression's value.
+  std::span<const float> logits() const { return mlp_ ? logits_ : deep_fm_->logits(); }
   // Scales the batch and looks up its rows. Returns the trained tensors.
   Result<Weights> Prepare(Weights weights, const LookUpRows& look_up, Batch& batch);
 
-  const int64_t classes_;
+  const int64_t outputs_;  // The classes, or 1 for a regression.
   Scaling scaling_;
   // One of the two.
   std::unique_ptr<Mlp> mlp_;

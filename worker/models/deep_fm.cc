@@ -42,7 +42,7 @@ std::vector<InitialTensor> DeepFm::Initialize(uint64_t seed) const {
 
 Result<Score> DeepFm::Evaluate(Weights weights, const IdRows& rows, const Batch& batch) {
   Forward(weights, rows, batch, nullptr);
-  return FinishPass();
+  return FinishPass(batch);
 }
 
 Result<Score> DeepFm::Differentiate(Weights weights, const IdRows& rows, const Batch& batch,
@@ -77,7 +77,7 @@ Result<Score> DeepFm::Differentiate(Weights weights, const IdRows& rows, const B
                               .deep_delta = deep_delta,
                               .gradients = device_.Output(row_gradients.embeddings)});
   }
-  return FinishPass();
+  return FinishPass(batch);
 }
 
 DeepFm::Pass DeepFm::Forward(Weights weights, const IdRows& rows, const Batch& batch,
@@ -88,16 +88,22 @@ DeepFm::Pass DeepFm::Forward(Weights weights, const IdRows& rows, const Batch& b
   CHECK_EQ(weights.size(), tensors());
   CHECK_EQ(std::ssize(batch.features), count * shape_.width);
   CHECK(std::ssize(batch.starts) == count + 1 && batch.starts.back() == entries);
-  CHECK(shape_.fields == 0 || entries == count * shape_.fields);
+  // Without fields of their own, entries fill every column, or all the columns are empty lists.
+  CHECK(batch.fields.empty()
+            ? shape_.fields == 0 || entries == count * shape_.fields || entries == 0
+            : std::ssize(batch.fields) == entries);
+  for (const int32_t field : batch.fields) CHECK(field >= 0 && field < shape_.fields);
   CHECK(std::ssize(rows.weights) == entries && std::ssize(rows.embeddings) == entries * shape_.dim);
-  const IdSamples samples = {.rows = count,
-                             .width = shape_.width,
-                             .fields = shape_.fields,
-                             .dim = shape_.dim,
-                             .features = InputOrNull(batch.features),
-                             .starts = device_.Input(std::span(batch.starts)),
-                             .values = InputOrNull(batch.values),
-                             .embeddings = InputOrNull(rows.embeddings)};
+  const IdSamples samples = {
+      .rows = count,
+      .width = shape_.width,
+      .fields = shape_.fields,
+      .dim = shape_.dim,
+      .features = InputOrNull(batch.features),
+      .starts = device_.Input(std::span(batch.starts)),
+      .values = InputOrNull(batch.values),
+      .embeddings = InputOrNull(rows.embeddings),
+      .entry_fields = batch.fields.empty() ? nullptr : device_.Input(std::span(batch.fields))};
   Embed embed = {.in = samples};
   if (shape_.dim > 0) {
     embed.sums = device_.Scratch(count * shape_.dim);
@@ -105,28 +111,25 @@ DeepFm::Pass DeepFm::Forward(Weights weights, const IdRows& rows, const Batch& b
     if (!layers_.empty()) embed.deep = device_.Scratch(count * samples.deep_width());
     device_.Run(embed);
   }
-  scores_.resize(2 * count);
   logits_.resize(count);
-  const LogLoss loss = {
+  const OutputLoss loss = {
       .in = samples,
       .bias = device_.Input(weights[kLinearBias]),
       .weight = shape_.width > 0 ? device_.Input(weights[kLinearWeight]) : nullptr,
       .id_weights = InputOrNull(rows.weights),
       .pairs = embed.pairs,
       .deep = layers_.empty() ? nullptr : layers_.Forward(weights, count, embed.deep),
-      .labels = device_.Input(std::span(batch.labels)),
-      .logits = device_.Output(logits_),
-      .losses = device_.Output(std::span(scores_).first(count)),
-      .hits = device_.Output(std::span(scores_).last(count)),
+      .scores = scorer_.Begin(device_, batch),
+      .outputs = device_.Output(logits_),
       .delta = device_.Scratch(count),
       .id_gradients = id_gradients};
   device_.Run(loss);
   return {.samples = samples, .sums = embed.sums, .delta = loss.delta};
 }
 
-Result<Score> DeepFm::FinishPass() {
+Result<Score> DeepFm::FinishPass(const Batch& batch) {
   PAWL_RETURN_IF_ERROR(device_.Finish());
-  return MeanScore(scores_);
+  return scorer_.Mean(batch);
 }
 
 const float* DeepFm::InputOrNull(std::span<const float> host) {

@@ -18,9 +18,10 @@ struct IdRows {
   std::vector<float> embeddings;  // (entries, dim)
 };
 
-// A logit with mean log loss. It is the sum of a linear model of the features and ids, the dot
-// products of each two embeddings, and layers with ReLU over the features and embeddings. With
-// `dim` 0 it is the `linear` model. Like Mlp, it holds no weights.
+// A logit with mean log loss; or, for samples with targets, a value with mean squared error. It is
+// the sum of a linear model of the features and ids, the dot products of each two embeddings, and
+// layers with ReLU over the features and embeddings. With `dim` 0 it is the `linear` model. Like
+// Mlp, it holds no weights.
 class DeepFm {
  public:
   struct Shape {
@@ -28,7 +29,7 @@ class DeepFm {
     std::vector<int64_t> DeepWidths() const;
 
     int64_t width = 0;
-    int64_t fields = 0;  // The entries of every sample, or 0 if they vary.
+    int64_t fields = 0;  // The columns with ids, or 0 if entries are not in columns.
     int64_t dim = 0;
     std::vector<int64_t> hidden;  // Empty if `dim` is 0.
   };
@@ -49,7 +50,7 @@ class DeepFm {
       Weights weights, const IdRows& rows, const Batch& batch, Gradients gradients,
       IdRows& row_gradients, const OnGradient& ready = [](size_t) {});
 
-  // (samples), from the last call.
+  // (samples), from the last call. In a regression, the values.
   std::span<const float> logits() const { return logits_; }
 
  private:
@@ -60,7 +61,7 @@ class DeepFm {
   };
 
   Pass Forward(Weights weights, const IdRows& rows, const Batch& batch, float* id_gradients);
-  Result<Score> FinishPass();
+  Result<Score> FinishPass(const Batch& batch);
 
   // Null for an empty span, which a device does not take.
   const float* InputOrNull(std::span<const float> host);
@@ -70,7 +71,7 @@ class DeepFm {
   const Shape shape_;
   const size_t first_layer_;  // The index of layers.0.weight.
   LayerStack layers_;
-  std::vector<float> scores_;
+  Scorer scorer_;
   std::vector<float> logits_;
 };
 

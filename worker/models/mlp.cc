@@ -33,12 +33,12 @@ Mlp::Mlp(Device& device, std::vector<int64_t> widths)
 
 Result<Score> Mlp::Evaluate(Weights weights, const Batch& batch, std::span<float> logits) {
   Forward(weights, batch);
-  if (logits.empty()) return FinishPass();
-  // The loss has overwritten the last layer's product.
+  if (logits.empty()) return FinishPass(batch);
+  // The loss may have overwritten the last layer's product.
   const std::span<const float> bias = weights.back();
   CHECK_EQ(logits.size(), batch.labels.size() * bias.size());
   layers_.Multiply(layers_.size() - 1, device_.Output(logits));
-  PAWL_ASSIGN_OR_RETURN(const Score score, FinishPass());
+  PAWL_ASSIGN_OR_RETURN(const Score score, FinishPass(batch));
   for (size_t i = 0; i < logits.size(); ++i) logits[i] += bias[i % bias.size()];
   return score;
 }
@@ -52,7 +52,7 @@ Result<Score> Mlp::Differentiate(Weights weights, const Batch& batch, Gradients 
   device_.BiasReluBackward(std::ssize(batch.labels), widths_.back(), nullptr, delta, bias_gradient);
   device_.Deliver(bias_gradient, [&ready, last = tensors() - 1] { ready(last); });
   layers_.Backward(delta, gradients, ready, /*to_input=*/false);
-  return FinishPass();
+  return FinishPass(batch);
 }
 
 float* Mlp::Forward(Weights weights, const Batch& batch) {
@@ -61,21 +61,33 @@ float* Mlp::Forward(Weights weights, const Batch& batch) {
   CHECK_EQ(std::ssize(batch.features), rows * widths_[0]);
   CHECK_EQ(weights.size(), tensors());
   CHECK_EQ(std::ssize(weights.back()), widths_.back());
-  scores_.resize(2 * rows);
-  float* losses = device_.Output(std::span(scores_).first(rows));
-  float* hits = device_.Output(std::span(scores_).last(rows));
-  const int32_t* labels = device_.Input(std::span(batch.labels));
+  const RowScores scores = scorer_.Begin(device_, batch);
   const float* bias = device_.Input(weights.back());
   float* output = layers_.Forward(weights, rows, device_.Input(std::span(batch.features)));
-  device_.BiasSoftmaxCrossEntropy(rows, widths_.back(), bias, labels, output, losses, hits);
-  device_.Deliver(losses, nullptr);
-  device_.Deliver(hits, nullptr);
-  return output;
+  float* delta = output;
+  if (scores.targets != nullptr) {
+    CHECK_EQ(widths_.back(), 1);
+    delta = device_.Scratch(rows);
+    device_.Run(OutputLoss{.in = {.rows = rows},
+                           .bias = bias,
+                           .deep = output,
+                           .scores = scores,
+                           .outputs = output,
+                           .delta = delta});
+  } else {
+    device_.BiasSoftmaxCrossEntropy(rows, widths_.back(), bias, scores.labels, output,
+                                    scores.losses, scores.hits);
+    if (scores.shares != nullptr)
+      device_.Run(WeighRows{rows, widths_.back(), scores.shares, delta});
+  }
+  device_.Deliver(scores.losses, nullptr);
+  device_.Deliver(scores.hits, nullptr);
+  return delta;
 }
 
-Result<Score> Mlp::FinishPass() {
+Result<Score> Mlp::FinishPass(const Batch& batch) {
   PAWL_RETURN_IF_ERROR(device_.Finish());
-  return MeanScore(scores_);
+  return scorer_.Mean(batch);
 }
 
 }  // namespace pawl

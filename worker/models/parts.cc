@@ -104,11 +104,46 @@ const float* LayerStack::Backward(float* delta, Gradients gradients, const OnGra
   return delta;
 }
 
-Score MeanScore(std::span<const float> scores) {
-  const int64_t rows = std::ssize(scores) / 2;
-  const auto middle = scores.begin() + rows;
-  return {.loss = std::accumulate(scores.begin(), middle, 0.0) / rows,
-          .accuracy = std::accumulate(middle, scores.end(), 0.0) / rows};
+double TotalWeight(const Batch& batch) {
+  return SliceWeight(batch).value_or(static_cast<double>(batch.labels.size()));
+}
+
+std::optional<double> SliceWeight(const Batch& batch) {
+  if (batch.weights.empty()) return std::nullopt;
+  return std::accumulate(batch.weights.begin(), batch.weights.end(), 0.0);
+}
+
+RowScores Scorer::Begin(Device& device, const Batch& batch) {
+  const size_t rows = batch.labels.size();
+  CHECK(batch.targets.empty() || batch.targets.size() == rows);
+  CHECK(batch.weights.empty() || batch.weights.size() == rows);
+  losses_.resize(rows);
+  hits_.resize(rows);
+  RowScores scores = {.labels = device.Input(std::span(batch.labels)),
+                      .losses = device.Output(losses_),
+                      .hits = device.Output(hits_)};
+  if (!batch.targets.empty()) scores.targets = device.Input(std::span(batch.targets));
+  if (const std::optional<double> total = SliceWeight(batch)) {
+    shares_.clear();
+    for (const float weight : batch.weights) {
+      shares_.push_back(weight == 0 ? 0 : static_cast<float>(weight / *total));
+    }
+    scores.shares = device.Input(std::span<const float>(shares_));
+  }
+  return scores;
+}
+
+Score Scorer::Mean(const Batch& batch) const {
+  const double total = TotalWeight(batch);
+  if (total == 0) return {};
+  Score sums;
+  for (size_t i = 0; i < losses_.size(); ++i) {
+    const double weight = batch.weights.empty() ? 1 : batch.weights[i];
+    if (weight == 0) continue;
+    sums.loss += weight * losses_[i];
+    sums.accuracy += weight * hits_[i];
+  }
+  return {.loss = sums.loss / total, .accuracy = sums.accuracy / total};
 }
 
 }  // namespace pawl

@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "common/device/device.h"
+#include "worker/data/samples/samples.h"
 
 // What the built-in models share.
 namespace pawl {
@@ -19,7 +21,7 @@ struct InitialTensor {
   std::string dtype;  // Makes it an exact buffer, which has a value for each of its bytes.
 };
 
-// Means over a batch.
+// Means over a batch, weighted as its samples are. Zeros if it has no weight at all.
 struct Score {
   double loss = 0;
   double accuracy = 0;
@@ -67,8 +69,24 @@ class LayerStack {
   int64_t rows_ = 0;
 };
 
-// `scores` has each sample's loss, and then each sample's hit.
-Score MeanScore(std::span<const float> scores);
+// The sum of the samples' weights, or else their number.
+double TotalWeight(const Batch& batch);
+// What a slice of these samples counts for in a step. Nothing if they have no weights.
+std::optional<double> SliceWeight(const Batch& batch);
+
+// The host's memory for the scores of one pass at a time.
+class Scorer {
+ public:
+  // Names what the samples should give, and their scores, to the device.
+  RowScores Begin(Device& device, const Batch& batch);
+  // Once that pass has finished.
+  Score Mean(const Batch& batch) const;
+
+ private:
+  std::vector<float> shares_;
+  std::vector<float> losses_;
+  std::vector<float> hits_;
+};
 
 }  // namespace pawl
 

@@ -62,19 +62,15 @@ std::optional<Verdict> Stepper::OnResult(const Member& worker, const proto::Task
     OnNonfiniteSlice(single, {worker.id, result.detail()}, worker.name);
   }
   if (result.outcome() != proto::TaskResult::DONE) return std::nullopt;
-  if (!evaluating() && !rounds_->OnDone(task)) return std::nullopt;
+  if (evaluating()) {
+    OnEvaluated(task, result);
+    return std::nullopt;
+  }
+  if (!rounds_->OnDone(task)) return std::nullopt;
 
   for (uint32_t i = 0; first + i < end; ++i) {
     results_[first + i] =
         i < listed ? result.slices(static_cast<int>(i)) : proto::TaskResult::Slice();
-    for (const proto::Ranking& ranking : results_[first + i].rankings()) ranking_.Add(ranking);
-    // Unlike clear_rankings, this frees their memory.
-    google::protobuf::RepeatedPtrField<proto::Ranking>().Swap(
-        results_[first + i].mutable_rankings());
-  }
-  if (evaluating()) {
-    if (board_.complete()) EndEvaluation();
-    return std::nullopt;
   }
   // There are suspects only after the first attempt, when a task has one slice.
   const auto suspect = suspects_.find(SliceOf(task));
@@ -182,7 +178,7 @@ void Stepper::LogStep(const proto::Commit& commit, double weight, double squared
   }
   if (plan_->replicated()) {
     records_.back().set_loss(*loss_);
-    *records_.back().mutable_metrics() = MeanMetrics();
+    *records_.back().mutable_metrics() = StepMetrics();
   }
   if ((step() + 1) % plan_->job.run().log_every_steps() != 0) return;
   proto::Event& event = outbox_.Emit(proto::Event::STEP);
@@ -191,7 +187,7 @@ void Stepper::LogStep(const proto::Commit& commit, double weight, double squared
   if (!plan_->replicated() || plan_->has_tables()) event.set_lr(commit.lr());
   event.set_grad_norm(std::sqrt(squared_norm));
   times_.Describe(event);
-  *event.mutable_metrics() = MeanMetrics();
+  *event.mutable_metrics() = StepMetrics();
 }
 
 void Stepper::Commit(Time now) {
@@ -262,8 +258,7 @@ void Stepper::BeginStep() {
     proto::Task round;
     round.set_kind(proto::Task::EVALUATE);
     round.set_step(step());
-    results_.resize(plan_->batching.EvalSlices(plan_->model.eval_samples()));
-    board_.Open(round, results_.size());
+    board_.Open(round, plan_->batching.EvalSlices(plan_->model.eval_samples()));
   } else {
     BeginTraining();
   }
@@ -349,15 +344,23 @@ void Stepper::SkipStep() {
   news_ = true;
 }
 
+void Stepper::OnEvaluated(const proto::Task& task, const proto::TaskResult& result) {
+  const auto [first, end] = plan_->SlicesOf(task);
+  for (uint32_t slice = first; slice < end && failure_.ok(); ++slice) {
+    const auto place = static_cast<int>(slice - first);
+    const uint64_t samples = plan_->batching.EvalSliceSize(plan_->model.eval_samples(), slice);
+    failure_ = evaluation_.Add(
+        slice, static_cast<double>(samples),
+        place < result.slices_size() ? result.slices(place) : SliceReport::default_instance());
+  }
+  if (!failure_.ok()) return board_.Close();
+  if (board_.complete()) EndEvaluation();
+}
+
 void Stepper::EndEvaluation() {
   proto::Event& event = outbox_.Emit(proto::Event::EVAL);
   event.set_step(step());
-  *event.mutable_metrics() = MeanMetrics();
-  if (const std::optional<double> auc = std::exchange(ranking_, {}).Auc()) {
-    proto::Metric& metric = *event.add_metrics();
-    metric.set_name("auc");
-    metric.set_value(*auc);
-  }
+  *event.mutable_metrics() = std::exchange(evaluation_, Evaluation()).Finish();
   if (failure_ = Steer(plan_->job, event, state_.steering); !failure_.ok()) return board_.Close();
   if (plan_->replicated()) *records_.back().mutable_evaluation() = event;
   evaluated_ = true;
@@ -396,34 +399,16 @@ std::vector<double> Stepper::SquaredNormsByOutput(const Roster& roster) const {
   return sums;
 }
 
-google::protobuf::RepeatedPtrField<proto::Metric> Stepper::MeanMetrics() const {
-  struct Mean {
-    double sum = 0;
-    double weight = 0;
-  };
-  std::map<std::string, Mean> means;
+MetricList Stepper::StepMetrics() const {
+  MetricSums sums;
   for (uint32_t slice = 0; slice < results_.size(); ++slice) {
-    for (const proto::Metric& metric : results_[slice].metrics()) {
-      const double weight = metric.has_weight() ? metric.weight() : SliceSize(slice);
-      if (weight == 0) continue;  // Its value may be 0 / 0.
-      Mean& mean = means[metric.name()];
-      mean.sum += metric.value() * weight;
-      mean.weight += weight;
-    }
+    sums.Add(results_[slice].metrics(), SliceSize(slice));
   }
-  google::protobuf::RepeatedPtrField<proto::Metric> metrics;
-  for (const auto& [name, mean] : means) {
-    proto::Metric& metric = *metrics.Add();
-    metric.set_name(name);
-    metric.set_value(mean.sum / mean.weight);
-  }
-  return metrics;
+  return sums.Metrics();
 }
 
 double Stepper::SliceSize(uint32_t slice) const {
-  return static_cast<double>(evaluating()
-                                 ? plan_->batching.EvalSliceSize(plan_->model.eval_samples(), slice)
-                                 : plan_->batching.SliceSize(rounds_->batch(), slice));
+  return static_cast<double>(plan_->batching.SliceSize(rounds_->batch(), slice));
 }
 
 double Stepper::SliceWeight(uint32_t slice) const {

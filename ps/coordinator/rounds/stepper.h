@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "common/math/ranking.h"
+#include "common/math/evaluation.h"
 #include "common/model/plan.h"
 #include "common/protocol/machine.h"
 #include "ps/checkpoint/format/train_state.h"
@@ -128,9 +128,10 @@ class Stepper {
   bool MaySkip(const std::string& cause);
   void EmitSkip(const std::string& cause);
   void SkipStep();
+  void OnEvaluated(const proto::Task& task, const proto::TaskResult& result);
   void EndEvaluation();
   std::vector<double> SquaredNormsByOutput(const Roster& roster) const;
-  google::protobuf::RepeatedPtrField<proto::Metric> MeanMetrics() const;
+  MetricList StepMetrics() const;
   double SliceSize(uint32_t slice) const;
   double SliceWeight(uint32_t slice) const;
   // In slice order.
@@ -145,9 +146,9 @@ class Stepper {
   bool evaluated_;  // This step, even where that leaves no trace in the state.
   CheckedState<Stage> stage_;
   uint32_t attempt_ = 0;
-  std::vector<proto::TaskResult::Slice> results_;  // By slice.
-  Ranking ranking_;                                // Of an evaluation.
-  std::map<uint64_t, Suspect> suspects_;           // By the slice that was not finite.
+  std::vector<SliceReport> results_;  // Of a step, by slice.
+  Evaluation evaluation_;
+  std::map<uint64_t, Suspect> suspects_;  // By the slice that was not finite.
   bool sum_overflowed_ = false;
   bool ended_early_ = false;
   std::deque<proto::StepRecord> records_;

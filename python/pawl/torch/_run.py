@@ -370,7 +370,7 @@ def join(
         samples: The size of the training data, or None for `run.stream`.
         evaluate: Gets indices below `eval_samples`, and returns means by name. It runs in eval
             mode, without gradients. With `"auc": (logits, labels)` among them, the event has the
-            whole evaluation's AUC.
+            whole evaluation's AUC. Any key that starts with `auc` may be such a pair.
         job: The job file, for a worker that `pawl run` did not start.
         name: Unique in the run. Default: the one from `pawl run`, else the host and process id.
         overrides: Settings as "section.key=value".

@@ -252,6 +252,28 @@ def test_auc_is_that_of_the_whole_evaluation(served, decimals, tolerance):
     assert event.rate == pytest.approx(labels.mean())
 
 
+def test_each_key_that_starts_with_auc_has_its_own(served):
+    logits = np.arange(8, dtype=np.float32)
+    clicked, bought = np.array([[0, 0, 0, 0, 1, 1, 1, 1], [0, 1, 0, 0, 0, 0, 0, 0]])
+    run = served(steps=1, batch_size=2)
+
+    def evaluate(indices):
+        z = logits[indices]
+        return {"auc_click": (z, clicked[indices]), "auc_buy": (z, bought[indices]), "auc_n": 3}
+
+    play(run, [[]], evaluate=evaluate, eval_samples=8)
+    (event,) = run.events("eval")
+    assert (event.auc_click, event.auc_buy, event.auc_n) == (1, 1 / 7, 3)
+    assert not hasattr(event, "auc")
+
+
+def test_a_pair_under_another_key_is_named(served):
+    run = served(steps=1)
+    with pytest.raises(pawl.InputError, match="starts with 'auc', such as 'auc_click'"):
+        play(run, [[]], evaluate=lambda indices: {"click": ([1], [1])}, eval_samples=1)
+    run.processes[0].kill()
+
+
 @pytest.mark.parametrize(
     ("pair", "message"),
     [

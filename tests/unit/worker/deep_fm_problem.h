@@ -44,6 +44,30 @@ struct DeepFmProblem {
     weights.push_back(values(batch.values.size() * shape.dim));
   }
 
+  // Makes every field a list of up to `most_ids`.
+  DeepFmProblem WithLists(uint64_t most_ids = 3) const {
+    DeepFmProblem problem = *this;
+    if (shape.fields == 0) return problem;
+    Random random(3);
+    Batch& lists = problem.batch;
+    lists.starts = {0};
+    lists.values.clear();
+    for (size_t i = 0; i < lists.labels.size(); ++i) {
+      for (int32_t field = 0; field < shape.fields; ++field) {
+        const uint64_t ids = random.Below(most_ids + 1);
+        lists.fields.insert(lists.fields.end(), ids, field);
+        lists.values.insert(lists.values.end(), ids, 1.0f / std::max<uint64_t>(ids, 1));
+      }
+      lists.starts.push_back(std::ssize(lists.values));
+    }
+    problem.weights.end()[-2].resize(lists.values.size());
+    problem.weights.back().resize(lists.values.size() * shape.dim);
+    for (std::vector<float>& rows : std::span(problem.weights).last(2)) {
+      for (float& value : rows) value = 2 * random.Uniform() - 1;
+    }
+    return problem;
+  }
+
   // The gradients are in the order of `weights`, and start as NaN.
   Result<MlpProblem::Answer> Solve(Device& device) const {
     TensorValues gradients;

@@ -11,11 +11,12 @@ namespace {
 
 using WideValues = std::vector<std::vector<double>>;
 
-// By the definition, with every pair of entries written out.
+// By the definition, with every pair of entries written out, but for those of one list.
 double PlainLogit(const DeepFmProblem& problem, const WideValues& weights, size_t sample) {
   const DeepFm::Shape& shape = problem.shape;
   const Batch& batch = problem.batch;
   const int64_t first = batch.starts[sample];
+  const auto field = [&](int64_t e) { return batch.fields.empty() ? e - first : batch.fields[e]; };
   double logit = weights[0][0];
   std::vector<double> input(shape.width + std::max<int64_t>(1, shape.fields) * shape.dim);
   for (int64_t c = 0; c < shape.width; ++c) {
@@ -28,8 +29,10 @@ double PlainLogit(const DeepFmProblem& problem, const WideValues& weights, size_
       const auto term = [&](int64_t i) {
         return batch.values[i] * weights.back()[i * shape.dim + d];
       };
-      for (int64_t other = first; other < e; ++other) logit += term(e) * term(other);
-      input[shape.width + (shape.fields > 0 ? e - first : 0) * shape.dim + d] += term(e);
+      for (int64_t other = first; other < e; ++other) {
+        if (field(other) != field(e)) logit += term(e) * term(other);
+      }
+      input[shape.width + (shape.fields > 0 ? field(e) : 0) * shape.dim + d] += term(e);
     }
   }
   for (size_t t = shape.width > 0 ? 2 : 1; t + 2 < weights.size(); t += 2) {
@@ -49,9 +52,15 @@ Score PlainScore(const DeepFmProblem& problem, const WideValues& weights) {
   Score score;
   const std::vector<int32_t>& labels = problem.batch.labels;
   for (size_t i = 0; i < labels.size(); ++i) {
-    const double margin = PlainLogit(problem, weights, i) * (labels[i] == 1 ? 1 : -1);
-    score.loss += std::log1p(std::exp(-margin)) / labels.size();
-    score.accuracy += (margin > 0 ? 1.0 : 0.0) / labels.size();
+    const double output = PlainLogit(problem, weights, i);
+    const double share = ShareOf(problem.batch, i);
+    if (!problem.batch.targets.empty()) {
+      score.loss += share * std::pow(output - problem.batch.targets[i], 2);
+      continue;
+    }
+    const double margin = output * (labels[i] == 1 ? 1 : -1);
+    score.loss += share * std::log1p(std::exp(-margin));
+    score.accuracy += margin > 0 ? share : 0;
   }
   return score;
 }
@@ -80,6 +89,30 @@ TEST(DeepFm, LossAndGradientsFollowTheDefinition) {
   for (const DeepFm::Shape& shape : DeepFmShapes()) {
     ExpectFollowsTheDefinition(DeepFmProblem(shape, 5), *OpenCpuDevice());
     ExpectFollowsTheDefinition(DeepFmProblem(shape, 1, 0), host);
+  }
+}
+
+TEST(DeepFm, SoDoThoseWithListsWeightsAndTargets) {
+  const auto device = OpenCpuDevice();
+  for (const DeepFm::Shape& shape : DeepFmShapes()) {
+    const DeepFmProblem problem(shape, 6);
+    ExpectFollowsTheDefinition(problem.WithLists(), *device);
+    ExpectFollowsTheDefinition(problem.WithLists(0), *device);
+    ExpectFollowsTheDefinition(Weighted(problem), *device);
+    ExpectFollowsTheDefinition(Regression(problem), *device);
+    ExpectFollowsTheDefinition(Weighted(Regression(problem.WithLists())), *device);
+  }
+}
+
+TEST(DeepFm, SamplesOfWeightZeroAddNothing) {
+  HostDevice device;
+  DeepFmProblem problem = Regression(DeepFmProblem(DeepFmShapes()[3], 2));
+  problem.batch.targets[0] = 3e38f;  // Its loss is infinite.
+  problem.batch.weights = {0, 0};
+  const MlpProblem::Answer answer = *problem.Solve(device);
+  EXPECT_EQ(answer.score.loss, 0);
+  for (const auto& gradient : answer.gradients) {
+    EXPECT_EQ(gradient, std::vector<float>(gradient.size()));
   }
 }
 

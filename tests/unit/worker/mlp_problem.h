@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -18,6 +19,33 @@ inline bool SameBits(const TensorValues& a, const TensorValues& b) {
   return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
     return std::ranges::equal(std::as_bytes(std::span(x)), std::as_bytes(std::span(y)));
   });
+}
+
+// Gives the samples weights, of which the second is 0.
+template <typename Problem>
+Problem Weighted(Problem problem) {
+  Random random(1);
+  for (size_t i = 0; i < problem.batch.labels.size(); ++i) {
+    problem.batch.weights.push_back(i == 1 ? 0 : 9 * random.Uniform());
+  }
+  return problem;
+}
+
+// Gives the samples targets in place of classes.
+template <typename Problem>
+Problem Regression(Problem problem) {
+  Random random(2);
+  for (int32_t& label : problem.batch.labels) {
+    label = 0;
+    problem.batch.targets.push_back(2 * random.Uniform() - 1);
+  }
+  return problem;
+}
+
+// What a sample counts for in the mean.
+inline double ShareOf(const Batch& batch, size_t sample) {
+  if (batch.weights.empty()) return 1.0 / batch.labels.size();
+  return batch.weights[sample] / std::accumulate(batch.weights.begin(), batch.weights.end(), 0.0);
 }
 
 // Random weights and a random batch for a model of some widths, on any device.

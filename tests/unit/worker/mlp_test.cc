@@ -29,10 +29,15 @@ Score ReferenceScore(const MlpProblem& problem, const WideValues& weights) {
       }
       x = y;
     }
+    const double share = ShareOf(batch, r);
+    if (!batch.targets.empty()) {
+      mean.loss += share * std::pow(x[0] - batch.targets[r], 2);
+      continue;
+    }
     double sum = 0;
     for (const double logit : x) sum += std::exp(logit);
-    mean.loss += (std::log(sum) - x[batch.labels[r]]) / rows;
-    if (std::ranges::max_element(x) - x.begin() == batch.labels[r]) mean.accuracy += 1.0 / rows;
+    mean.loss += share * (std::log(sum) - x[batch.labels[r]]);
+    if (std::ranges::max_element(x) - x.begin() == batch.labels[r]) mean.accuracy += share;
   }
   return mean;
 }
@@ -45,7 +50,9 @@ class MlpTest : public testing::Test {
 TEST_F(MlpTest, GradientsAgreeWithFiniteDifferences) {
   for (const MlpProblem& problem :
        {MlpProblem({5, 3}, 7), MlpProblem({1, 2}, 1), MlpProblem({6, 9, 4}, 5),
-        MlpProblem({7, 17, 1, 5, 3}, 13), MlpProblem({4, 8, 8, 2}, 1)}) {
+        MlpProblem({7, 17, 1, 5, 3}, 13), MlpProblem({4, 8, 8, 2}, 1),
+        Weighted(MlpProblem({6, 9, 4}, 5)), Regression(MlpProblem({5, 1}, 7)),
+        Weighted(Regression(MlpProblem({6, 9, 1}, 5)))}) {
     SCOPED_TRACE(testing::PrintToString(problem.widths));
     const MlpProblem::Answer answer = *problem.Solve(*device_);
     WideValues weights;

@@ -122,7 +122,9 @@ void HostDevice::BiasReluBackward(int64_t rows, int64_t columns, const float* re
 
 void HostDevice::Run(const Embed& loop) { RunInOrder(loop); }
 
-void HostDevice::Run(const LogLoss& loop) { RunInOrder(loop); }
+void HostDevice::Run(const OutputLoss& loop) { RunInOrder(loop); }
+
+void HostDevice::Run(const WeighRows& loop) { RunInOrder(loop); }
 
 void HostDevice::Run(const EmbedBackward& loop) { RunInOrder(loop); }
 

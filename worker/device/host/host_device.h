@@ -28,7 +28,8 @@ class HostDevice : public Device {
   void BiasReluBackward(int64_t rows, int64_t columns, const float* relu_output, float* delta,
                         float* bias_gradient) override;
   void Run(const Embed& loop) override;
-  void Run(const LogLoss& loop) override;
+  void Run(const OutputLoss& loop) override;
+  void Run(const WeighRows& loop) override;
   void Run(const EmbedBackward& loop) override;
   Status Finish() override;
 
