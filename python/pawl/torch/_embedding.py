@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pawl._checkpoint import Ids
 from pawl._errors import InputError, wrong_type
 from pawl._tables import DEFAULT_INIT_SCALE, HeldRows, Rows, RunRows, Table, as_ids
+from pawl.torch._tracing import outside_graphs, refuse_tracing, require_no_tracer
 
 
 class Embedding(nn.Module):
@@ -39,19 +40,24 @@ class Embedding(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         """Shaped (*ids.shape, dim), and on the module's device; if that is the CPU, on the ids'."""
-        # As a decorator it would import the compiler, which takes seconds, in every worker.
-        if torch.compiler.is_compiling():
-            return cast(Tensor, torch.compiler.disable(self._lookup)(ids))  # type: ignore[no-untyped-call]
-        return self._lookup(ids)
+        return outside_graphs(self._lookup)(ids)
 
     def extra_repr(self) -> str:
         return f"{self.dim}, init_scale={self.init_scale}"
 
-    def _lookup(self, ids: Tensor) -> Tensor:
+    def __prepare_scriptable__(self) -> NoReturn:
+        refuse_tracing()
+
+    @staticmethod
+    def _require_ids(ids: object) -> None:
         if not isinstance(ids, Tensor):
             raise wrong_type("ids", "a tensor of integers", ids)
         if ids.is_floating_point():
             raise InputError(f"ids must be integers of at most 64 bits, not {ids.dtype}")
+
+    def _lookup(self, ids: Tensor) -> Tensor:
+        require_no_tracer(ids, self._proxy)
+        self._require_ids(ids)
         # Unlike numpy(), this leaves the caller's storage resizable.
         keys = as_ids(np.from_dlpack(ids.cpu()))
         rows = torch.from_numpy(self._rows.lookup(keys))
