@@ -56,6 +56,19 @@ Batching::Batching(const proto::Job& job, uint64_t samples)
   }
 }
 
+uint64_t Batching::StepsOfFile(const proto::Job& job, uint64_t samples) {
+  proto::Job by_epochs = job;
+  by_epochs.mutable_train()->clear_steps();
+  return Batching(by_epochs, samples).total_steps();
+}
+
+Batching Batching::OfFile(const proto::Job& job, const proto::DataFile& file) {
+  Batching batching(job, file.samples());
+  batching.first_shuffle_ = file.first_step();
+  batching.total_steps_ = batching.steps_per_epoch_ == 0 ? 0 : file.steps();
+  return batching;
+}
+
 uint64_t Batching::BatchSize(uint64_t step) const {
   return std::min(batch_size_, samples_ - step % steps_per_epoch_ * batch_size_);
 }
@@ -74,7 +87,7 @@ void Batching::FillSlice(uint64_t step, uint32_t slice, std::vector<int64_t>& in
   const uint64_t batch = BatchSize(step);
   uint64_t position = step % steps_per_epoch_ * batch_size_ + slice * (batch / slices_) +
                       std::min<uint64_t>(slice, batch % slices_);
-  const uint64_t key = DeriveSeed(DeriveSeed(seed_, kShuffleStream), Epoch(step));
+  const uint64_t key = DeriveSeed(DeriveSeed(seed_, kShuffleStream), first_shuffle_ + Epoch(step));
   indices.resize(std::min(SliceSize(step, slice), most));
   for (int64_t& index : indices) {
     index = static_cast<int64_t>(shuffle_ ? Permute(position, samples_, key) : position);

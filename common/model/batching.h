@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "proto/job.pb.h"
+#include "proto/model.pb.h"
 
 namespace pawl {
 
@@ -13,6 +14,10 @@ class Batching {
  public:
   // With data.drop_last there must be at least one whole batch.
   Batching(const proto::Job& job, uint64_t samples);
+
+  // With data.follow, a file is batched by itself, and its steps count from its first.
+  static uint64_t StepsOfFile(const proto::Job& job, uint64_t samples);
+  static Batching OfFile(const proto::Job& job, const proto::DataFile& file);
 
   uint64_t total_steps() const { return total_steps_; }
   uint64_t Epoch(uint64_t step) const { return step / steps_per_epoch_; }
@@ -44,6 +49,7 @@ class Batching {
   uint32_t slices_;
   uint64_t seed_;
   bool shuffle_;
+  uint64_t first_shuffle_ = 0;
   uint64_t steps_per_epoch_;
   uint64_t total_steps_;
 };

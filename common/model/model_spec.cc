@@ -183,12 +183,24 @@ Status CheckSameModel(const proto::ModelSpec& run, const proto::ModelSpec& worke
         "new run with model.init_from",
         run.replicated() ? "run" : "worker", run.replicated() ? "worker" : "run"));
   }
+  for (const auto& [key, ours, theirs] :
+       {std::tuple("numeric", &run.columns().numeric(), &worker.columns().numeric()),
+        std::tuple("categorical", &run.columns().categorical(), &worker.columns().categorical()),
+        std::tuple("lists", &run.columns().lists(), &worker.columns().lists())}) {
+    const auto [in_run, in_worker] = std::ranges::mismatch(*ours, *theirs);
+    if (in_run == ours->end() && in_worker == theirs->end()) continue;
+    return Status::BadInput(fmt::format(
+        "the patterns in data.{} stand for other columns than the run began with: it has '{}' "
+        "where the worker's data has '{}'",
+        key, in_run == ours->end() ? "" : *in_run, in_worker == theirs->end() ? "" : *in_worker));
+  }
   if (run.samples() != worker.samples()) {
     const auto count = [](const proto::ModelSpec& model) {
       return model.streamed() ? "None" : std::to_string(model.samples());
     };
     return Status::BadInput(fmt::format(
-        "the number of samples is {} in the run and {} in the worker", count(run), count(worker)));
+        "the number of samples is {} in the run and {} in the worker{}", count(run), count(worker),
+        run.files().empty() ? "" : "; to train on files as they arrive, set data.follow"));
   }
   return CheckSameTables(run, worker);
 }

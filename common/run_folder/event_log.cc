@@ -26,6 +26,14 @@ std::string DescribeMetrics(const Event& event) {
 
 }  // namespace
 
+nlohmann::ordered_json TablesToJson(
+    const google::protobuf::RepeatedPtrField<proto::TableSize>& tables) {
+  auto list = nlohmann::ordered_json::array();
+  for (const proto::TableSize& table : tables)
+    list.push_back({{"name", table.name()}, {"rows", table.rows()}, {"bytes", table.bytes()}});
+  return list;
+}
+
 std::string EventToLine(const Event& event, double unix_seconds) {
   nlohmann::ordered_json json = {{"time", unix_seconds}};
   std::vector<const FieldDescriptor*> fields;
@@ -34,6 +42,7 @@ std::string EventToLine(const Event& event, double unix_seconds) {
     if (!field->is_repeated()) json[std::string(field->name())] = ElementToJson(event, *field);
   }
   for (const std::string& worker : event.workers()) json["workers"].push_back(worker);
+  if (!event.tables().empty()) json["tables"] = TablesToJson(event.tables());
   for (const proto::Metric& metric : event.metrics()) json.emplace(metric.name(), metric.value());
   return DumpJson(json) + "\n";
 }

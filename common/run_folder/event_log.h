@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "common/base/status.h"
 #include "common/os/descriptor.h"
 #include "common/os/file_system.h"
@@ -12,6 +14,10 @@
 #include "proto/events.pb.h"
 
 namespace pawl {
+
+// As events and the status list them.
+nlohmann::ordered_json TablesToJson(
+    const google::protobuf::RepeatedPtrField<proto::TableSize>& tables);
 
 inline Path EventsFile(const Path& run_dir) { return run_dir / kEventsName; }
 

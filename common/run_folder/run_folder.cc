@@ -267,7 +267,8 @@ Location Locate(const proto::Job& job) {
                            : endpoint.status().message();
   }
   const Result<proto::RunRecord> record = ReadRunRecord(RealFileSystem(), job.run().dir());
-  location.finished = record.ok() && HasFinished(*record, job);
+  location.finished = record.ok() && (HasFinished(*record, job) ||
+                                      (job.data().follow() && HasFinishedSinceStart(*record)));
   return location;
 }
 

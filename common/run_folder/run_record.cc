@@ -1,5 +1,7 @@
 #include "common/run_folder/run_record.h"
 
+#include <cstdlib>
+
 #include "common/base/limits.h"
 #include "common/job/changes.h"
 #include "common/job/script_settings.h"
@@ -11,6 +13,11 @@ namespace pawl {
 namespace {
 
 constexpr SealedFormat kRunRecordFormat = {"PAWL-RUN", 1};
+constexpr char kEarlierFinishVariable[] = "PAWL_EARLIER_FINISH";
+
+std::string NameOfFinish(const proto::RunRecord& record) {
+  return std::to_string(record.finished().coordinator());
+}
 
 }  // namespace
 
@@ -29,6 +36,16 @@ Status WriteRunRecord(FileSystem& files, const Path& run_dir, const proto::RunRe
   return ReplaceFile(files, run_dir / kRecordName, Seal(kRunRecordFormat, record));
 }
 
+bool HasFinishedSinceStart(const proto::RunRecord& record) {
+  const char* given = std::getenv(kEarlierFinishVariable);
+  static const std::string earlier = given != nullptr ? given : NameOfFinish(record);
+  return record.has_finished() && NameOfFinish(record) != earlier;
+}
+
+void NoteFinishAtStart(const proto::RunRecord& record) {
+  setenv(kEarlierFinishVariable, NameOfFinish(record).c_str(), /*overwrite=*/1);
+}
+
 bool HasFinished(const proto::RunRecord& record, const proto::Job& given) {
   if (!record.has_finished()) return false;
   const proto::RunRecord::Finished& finished = record.finished();
@@ -38,7 +55,8 @@ bool HasFinished(const proto::RunRecord& record, const proto::Job& given) {
       !CompareJobs(finished.job(), job).ok()) {
     return false;
   }
-  return Batching(job, finished.samples()).total_steps() <= finished.step() ||
+  return Batching(job, job.data().follow() ? kMaxSamples : finished.samples()).total_steps() <=
+             finished.step() ||
          (finished.early() && job.train().patience() == finished.job().train().patience());
 }
 

@@ -16,6 +16,13 @@ Status WriteRunRecord(FileSystem& files, const Path& run_dir, const proto::RunRe
 // the run, so that the coordinator gets to say why.
 bool HasFinished(const proto::RunRecord& record, const proto::Job& job);
 
+// A run with data.follow may have more to do whenever it is started, so HasFinished is false. Its
+// processes go by this: whether the finish is another than the one that they first saw.
+bool HasFinishedSinceStart(const proto::RunRecord& record);
+// Makes this the one that this process and its children first saw. Call it before any thread
+// starts.
+void NoteFinishAtStart(const proto::RunRecord& record);
+
 }  // namespace pawl
 
 #endif  // PAWL_COMMON_RUN_FOLDER_RUN_RECORD_H_

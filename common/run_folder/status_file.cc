@@ -50,6 +50,7 @@ Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status,
       {"steps_per_second", known(status.has_steps_per_second(), status.steps_per_second())},
       {"seconds_since_step", status.seconds_since_step()},
       {"waiting_for", status.waiting_for()},
+      {"tables", TablesToJson(status.tables())},
       {"members", ProcessesToJson(status.members())},
       {"dismissed", ProcessesToJson(status.dismissed())},
       {"metrics_url", known(!metrics_url.empty(), metrics_url)}};

@@ -73,7 +73,7 @@ bool Blame::IsGuilty(const Toll& toll, const Plan& plan, Incarnation victim) con
 }
 
 std::vector<std::string> Blame::OnSuccess(const Member& worker, const proto::Task& task) {
-  if (task.kind() == proto::Task::INITIALIZE) return {};
+  if (IsOneOf(task.kind(), proto::Task::INITIALIZE, proto::Task::SURVEY)) return {};
   proven_.insert(worker.id);
   if (worker_failures_.erase(worker.name) + host_failures_.erase(worker.host) > 0) ReviewAll();
   std::vector<std::string> warnings;

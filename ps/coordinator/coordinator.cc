@@ -15,7 +15,7 @@ using proto::Event;
 Coordinator::Coordinator(const Options& options, Storage storage)
     : Machine(options.job.faults()),
       incarnation_(options.incarnation),
-      store_(std::make_shared<RunStore>(storage, options.job.run().dir())),
+      store_(std::make_shared<RunStore>(storage, options.job.run().dir(), options.job.model())),
       admission_(options.job, options.run_id, options.parcel_elements),
       roster_(outbox(), timing(), options.job.cluster().shards()),
       board_(timing(), options.job.faults().backup_tasks()) {
@@ -173,13 +173,15 @@ void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport
     return;
   }
   if (!answered->current() || !stepper_) return;
-  if (stepper_->evaluating()) {
+  if (stepper_->evaluating() || stepper_->surveying()) {
     progress_.OnWork(now());
     stepper_->times().Resume(now());
   } else {
     stepper_->times().OnTask(now() - answered->handed, result);
   }
-  if (const auto verdict = stepper_->OnResult(worker, answered->task, result)) Dismiss(*verdict);
+  const std::optional<Verdict> verdict = stepper_->OnResult(now(), worker, answered->task, result);
+  if (stepper_->waiting_for_files() && saver_.saved_step() == step()) progress_.OnIdle(now());
+  if (verdict) Dismiss(*verdict);
 }
 
 void Coordinator::OnShardReport(const Member& shard) {
@@ -280,7 +282,7 @@ void Coordinator::AdvanceLoading() {
     return;
   }
   if (saver_.saved()) outbox().Emit(Event::RESUMED).set_step(step());
-  TrainState state = saver_.saved().value_or(Saved()).state;
+  TrainState state = saver_.saved() ? saver_.saved()->state : recovery_.first_state();
   auditor_.BeginGeneration(admission_.plan(), state);
   stepper_.emplace(outbox(), timing(), board_, auditor_, admission_.plan(), std::move(state),
                    blame_.troubled_step());
@@ -315,7 +317,8 @@ void Coordinator::AdvanceRunning() {
     return;
   }
   if (stepper_->done()) return AdvanceToFinish();
-  if (!view_.enough_workers()) saver_.SaveSoon();
+  // A file that has been trained on may soon be deleted.
+  if (!view_.enough_workers() || stepper_->surveying()) saver_.SaveSoon();
   if (may_save()) saver_.SaveIfDue(now(), stepper_->state());
   stepper_->Advance(now());
   if (replicas_) replicas_->Advance(now());
@@ -571,7 +574,10 @@ void Coordinator::End(proto::Ending ending) {
     *finished->mutable_job() = job();
     const Plan& plan = *admission_.plan();
     finished->set_samples(plan.model.samples());
-    if (step() < plan.batching.total_steps()) finished->set_early(true);
+    if (step() < plan.batching.total_steps() && !stepper_->waiting_for_files())
+      finished->set_early(true);
+    *finished->mutable_files() = plan.model.files();
+    finished->set_coordinator(incarnation_);
     if (plan.model.has_settings()) *finished->mutable_settings() = plan.model.settings();
   }
   outbox().OnDisk(

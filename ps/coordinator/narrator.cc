@@ -63,6 +63,8 @@ std::string Narrator::WaitingFor(Time now) const {
     return fmt::format("workers: {} of cluster.min_workers = {} have joined", run_.roster.workers(),
                        run_.admission.job().cluster().min_workers());
   }
+  if (run_.stepper && run_.stepper->surveying() && run_.stepper->waiting_for_files())
+    return "a new file in data.train";
   std::vector<std::string> current;
   std::vector<std::string> superseded;
   for (const auto& [id, worker] : run_.roster.members()) {
@@ -92,6 +94,7 @@ void Narrator::Describe(Time now, proto::RunStatus& status) const {
   }
   status.set_seconds_since_step(ToSeconds(now - committed_at_));
   if (saved_at_) status.set_checkpoint_age_seconds(ToSeconds(now - *saved_at_));
+  DescribeTables(status);
   status.set_waiting_for(WaitingFor(now));
   status.set_ending(!run_.end.open());
   if (status.ending()) {
@@ -114,6 +117,25 @@ void Narrator::Describe(Time now, proto::RunStatus& status) const {
     const Roster::Dismissal& dismissal = *run_.roster.FindDismissal(dismissed[i]);
     if (!dismissal.process.has_name()) continue;
     (*status.add_dismissed() = dismissal.process).set_for_seconds(ToSeconds(now - dismissal.time));
+  }
+}
+
+void Narrator::DescribeTables(proto::RunStatus& status) const {
+  if (!run_.stepper) return;
+  // The shards' last reports may be from before the last step, or they may have gone.
+  if (const std::optional<Saved>& saved = run_.saver.saved();
+      saved && !saved->tables.empty() && saved->state.step == run_.step()) {
+    return status.mutable_tables()->Add(saved->tables.begin(), saved->tables.end());
+  }
+  const auto& specs = run_.admission.plan()->model.tables();
+  for (int table = 0; table < specs.size(); ++table) {
+    proto::TableSize& sum = *status.add_tables();
+    sum.set_name(specs[table].name());
+    for (const auto& [id, member] : run_.roster.members()) {
+      if (table >= member.report.tables_size()) continue;
+      sum.set_rows(sum.rows() + member.report.tables(table).rows());
+      sum.set_bytes(sum.bytes() + member.report.tables(table).bytes());
+    }
   }
 }
 

@@ -23,6 +23,8 @@ class Narrator {
   void TellWaiting(Time now, Duration still, Outbox& outbox);
 
  private:
+  void DescribeTables(proto::RunStatus& status) const;
+
   const RunView& run_;
   Time committed_at_;
   std::optional<Time> saved_at_;

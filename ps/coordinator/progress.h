@@ -26,6 +26,8 @@ class Progress {
     last_ = now;
   }
 
+  // The run has saved all that it had to do, and is waiting for more.
+  void OnIdle(Time now) { OnCheckpoint(now); }
   // Something short of a step, such as bytes loaded. It counts unless it has been done twice over.
   void OnWork(Time when) {
     if (replays_ <= 1) last_ = std::max(last_, when);

@@ -13,6 +13,8 @@ void Recovery::Begin() {
 Status Recovery::Adopt(const RunStore::Start& start) {
   PAWL_RETURN_IF_ERROR(start.status);
   trusted_steps_.reset();
+  continued_ = start.continued;
+  continued_files_ = start.continued_files;
   const std::optional<proto::Manifest>& manifest = start.manifest;
   // After damage, steps that were first taken under an earlier job are taken again under this one.
   if (manifest && manifest->step() < saver_.saved_step()) {
@@ -41,6 +43,7 @@ bool Recovery::TryBeginGeneration(Time now) {
     *setup_.add_shards() = shard->endpoint;
   }
   *setup_.mutable_job() = admission_.job();
+  if (continued_) setup_.mutable_job()->mutable_model()->set_continue_from(*continued_);
   setup_.set_parcel_elements(admission_.parcel_elements());
   if (saver_.saved()) setup_.set_checkpoint_name(StepName(saver_.saved_step()));
   generation_.set_coordinator(coordinator_);

@@ -41,6 +41,8 @@ class Recovery {
     return in_generation() && SameGeneration(member.generation, generation_);
   }
   Time load_began() const { return load_began_; }
+  // Of a run that has no checkpoint yet.
+  TrainState first_state() const { return {.files = continued_files_}; }
   uint64_t number() const { return number_; }
 
   // Until a start has been adopted, checkpoints with more steps are to be removed.
@@ -64,6 +66,8 @@ class Recovery {
   CheckedState<RecoveryPhase> phase_;
   uint64_t number_ = 0;
   std::optional<uint64_t> trusted_steps_;
+  std::optional<Path> continued_;
+  std::vector<proto::DataFile> continued_files_;
   proto::Generation generation_;
   proto::Setup setup_;
   Time load_began_;

@@ -58,6 +58,13 @@ void AddStatus(const proto::RunStatus& status, Families& out) {
       .AddIf(status.has_checkpoint_step(), status.checkpoint_step());
   out.Begin("pawl_checkpoint_age_seconds", "Since this coordinator's last checkpoint.")
       .AddIf(status.has_checkpoint_age_seconds(), status.checkpoint_age_seconds());
+  out.Begin("pawl_table_rows", "Of a sparse table, on all shards.");
+  for (const proto::TableSize& table : status.tables())
+    out.Add(table.rows(), {{"table", ReplaceInvalidUtf8(table.name())}});
+  out.Begin("pawl_table_bytes", "Of its rows and counts, in memory or not, without an index.");
+  for (const proto::TableSize& table : status.tables())
+    out.Add(table.bytes(), {{"table", ReplaceInvalidUtf8(table.name())}});
+
   const auto shards =
       std::ranges::count_if(status.members(), &proto::RunStatus::Process::has_shard);
   out.Begin("pawl_members", "Processes in the run.").Add(shards, {{"role", "shard"}});

@@ -414,7 +414,7 @@ void Shard::SendReport() {
   if (report.state() != proto::ShardReport::SERVING) return;
   report.set_step(parameters_->step());
   saver_.Describe(report);
-  if (outer.wants_order()) parameters_->tables().Describe(report);
+  parameters_->tables().Describe(report);
   if (parameters_->ready()) {
     parameters_->DescribeReady(*report.mutable_ready());
   } else if (outer.wants_order()) {

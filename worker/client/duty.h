@@ -20,10 +20,12 @@ struct Duty {
     kSnapshot,   // Give a copy of the weights and the state.
     kEvents,
     kFinale,
+    kSurvey,  // With data.follow: find what comes after `files`.
   };
   struct Outcome {
     bool stop = false;  // The replica wants the run to finish. It says so from then on.
     Snapshot snapshot;  // For kSnapshot.
+    proto::TaskResult::Survey survey;
   };
 
   Kind kind = Kind::kUpdate;
@@ -36,6 +38,7 @@ struct Duty {
   std::vector<bool> present;  // By tensor: whether the sum has anything for it.
   Snapshot snapshot;
   std::vector<proto::Event> events;
+  std::vector<proto::DataFile> files;
   bool has_final_weights = false;  // For kFinale: whether the program or the client holds them.
 };
 

@@ -81,6 +81,24 @@ void Exchange::Lookup(Time now, uint64_t step, uint32_t table, bool training,
   }
 }
 
+void Exchange::LookAhead(size_t table, std::span<const int64_t> ids) {
+  const size_t most = MostIdsInLookup(plan().model.tables(static_cast<int>(table)).dim());
+  std::vector<std::vector<int64_t>> by_shard(shards_.size());
+  for (const int64_t id : ids.first(std::min(ids.size(), most)))
+    by_shard[ShardOfRow(id, plan().layout.shards())].push_back(id);
+  for (uint32_t shard = 0; shard < by_shard.size(); ++shard) {
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(by_shard[shard]));
+    if (bytes.empty()) continue;
+    Buffer payload = Buffer::Allocate(bytes.size() / sizeof(float));
+    std::ranges::copy(bytes, std::as_writable_bytes(payload.mutable_values()).begin());
+    proto::Lookup& lookup =
+        *outbox_.SendTo(Peer::Dialled(shard), std::move(payload)).mutable_lookup();
+    *lookup.mutable_generation() = generation_;
+    lookup.set_table(static_cast<uint32_t>(table));
+    lookup.set_ahead(true);
+  }
+}
+
 WorkerMemory::Slot& Exchange::TakeSlot(const proto::Task& task) {
   const bool share = shares_gradients_ && std::ranges::any_of(shards_, &ShardLink::reads_segments);
   WorkerMemory::Slot& slot = memory_.Take(task.step(), task.attempt(), share);

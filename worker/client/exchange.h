@@ -46,6 +46,8 @@ class Exchange {
   void PullAgain(Time now) { Pull(now, wait_step_); }
   // Asks each shard for the rows of the ids in its payload, if it has any, and waits for them.
   void Lookup(Time now, uint64_t step, uint32_t table, bool training, std::vector<Buffer> ids);
+  // Tells the shards that these ids will be looked up. Nothing waits for it, and it may be lost.
+  void LookAhead(size_t table, std::span<const int64_t> ids);
   // By shard, once that is done.
   std::span<const Buffer> rows() const { return rows_; }
   // Memory for a task's gradient, shared if any shard could read it there.

@@ -255,6 +255,17 @@ Status Participant::Lookup(size_t table, std::span<const int64_t> ids, std::span
   return {};
 }
 
+proto::DataFile Participant::File() {
+  RequireTraining();
+  return session().file();
+}
+
+void Participant::LookAhead(size_t table, std::span<const int64_t> ids) {
+  if (!looks_ahead()) return;
+  session().LookAhead(table, ids);
+  connection_->Flush();
+}
+
 void Participant::AddRowGradients(size_t table, std::span<const int64_t> ids,
                                   std::span<const float> gradients) {
   RequireTraining();

@@ -48,6 +48,11 @@ class Participant {
   uint32_t slices();
   Status SetStreamPosition(std::string position, bool ended);
   void SendAhead(size_t tensor);
+  // In a training task with data.follow: the file that its indices are in.
+  proto::DataFile File();
+  // In a task: whether the shards have cold rows, and so gain by hearing of a later task's ids.
+  bool looks_ahead() { return CheckTask().ok() && session().looks_ahead(); }
+  void LookAhead(size_t table, std::span<const int64_t> ids);
   Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows);
   void AddRowGradients(size_t table, std::span<const int64_t> ids,
                        std::span<const float> gradients);

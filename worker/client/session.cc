@@ -88,7 +88,8 @@ std::optional<Duty::Kind> Session::ReadyDuty() const {
   // A replica hears of a step once it has applied it.
   if (!events_.empty() && (follower_ ? follower_->settled() : !model_.replicated()))
     return Duty::Kind::kEvents;
-  if (stage_ == Stage::kReady && !task_ready()) return Duty::Kind::kFinale;
+  if (stage_ == Stage::kReady && !task_ready())
+    return assigned_.kind() == proto::Task::SURVEY ? Duty::Kind::kSurvey : Duty::Kind::kFinale;
   return std::nullopt;
 }
 
@@ -99,6 +100,8 @@ Duty Session::TakeDuty() {
   } else if (duty.kind == Duty::Kind::kFinale) {
     duty.step = assigned_.step();
     duty.has_final_weights = HasExactWeights(duty.step);
+  } else if (duty.kind == Duty::Kind::kSurvey) {
+    duty.files.assign(assigned_.files().begin(), assigned_.files().end());
   } else {
     duty = *follower_->duty();
   }
@@ -106,7 +109,8 @@ Duty Session::TakeDuty() {
 }
 
 void Session::EndDuty(Time monotonic, Duty::Kind kind, Duty::Outcome outcome) {
-  if (kind == Duty::Kind::kFinale) {
+  if (kind == Duty::Kind::kSurvey) *result_.mutable_survey() = std::move(outcome.survey);
+  if (IsOneOf(kind, Duty::Kind::kFinale, Duty::Kind::kSurvey)) {
     Answer(proto::TaskResult::DONE);
   } else {
     const Status ended =
@@ -137,6 +141,11 @@ const Task& Session::TakeTask() {
   const uint32_t slice = evaluation ? assigned_.slice() : contribution_->slice();
   if (evaluation) {
     batching.FillEvalSlice(model_.eval_samples(), slice, indices_);
+  } else if (exchange_->plan().follows()) {
+    // The shards know no file, and expect every slice. The end of a file may leave some empty.
+    Batching::OfFile(exchange_->plan().job, file())
+        .FillSlice(batch - file().first_step(), slice, indices_);
+    contribution_->SetWeight(static_cast<double>(indices_.size()));
   } else {
     batching.FillSlice(batch, slice, indices_);
   }
@@ -151,7 +160,14 @@ std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) cons
   if (exchange_->plan().async() || step >= batching.total_steps() || slice >= batching.Slices(step))
     return std::nullopt;
   SlicePreview preview = {.seed = batching.SliceSeed(step, slice), .epoch = batching.Epoch(step)};
-  batching.FillSlice(step, slice, preview.indices);
+  if (!exchange_->plan().follows()) {
+    batching.FillSlice(step, slice, preview.indices);
+    return preview;
+  }
+  if (assigned_.files().empty() || step - file().first_step() >= file().steps())
+    return std::nullopt;
+  Batching::OfFile(exchange_->plan().job, file())
+      .FillSlice(step - file().first_step(), slice, preview.indices);
   return preview;
 }
 
@@ -458,12 +474,20 @@ void Session::Begin(const proto::Task& task) {
   const auto [first, end] = exchange_->plan().SlicesOf(task);
   if (task.kind() == proto::Task::INITIALIZE) {
     PushInitialWeights();
-  } else if (task.kind() != proto::Task::KIND_UNKNOWN && first < end) {
+  } else if (task.kind() != proto::Task::KIND_UNKNOWN && first < end && FitsItsFile(task)) {
     stage_.Become(Stage::kPulling);
     if (!follower_) exchange_->Pull(now(), task.step());
   } else {
     Answer(proto::TaskResult::ABANDONED);
   }
+}
+
+bool Session::FitsItsFile(const proto::Task& task) const {
+  const Plan& plan = exchange_->plan();
+  if (task.kind() == proto::Task::SURVEY) return plan.follows();
+  if (!plan.follows() || task.kind() != proto::Task::TRAIN) return true;
+  return task.files_size() == 1 && task.step() - task.files(0).first_step() <
+                                       Batching::OfFile(plan.job, task.files(0)).total_steps();
 }
 
 void Session::PushInitialWeights() {

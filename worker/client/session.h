@@ -39,7 +39,8 @@ class Session final : public Machine {
   uint32_t slices() const { return exchange_->plan().job.train().slices(); }
   proto::Activity activity() const;
   bool task_ready() const {
-    return stage_ == Stage::kReady && assigned_.kind() != proto::Task::FINALE;
+    return stage_ == Stage::kReady &&
+           !IsOneOf(assigned_.kind(), proto::Task::FINALE, proto::Task::SURVEY);
   }
   bool computing() const {
     return IsOneOf(stage_, Stage::kComputing, Stage::kLookingUp, Stage::kVoid);
@@ -61,6 +62,12 @@ class Session final : public Machine {
   const Task& TakeTask();
   // While computing.
   std::optional<SlicePreview> Preview(uint64_t step, uint32_t slice) const;
+  // While training with data.follow: the file that the task's indices are in.
+  const proto::DataFile& file() const { return assigned_.files(0); }
+  // While computing: tells the shards of ids that a later task will look up, if they have cold
+  // rows.
+  bool looks_ahead() const { return exchange_->plan().job.cluster().has_table_memory(); }
+  void LookAhead(size_t table, std::span<const int64_t> ids) { exchange_->LookAhead(table, ids); }
   // While computing. There are at most MostIdsInLookup. Once it is no longer looking_up(),
   // EndLookup fills a row for each id.
   void BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids);
@@ -138,6 +145,8 @@ class Session final : public Machine {
   void EndDryRun();
   void SendGradient();
   void PushInitialWeights();
+  // With data.follow, whether a training task has a file, and a step in it.
+  bool FitsItsFile(const proto::Task& task) const;
   void Answer(proto::TaskResult::Outcome outcome);
   void End(proto::Ending ending);
   void Fail(const Status& cause);

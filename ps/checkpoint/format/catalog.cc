@@ -51,6 +51,7 @@ Result<proto::Manifest> MakeManifest(const Plan& plan, const TrainState& state,
   if (state.steering.has_monitor()) *manifest.mutable_steering() = state.steering;
   for (const std::string& position : state.stream_positions)
     manifest.add_stream_positions(position);
+  if (plan.follows()) manifest.mutable_files()->Add(state.files.begin(), state.files.end());
   const auto describe = [](const TensorRule& rule, proto::SavedTensor& saved) {
     saved.set_optimizer(rule.kind);
     if (rule.frozen) saved.set_frozen(true);

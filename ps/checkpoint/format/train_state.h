@@ -6,10 +6,29 @@
 #include <string>
 #include <vector>
 
+#include "common/job/ranges.h"
+#include "common/model/batching.h"
 #include "common/model/moment.h"
 #include "proto/checkpoint.pb.h"
 
 namespace pawl {
+
+// The files that the checkpoint's run had finished with. They have no steps left.
+inline std::vector<proto::DataFile> FilesTrainedOn(const proto::Manifest& manifest) {
+  const proto::ModelSpec& model = manifest.model();
+  std::vector<proto::DataFile> files;
+  if (!model.files().empty() && CheckRanges(manifest.job()).ok() &&
+      manifest.step() >= Batching(manifest.job(), model.samples()).total_steps()) {
+    files.assign(model.files().begin(), model.files().end());
+  }
+  for (const proto::DataFile& file : manifest.files()) {
+    if (file.first_step() + file.steps() > manifest.step()) continue;
+    files.push_back(file);
+    files.back().clear_first_step();
+    files.back().clear_steps();
+  }
+  return files;
+}
 
 // All that steers training, beside the job and the weights. It changes only at a commit and at the
 // end of an evaluation. Every checkpoint holds it whole, so a rollback replays each decision.
@@ -22,6 +41,9 @@ struct TrainState {
     state.steering = manifest.steering();
     state.stream_positions = {manifest.stream_positions().begin(),
                               manifest.stream_positions().end()};
+    state.files = manifest.job().data().follow()
+                      ? std::vector(manifest.files().begin(), manifest.files().end())
+                      : FilesTrainedOn(manifest);
     return state;
   }
 
@@ -35,6 +57,7 @@ struct TrainState {
   proto::Steering steering;
   // By slice: what its stream's latest reader left for the next. Only workers can read it.
   std::vector<std::string> stream_positions;
+  std::vector<proto::DataFile> files;  // For data.follow: those that it has begun, in order.
 };
 
 }  // namespace pawl

@@ -35,6 +35,21 @@ Status FixedStreams(uint32_t slices) {
       slices));
 }
 
+// For a run whose data.follow changes.
+Status CheckMayFollow(const proto::Manifest& resumed) {
+  const bool followed = resumed.job().data().follow();
+  if (!followed && !resumed.model().files().empty() &&
+      resumed.step() >= Batching(resumed.job(), resumed.model().samples()).total_steps()) {
+    return {};
+  }
+  return Status::BadInput(fmt::format(
+      "data.follow {}; start a new run with model.continue_from",
+      followed ? "is set in the checkpoint, and cannot be turned off"
+      : resumed.model().files().empty()
+          ? "cannot be turned on, since the checkpoint does not list the files that it trained on"
+          : "can be turned on only once the run has taken all its steps"));
+}
+
 }  // namespace
 
 Admission::Admission(proto::Job job, std::string run_id, uint64_t parcel_elements)
@@ -53,6 +68,10 @@ Result<std::vector<JobChange>> Admission::Open(const std::optional<proto::Manife
     PAWL_ASSIGN_OR_RETURN(changes, CompareJobs(resumed->job(), job_));
     if (saved_model_->streamed() && job_.train().slices() != default_slices_)
       return FixedStreams(default_slices_);
+    if (resumed->job().data().follow() != job_.data().follow()) {
+      PAWL_RETURN_IF_ERROR(CheckMayFollow(*resumed));
+      saved_model_->set_samples(kMaxSamples);
+    }
   }
   open_ = true;
   return changes;

@@ -7,6 +7,7 @@
 
 #include "common/math/exact_sum.h"
 #include "ps/coordinator/rounds/async_rounds.h"
+#include "ps/coordinator/rounds/row_bounds.h"
 #include "ps/coordinator/rounds/steering.h"
 #include "ps/coordinator/rounds/sync_rounds.h"
 #include "ps/optimizer/schedule.h"
@@ -31,6 +32,7 @@ Stepper::Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, CommitG
       state_(std::move(state)),
       evaluated_(state_.evaluated) {
   if (plan_->replicated()) records_.emplace_back().set_step(step());
+  if (plan_->follows()) feed_.emplace(outbox_, timing, board_, *plan_, state_);
   if (plan_->async()) {
     rounds_ = std::make_unique<AsyncRounds>(board_, *plan_, timing, state_.position);
   } else {
@@ -51,8 +53,12 @@ void Stepper::EndEarly() {
   BeginStep();
 }
 
-std::optional<Verdict> Stepper::OnResult(const Member& worker, const proto::Task& task,
+std::optional<Verdict> Stepper::OnResult(Time now, const Member& worker, const proto::Task& task,
                                          const proto::TaskResult& result) {
+  if (surveying()) {
+    if (result.outcome() == proto::TaskResult::DONE) OnSurvey(now, result.survey());
+    return std::nullopt;
+  }
   const auto [first, end] = plan_->SlicesOf(task);
   const auto listed = static_cast<uint32_t>(result.slices_size());
   if (result.outcome() == proto::TaskResult::NONFINITE && !evaluating()) {
@@ -82,7 +88,21 @@ std::optional<Verdict> Stepper::OnResult(const Member& worker, const proto::Task
                              culprit.what, DescribeSlice(*plan_, task), worker.name)};
 }
 
+void Stepper::OnSurvey(Time now, const proto::TaskResult::Survey& survey) {
+  const FileFeed::Finding finding = feed_->OnSurvey(now, survey);
+  if (finding == FileFeed::Finding::kRefusal) {
+    failure_ = Status::BadInput(survey.refusal());
+    return;
+  }
+  stage_.Become(Stage::kBetweenSteps);
+  ended_early_ = finding == FileFeed::Finding::kNoMore;
+  // A run that has caught up may wait for long, and is evaluated first.
+  const bool due = finding != FileFeed::Finding::kMore && plan_->model.eval_samples() > 0;
+  due && !evaluated_ ? BeginEvaluation() : BeginTraining();
+}
+
 void Stepper::Advance(Time now) {
+  if (surveying() && failure_.ok()) feed_->Advance(now);
   for (auto next = Rounds::Next::kVoidAttempt;
        next == Rounds::Next::kVoidAttempt && stage_ == Stage::kTraining && failure_.ok();) {
     Follow(next = rounds_->Advance(now, step(), attempt_));
@@ -150,6 +170,7 @@ std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
   } else {
     commit.add_clip(scale * ClipFactor(train.clip_norm(), total));
   }
+  if (!skipping()) AddHorizons(*plan_, roster, commit);
   trained_ = total != 0;
 
   times_.OnCommit(now, rounds_->workers());
@@ -201,6 +222,7 @@ void Stepper::Commit(Time now) {
         state_.stream_positions[slice] = results_[slice].stream_position();
     }
   }
+  if (feed_) feed_->OnCommit(state_);
   ++state_.step;
   state_.evaluated = evaluated_ = false;
   if (plan_->replicated()) {
@@ -237,6 +259,7 @@ void Stepper::Describe(proto::ShardOrder& order) const {
 }
 
 void Stepper::Describe(proto::Task& task) const {
+  if (feed_) feed_->Describe(task);
   if (!plan_->model.streamed() || task.kind() != proto::Task::TRAIN) return;
   // Without its positions, the worker would read its streams from the start for nothing.
   if (task.step() != step()) return task.clear_kind();
@@ -251,21 +274,29 @@ void Stepper::BeginStep() {
   sum_overflowed_ = false;
   revoked_tasks_.clear();
   news_ = true;
-  const uint64_t every = plan_->job.train().eval_every_steps();
-  const bool due = at_end() || (every > 0 && step() > 0 && step() % every == 0);
-  if (plan_->model.eval_samples() > 0 && due && !evaluated_) {
-    stage_.Become(Stage::kEvaluating);
-    proto::Task round;
-    round.set_kind(proto::Task::EVALUATE);
-    round.set_step(step());
-    board_.Open(round, plan_->batching.EvalSlices(plan_->model.eval_samples()));
-  } else {
-    BeginTraining();
-  }
+  const bool due = plan_->model.eval_samples() > 0 && (at_end() || IsEvaluationScheduled());
+  due && !evaluated_ ? BeginEvaluation() : BeginTraining();
   state_.position = rounds_->position();
 }
 
+bool Stepper::IsEvaluationScheduled() const {
+  const uint64_t every = plan_->job.train().eval_every_steps();
+  return every > 0 && step() > 0 && step() % every == 0;
+}
+
+void Stepper::BeginEvaluation() {
+  stage_.Become(Stage::kEvaluating);
+  proto::Task round;
+  round.set_kind(proto::Task::EVALUATE);
+  round.set_step(step());
+  board_.Open(round, plan_->batching.EvalSlices(plan_->model.eval_samples()));
+}
+
 void Stepper::BeginTraining() {
+  if (feed_ && !at_end() && feed_->file() == nullptr) {
+    stage_.Become(Stage::kSurveying);
+    return board_.Close();
+  }
   stage_.Become(at_end() ? Stage::kDone : Stage::kTraining);
   done() ? board_.Close() : OpenAttempt();
 }
@@ -361,10 +392,13 @@ void Stepper::EndEvaluation() {
   proto::Event& event = outbox_.Emit(proto::Event::EVAL);
   event.set_step(step());
   *event.mutable_metrics() = std::exchange(evaluation_, Evaluation()).Finish();
-  if (failure_ = Steer(plan_->job, event, state_.steering); !failure_.ok()) return board_.Close();
+  // Where the files run out depends on when they came, and the result must not.
+  const bool counts = !feed_ || IsEvaluationScheduled();
+  if (counts) failure_ = Steer(plan_->job, event, state_.steering);
+  if (!failure_.ok()) return board_.Close();
   if (plan_->replicated()) *records_.back().mutable_evaluation() = event;
   evaluated_ = true;
-  state_.evaluated = plan_->EvaluationsSteer();
+  state_.evaluated = counts && plan_->EvaluationsSteer();
   if (IsOutOfPatience(plan_->job, state_.steering)) {
     outbox_.Note(fmt::format("finishing early: '{}' has not improved since step {}",
                              state_.steering.monitor(), state_.steering.best_step()));
@@ -424,11 +458,13 @@ double Stepper::TotalWeight() const {
 std::string DescribeSlice(const Plan& plan, const proto::Task& task) {
   if (task.kind() == proto::Task::INITIALIZE) return "the initial weights";
   if (task.kind() == proto::Task::FINALE) return "on_finish";
+  if (task.kind() == proto::Task::SURVEY) return "the search for the next file";
   const auto [slice, end] = plan.SlicesOf(task);
   if (end - slice > 1)
     return fmt::format("slices {} to {} of step {}", slice, end - 1, task.step());
   constexpr size_t kShown = 8;
   const bool evaluation = task.kind() == proto::Task::EVALUATE;
+  if (plan.follows() && !evaluation) return fmt::format("slice {} of step {}", slice, task.step());
   if (plan.model.streamed() && !evaluation) {
     return fmt::format("slice {0} of step {1} (from sample {2} of stream {0})", slice, task.step(),
                        task.step() * plan.batching.SliceSize(task.step(), slice));

@@ -14,6 +14,7 @@
 #include "common/protocol/machine.h"
 #include "ps/checkpoint/format/train_state.h"
 #include "ps/coordinator/members/roster.h"
+#include "ps/coordinator/rounds/file_feed.h"
 #include "ps/coordinator/rounds/rounds.h"
 #include "ps/coordinator/rounds/step_times.h"
 
@@ -45,6 +46,9 @@ class Stepper {
   const TrainState& state() const { return state_; }
   uint64_t step() const { return state_.step; }
   bool evaluating() const { return stage_ == Stage::kEvaluating; }
+  // With data.follow: whether it is between two files, and whether it has found none so far.
+  bool surveying() const { return stage_ == Stage::kSurveying; }
+  bool waiting_for_files() const { return feed_ && feed_->waiting(); }
   // Whether the last step and its evaluation are behind it.
   bool done() const { return stage_ == Stage::kDone; }
   // Whether training is over, though perhaps not its last evaluation.
@@ -64,7 +68,7 @@ class Stepper {
   void EndEarly();
 
   // Takes the answer to a current task. Returns a verdict if it proves another worker wrong.
-  std::optional<Verdict> OnResult(const Member& worker, const proto::Task& task,
+  std::optional<Verdict> OnResult(Time now, const Member& worker, const proto::Task& task,
                                   const proto::TaskResult& result);
 
   void OnComputed(Incarnation worker) { rounds_->OnComputed(worker); }
@@ -87,20 +91,21 @@ class Stepper {
   // Whether the shards' order has changed since the last call.
   bool TakeNews() { return std::exchange(news_, false); }
   void Describe(proto::ShardOrder& order) const;
-  // Adds where its streams are.
+  // Adds where its streams are, or its files.
   void Describe(proto::Task& task) const;
 
  private:
   enum class Stage {
     kBetweenSteps,
     kEvaluating,
+    kSurveying,
     kTraining,
     kSkipping,  // The step will be committed with no gradient.
     kDone,
   };
   friend bool MayFollow(Stage from, Stage to) {
     using enum Stage;
-    if (from == kBetweenSteps) return IsOneOf(to, kEvaluating, kTraining, kDone);
+    if (from == kBetweenSteps) return IsOneOf(to, kEvaluating, kSurveying, kTraining, kDone);
     return from == kTraining ? IsOneOf(to, kSkipping, kBetweenSteps)
                              : from != kDone && to == kBetweenSteps;
   }
@@ -112,7 +117,10 @@ class Stepper {
 
   bool skipping() const { return stage_ == Stage::kSkipping; }
   void BeginStep();
+  bool IsEvaluationScheduled() const;
+  void BeginEvaluation();
   void BeginTraining();
+  void OnSurvey(Time now, const proto::TaskResult::Survey& survey);
   void OpenAttempt();
   void Follow(Rounds::Next next);
   // Returns whether every stream has ended, and with them the training.
@@ -143,6 +151,7 @@ class Stepper {
   const std::shared_ptr<const Plan> plan_;
   std::unique_ptr<Rounds> rounds_;
   TrainState state_;
+  std::optional<FileFeed> feed_;
   bool evaluated_;  // This step, even where that leaves no trace in the state.
   CheckedState<Stage> stage_;
   uint32_t attempt_ = 0;

@@ -53,8 +53,9 @@ void TaskBoard::ReviewIdleness(Incarnation id) {
 }
 
 // Two workers' initial weights may differ, and must not be mixed. A finale has side effects.
+// A survey takes long only if it converts a file, and a second one would wait for that.
 bool TaskBoard::MayRepeat() const {
-  return !IsOneOf(round_.kind(), proto::Task::INITIALIZE, proto::Task::FINALE);
+  return !IsOneOf(round_.kind(), proto::Task::INITIALIZE, proto::Task::FINALE, proto::Task::SURVEY);
 }
 
 void TaskBoard::Open(const proto::Task& round, uint32_t slices) {

@@ -1,15 +1,19 @@
 #include "ps/coordinator/saving/run_store.h"
 
 #include "common/run_folder/run_record.h"
+#include "ps/checkpoint/format/manifest.h"
 #include "ps/checkpoint/format/names.h"
+#include "ps/checkpoint/format/resolve.h"
+#include "ps/checkpoint/format/row_layers.h"
 #include "ps/checkpoint/format/verify.h"
 
 namespace pawl {
 
-RunStore::RunStore(Storage storage, const Path& run_dir)
+RunStore::RunStore(Storage storage, const Path& run_dir, proto::ModelSettings model)
     : files_(storage.files),
       databases_(storage.databases),
       run_dir_(run_dir),
+      model_(std::move(model)),
       catalog_(files_, run_dir) {}
 
 RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
@@ -47,8 +51,39 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
         "every checkpoint of the run in {} is damaged or missing; restore one, or to start "
         "afresh set another run.dir",
         run_dir_.string()));
+  } else if (model_.has_continue_from()) {
+    const Status found = FindContinued(start);
+    if (!found.ok()) return Status::BadInput("model.continue_from: " + found.message());
+  } else if (model_.has_init_from()) {
+    WarnOfInitFrom(start);
   }
   return {};
+}
+
+Status RunStore::FindContinued(Start& start) {
+  return WithCheckpoint(files_, model_.continue_from(), [&](const Path& folder) -> Status {
+    PAWL_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(files_, folder));
+    start.continued = folder;
+    start.continued_files = FilesTrainedOn(manifest);
+    start.notes.push_back(fmt::format("continuing from {}", folder.string()));
+    if (std::ssize(start.continued_files) < manifest.files_size()) {
+      start.notes.push_back(
+          fmt::format("warning: that run was part of the way through {}, which counts as new here",
+                      manifest.files().rbegin()->path()));
+    }
+    return {};
+  });
+}
+
+// The shards say what is wrong with a source that cannot be read.
+void RunStore::WarnOfInitFrom(Start& start) {
+  const Result<Path> folder = ResolveCheckpoint(files_, model_.init_from());
+  const Result<proto::Manifest> manifest =
+      folder.ok() ? ReadManifest(files_, *folder) : folder.status();
+  if (!manifest.ok() || manifest->tables().empty()) return;
+  start.notes.emplace_back(
+      "warning: model.init_from takes the weights alone; to keep the optimizer's state and the "
+      "tables' counts and ages as well, use model.continue_from");
 }
 
 // One shard's word is not enough: its mount, its cache or its memory may be what is wrong.
@@ -98,7 +133,7 @@ Result<Saved> RunStore::Publish(const Path& folder, const Plan& plan, const Trai
                         MakeManifest(plan, state, std::move(shards)));
   PAWL_RETURN_IF_ERROR(catalog_.Publish(folder, manifest).status());
   had_checkpoint_ = true;
-  return Saved{state, manifest.digest(), WrittenBytes(manifest)};
+  return Saved{state, manifest.digest(), WrittenBytes(manifest), TableSizesOf(manifest)};
 }
 
 Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainState& newest) {

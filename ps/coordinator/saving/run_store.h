@@ -19,6 +19,7 @@ struct Saved {
   TrainState state;
   std::string digest;
   uint64_t bytes_written = 0;
+  std::vector<proto::TableSize> tables;
 };
 
 // The coordinator's blocking work on the run folder. It is used on kForegroundLane alone.
@@ -27,6 +28,10 @@ class RunStore {
   // Where a generation can start from.
   struct Start {
     std::optional<proto::Manifest> manifest;  // Without its lists of chunks. None in a new run.
+    // In a new run: the checkpoint that model.continue_from names, for all shards to agree on, and
+    // the files that it had finished with.
+    std::optional<Path> continued;
+    std::vector<proto::DataFile> continued_files;
     proto::RunRecord record;
     std::vector<std::string> notes;
     Status status;
@@ -35,7 +40,7 @@ class RunStore {
     bool false_alarm = false;
   };
 
-  RunStore(Storage storage, const Path& run_dir);
+  RunStore(Storage storage, const Path& run_dir, proto::ModelSettings model = {});
 
   // First reads all of the checkpoint of step `damaged`, and sets it aside if that is true. With
   // `trusted_steps`, it removes the checkpoints that have more. A run that has had a checkpoint and
@@ -61,12 +66,15 @@ class RunStore {
 
  private:
   Status Find(std::optional<uint64_t> damaged, Start& start);
+  Status FindContinued(Start& start);
+  void WarnOfInitFrom(Start& start);
   Status SetAsideIfDamaged(uint64_t step, Start& start);
   Status Store(const proto::RunRecord& record);
 
   FileSystem& files_;
   Databases& databases_;
   Path run_dir_;
+  proto::ModelSettings model_;
   Catalog catalog_;
   proto::RunRecord record_;
   bool had_checkpoint_ = false;

@@ -227,6 +227,7 @@ void Saver::Publish() {
         event.set_digest(saved_->digest);
         event.set_stall_ms(ToSeconds(stall) * 1e3);
         event.set_bytes_written(saved_->bytes_written);
+        event.mutable_tables()->Add(saved_->tables.begin(), saved_->tables.end());
         if (recent_losses_ > 0) --recent_losses_;
         NoteRunning();
         Tidy();

@@ -14,6 +14,7 @@
 
 DEFINE_bool(trained_only, false, "Export only what the run trains or has changed");
 DEFINE_bool(tied_once, false, "Export a tied tensor under one name");
+DEFINE_string(since, "", "Export of each table only what has changed since this checkpoint");
 DEFINE_string(dtype, "f32", "The type of the exported floats");
 
 namespace pawl {
@@ -28,6 +29,7 @@ constexpr std::string_view kCkptUsage = R"(Usage:
       --trained_only                 only what the run trains or has changed, such as an adapter
       --dtype f32|bf16|f16           the type of the floats; the default is f32
       --tied_once                    a tied tensor under one name, for safetensors' load_model
+      --since EARLIER_CKPT           of each table only the changed rows, and NAME.removed
 
 CKPT is a checkpoint's folder, or a run folder for its newest.)";
 
@@ -65,9 +67,14 @@ Result<int> RunExport(const Operands& paths, std::string& output) {
     return Status::BadInput(
         fmt::format("--dtype is f32, bf16 or f16, not '{}'", Printable(FLAGS_dtype)));
   }
+  ckpt::ExportOptions options = {FLAGS_trained_only, FLAGS_tied_once, std::string(*dtype)};
+  // An unset variable in a nightly script must not turn a delta into a whole export.
+  if (!gflags::GetCommandLineFlagInfoOrDie("since").is_default) {
+    if (FLAGS_since.empty()) return Status::BadInput("--since needs a checkpoint");
+    options.since = FLAGS_since;
+  }
   CatchStopSignals();
-  const Status status = ckpt::Export(RealStorage(), paths[0], FLAGS_out, output,
-                                     {FLAGS_trained_only, FLAGS_tied_once, std::string(*dtype)});
+  const Status status = ckpt::Export(RealStorage(), paths[0], FLAGS_out, output, options);
   if (status.code() == Status::Code::kCancelled) return kExitSignalBase + StopSignal();
   return SuccessOr(status);
 }
@@ -85,10 +92,11 @@ Result<int> DispatchCkpt(const std::vector<std::string>& arguments, std::string&
       {"show", 1, {"json"}, RunShow},
       {"verify", 1, {}, RunVerify},
       {"diff", 2, {}, RunDiff},
-      {"export", 1, {"out", "trained_only", "tied_once", "dtype"}, RunExport}};
+      {"export", 1, {"out", "trained_only", "tied_once", "dtype", "since"}, RunExport}};
   PAWL_ASSIGN_OR_RETURN(
       Operands words,
-      ParseFlags(arguments, {"json", "out", "trained_only", "tied_once", "dtype"}, kCkptUsage));
+      ParseFlags(arguments, {"json", "out", "trained_only", "tied_once", "dtype", "since"},
+                 kCkptUsage));
   if (words.empty()) {
     return Status::BadInput(fmt::format("pawl ckpt needs a command\n{}", kCkptUsage));
   }

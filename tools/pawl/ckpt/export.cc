@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "common/base/bytes.h"
 #include "common/base/limits.h"
@@ -9,6 +10,7 @@
 #include "ps/checkpoint/tensors/table_weights.h"
 #include "ps/checkpoint/tensors/tensor_bytes.h"
 #include "tools/pawl/ckpt/subcommands.h"
+#include "tools/pawl/ckpt/table_delta.h"
 #include "tools/pawl/command/output_file.h"
 #include "tools/pawl/command/terminal.h"
 
@@ -19,7 +21,7 @@ namespace {
 struct Contents {
   // Where one of its tensors comes from.
   struct Source {
-    enum class Kind { kTensor, kKeys, kValues };
+    enum class Kind { kTensor, kKeys, kValues, kRemoved };
     Kind kind;
     int index;  // Of the checkpoint's tensor or table.
   };
@@ -30,7 +32,8 @@ struct Contents {
   }
 
   proto::ModelSpec model;
-  std::vector<Source> sources;  // By tensor of that model.
+  std::vector<Source> sources;       // By tensor of that model.
+  std::map<int, TableDelta> deltas;  // By table, with ExportOptions::since.
 };
 
 using SourceKind = Contents::Source::Kind;
@@ -45,7 +48,8 @@ bool IsTrained(const CheckpointReader& reader, int tensor) {
          reader.MostUpdates(tensor) > 0;
 }
 
-Result<Contents> ChooseContents(const CheckpointReader& reader, const ExportOptions& options) {
+Result<Contents> ChooseContents(CheckpointReader& reader, CheckpointReader* earlier,
+                                const ExportOptions& options) {
   Contents contents;
   for (int tensor = 0; tensor < reader.tensors(); ++tensor) {
     if (options.trained_only && !IsTrained(reader, tensor)) continue;
@@ -63,7 +67,20 @@ Result<Contents> ChooseContents(const CheckpointReader& reader, const ExportOpti
   for (int table = 0; table < manifest.tables_size(); ++table) {
     if (options.trained_only && manifest.tables(table).frozen()) continue;
     const proto::TableSpec& spec = manifest.model().tables(table);
-    const uint64_t rows = TotalsOf(manifest, RowsStore(table)).records;
+    uint64_t rows = TotalsOf(manifest, RowsStore(table)).records;
+    if (earlier != nullptr) {
+      PAWL_ASSIGN_OR_RETURN(const TableDelta delta, TableDelta::Between(*earlier, reader, table));
+      contents.deltas.emplace(table, delta);
+      rows = delta.changed();
+      proto::TensorSpec& removed = contents.Add({SourceKind::kRemoved, table});
+      removed.set_name(spec.name() + ".removed");
+      removed.set_dtype("I64");
+      removed.add_shape(delta.removed());
+      if (reader.FindTensor(removed.name())) {
+        return Status::BadInput(fmt::format("--since needs the name '{}', which a tensor has",
+                                            Printable(removed.name())));
+      }
+    }
     proto::TensorSpec& keys = contents.Add({SourceKind::kKeys, table});
     keys.set_name(KeysName(spec));
     keys.set_dtype("I64");
@@ -95,12 +112,14 @@ Status WriteTensor(const TensorBytes& tensor, uint64_t size, OutputFile& file) {
   return {};
 }
 
-// `spec` is the table's keys or its values.
-Status WriteTable(CheckpointReader& reader, Contents::Source source, const proto::TensorSpec& spec,
+// For one of the tensors that a table becomes.
+Status WriteTable(CheckpointReader& reader, const Contents& contents, int tensor,
                   OutputFile& file) {
+  const proto::TensorSpec& spec = contents.model.tensors(tensor);
+  const Contents::Source source = contents.sources[tensor];
   std::string bytes;
   const auto visit = [&](int64_t id, std::span<const float> row) {
-    if (source.kind == SourceKind::kKeys) {
+    if (source.kind != SourceKind::kValues) {
       AppendNumber(static_cast<uint64_t>(id), bytes);
     } else {
       const size_t size = row.size() * DtypeBytes(spec.dtype());
@@ -112,24 +131,28 @@ Status WriteTable(CheckpointReader& reader, Contents::Source source, const proto
     }
     return bytes.size() < kBytesAtOnce ? Status() : WritePiece(std::exchange(bytes, {}), file);
   };
-  PAWL_RETURN_IF_ERROR(VisitRows(reader, source.index, visit));
+  const auto skip = [](int64_t /*id*/, std::span<const float> /*row*/) { return Status(); };
+  const auto delta = contents.deltas.find(source.index);
+  PAWL_RETURN_IF_ERROR(delta == contents.deltas.end() ? VisitRows(reader, source.index, visit)
+                       : source.kind == SourceKind::kRemoved ? delta->second.Visit(skip, visit)
+                                                             : delta->second.Visit(visit, skip));
   return WritePiece(bytes, file);
 }
 
-Status WriteWeights(CheckpointReader& reader, const ExportOptions& options, OutputFile& file) {
+Status WriteWeights(CheckpointReader& reader, CheckpointReader* earlier,
+                    const ExportOptions& options, OutputFile& file) {
   const proto::Manifest& manifest = reader.manifest();
-  PAWL_ASSIGN_OR_RETURN(const Contents contents, ChooseContents(reader, options));
-  PAWL_ASSIGN_OR_RETURN(
-      const std::string header,
-      MakeSafetensorsHeader(contents.model, {{"format", "pt"},
-                                             {"step", std::to_string(manifest.step())},
-                                             {"digest", manifest.digest()}}));
+  PAWL_ASSIGN_OR_RETURN(const Contents contents, ChooseContents(reader, earlier, options));
+  std::map<std::string, std::string> metadata = {
+      {"format", "pt"}, {"step", std::to_string(manifest.step())}, {"digest", manifest.digest()}};
+  if (earlier != nullptr) metadata["since"] = earlier->manifest().digest();
+  PAWL_ASSIGN_OR_RETURN(const std::string header, MakeSafetensorsHeader(contents.model, metadata));
   PAWL_RETURN_IF_ERROR(file.Write(header));
   for (const int tensor : SafetensorsOrder(contents.model)) {
     const proto::TensorSpec& spec = contents.model.tensors(tensor);
     const Contents::Source source = contents.sources[tensor];
     if (source.kind != SourceKind::kTensor) {
-      PAWL_RETURN_IF_ERROR(WriteTable(reader, source, spec, file));
+      PAWL_RETURN_IF_ERROR(WriteTable(reader, contents, tensor, file));
       continue;
     }
     const TensorBytes bytes = TensorBytes::Of(reader, source.index).As(DtypeOf(spec));
@@ -149,11 +172,18 @@ Status Export(Storage storage, const Path& path, const Path& file, std::string& 
     return Status::BadInput(
         fmt::format("cannot write {}: it is not a regular file", file.string()));
   }
+  std::optional<CheckpointReader> earlier;
+  if (options.since) {
+    PAWL_ASSIGN_OR_RETURN(earlier, CheckpointReader::Open(storage, *options.since));
+  }
   OutputFile weights(file);
   PAWL_RETURN_IF_ERROR(weights.Open());
-  PAWL_RETURN_IF_ERROR(WriteWeights(reader, options, weights));
-  output +=
-      fmt::format("wrote the weights of step {} to {}\n", reader.manifest().step(), file.string());
+  PAWL_RETURN_IF_ERROR(WriteWeights(reader, earlier ? &*earlier : nullptr, options, weights));
+  output += fmt::format("wrote the weights of step {}{} to {}\n", reader.manifest().step(),
+                        earlier ? fmt::format(", with the rows that differ from step {}'s,",
+                                              earlier->manifest().step())
+                                : "",
+                        file.string());
   return {};
 }
 

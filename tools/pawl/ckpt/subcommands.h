@@ -1,6 +1,7 @@
 #ifndef PAWL_TOOLS_PAWL_CKPT_SUBCOMMANDS_H_
 #define PAWL_TOOLS_PAWL_CKPT_SUBCOMMANDS_H_
 
+#include <optional>
 #include <string>
 
 #include "common/base/status.h"
@@ -26,6 +27,7 @@ struct ExportOptions {
   bool trained_only = false;              // Only what the run trains or has changed.
   bool tied_once = false;                 // A tied tensor under its first name alone.
   std::string dtype = std::string(kF32);  // For floats, other than exact buffers.
+  std::optional<Path> since;  // Of each table, only how it differs from this checkpoint's.
 };
 
 // Leaves `file` as it was unless it succeeds. kCancelled once a stop signal was caught.

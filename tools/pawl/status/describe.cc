@@ -71,6 +71,14 @@ std::string Figures(const ordered_json& run) {
   return FormatTable(rows);
 }
 
+std::string TableSizes(const ordered_json& tables) {
+  if (tables.empty()) return {};
+  std::vector<std::vector<std::string>> rows = {{"table", "rows", "size"}};
+  for (const ordered_json& table : tables)
+    rows.push_back({Text(table["name"]), Text(table["rows"]), FormatBytes(table["bytes"])});
+  return '\n' + FormatTable(rows);
+}
+
 std::string Processes(const ordered_json& processes, std::vector<std::string> heading) {
   if (processes.empty()) return {};
   std::vector<std::vector<std::string>> rows = {std::move(heading)};
@@ -95,7 +103,7 @@ std::string Describe(const ordered_json& run) {
     };
     return key(a) < key(b);
   });
-  return Headline(run) + "\n\n" + Figures(run) +
+  return Headline(run) + "\n\n" + Figures(run) + TableSizes(run["tables"]) +
          Processes(members, {"member", run["state"] == "live" ? "state" : "last state", "for",
                              "pid", "host"}) +
          Processes(dismissed, {"put out", "reason", "ago", "pid", "host"});

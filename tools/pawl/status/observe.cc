@@ -85,6 +85,7 @@ Result<Json> Observe(const Path& run_dir) {
               {"checkpoint", DescribeCheckpoint(run_dir)},
               {"digest", nullptr},
               {"cause", nullptr},
+              {"tables", Json::array()},
               {"members", Json::array()},
               {"dismissed", Json::array()},
               {"metrics_url", nullptr}};
