@@ -56,6 +56,7 @@ pawl_need_module(openblas openblas)
 pawl_need_module(sodium libsodium)
 pawl_need_module(xxhash libxxhash)
 pawl_need_module(zmq libzmq)
+pawl_need_module(zstd libzstd)
 # conda-forge's builds of these have no pkg-config file.
 if(NOT from_conda)
   pawl_need_module(glog libglog)

@@ -1,12 +1,15 @@
 add_subdirectory(client)
 
-pawl_folder(worker/data/source USES common/os PRIVATE ZLIB::ZLIB)
+pawl_folder(worker/data/source USES common/os PRIVATE ZLIB::ZLIB PkgConfig::zstd)
 pawl_folder(worker/data/samples USES common/base)
 pawl_folder(worker/data/idx USES worker/data/source)
-pawl_folder(worker/data/text USES worker/data/samples worker/data/source proto
+pawl_folder(worker/data/rows USES worker/data/samples worker/data/source common/job
   PRIVATE PkgConfig::xxhash)
-pawl_folder(worker/data/cache USES worker/data/text)
-pawl_folder(worker/data USES worker/data/cache worker/data/idx common/device common/job)
+pawl_folder(worker/data/text USES worker/data/rows PRIVATE PkgConfig::xxhash)
+pawl_folder(worker/data/parquet USES worker/data/rows PRIVATE ${CMAKE_DL_LIBS})
+pawl_folder(worker/data/formats USES worker/data/parquet worker/data/text)
+pawl_folder(worker/data/cache USES worker/data/formats PRIVATE PkgConfig::xxhash)
+pawl_folder(worker/data USES worker/data/cache worker/data/idx common/device common/model)
 pawl_folder(worker/models USES worker/data/samples common/device common/job)
 
 pawl_folder(worker/device/host USES common/device)

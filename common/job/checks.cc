@@ -7,6 +7,7 @@
 #include <charconv>
 #include <set>
 #include <span>
+#include <tuple>
 
 #include "common/base/strings.h"
 #include "common/job/changes.h"
@@ -52,6 +53,10 @@ Status FirstBrokenRule(const LoadedJob& job, std::span<const JobRule> rules) {
 
 bool IsDelimiter(std::string_view text) {
   if (text == "\t" || text == "\\t") return true;
+  if (text.size() > 1) {
+    return std::ranges::all_of(
+        text, [](unsigned char c) { return std::ispunct(c) != 0 && c != '"' && c != '\\'; });
+  }
   return text.size() == 1 && text[0] != '"' && text[0] > 0 && text[0] != '\n' && text[0] != '\r';
 }
 
@@ -63,26 +68,41 @@ Status CheckColumnNames(const LoadedJob& job) {
     return JobRule{!columns.empty() && !columns.contains(LowerCase(TrimBlanks(name))), key,
                    "data.columns", fmt::format("'{}' is not in data.columns", Excerpt(name))};
   };
+  const auto same = [](const std::string& a, const std::string& b) {
+    return SameIgnoringCase(TrimBlanks(a), TrimBlanks(b));
+  };
+  const std::set<std::string_view> categorical(data.categorical().begin(),
+                                               data.categorical().end());
   for (const auto& [key, names] : {std::pair("data.numeric", &data.numeric()),
-                                   std::pair("data.categorical", &data.categorical())}) {
+                                   std::pair("data.categorical", &data.categorical()),
+                                   std::pair("data.lists", &data.lists())}) {
     std::set<std::string_view> seen;
     for (const std::string& name : *names) {
       const JobRule rules[] = {
           {TrimBlanks(name).empty(), key, "", "a column's name cannot be empty"},
           {!seen.insert(name).second, key, "", fmt::format("has '{}' twice", Excerpt(name))},
-          {SameIgnoringCase(TrimBlanks(name), TrimBlanks(data.label())), key, "data.label",
+          {same(name, data.label()), key, "data.label",
            fmt::format("'{}' is the label, and cannot be a feature too", Excerpt(name))},
-          unknown(key, name),
+          {names == &data.lists() && categorical.contains(name), key, "data.categorical",
+           fmt::format("'{}' cannot be in data.categorical too", Excerpt(name))},
+          MayBePattern(name) ? JobRule{} : unknown(key, name),
       };
       PAWL_RETURN_IF_ERROR(FirstBrokenRule(job, rules));
     }
   }
-  if (!data.has_label()) return {};
-  const JobRule rules[] = {
-      {TrimBlanks(data.label()).empty(), "data.label", "", "a column's name cannot be empty"},
-      unknown("data.label", data.label()),
-  };
-  return FirstBrokenRule(job, rules);
+  for (const auto& [key, set, name] : {std::tuple("data.label", data.has_label(), &data.label()),
+                                       std::tuple("data.weight", data.has_weight(), &data.weight()),
+                                       std::tuple("data.group", data.has_group(), &data.group())}) {
+    if (!set) continue;
+    const JobRule rules[] = {
+        {TrimBlanks(*name).empty(), key, "", "a column's name cannot be empty"},
+        {name != &data.label() && same(*name, data.label()), key, "data.label",
+         fmt::format("'{}' is the label", Excerpt(*name))},
+        unknown(key, *name),
+    };
+    PAWL_RETURN_IF_ERROR(FirstBrokenRule(job, rules));
+  }
+  return {};
 }
 
 // That the keys of [data] suit its format, and the format suits the model.
@@ -93,6 +113,15 @@ Status CheckDataFormat(const LoadedJob& job) {
   const bool csv = data.format() == proto::DataSettings::CSV;
   const bool mlp = model.has_kind() && model.kind() == proto::ModelSettings::MLP;
   const bool deepfm = model.kind() == proto::ModelSettings::DEEPFM;
+  const bool parquet = data.format() == proto::DataSettings::PARQUET;
+  const bool table = csv || parquet;
+  const bool has_ids = table ? !data.categorical().empty() || !data.lists().empty() : !idx;
+  const bool mse = model.loss() == proto::ModelSettings::MSE;
+  const std::string_view format = parquet ? R"("parquet")" : R"("csv")";
+  const auto table_only = [&](bool set, std::string_view key) {
+    return JobRule{set && !table, key, "data.format",
+                   R"(is only for data.format = "csv" or "parquet")"};
+  };
   const auto csv_only = [&](bool set, std::string_view key) {
     return JobRule{set && !csv, key, "data.format", R"(is only for data.format = "csv")"};
   };
@@ -100,34 +129,51 @@ Status CheckDataFormat(const LoadedJob& job) {
     return JobRule{set && !idx, key, "data.format", R"(is only for data.format = "idx")"};
   };
   const JobRule rules[] = {
-      csv_only(data.has_label(), "data.label"),
+      table_only(data.has_label(), "data.label"),
       csv_only(!data.columns().empty(), "data.columns"),
       csv_only(data.has_delimiter(), "data.delimiter"),
-      csv_only(!data.numeric().empty(), "data.numeric"),
-      csv_only(data.numeric_transform() == proto::DataSettings::LOG1P, "data.numeric_transform"),
-      csv_only(!data.categorical().empty(), "data.categorical"),
+      table_only(!data.numeric().empty(), "data.numeric"),
+      table_only(data.numeric_transform() == proto::DataSettings::LOG1P, "data.numeric_transform"),
+      table_only(!data.categorical().empty(), "data.categorical"),
+      table_only(!data.lists().empty(), "data.lists"),
+      table_only(data.has_weight(), "data.weight"),
+      table_only(data.has_group(), "data.group"),
       idx_only(data.has_train_labels(), "data.train_labels"),
       idx_only(data.has_eval_labels(), "data.eval_labels"),
       {idx && !data.positive().empty(), "data.positive", "data.format",
-       R"(is only for data.format = "csv" or "libsvm")"},
+       R"(is only for data.format = "csv", "parquet", "libsvm" or "libffm")"},
       {data.has_delimiter() && !IsDelimiter(data.delimiter()), "data.delimiter", "",
-       fmt::format(R"(must be one ASCII character such as "," or "\t", and no quote, not "{}")",
+       fmt::format(R"(must be one ASCII character such as "," or "\t", or several marks such as )"
+                   R"("::", and no quote, not "{}")",
                    Excerpt(data.delimiter()))},
-      {csv && model.has_kind() && !data.has_label(), "data.format", "",
-       R"("csv" needs data.label, the name of the column with the labels)"},
-      {csv && model.has_kind() && data.numeric().empty() && data.categorical().empty(),
-       "data.format", "", R"("csv" needs columns in data.numeric or data.categorical)"},
-      {mlp && !idx && (!csv || !data.categorical().empty()), "model.kind",
-       csv ? "data.categorical" : "data.format",
+      {data.list_separator().empty(), "data.list_separator", "", "cannot be empty"},
+      {table && model.has_kind() && !data.has_label(), "data.format", "",
+       fmt::format("{} needs data.label, the name of the column with the labels", format)},
+      {table && model.has_kind() && data.numeric().empty() && !has_ids, "data.format", "",
+       fmt::format("{} needs columns in data.numeric or data.categorical, or in data.lists",
+                   format)},
+      {mlp && has_ids, "model.kind",
+       !table                       ? "data.format"
+       : data.categorical().empty() ? "data.lists"
+                                    : "data.categorical",
        R"("mlp" takes only numbers; for ids, use "deepfm" or "linear")"},
-      {deepfm && (idx || (csv && data.categorical().empty())), "model.kind", "data.format",
-       R"("deepfm" needs ids: the libsvm format, or csv with data.categorical)"},
+      {deepfm && !has_ids, "model.kind", "data.format",
+       R"("deepfm" needs ids: the libsvm or libffm format, data.categorical or data.lists)"},
+      {mse && !model.has_kind(), "model.loss", "", "is for a built-in model, and needs model.kind"},
+      {mse && idx, "model.loss", "data.format",
+       R"("mse" is not for idx, whose labels are classes)"},
+      {mse && !data.positive().empty(), "data.positive", "model.loss",
+       R"(makes two classes, and model.loss = "mse" predicts a number; remove one of them)"},
+      {mse && data.has_group(), "data.group", "model.loss",
+       R"(is for gauc, which ranks two classes, and model.loss = "mse" has none)"},
   };
   PAWL_RETURN_IF_ERROR(FirstBrokenRule(job, rules));
   return CheckColumnNames(job);
 }
 
 }  // namespace
+
+bool MayBePattern(std::string_view column) { return column.find_first_of("*?[") != column.npos; }
 
 Status CheckJob(const LoadedJob& job) {
   const proto::ClusterSettings& cluster = job.settings.cluster();
@@ -152,7 +198,7 @@ Status CheckJob(const LoadedJob& job) {
       {idx && data.train_size() > 1, "data.train", "", "the idx format takes exactly one file"},
       {idx && data.eval_size() > 1, "data.eval", "", "the idx format takes exactly one file"},
       {idx && model.has_kind() && !data.has_train_labels(), "data.train", "",
-       R"(the idx format needs data.train_labels; for a table, set data.format = "csv" or "libsvm")"},
+       R"(the idx format needs data.train_labels; for a table, set data.format = "csv" or "parquet")"},
       {idx && !data.eval().empty() && !data.has_eval_labels(), "data.eval", "",
        "the idx format needs data.eval_labels"},
       {data.has_eval_labels() && data.eval().empty(), "data.eval_labels", "data.eval",

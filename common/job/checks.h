@@ -12,6 +12,10 @@ Status CheckJob(const LoadedJob& job);
 // For a command that starts workers.
 Status CheckWorkersHaveAProgram(const LoadedJob& job);
 
+// Whether an entry of data.numeric, data.categorical or data.lists is a pattern, unless a column
+// has that very name.
+bool MayBePattern(std::string_view column);
+
 }  // namespace pawl
 
 #endif  // PAWL_COMMON_JOB_CHECKS_H_

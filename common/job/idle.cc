@@ -72,8 +72,9 @@ std::vector<std::string> IdleSettings(const LoadedJob& job) {
 
   const proto::DataSettings& data = job.settings.data();
   const bool built_in = model.has_kind();
-  const bool may_have_tables =
-      !built_in || data.format() == proto::DataSettings::LIBSVM || !data.categorical().empty();
+  const bool may_have_tables = !built_in || data.format() == proto::DataSettings::LIBSVM ||
+                               data.format() == proto::DataSettings::LIBFFM ||
+                               !data.categorical().empty() || !data.lists().empty();
   check("model.min_count", model.min_count() > 1, may_have_tables, "a sparse table");
   check("model.expire_after_steps", model.expire_after_steps() != 0, may_have_tables,
         "a sparse table");
@@ -82,6 +83,9 @@ std::vector<std::string> IdleSettings(const LoadedJob& job) {
   check("cluster.scratch_dir", cluster.has_scratch_dir(), cluster.has_table_memory(),
         "cluster.table_memory");
   check("data.wait_for_files", data.wait_for_files() > 0, data.follow(), "data.follow");
+  check("data.list_separator", data.list_separator() != defaults.data().list_separator(),
+        !data.lists().empty(), "data.lists");
+  check("data.group", data.has_group(), !data.eval().empty(), "data.eval");
   check("data.train", !data.train().empty(), built_in, "model.kind");
   check("data.eval", !data.eval().empty(), built_in, "model.kind");
   check("train.eval_every_steps", train.eval_every_steps() != 0, !built_in || !data.eval().empty(),

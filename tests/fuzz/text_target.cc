@@ -7,7 +7,7 @@
 
 #include "tests/fuzz/target.h"
 #include "tests/support/memory_stream.h"
-#include "worker/data/text/sample_reader.h"
+#include "worker/data/text/text_readers.h"
 
 namespace pawl::fuzz {
 namespace {
@@ -21,9 +21,9 @@ enum TextOption : char {
   kOneFeature = 32,
 };
 
-TextFormat FormatOf(proto::DataSettings::Format kind, char options) {
-  TextFormat format = {.classes = (options & kManyClasses) != 0 ? kMaxClasses : 2,
-                       .labelled = (options & kUnlabelled) == 0};
+SampleFormat FormatOf(proto::DataSettings::Format kind, char options) {
+  SampleFormat format = {.classes = (options & kManyClasses) != 0 ? kMaxClasses : 2,
+                         .labelled = (options & kUnlabelled) == 0};
   proto::DataSettings& data = format.data;
   data.set_format(kind);
   if ((options & kPositive) != 0) {
@@ -40,13 +40,13 @@ TextFormat FormatOf(proto::DataSettings::Format kind, char options) {
   return format;
 }
 
-Status ReadAllSamples(std::string_view file, const TextFormat& format, Batch& batch) {
+Status ReadAllSamples(std::string_view file, const SampleFormat& format, Batch& batch) {
   const auto stream = OpenMemory({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
   // Gzip can make more text of an input than a run has time for.
   LineReader lines(*stream, "f", [blocks = 0]() mutable {
     return ++blocks > 3 ? Status::BadInput("f: enough") : Status();
   });
-  PAWL_ASSIGN_OR_RETURN(const auto reader, SampleReader::Open(lines, format));
+  PAWL_ASSIGN_OR_RETURN(const auto reader, OpenText(lines, format));
   while (true) {
     PAWL_ASSIGN_OR_RETURN(const bool found, reader->Append(batch));
     if (!found) return {};
@@ -55,7 +55,7 @@ Status ReadAllSamples(std::string_view file, const TextFormat& format, Batch& ba
 
 bool RunText(proto::DataSettings::Format kind, std::string_view bytes) {
   if (bytes.empty()) return false;
-  const TextFormat format = FormatOf(kind, bytes[0]);
+  const SampleFormat format = FormatOf(kind, bytes[0]);
   Batch batch;
   if (const Status status = ReadAllSamples(bytes.substr(1), format, batch); !status.ok()) {
     CHECK(status.code() == Status::Code::kBadInput && status.message().starts_with("f:"))

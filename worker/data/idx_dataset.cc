@@ -1,6 +1,7 @@
 #include "worker/data/dataset.h"
 
 #include <fmt/ranges.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cmath>
@@ -130,6 +131,16 @@ Result<std::string> HashIdxPair(const IdxPair& pair, const LoadOptions& options)
   return hash.Hex();
 }
 
+proto::DataFile DescribeFile(const std::string& path) {
+  proto::DataFile file;
+  file.set_path(path);
+  if (struct stat about = {}; stat(path.c_str(), &about) == 0) {
+    file.set_bytes(about.st_size);
+    file.set_modified(about.st_mtim.tv_sec * 1'000'000'000 + about.st_mtim.tv_nsec);
+  }
+  return file;
+}
+
 class SamplesInMemory final : public Samples {
  public:
   explicit SamplesInMemory(IdxPair& pair)
@@ -165,6 +176,7 @@ Result<Dataset> LoadIdx(const LoadedJob& job, const LoadOptions& options) {
   pairs.push_back({"data.train", data.train(0), data.train_labels()});
   if (has_eval) pairs.push_back({"data.eval", data.eval(0), data.eval_labels()});
   IdxPair& train = pairs[0];
+  std::vector files = {DescribeFile(train.features_path), DescribeFile(train.labels_path)};
   PAWL_RETURN_IF_ERROR(ReadIdxPairs(job, pairs, options));
 
   const int32_t classes = std::max(2, std::ranges::max(train.labels) + 1);
@@ -177,7 +189,8 @@ Result<Dataset> LoadIdx(const LoadedJob& job, const LoadOptions& options) {
   return Dataset{.train = std::make_unique<SamplesInMemory>(train),
                  .eval = std::move(eval),
                  .classes = classes,
-                 .version = std::move(version)};
+                 .version = std::move(version),
+                 .files = std::move(files)};
 }
 
 }  // namespace pawl

@@ -7,146 +7,89 @@
 #include <vector>
 
 #include "common/base/strings.h"
-#include "worker/data/cache/cache.h"
+#include "worker/data/cache/cached_samples.h"
+#include "worker/data/file_loader.h"
+#include "worker/data/formats/open_samples.h"
 #include "worker/data/source/glob.h"
 
 namespace pawl {
 namespace {
 
-// For each of training and evaluation, well within the usual limit of 1,024 descriptors.
-constexpr size_t kMostOpenCacheFiles = 256;
-constexpr int kMostRepairs = 3;
-
-Result<std::vector<Cache::Source>> IdentifySources(
-    const Cache& cache, const google::protobuf::RepeatedPtrField<std::string>& patterns) {
-  std::vector<Cache::Source> sources;
-  for (const std::string& pattern : patterns) {
-    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ExpandGlob(pattern));
-    for (const Path& path : paths) {
-      PAWL_ASSIGN_OR_RETURN(sources.emplace_back(), cache.Identify(path));
-    }
-  }
-  return sources;
-}
-
-// The samples of several files, one after another.
-class CachedSamples final : public Samples {
- public:
-  CachedSamples(Cache cache, int64_t width)
-      : cache_(std::move(cache)), width_(width), moments_(width) {}
-
-  Status Add(const Cache::Source& source) {
-    PAWL_ASSIGN_OR_RETURN(CacheFile file, cache_.Obtain(source));
-    const std::vector<Moments> moments = file.TakeMoments();
-    for (size_t i = 0; i < moments.size(); ++i) moments_[i].Add(moments[i]);
-    largest_label_ = std::max(largest_label_, static_cast<int32_t>(file.footer().largest_label));
-    contents_.Add(file.footer().contents);
-    starts_.push_back(size() + file.footer().samples);
-    if (parts_.size() >= kMostOpenCacheFiles) file.Close();
-    parts_.push_back({source.path, std::move(file)});
-    return {};
-  }
-
-  uint64_t size() const override { return starts_.back(); }
-  int64_t width() const override { return width_; }
-  int32_t largest_label() const { return largest_label_; }
-  const std::vector<Moments>& moments() const { return moments_; }
-  const SequenceHash& contents() const { return contents_; }
-
-  Status Repair() override {
-    Part& part = parts_[last_read_];
-    if (++part.repairs > kMostRepairs) {
-      return Status::Failed(fmt::format("the cache of {} was damaged {} times; is the disk sound?",
-                                        part.source.string(), part.repairs));
-    }
-    part.file.Remove();
-    // The source may have new times, or another form, and still the same samples.
-    PAWL_ASSIGN_OR_RETURN(const Cache::Source source, cache_.Identify(part.source));
-    PAWL_ASSIGN_OR_RETURN(CacheFile file, cache_.Obtain(source));
-    if (file.footer().contents != part.file.footer().contents) {
-      return Status::BadInput(part.source.string() +
-                              ": it has changed since this worker started, and has other samples");
-    }
-    part.file = std::move(file);
-    if (last_read_ >= kMostOpenCacheFiles) part.file.Close();
-    return {};
-  }
-
- private:
-  struct Part {
-    Path source;
-    CacheFile file;
-    int repairs = 0;
-  };
-
-  Status Fetch(std::span<const int64_t> indices, Batch& batch) override {
-    while (true) {
-      Status status = Read(indices, batch);
-      // A file that is not kept open looks damaged once another worker has converted it again.
-      if (status.ok() || !parts_[last_read_].file.FollowReplacement()) return status;
-    }
-  }
-
-  // Neighbours are read together.
-  Status Read(std::span<const int64_t> indices, Batch& batch) {
-    batch.Clear();
-    for (size_t i = 0, count = 0; i < indices.size(); i += count) {
-      const uint64_t first = indices[i];
-      last_read_ = std::ranges::upper_bound(starts_, first) - starts_.begin() - 1;
-      const uint64_t most = std::min<uint64_t>(indices.size() - i, starts_[last_read_ + 1] - first);
-      count = 1;
-      while (count < most && indices[i + count] == indices[i + count - 1] + 1) ++count;
-      PAWL_RETURN_IF_ERROR(
-          parts_[last_read_].file.Append(first - starts_[last_read_], count, batch, buffer_));
-    }
-    return {};
-  }
-
-  const Cache cache_;
-  const int64_t width_;
-  std::vector<Part> parts_;
-  std::vector<uint64_t> starts_ = {0};  // Of each part, and the end of the last.
-  std::vector<Moments> moments_;
-  SequenceHash contents_;
-  int32_t largest_label_ = 0;
-  size_t last_read_ = 0;
-  std::string buffer_;
-};
+using Patterns = google::protobuf::RepeatedPtrField<std::string>;
 
 // The training or the evaluation data on its way.
 struct TabularSet {
-  std::string where;
-  const google::protobuf::RepeatedPtrField<std::string>& patterns;
-  std::vector<Cache::Source> sources;
-  std::unique_ptr<CachedSamples> samples;
+  static TabularSet Of(const LoadedJob& job, const std::optional<proto::Columns>& columns,
+                       DataUse use, const LoadOptions& options) {
+    const proto::DataSettings& data = job.settings.data();
+    const bool train = use == DataUse::kTraining;
+    return {.where = job.Where(train ? "data.train" : "data.eval"),
+            .patterns = train ? data.train() : data.eval(),
+            .cache = CacheOf(job.settings, columns, use, options),
+            .advise = train};
+  }
 
   std::string Files() const {
     return fmt::format("{}: {}", where, Excerpt(fmt::format("{}", fmt::join(patterns, ", "))));
   }
+
+  std::string where;
+  const Patterns& patterns;
+  Cache cache;
+  bool advise = false;
+  std::vector<Cache::Source> sources;
+  std::unique_ptr<CachedSamples> samples;
+  std::vector<proto::DataFile> files;
 };
 
-Status LoadSets(const Cache& cache, int64_t width, std::span<TabularSet> sets) {
-  // A wrong name shows before any long conversion.
-  for (TabularSet& set : sets) {
-    auto sources = IdentifySources(cache, set.patterns);
-    if (!sources.ok()) return sources.status().Within(set.where);
-    set.sources = *std::move(sources);
+Status IdentifySources(TabularSet& set) {
+  for (const std::string& pattern : set.patterns) {
+    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ExpandGlob(pattern));
+    for (const Path& path : paths) {
+      PAWL_ASSIGN_OR_RETURN(set.sources.emplace_back(), set.cache.Identify(path));
+    }
   }
+  // One worker converts the first file, and so one gives the warnings.
+  set.sources.front().advise = set.advise;
+  return {};
+}
+
+Status LoadSets(std::span<TabularSet> sets) {
+  // A wrong name shows before any long conversion.
+  for (TabularSet& set : sets) PAWL_RETURN_IF_ERROR(IdentifySources(set).Within(set.where));
   // Workers that start together share out the files, since none waits in this pass.
   for (const TabularSet& set : sets) {
     for (const Cache::Source& source : set.sources) {
-      PAWL_RETURN_IF_ERROR(cache.Prepare(source).Within(set.where));
+      PAWL_RETURN_IF_ERROR(set.cache.Prepare(source).Within(set.where));
     }
   }
   for (TabularSet& set : sets) {
-    set.samples = std::make_unique<CachedSamples>(cache, width);
+    set.samples = std::make_unique<CachedSamples>(set.cache);
     for (const Cache::Source& source : set.sources) {
-      PAWL_RETURN_IF_ERROR(set.samples->Add(source).Within(set.where));
+      Result<proto::DataFile> file = set.samples->Add(source);
+      if (!file.ok()) return file.status().Within(set.where);
+      set.files.push_back(*std::move(file));
     }
     if (set.samples->size() == 0) return Status::BadInput(set.Files() + ": there are no samples");
   }
-  cache.RemoveDrafts();
+  sets.front().cache.RemoveDrafts();
   return {};
+}
+
+Result<std::optional<proto::Columns>> ColumnsOfFirstFile(const proto::Job& job) {
+  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ExpandGlob(job.data().train(0)));
+  return ResolveColumns(job, paths.front());
+}
+
+void LogColumns(const proto::Columns& columns, const LoadOptions& options) {
+  for (const auto& [key, names] :
+       {std::pair("numeric", &columns.numeric()), std::pair("categorical", &columns.categorical()),
+        std::pair("lists", &columns.lists())}) {
+    if (names->empty()) continue;
+    options.log(fmt::format("data.{} has {} column{}: {}", key, names->size(),
+                            names->size() == 1 ? "" : "s",
+                            Excerpt(fmt::format("{}", fmt::join(*names, ", ")))));
+  }
 }
 
 void LogMissingNumbers(const proto::DataSettings& data, const CachedSamples& train,
@@ -161,37 +104,71 @@ void LogMissingNumbers(const proto::DataSettings& data, const CachedSamples& tra
                           Excerpt(fmt::format("{}", fmt::join(counts, ", ")))));
 }
 
+Status CheckEvalLabels(const TabularSet& eval, int32_t classes, const LoadOptions& options) {
+  if (eval.cache.format().regression) return {};
+  const int32_t largest = eval.samples->largest_label();
+  if (largest >= classes) {
+    return Status::BadInput(fmt::format("{}: there is a label {}, and data.train has 0 to {}",
+                                        eval.Files(), largest, classes - 1));
+  }
+  if (largest == 0) options.log("warning: every sample of data.eval is of class 0");
+  return {};
+}
+
 }  // namespace
 
-Result<Dataset> LoadTabular(const LoadedJob& job, const LoadOptions& options) {
-  const proto::DataSettings& data = job.settings.data();
-  const Cache cache(Path(job.settings.run().dir()) / "cache", TextFormat::ForTraining(job.settings),
-                    FromSeconds(job.settings.faults().heartbeat_timeout()), options);
-  std::vector<TabularSet> sets;
-  sets.push_back({job.Where("data.train"), data.train()});
-  if (!data.eval().empty()) sets.push_back({job.Where("data.eval"), data.eval()});
-  PAWL_RETURN_IF_ERROR(LoadSets(cache, data.numeric_size(), sets));
-
-  const CachedSamples& train = *sets[0].samples;
-  if (!data.positive().empty() && train.largest_label() == 0) {
+Status CheckTrainingLabels(const LoadedJob& job, int32_t largest_label, uint64_t samples,
+                           const LoadOptions& options) {
+  if (!job.settings.data().positive().empty() && largest_label == 0) {
     return Status::BadInput(fmt::format("{}: no sample of data.train has one of these labels",
                                         job.Where("data.positive")));
   }
+  const uint64_t classes = largest_label + 1;
+  if ((classes > 10 && classes > samples) || (classes > 1000 && 10 * classes > samples)) {
+    options.log(fmt::format(
+        "warning: the largest label is {}, which makes {} classes for {} samples; to predict a "
+        R"(number, set model.loss = "mse")",
+        largest_label, classes, samples));
+  }
+  return {};
+}
+
+Result<Dataset> LoadTabular(const LoadedJob& job, const LoadOptions& options) {
+  const Result<std::optional<proto::Columns>> resolved = ColumnsOfFirstFile(job.settings);
+  if (!resolved.ok()) return resolved.status().Within(job.Where("data.train"));
+  const std::optional<proto::Columns>& columns = *resolved;
+  if (columns) LogColumns(*columns, options);
+  std::vector<TabularSet> sets;
+  sets.push_back(TabularSet::Of(job, columns, DataUse::kTraining, options));
+  if (!job.settings.data().eval().empty()) {
+    sets.push_back(TabularSet::Of(job, columns, DataUse::kEvaluation, options));
+  }
+  PAWL_RETURN_IF_ERROR(LoadSets(sets));
+
+  const CachedSamples& train = *sets[0].samples;
+  PAWL_RETURN_IF_ERROR(CheckTrainingLabels(job, train.largest_label(), train.size(), options));
   Dataset dataset = {.classes = std::max(2, train.largest_label() + 1),
                      .moments = train.moments(),
-                     .version = train.contents().Hex()};
-  LogMissingNumbers(data, train, options);
+                     .version = train.contents().Hex(),
+                     .columns = columns,
+                     .files = std::move(sets[0].files)};
+  LogMissingNumbers(sets[0].cache.format().data, train, options);
   if (sets.size() > 1) {
-    const int32_t largest = sets[1].samples->largest_label();
-    if (largest >= dataset.classes) {
-      return Status::BadInput(fmt::format("{}: there is a label {}, and data.train has 0 to {}",
-                                          sets[1].Files(), largest, dataset.classes - 1));
-    }
-    if (largest == 0) options.log("warning: every sample of data.eval is of class 0");
+    PAWL_RETURN_IF_ERROR(CheckEvalLabels(sets[1], dataset.classes, options));
     dataset.eval = std::move(sets[1].samples);
   }
   dataset.train = std::move(sets[0].samples);
   return dataset;
+}
+
+Result<std::unique_ptr<Samples>> LoadEvalSet(const LoadedJob& job,
+                                             const std::optional<proto::Columns>& columns,
+                                             int32_t classes, const LoadOptions& options) {
+  if (job.settings.data().eval().empty()) return std::unique_ptr<Samples>();
+  TabularSet set = TabularSet::Of(job, columns, DataUse::kEvaluation, options);
+  PAWL_RETURN_IF_ERROR(LoadSets({&set, 1}));
+  PAWL_RETURN_IF_ERROR(CheckEvalLabels(set, classes, options));
+  return std::unique_ptr<Samples>(std::move(set.samples));
 }
 
 }  // namespace pawl

@@ -6,8 +6,8 @@
 #include "common/job/job.h"
 #include "tests/support/memory_stream.h"
 #include "tests/unit/worker/idx_bytes.h"
-#include "worker/data/text/cells.h"
-#include "worker/data/text/sample_reader.h"
+#include "worker/data/rows/cells.h"
+#include "worker/data/text/text_readers.h"
 
 namespace pawl {
 namespace {
@@ -26,11 +26,11 @@ const std::string kWordColumnKeys = kWordKeys + "columns = ['y', 'a', 'b']\n";
 
 Result<Batch> ReadText(const std::string& text, const std::string& keys, bool labelled = true) {
   PAWL_ASSIGN_OR_RETURN(const LoadedJob job, ParseJob("[data]\n" + keys, {"job"}));
-  const TextFormat format = {.data = job.settings.data(), .labelled = labelled};
+  const SampleFormat format = {.data = job.settings.data(), .labelled = labelled};
   const Bytes bytes(text.begin(), text.end());
   const auto stream = OpenMemory(bytes);
   LineReader lines(*stream, "f");
-  PAWL_ASSIGN_OR_RETURN(const auto reader, SampleReader::Open(lines, format));
+  PAWL_ASSIGN_OR_RETURN(const auto reader, OpenText(lines, format));
   Batch batch;
   while (true) {
     PAWL_ASSIGN_OR_RETURN(const bool found, reader->Append(batch));

@@ -10,9 +10,9 @@
 #include "tools/pawl/command/flags.h"
 #include "tools/pawl/command/output_file.h"
 #include "tools/pawl/predict/predictor.h"
+#include "worker/data/formats/open_samples.h"
 #include "worker/data/idx/idx.h"
 #include "worker/data/source/glob.h"
-#include "worker/data/text/sample_reader.h"
 
 DEFINE_string(data, "", "The samples: a file in the job's format, or a glob");
 
@@ -35,10 +35,10 @@ class Predictions {
   Predictions(Predictor& predictor, OutputFile& output) : predictor_(predictor), output_(output) {}
 
   Status AddFile(const Path& path) {
+    if (predictor_.job().data().format() != proto::DataSettings::IDX) return AddText(path.string());
     const Result<std::unique_ptr<ByteStream>> stream = ByteStream::OpenFile(path);
     if (!stream.ok()) return stream.status().Within(path.string());
-    const bool idx = predictor_.job().data().format() == proto::DataSettings::IDX;
-    return idx ? AddIdx(**stream, path.string()) : AddText(**stream, path.string());
+    return AddIdx(**stream, path.string());
   }
 
   Status Flush() {
@@ -75,12 +75,12 @@ class Predictions {
     return &batches_.emplace_back();
   }
 
-  Status AddText(ByteStream& stream, const std::string& name) {
-    const TextFormat format = {.data = predictor_.job().data(), .labelled = false};
-    LineReader lines(stream, name, [] {
+  Status AddText(const std::string& name) {
+    const SampleFormat format = {.data = predictor_.job().data(), .labelled = false};
+    const auto go_on = [] {
       return StopSignal() == 0 ? Status() : Status::Cancelled("interrupted");
-    });
-    PAWL_ASSIGN_OR_RETURN(const auto reader, SampleReader::Open(lines, format));
+    };
+    PAWL_ASSIGN_OR_RETURN(const auto reader, OpenSamples(name, format, go_on));
     if (reader->title_lines() > 0) {
       PrintNote(
           fmt::format("{}: lines taken for a title, and skipped: {}", name, reader->title_lines()));

@@ -11,12 +11,13 @@
 
 #include "common/base/bytes.h"
 #include "common/base/hash.h"
+#include "worker/data/formats/open_samples.h"
 
 namespace pawl {
 namespace {
 
 // Raise it whenever a conversion would give other bytes.
-constexpr uint64_t kCacheVersion = 3;
+constexpr uint64_t kCacheVersion = 4;
 constexpr Duration kDraftPollInterval = std::chrono::milliseconds(20);
 constexpr Duration kProgressInterval = std::chrono::seconds(2);
 
@@ -52,7 +53,7 @@ std::tuple<int64_t, int64_t, int64_t> SignOfLife(const Path& draft) {
 
 }  // namespace
 
-Cache::Cache(Path folder, TextFormat format, Duration patience, LoadOptions options)
+Cache::Cache(Path folder, SampleFormat format, Duration patience, LoadOptions options)
     : folder_(std::move(folder)),
       format_(std::move(format)),
       patience_(patience),
@@ -71,27 +72,40 @@ Result<Cache::Source> Cache::Identify(const Path& path) const {
     return Status::BadInput(SystemError(path.string(), errno).message());
   }
   // Unlike the time of modification, that of the last change cannot be set back.
-  for (const int64_t number : {int64_t{kCacheVersion}, about.st_size, about.st_mtim.tv_sec,
-                               about.st_mtim.tv_nsec, about.st_ctim.tv_sec, about.st_ctim.tv_nsec,
-                               int64_t{format_.classes}, int64_t{format_.data.format()}}) {
+  for (const int64_t number :
+       {int64_t{kCacheVersion}, about.st_size, about.st_mtim.tv_sec, about.st_mtim.tv_nsec,
+        about.st_ctim.tv_sec, about.st_ctim.tv_nsec, int64_t{format_.classes},
+        int64_t{format_.regression ? 1 : 0}, int64_t{format_.data.format()}}) {
     AppendNumber(number, facts);
   }
   const proto::DataSettings& data = format_.data;
-  facts += Hash(data.delimiter()) + Hash(data.label());
+  facts += Hash(data.delimiter()) + Hash(data.label()) + Hash(data.list_separator()) +
+           Hash(data.weight()) + Hash(data.group());
   for (const auto* list :
-       {&data.columns(), &data.positive(), &data.numeric(), &data.categorical()}) {
+       {&data.columns(), &data.positive(), &data.numeric(), &data.categorical(), &data.lists()}) {
     AppendNumber(list->size(), facts);
     for (const std::string& name : *list) facts += Hash(name);
   }
-  return Source{path, LoadNumber<uint64_t>(Hash(facts).data())};
+  return Source{.path = path,
+                .key = LoadNumber<uint64_t>(Hash(facts).data()),
+                .bytes = static_cast<uint64_t>(about.st_size),
+                .modified_ns = about.st_mtim.tv_sec * 1'000'000'000 + about.st_mtim.tv_nsec};
 }
 
-Path Cache::PlaceOf(const Source& source) const {
-  return folder_ / (ToHex(Hash(source.path.native())) + ".samples");
+// A file may serve for training, which has no groups, and for evaluation too.
+Path Cache::PlaceOf(const Path& source) const {
+  return folder_ /
+         (ToHex(Hash(source.native())) + (format_.data.has_group() ? ".grouped" : "") + ".samples");
 }
+
+Result<CacheFile> Cache::Find(const Path& path) const {
+  return CacheFile::Open(PlaceOf(path), std::nullopt);
+}
+
+void Cache::Remove(const Path& path) const { unlink(PlaceOf(path).c_str()); }
 
 Status Cache::Prepare(const Source& source) const {
-  return TryToObtain(source, DraftPath(PlaceOf(source), 0)).status();
+  return TryToObtain(source, DraftPath(PlaceOf(source.path), 0)).status();
 }
 
 Result<CacheFile> Cache::Obtain(const Source& source) const {
@@ -100,7 +114,7 @@ Result<CacheFile> Cache::Obtain(const Source& source) const {
   std::optional<Time> said;
   std::tuple<int64_t, int64_t, int64_t> last_sign;
   for (int turn = 0;; std::this_thread::sleep_for(kDraftPollInterval)) {
-    const Path draft = DraftPath(PlaceOf(source), turn);
+    const Path draft = DraftPath(PlaceOf(source.path), turn);
     PAWL_ASSIGN_OR_RETURN(std::optional<CacheFile> file, TryToObtain(source, draft));
     if (file) return *std::move(file);
     clock.Observe(Now());
@@ -123,7 +137,7 @@ Result<CacheFile> Cache::Obtain(const Source& source) const {
 
 Result<std::optional<CacheFile>> Cache::TryToObtain(const Source& source, const Path& draft) const {
   if (options_.interrupted()) return Status::Cancelled("interrupted while loading the data");
-  const Path place = PlaceOf(source);
+  const Path place = PlaceOf(source.path);
   Result<CacheFile> found = CacheFile::Open(place, source.key);
   if (found.ok()) return std::optional(*std::move(found));
   if (const Status made = RealFileSystem().MakeFolder(folder_); !made.ok()) {
@@ -158,32 +172,28 @@ Status Cache::Convert(const Source& source, const Descriptor& draft) const {
     return SystemError("cannot write in " + folder_.string(), errno);
   }
   unlink(spool_path.c_str());
-  const Result<std::unique_ptr<ByteStream>> opened = ByteStream::OpenFile(source.path);
-  if (!opened.ok()) return opened.status().Within(name);
-  ByteStream& stream = **opened;
-  options_.log(fmt::format("converting {} ({:.1f} MB)", name, stream.stored_bytes() / 1e6));
+  options_.log(fmt::format("converting {} ({:.1f} MB)", name, source.bytes / 1e6));
 
   uint64_t samples = 0;
   const Time start = Now();
   Time touched = start;
   Time said = start;
-  LineReader lines(stream, name, [&]() -> Status {
+  std::unique_ptr<SampleReader> reader;
+  const auto on_progress = [&]() -> Status {
     if (options_.interrupted()) return Status::Cancelled("interrupted while converting " + name);
     const Time now = Now();
     if (now - touched > kDraftPollInterval) {
       futimens(draft.get(), nullptr);
       touched = now;
     }
-    if (now - said > kProgressInterval) {
-      options_.log(fmt::format(
-          "converting {}: {}%, {} samples", name,
-          100 * stream.stored_bytes_read() / std::max<uint64_t>(1, stream.stored_bytes()),
-          samples));
+    if (reader != nullptr && now - said > kProgressInterval) {
+      options_.log(fmt::format("converting {}: {}%, {} samples", name,
+                               static_cast<int>(100 * reader->progress()), samples));
       said = now;
     }
     return {};
-  });
-  PAWL_ASSIGN_OR_RETURN(const auto reader, SampleReader::Open(lines, format_));
+  };
+  PAWL_ASSIGN_OR_RETURN(reader, OpenSamples(source.path, format_, on_progress));
   const Status written = WriteCacheFile(*reader, format_, source.key, draft, spool, samples);
   if (written.code() == Status::Code::kFailed) return written.Within(name);
   PAWL_RETURN_IF_ERROR(written);
@@ -195,6 +205,11 @@ Status Cache::Convert(const Source& source, const Descriptor& draft) const {
   options_.log(fmt::format(
       "converted {}: {} samples in {}{}", name, samples, FormatDuration(Now() - start),
       title == 0 ? "" : fmt::format("; lines taken for a title, and skipped: {}", title)));
+  if (!source.advise || *advised_) return {};
+  for (const std::string& warning : reader->Warnings()) {
+    options_.log(fmt::format("warning: {}: {}", name, warning));
+    *advised_ = true;
+  }
   return {};
 }
 

@@ -2,6 +2,7 @@
 #define PAWL_WORKER_DATA_CACHE_CACHE_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "common/base/clock.h"
@@ -22,10 +23,13 @@ class Cache {
   struct Source {
     Path path;
     uint64_t key = 0;  // Changes with the file, and with the settings that a conversion uses.
+    uint64_t bytes = 0;
+    int64_t modified_ns = 0;
+    bool advise = false;  // Whether its conversion warns of what looks wrong with the job.
   };
 
   // `patience` is how long a draft may stand still.
-  Cache(Path folder, TextFormat format, Duration patience, LoadOptions options);
+  Cache(Path folder, SampleFormat format, Duration patience, LoadOptions options);
 
   // kBadInput if the file cannot be read.
   Result<Source> Identify(const Path& path) const;
@@ -35,19 +39,28 @@ class Cache {
   // The same, but it waits for the other process. Failures name the source.
   Result<CacheFile> Obtain(const Source& source) const;
 
+  // Whatever the cache has for the path, without a look at the source. kNotFound if nothing.
+  Result<CacheFile> Find(const Path& path) const;
+  // Deletes that, if there is any. Whoever has it open can still read it.
+  void Remove(const Path& path) const;
+
+  const SampleFormat& format() const { return format_; }
+
   // Removes those that killed processes have left.
   void RemoveDrafts() const;
 
  private:
-  Path PlaceOf(const Source& source) const;
+  Path PlaceOf(const Path& source) const;
   // Nothing if another process holds the draft.
   Result<std::optional<CacheFile>> TryToObtain(const Source& source, const Path& draft) const;
   Status Convert(const Source& source, const Descriptor& draft) const;
 
   Path folder_;
-  TextFormat format_;
+  SampleFormat format_;
   Duration patience_;
   LoadOptions options_;
+  // Whether this or a copy of it has given a file's warnings. Other files would repeat them.
+  std::shared_ptr<bool> advised_ = std::make_shared<bool>(false);
 };
 
 }  // namespace pawl

@@ -19,8 +19,28 @@ static_assert(std::is_trivially_copyable_v<Moments> && sizeof(Moments) == 48);
 static_assert(std::has_unique_object_representations_v<CacheFooter>);
 
 constexpr size_t kCacheWriteBytes = 1 << 20;
-constexpr size_t kRecordHeadBytes = sizeof(uint32_t) + sizeof(int32_t);
+constexpr size_t kLargestRecordBytes = 256 << 20;
 constexpr size_t kCacheTailBytes = sizeof(CacheFooter) + kHashBytes;
+
+// Of a record, up to its ids.
+size_t RecordHeadBytes(const CacheFooter& footer) {
+  return sizeof(uint32_t) + sizeof(int32_t) + footer.features * sizeof(float) +
+         (footer.Has(CacheFooter::kWeight) ? sizeof(float) : 0) +
+         (footer.Has(CacheFooter::kGroup) ? sizeof(int64_t) : 0);
+}
+
+CacheFooter EmptyFooter(const SampleFormat& format, uint64_t key) {
+  const proto::DataSettings& data = format.data;
+  CacheFooter footer = {.key = key, .features = static_cast<uint64_t>(data.numeric_size())};
+  if (format.regression) footer.parts |= CacheFooter::kTarget;
+  if (data.has_weight()) footer.parts |= CacheFooter::kWeight;
+  if (data.has_group()) footer.parts |= CacheFooter::kGroup;
+  if (!data.lists().empty()) footer.parts |= CacheFooter::kFields;
+  if (format.HasColumns() && data.lists().empty()) {
+    footer.record_bytes = RecordHeadBytes(footer) + data.categorical_size() * sizeof(int64_t);
+  }
+  return footer;
+}
 
 // `record` includes the checksum's own place.
 uint32_t RecordChecksum(uint64_t key, uint64_t sample, std::string_view record) {
@@ -58,14 +78,10 @@ Status Drain(std::string& bytes, const Descriptor& file) {
 
 }  // namespace
 
-Status WriteCacheFile(SampleReader& reader, const TextFormat& format, uint64_t key,
+Status WriteCacheFile(SampleReader& reader, const SampleFormat& format, uint64_t key,
                       const Descriptor& file, const Descriptor& spool, uint64_t& samples) {
-  const bool indexed = format.data.format() == proto::DataSettings::LIBSVM;
-  CacheFooter footer = {.key = key, .features = static_cast<uint64_t>(format.data.numeric_size())};
-  if (!indexed) {
-    footer.record_bytes = kRecordHeadBytes + footer.features * sizeof(float) +
-                          format.data.categorical_size() * sizeof(int64_t);
-  }
+  CacheFooter footer = EmptyFooter(format, key);
+  const bool indexed = footer.record_bytes == 0;
   std::vector<Moments> moments(footer.features);
   std::string bytes;
   std::string index;
@@ -76,15 +92,19 @@ Status WriteCacheFile(SampleReader& reader, const TextFormat& format, uint64_t k
     if (!found) break;
     const size_t start = bytes.size();
     AppendNumber(uint32_t{0}, bytes);
-    PackAll(one.labels, bytes);
+    if (!format.regression) PackAll(one.labels, bytes);
+    PackAll(one.targets, bytes);
+    PackAll(one.weights, bytes);
+    PackAll(one.groups, bytes);
     PackAll(one.features, bytes);
     PackAll(one.ids, bytes);
     if (indexed) PackAll(one.values, bytes);
+    PackAll(one.fields, bytes);
     const uint32_t checksum = RecordChecksum(key, samples, std::string_view(bytes).substr(start));
     std::memcpy(&bytes[start], &checksum, sizeof checksum);
     footer.contents.Add(std::string_view(bytes).substr(start + sizeof checksum));
     footer.records_end += bytes.size() - start;
-    footer.largest_label = std::max<uint64_t>(footer.largest_label, one.labels[0]);
+    footer.largest_label = std::max<uint32_t>(footer.largest_label, one.labels[0]);
     for (size_t i = 0; i < moments.size(); ++i) moments[i].Add(one.features[i]);
     if (bytes.size() < kCacheWriteBytes) continue;
     PAWL_RETURN_IF_ERROR(Drain(bytes, file));
@@ -161,9 +181,9 @@ Status CacheFile::Append(uint64_t first, uint64_t count, Batch& batch, std::stri
                          : LoadNumber<uint64_t>(&index[i * sizeof(uint64_t)]);
   };
   for (uint64_t i = 0; !index.empty() && i < count; ++i) {
-    // An entry has at least four bytes in its line, and twelve here.
+    // The limits on a line and on a sample's ids keep records below that size.
     if (start_of(i) > start_of(i + 1) || start_of(i + 1) > footer_.records_end ||
-        start_of(i + 1) - start_of(i) > 4 * kMaxLineBytes) {
+        start_of(i + 1) - start_of(i) > kLargestRecordBytes) {
       return damage();
     }
   }
@@ -177,17 +197,27 @@ Status CacheFile::Append(uint64_t first, uint64_t count, Batch& batch, std::stri
 }
 
 Status CacheFile::AppendRecord(uint64_t sample, std::string_view record, Batch& batch) const {
-  if (record.size() < kRecordHeadBytes + footer_.features * sizeof(float) ||
+  if (record.size() < RecordHeadBytes(footer_) ||
       LoadNumber<uint32_t>(record.data()) != RecordChecksum(footer_.key, sample, record)) {
     return Damage(fmt::format("sample {}", sample));
   }
   record.remove_prefix(sizeof(uint32_t));
-  UnpackInto(record, 1, batch.labels);
+  if (footer_.Has(CacheFooter::kTarget)) {
+    UnpackInto(record, 1, batch.targets);
+    batch.labels.push_back(0);
+  } else {
+    UnpackInto(record, 1, batch.labels);
+  }
+  if (footer_.Has(CacheFooter::kWeight)) UnpackInto(record, 1, batch.weights);
+  if (footer_.Has(CacheFooter::kGroup)) UnpackInto(record, 1, batch.groups);
   UnpackInto(record, footer_.features, batch.features);
   const bool has_values = footer_.record_bytes == 0;
-  const size_t entries = record.size() / (sizeof(int64_t) + (has_values ? sizeof(float) : 0));
+  const bool has_fields = footer_.Has(CacheFooter::kFields);
+  const size_t entries = record.size() / (sizeof(int64_t) + (has_values ? sizeof(float) : 0) +
+                                          (has_fields ? sizeof(int32_t) : 0));
   UnpackInto(record, entries, batch.ids);
   if (has_values) UnpackInto(record, entries, batch.values);
+  if (has_fields) UnpackInto(record, entries, batch.fields);
   batch.values.resize(batch.ids.size(), 1);
   batch.starts.push_back(std::ssize(batch.ids));
   return {};

@@ -9,34 +9,41 @@
 #include "common/base/status.h"
 #include "common/os/descriptor.h"
 #include "common/os/file_system.h"
+#include "worker/data/rows/sample_reader.h"
 #include "worker/data/samples/moments.h"
 #include "worker/data/samples/sequence_hash.h"
-#include "worker/data/text/sample_reader.h"
 
-// One text file's samples in binary, to be read by index.
+// One file's samples in binary, to be read by index.
 //
-//   records   for each sample: a checksum, its label, its features, its ids, and their values
-//   index     for libsvm, whose records differ in size: where each starts, and where the last ends
+//   records   for each sample: a checksum, its label or target, its weight, its group, its
+//             features, its ids, their values, and their fields
+//   index     if records differ in size: where each starts, and where the last ends
 //   moments   of each feature
 //   footer    counts and a hash of the samples, and then a hash of the moments and those
 //
-// csv records leave out the values, which are 1. A record's checksum also covers its number and the
-// file's key, and so the index needs none.
+// Records of one size leave out the values, which are 1, and the footer says which other parts
+// there are. A record's checksum also covers its number and the file's key, and so the index needs
+// none.
 namespace pawl {
 
 struct CacheFooter {
+  enum Part : uint32_t { kTarget = 1, kWeight = 2, kGroup = 4, kFields = 8 };
+
+  bool Has(Part part) const { return (parts & part) != 0; }
+
   uint64_t key = 0;  // Stands for the source and the way that it was read.
   uint64_t samples = 0;
   uint64_t features = 0;
   uint64_t record_bytes = 0;  // 0 if there is an index.
   uint64_t records_end = 0;
-  uint64_t largest_label = 0;
+  uint32_t largest_label = 0;
+  uint32_t parts = 0;
   SequenceHash contents;  // Of the records without their checksums, so the key has no part in it.
 };
 
 // Writes all of the reader's samples to the empty `file`. `spool` is another empty file, for the
 // index. `samples` counts as it goes. Memory does not grow with the data.
-Status WriteCacheFile(SampleReader& reader, const TextFormat& format, uint64_t key,
+Status WriteCacheFile(SampleReader& reader, const SampleFormat& format, uint64_t key,
                       const Descriptor& file, const Descriptor& spool, uint64_t& samples);
 
 class CacheFile {

@@ -1,7 +1,6 @@
-#include "worker/data/text/sample_reader.h"
+#include "worker/data/text/text_readers.h"
 
 #include <algorithm>
-#include <limits>
 #include <optional>
 #include <set>
 #include <span>
@@ -10,22 +9,22 @@
 #include <vector>
 
 #include "common/base/strings.h"
-#include "worker/data/text/cells.h"
+#include "worker/data/rows/row_builder.h"
 #include "worker/data/text/csv_layout.h"
 #include "worker/data/text/csv_record.h"
 
 namespace pawl {
 namespace {
 
-class CsvReader final : public SampleReader {
+class CsvReader final : public SampleReader, private Row {
  public:
-  CsvReader(LineReader& lines, const TextFormat& format, CsvLayout layout)
+  CsvReader(LineReader& lines, const SampleFormat& format, CsvLayout layout)
       : lines_(lines),
         layout_(std::move(layout)),
         named_(layout_.names.size()),
         record_(layout_.delimiter),
-        labels_(format.data, format.classes) {
-    for (const std::string& column : format.data.categorical()) ids_.emplace_back(column);
+        labelled_(format.labelled),
+        builder_(format, layout_.columns) {
     while (layout_.has_header && named_ > 0 && layout_.names[named_ - 1].empty()) --named_;
   }
 
@@ -37,34 +36,26 @@ class CsvReader final : public SampleReader {
     // The row waits while the empty ones above it are given.
     holds_row_ = empty_rows_ > 0;
     if (holds_row_) --empty_rows_;
-    const auto text = [this](size_t cell) {
-      return holds_row_ ? std::string_view("") : record_[cell];
-    };
-    for (const size_t cell : layout_.numeric) {
-      const Result<float> number = IsMissingCell(text(cell))
-                                       ? std::numeric_limits<float>::quiet_NaN()
-                                       : ParseNumberCell(text(cell));
-      if (!number.ok()) return Refuse(cell, number.status().message());
-      batch.features.push_back(*number);
-    }
-    for (size_t i = 0; i < ids_.size(); ++i) {
-      batch.ids.push_back(ids_[i].Of(text(layout_.categorical[i])));
-      batch.values.push_back(1);
-    }
-    batch.starts.push_back(std::ssize(batch.ids));
-    batch.labels.push_back(0);
-    if (layout_.label) {
-      const Result<int32_t> label = labels_.Parse(record_[*layout_.label]);
-      if (!label.ok()) return Refuse(*layout_.label, label.status().message());
-      batch.labels.back() = *label;
-    }
+    PAWL_RETURN_IF_ERROR(builder_.Append(*this, batch));
     return true;
   }
 
+  std::span<const std::string> kept() const override { return builder_.kept(); }
+  std::vector<std::string> Warnings() const override { return builder_.Warnings(); }
   uint64_t title_lines() const override { return layout_.title_lines; }
   uint64_t empty_rows_skipped() const override { return empty_rows_skipped_; }
 
  private:
+  std::string_view Text(size_t cell) const override {
+    return holds_row_ ? std::string_view("") : record_[cell];
+  }
+
+  Status Refuse(const Column& column, std::string_view complaint) const override {
+    if (column.cell) return Refuse(*column.cell, complaint);
+    return lines_.Refuse(first_line_,
+                         fmt::format("its folder's {}: {}", Excerpt(column.name), complaint));
+  }
+
   Status Refuse(size_t cell, std::string_view complaint) const {
     const bool named = cell < layout_.names.size() && !layout_.names[cell].empty();
     const std::string name = named ? fmt::format(" ({})", Excerpt(layout_.names[cell])) : "";
@@ -77,7 +68,7 @@ class CsvReader final : public SampleReader {
     while (true) {
       PAWL_ASSIGN_OR_RETURN(const bool found, ReadRecord());
       if (found && record_.filled() == 0) {
-        if (!layout_.label && FitsColumns(record_)) ++empty_rows_;
+        if (!labelled_ && FitsColumns(record_)) ++empty_rows_;
         continue;
       }
       if (!found || RepeatsHeader()) {
@@ -126,10 +117,10 @@ class CsvReader final : public SampleReader {
     if (row.filled() == 0 && TrimBlanks(line) == TrimBlanks(plain)) return true;
     if (!FitsColumns(row) || (first_width_ != 0 && row.size() != first_width_)) return false;
     const auto is_number = [&](size_t cell) {
-      return IsMissingCell(row[cell]) || ParseNumberCell(row[cell]).ok();
+      return IsMissingCell(row[cell]) || ParseNumberOrTruth(row[cell]).ok();
     };
     return std::ranges::all_of(layout_.numeric, is_number) &&
-           (!layout_.label || LabelParser(labels_).Parse(row[*layout_.label]).ok());
+           (!layout_.label || builder_.labels().Accepts(row[*layout_.label]));
   }
 
   // As in files that were joined with their headers.
@@ -218,8 +209,8 @@ class CsvReader final : public SampleReader {
   const CsvLayout layout_;
   size_t named_;  // Columns up to the last that has a name.
   CsvRecord record_;
-  LabelParser labels_;
-  std::vector<CellIds> ids_;
+  const bool labelled_;
+  RowBuilder builder_;
   uint64_t first_line_ = 0;  // Of the record.
   size_t first_width_ = 0;   // Of the first row below the latest header, or 0 before it.
   uint64_t first_width_line_ = 0;
@@ -230,7 +221,7 @@ class CsvReader final : public SampleReader {
 
 }  // namespace
 
-Result<std::unique_ptr<SampleReader>> OpenCsv(LineReader& lines, const TextFormat& format) {
+Result<std::unique_ptr<SampleReader>> OpenCsv(LineReader& lines, const SampleFormat& format) {
   PAWL_ASSIGN_OR_RETURN(CsvLayout layout, FindCsvLayout(lines, format));
   return std::unique_ptr<SampleReader>(
       std::make_unique<CsvReader>(lines, format, std::move(layout)));

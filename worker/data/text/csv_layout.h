@@ -8,18 +8,20 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "worker/data/rows/columns.h"
 #include "worker/data/text/lines.h"
-#include "worker/data/text/sample_reader.h"
 
 namespace pawl {
 
 // Where a csv file's table starts, and where in a row the job's columns are.
 struct CsvLayout {
-  char delimiter = ',';
+  std::string delimiter = ",";
   bool has_header = false;
   uint64_t lines_above = 0;  // Above the first row of values, the header included.
   uint64_t title_lines = 0;  // Those of them that are neither blank nor the header.
   std::vector<std::string> names;
+  std::vector<Column> columns;
+  // The cells of three roles, by which a sample is told from other text.
   std::vector<size_t> numeric;
   std::vector<size_t> categorical;
   std::optional<size_t> label;  // Absent unless labels are read.
@@ -30,7 +32,7 @@ bool IsWord(std::string_view name);
 
 // The header is the first row that has every column that the job names, under any delimiter.
 // Without one, data.columns names the columns. It takes no line from `lines`.
-Result<CsvLayout> FindCsvLayout(LineReader& lines, const TextFormat& format);
+Result<CsvLayout> FindCsvLayout(LineReader& lines, const SampleFormat& format);
 
 }  // namespace pawl
 

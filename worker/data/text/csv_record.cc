@@ -14,14 +14,15 @@ void CsvRecord::Clear() {
 }
 
 size_t CsvRecord::SkipBlanks(std::string_view line, size_t from) const {
-  while (from < line.size() && (line[from] == ' ' || (line[from] == '\t' && delimiter_ != '\t'))) {
+  while (from < line.size() &&
+         (line[from] == ' ' || (line[from] == '\t' && delimiter_[0] != '\t'))) {
     ++from;
   }
   return from;
 }
 
 Result<bool> CsvRecord::AddLine(std::string_view line) {
-  const bool spaced = delimiter_ == ' ';
+  const bool spaced = delimiter_ == " ";
   if (in_quotes_) text_ += '\n';
   if (text_.size() > kMaxLineBytes) {
     return Status::BadInput(fmt::format("the quote is not closed within {} bytes", kMaxLineBytes));
@@ -47,19 +48,21 @@ Result<bool> CsvRecord::AddLine(std::string_view line) {
       end = SkipBlanks(line, quote + 1);
       if (spaced && end > quote + 1) {
         --end;
-      } else if (end < line.size() && line[end] != delimiter_) {
+      } else if (end < line.size() && !line.substr(end).starts_with(delimiter_)) {
         return Status::BadInput(
             fmt::format(R"('{}' follows the closing quote; inside quotes, write a quote as "")",
                         Excerpt(line.substr(end, 20))));
       }
     } else {
-      end =
-          std::min(spaced ? line.find_first_of(" \t", at) : line.find(delimiter_, at), line.size());
+      end = spaced                   ? line.find_first_of(" \t", at)
+            : delimiter_.size() == 1 ? line.find(delimiter_[0], at)
+                                     : line.find(delimiter_, at);
+      end = std::min(end, line.size());
       text_ += line.substr(at, end - at);
     }
     ends_.push_back(text_.size());
     if (end == line.size()) return true;
-    at = end + 1;
+    at = end + delimiter_.size();
   }
 }
 

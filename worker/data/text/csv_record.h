@@ -14,7 +14,7 @@ namespace pawl {
 class CsvRecord {
  public:
   // A space stands for any run of spaces and tabs.
-  explicit CsvRecord(char delimiter) : delimiter_(delimiter) {}
+  explicit CsvRecord(std::string_view delimiter) : delimiter_(delimiter) {}
 
   void Clear();
   // True if the row is complete, and false inside a quote. A failure is about cell size().
@@ -28,7 +28,7 @@ class CsvRecord {
  private:
   size_t SkipBlanks(std::string_view line, size_t from) const;
 
-  char delimiter_;
+  std::string delimiter_;
   bool in_quotes_ = false;
   std::string text_;
   std::vector<size_t> ends_;

@@ -7,6 +7,7 @@ namespace pawl {
 namespace {
 
 constexpr size_t kTextBlockBytes = 64 << 10;
+constexpr size_t kStartBytes = 4 << 10;
 
 bool StopsLine(char c) { return c == '\n' || c == '\r' || c == '\0'; }
 
@@ -62,7 +63,7 @@ Result<bool> LineReader::Cut() {
     ++lines_cut_;
     if (length < rest.size() && rest[length] == '\0') {
       return Refuse(lines_cut_, fmt::format("column {}: there is a NUL byte, so this is not text; "
-                                            "save it as UTF-8, plain or gzip",
+                                            "save it as UTF-8, plain, gzip or zstd",
                                             length + 1));
     }
     after_cr_ = length < rest.size() && rest[length] == '\r';
@@ -84,6 +85,7 @@ Status LineReader::ReadBlock() {
   if (!count.ok()) return count.status().Within(name_);
   ended_ = *count < block_.size();
   const std::string_view block(block_.data(), *count);
+  if (first) start_ = block.substr(0, kStartBytes);
   if (const TextEncoding encoding = EncodingOf(block); first && encoding.wide) {
     Result<TextDecoder> decoder = TextDecoder::Open(encoding.name);
     if (!decoder.ok()) return Refuse(1, decoder.status().message());

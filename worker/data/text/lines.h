@@ -38,6 +38,8 @@ class LineReader {
   Result<const std::deque<std::string>*> Head(size_t lines);
 
   const std::string& name() const { return name_; }
+  // The first bytes that were read, whether or not they are text.
+  std::string_view start() const { return start_; }
   // kBadInput: "NAME:LINE: complaint".
   Status Refuse(uint64_t line, std::string_view complaint) const;
 
@@ -50,6 +52,7 @@ class LineReader {
   const std::function<Status()> on_block_;
   std::optional<TextDecoder> decoder_;
   std::string block_;
+  std::string start_;
   std::string undecoded_;  // The start of a character that the next block completes.
   bool undecodable_ = false;
   bool ended_ = false;

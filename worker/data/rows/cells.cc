@@ -1,4 +1,4 @@
-#include "worker/data/text/cells.h"
+#include "worker/data/rows/cells.h"
 
 #include <xxhash.h>
 
@@ -56,6 +56,12 @@ Result<float> ParseNumberCell(std::string_view cell) {
                   cell.find(',') != cell.npos ? "; a comma could mark decimals or thousands" : ""));
 }
 
+Result<float> ParseNumberOrTruth(std::string_view cell) {
+  if (cell.size() == 4 && SameIgnoringCase(cell, "true")) return 1.0f;
+  if (cell.size() == 5 && SameIgnoringCase(cell, "false")) return 0.0f;
+  return ParseNumberCell(cell);
+}
+
 std::string_view AsUtf8(std::string_view text, std::string& storage) {
   if (IsUtf8(text)) return text;
   storage.clear();
@@ -81,22 +87,39 @@ int64_t CellIds::Of(std::string_view cell) const {
   return static_cast<int64_t>(XXH3_64bits_withSeed(cell.data(), cell.size(), seed_));
 }
 
-LabelParser::LabelParser(const proto::DataSettings& data, int32_t classes) : classes_(classes) {
-  for (const std::string& text : data.positive()) {
+LabelParser::LabelParser(const SampleFormat& format)
+    : classes_(format.classes), regression_(format.regression) {
+  for (const std::string& text : format.data.positive()) {
     positives_.push_back({std::string(TrimBlanks(text)), DecimalOf(TrimBlanks(text))});
   }
 }
 
-Result<int32_t> LabelParser::Parse(std::string_view cell) {
+Status LabelParser::Append(std::string_view cell, Batch& batch) {
   if (cell.empty()) return Status::BadInput("the label is missing");
+  if (regression_) {
+    PAWL_ASSIGN_OR_RETURN(batch.targets.emplace_back(), ParseNumberOrTruth(cell));
+    batch.labels.push_back(0);
+  } else {
+    PAWL_ASSIGN_OR_RETURN(batch.labels.emplace_back(), ParseClass(cell));
+  }
+  return {};
+}
+
+bool LabelParser::Accepts(std::string_view cell) const {
+  Batch ignored;
+  return LabelParser(*this).Append(cell, ignored).ok();
+}
+
+Result<int32_t> LabelParser::ParseClass(std::string_view cell) {
   if (!positives_.empty()) return Match(cell);
   std::optional<double> number = DecimalOf(cell);
   if (SameIgnoringCase(cell, "true")) number = 1;
   if (SameIgnoringCase(cell, "false")) number = 0;
   if (!number || *number < -1 || *number >= classes_ || *number != std::floor(*number)) {
     return Status::BadInput(fmt::format(
-        "the label '{}' is not {}; data.positive can name the labels that mean 1", Excerpt(cell),
-        classes_ == 2 ? "0 or 1" : fmt::format("a whole number from 0 to {}", classes_ - 1)));
+        "the label '{}' is not {}; data.positive can name the labels that mean 1{}", Excerpt(cell),
+        classes_ == 2 ? "0 or 1" : fmt::format("a whole number from 0 to {}", classes_ - 1),
+        number ? R"(, and model.loss = "mse" predicts a number)" : ""));
   }
   const auto label = static_cast<int32_t>(*number);
   if (label == -1) has_minus_one_ = true;

@@ -1,5 +1,5 @@
-#ifndef PAWL_WORKER_DATA_TEXT_CELLS_H_
-#define PAWL_WORKER_DATA_TEXT_CELLS_H_
+#ifndef PAWL_WORKER_DATA_ROWS_CELLS_H_
+#define PAWL_WORKER_DATA_ROWS_CELLS_H_
 
 #include <cstdint>
 #include <optional>
@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "proto/job.pb.h"
+#include "worker/data/rows/sample_reader.h"
 
-// What one value in a text file means. Cells come without blanks around them. Failures are
+// What one value in a file means. Cells come without blanks around them. Failures are
 // kBadInput, and leave it to the caller to say where the cell is.
 namespace pawl {
 
@@ -19,6 +19,9 @@ bool IsMissingCell(std::string_view cell);
 
 // A decimal number within the range of a float.
 Result<float> ParseNumberCell(std::string_view cell);
+
+// The same, or true or false, which are 1 and 0.
+Result<float> ParseNumberOrTruth(std::string_view cell);
 
 // `text` if it is UTF-8. Otherwise it is taken for Latin-1, and converted in `storage`.
 std::string_view AsUtf8(std::string_view text, std::string& storage);
@@ -38,10 +41,12 @@ class CellIds {
 // The labels of one file.
 class LabelParser {
  public:
-  // Labels are below `classes`.
-  LabelParser(const proto::DataSettings& data, int32_t classes);
+  explicit LabelParser(const SampleFormat& format);
 
-  Result<int32_t> Parse(std::string_view cell);
+  // Adds the label to `batch`, and in a regression the target.
+  Status Append(std::string_view cell, Batch& batch);
+  // Whether Append would take it.
+  bool Accepts(std::string_view cell) const;
 
  private:
   struct Positive {
@@ -49,10 +54,12 @@ class LabelParser {
     std::optional<double> number;
   };
 
+  Result<int32_t> ParseClass(std::string_view cell);
   Result<int32_t> Match(std::string_view cell) const;
 
   std::vector<Positive> positives_;
   int32_t classes_;
+  bool regression_;
   // -1 stands for class 0 only if the one other label is 1.
   bool has_minus_one_ = false;
   std::optional<int32_t> other_than_one_;
@@ -60,4 +67,4 @@ class LabelParser {
 
 }  // namespace pawl
 
-#endif  // PAWL_WORKER_DATA_TEXT_CELLS_H_
+#endif  // PAWL_WORKER_DATA_ROWS_CELLS_H_
