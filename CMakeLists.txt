@@ -12,6 +12,7 @@ endif()
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/arrow.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(proto)

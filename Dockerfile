@@ -2,7 +2,8 @@
 FROM debian:12 AS build
 WORKDIR /src
 COPY tools/install_deps.sh tools/
-RUN tools/install_deps.sh
+# pip fetches Apache Arrow itself.
+RUN tools/install_deps.sh no-parquet
 COPY . .
 # The wheel carries the libraries, so the image below needs none of the packages above.
 RUN python3 -m venv /opt/pawl \

@@ -21,6 +21,7 @@ dependencies:
   - libhwy
   - libiconv
   - libabseil
+  - libparquet >=21
   - libprotobuf
   - libsodium
   - nlohmann_json
@@ -31,6 +32,7 @@ dependencies:
   - xxhash
   - zeromq
   - zlib
+  - zstd
   # The Python package
   - python >=3.11
   - numpy

@@ -50,12 +50,11 @@ comes_from_host() {
 
 # An RPATH, unlike a RUNPATH, also serves the libraries' own dependencies and comes before
 # LD_LIBRARY_PATH, which on a cluster often holds other versions of the same libraries.
-for program in "${programs[@]}"; do
-  copy=$tree/bin/$(basename "$program")
+pack() {
+  local program=$1 copy=$2 rpath=$3 needed name arrow path
   strip -o "$copy" "$program"
   patchelf --remove-rpath "$copy"
-  # shellcheck disable=SC2016  # The loader expands $ORIGIN.
-  patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$copy"
+  patchelf --force-rpath --set-rpath "$rpath" "$copy"
   needed=$(ldd "$program")
   while read -r name arrow path _; do
     if [[ $arrow != '=>' || -e $tree/lib/$name ]] || comes_from_host "$name"; then continue; fi
@@ -65,7 +64,16 @@ for program in "${programs[@]}"; do
       patchelf --remove-rpath "$tree/lib/$name"
     fi
   done <<<"$needed"
+}
+
+for program in "${programs[@]}"; do
+  pack "$program" "$tree/bin/$(basename "$program")" "\$ORIGIN/../lib"
 done
+plugin=lib/pawl/libpawl_parquet.so
+if [[ -f $build/$plugin ]]; then
+  mkdir "$tree/lib/pawl"
+  pack "$build/$plugin" "$tree/$plugin" "\$ORIGIN/.."
+fi
 
 tar -C "$stage" --owner=0 --group=0 --sort=name -c pawl | xz -T0 -3 >"$stage/archive"
 bytes=$(stat -c %s "$stage/archive")

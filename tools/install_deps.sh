@@ -2,8 +2,10 @@
 # Installs whatever is missing of Pawl's dependencies, and nothing else.
 set -euo pipefail
 
-readonly usage="Usage: tools/install_deps.sh [test] [lint] [bench] [fuzz] [browser] [schedulers]
-Installs the Debian packages that building needs. 'test', 'lint' and 'bench' add those tools,
+readonly usage="Usage: tools/install_deps.sh [no-parquet] [test] [lint] [bench] [fuzz] [browser] [schedulers]
+Installs the Debian packages that building needs, and unless 'no-parquet' is given, unpacks Apache
+Arrow from PyPI into .deps.
+'test', 'lint' and 'bench' add those tools,
 and a .venv with PyTorch. 'fuzz' adds clang and libFuzzer. 'browser' adds Chromium, for the tests
 of 'pawl report'. 'schedulers' unpacks Slurm, Kubernetes and Compose into .venv for the tests of
 'pawl launch', and sets up no service.
@@ -17,13 +19,17 @@ packages=(
   build-essential ccache cmake cppzmq-dev dataset-fashion-mnist libabsl-dev libfmt-dev
   libgoogle-glog-dev libhwy-dev libprotobuf-dev librocksdb-dev libsodium-dev libtomlplusplus-dev
   libxxhash-dev libzmq3-dev ninja-build nlohmann-json3-dev pkg-config protobuf-compiler zlib1g-dev
-  libgflags-dev libisal-dev prometheus-cpp-dev pybind11-dev python3-dev python3-venv
+  libgflags-dev libisal-dev libzstd-dev prometheus-cpp-dev pybind11-dev python3-dev python3-venv
 )
 python_packages=()
 wheels=()
 schedulers=
+parquet=yes
+tools=
 for purpose in "$@"; do
+  [[ $purpose == no-parquet ]] || tools=yes
   case $purpose in
+    no-parquet) parquet= ;;
     test)
       packages+=(libgmock-dev libgtest-dev libfaketime patchelf git xz-utils)
       packages+=(fuse3 iproute2 nftables rclone)
@@ -31,7 +37,8 @@ for purpose in "$@"; do
       python_packages+=(accelerate ipykernel lightning)
       python_packages+=(bitsandbytes datasets peft torchdata transformers)
       python_packages+=(accelerate mlflow-skinny)
-      wheels=(auditwheel numpy patchelf pybind11 scikit-build-core)
+      python_packages+=(duckdb pandas polars pyarrow)
+      wheels=(auditwheel numpy patchelf pyarrow pybind11 scikit-build-core)
       ;;
     lint)
       packages+=(clang-format clang-tidy libgmock-dev libgtest-dev shellcheck)
@@ -86,13 +93,33 @@ install_missing_packages() {
 }
 
 # cmake/dependencies.cmake knows such an environment by the same sign.
-if (($# == 0)) && [[ -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/include/rocksdb ]]; then
+if [[ -z $tools && -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/include/rocksdb ]]; then
   echo "Using the libraries of the conda environment $CONDA_PREFIX"
+  parquet=
 elif command -v apt-get >/dev/null; then
   install_missing_packages
 else
   echo "warning: there is no apt-get; install the equivalents of: ${packages[*]}" >&2
   echo "$without_root" >&2
+fi
+
+# Debian has no Arrow. Of the pyarrow wheel, cmake/arrow.cmake needs the headers and two libraries.
+unpack_arrow() (
+  mkdir -p .deps
+  stage=$(mktemp -d .deps/stage.XXXXXX)
+  trap 'rm -rf "$stage"' EXIT
+  echo "Unpacking Apache Arrow from PyPI into .deps"
+  python3 -m venv "$stage/venv" &&
+    PIP_ROOT_USER_ACTION=ignore "$stage/venv/bin/pip" install --quiet --disable-pip-version-check \
+      --no-deps --no-compile --only-binary :all: --target "$stage/wheel" "$1" &&
+    mkdir "$stage/pyarrow" && echo "$1" >"$stage/pyarrow/version" &&
+    mv "$stage"/wheel/pyarrow/{include,libarrow.so.*,libparquet.so.*} "$stage/pyarrow" &&
+    rm -rf .deps/pyarrow && mv "$stage/pyarrow" .deps/pyarrow
+)
+if [[ -n $parquet ]]; then
+  arrow=$(grep '^pyarrow==' requirements-dev.txt)
+  grep -qsxF "$arrow" .deps/pyarrow/version || unpack_arrow "$arrow" ||
+    echo "warning: cannot get $arrow, so the build may be unable to read Parquet" >&2
 fi
 
 if ((${#python_packages[@]} > 0)); then

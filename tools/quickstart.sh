@@ -12,7 +12,7 @@ fi
 # The current folder stays, because paths in overrides start there.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-"$root/tools/install_deps.sh"
+"$root/tools/install_deps.sh" no-parquet
 
 # Package lists of its own are fresh, and need no root.
 unpack_data() (

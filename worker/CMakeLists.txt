@@ -7,6 +7,14 @@ pawl_folder(worker/data/rows USES worker/data/samples worker/data/source common/
   PRIVATE PkgConfig::xxhash)
 pawl_folder(worker/data/text USES worker/data/rows PRIVATE PkgConfig::xxhash)
 pawl_folder(worker/data/parquet USES worker/data/rows PRIVATE ${CMAKE_DL_LIBS})
+if(TARGET pawl_arrow)
+  # A plugin, so that only a process that reads Parquet loads Arrow. See data/parquet/plugin.h.
+  add_library(pawl_parquet MODULE data/parquet/arrow/arrow_file.cc data/parquet/arrow/column_text.cc)
+  target_include_directories(pawl_parquet PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(pawl_parquet PRIVATE pawl_arrow)
+  set_target_properties(pawl_parquet PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/pawl CXX_VISIBILITY_PRESET hidden)
+endif()
 pawl_folder(worker/data/formats USES worker/data/parquet worker/data/text)
 pawl_folder(worker/data/cache USES worker/data/formats PRIVATE PkgConfig::xxhash)
 pawl_folder(worker/data USES worker/data/cache worker/data/idx common/device common/model)
@@ -22,3 +30,6 @@ pawl_folder(worker/device USES worker/device/cpu cuda)
 add_executable(worker main.cc)
 target_link_libraries(worker PRIVATE
   pawl_common_program pawl_worker_client pawl_worker_data pawl_worker_device pawl_worker_models)
+if(TARGET pawl_parquet)
+  add_dependencies(worker pawl_parquet)
+endif()

@@ -1,4 +1,4 @@
-// The csv and libsvm readers. An input's first byte chooses the settings, and the rest is the file.
+// The text readers. An input's first byte chooses the settings, and the rest is the file.
 
 #include <glog/logging.h>
 
@@ -7,36 +7,49 @@
 
 #include "tests/fuzz/target.h"
 #include "tests/support/memory_stream.h"
+#include "worker/data/formats/other_formats.h"
 #include "worker/data/text/text_readers.h"
 
 namespace pawl::fuzz {
 namespace {
 
-enum TextOption : char {
+enum TextOption : uint8_t {
   kUnlabelled = 1,
   kPositive = 2,
   kManyClasses = 4,
   kColumns = 8,
   kDelimiter = 16,
   kOneFeature = 32,
+  kFields = 64,  // libffm, or for csv a list, a weight and a delimiter of two characters.
+  kRegression = 128,
 };
 
-SampleFormat FormatOf(proto::DataSettings::Format kind, char options) {
+SampleFormat FormatOf(proto::DataSettings::Format kind, uint8_t options) {
   SampleFormat format = {.classes = (options & kManyClasses) != 0 ? kMaxClasses : 2,
+                         .regression = (options & kRegression) != 0,
                          .labelled = (options & kUnlabelled) == 0};
   proto::DataSettings& data = format.data;
   data.set_format(kind);
   if ((options & kPositive) != 0) {
     for (const char* label : {"yes", "2"}) data.add_positive(label);
   }
-  if (kind == proto::DataSettings::LIBSVM) return format;
+  const bool fields = (options & kFields) != 0;
+  if (kind == proto::DataSettings::LIBSVM) {
+    if (fields) data.set_format(proto::DataSettings::LIBFFM);
+    return format;
+  }
   data.set_label("y");
   if ((options & kOneFeature) == 0) data.add_numeric("x");
-  data.add_categorical("c");
+  if (fields) {
+    data.add_lists("c");
+    data.set_weight("x");
+  } else {
+    data.add_categorical("c");
+  }
   if ((options & kColumns) != 0) {
     for (const char* name : {"x", "y", "c"}) data.add_columns(name);
   }
-  if ((options & kDelimiter) != 0) data.set_delimiter(" ");
+  if ((options & kDelimiter) != 0) data.set_delimiter(fields ? "::" : " ");
   return format;
 }
 
@@ -47,6 +60,7 @@ Status ReadAllSamples(std::string_view file, const SampleFormat& format, Batch& 
     return ++blocks > 3 ? Status::BadInput("f: enough") : Status();
   });
   PAWL_ASSIGN_OR_RETURN(const auto reader, OpenText(lines, format));
+  NameOtherFormat(lines.start(), proto::DataSettings::PARQUET);
   while (true) {
     PAWL_ASSIGN_OR_RETURN(const bool found, reader->Append(batch));
     if (!found) return {};
@@ -66,7 +80,12 @@ bool RunText(proto::DataSettings::Format kind, std::string_view bytes) {
   CHECK_EQ(batch.features.size(), samples * format.data.numeric_size());
   CHECK(batch.starts.size() == samples + 1 && std::ranges::is_sorted(batch.starts));
   CHECK(batch.starts.back() == std::ssize(batch.ids) && batch.ids.size() == batch.values.size());
-  if (kind == proto::DataSettings::CSV) CHECK_EQ(batch.ids.size(), samples);
+  if (!format.data.categorical().empty()) CHECK_EQ(batch.ids.size(), samples);
+  CHECK_EQ(batch.fields.size(), format.data.lists().empty() ? 0 : batch.ids.size());
+  CHECK_EQ(batch.targets.size(), format.labelled && format.regression ? samples : 0);
+  CHECK_EQ(batch.weights.size(), format.labelled && format.data.has_weight() ? samples : 0);
+  for (const float target : batch.targets) CHECK(std::isfinite(target));
+  for (const float weight : batch.weights) CHECK(std::isfinite(weight) && weight >= 0);
   for (const int32_t label : batch.labels) CHECK(label >= 0 && label < format.classes);
   for (const float feature : batch.features) CHECK(!std::isinf(feature));
   for (const float value : batch.values) CHECK(std::isfinite(value) && value != 0);
@@ -83,20 +102,24 @@ Seed TextSeed(std::string name, int options, const std::string& file, bool accep
 std::vector<Seed> CsvSeeds() {
   std::string wide = "\xff\xfe";
   for (const char c : std::string_view("x\ty\tc\r\n1\t0\t\xe9\r\n")) (wide += c) += '\0';
-  return {TextSeed("plain", 0, "x,y,c\n1.5,0,a\n,1,7.0\n"),
-          TextSeed("saved", kPositive,
-                   "\xef\xbb\xbfTitle;;\r\n\r\nC; \"Y\" ;X;\r\n\"a\"\"\r\nb\";yes;?;\r\n"),
-          TextSeed("utf16", 0, wide),
-          TextSeed("no_header", kColumns | kManyClasses, "sep=|\n1e3|5|\xe9\n2|0|b\n"),
-          TextSeed("no_label", kColumns | kUnlabelled, "1,a\n2,b\n"),
-          TextSeed("spaces", kDelimiter | kOneFeature, "y  c\n-1 \"a b\"\ntrue\tc \n"),
-          TextSeed("open_quote", 0, "x,y,c\n1,0,\"a\n", false)};
+  return {
+      TextSeed("plain", 0, "x,y,c\n1.5,0,a\n,1,7.0\n"),
+      TextSeed("saved", kPositive,
+               "\xef\xbb\xbfTitle;;\r\n\r\nC; \"Y\" ;X;\r\n\"a\"\"\r\nb\";yes;?;\r\n"),
+      TextSeed("utf16", 0, wide),
+      TextSeed("no_header", kColumns | kManyClasses, "sep=|\n1e3|5|\xe9\n2|0|b\n"),
+      TextSeed("no_label", kColumns | kUnlabelled, "1,a\n2,b\n"),
+      TextSeed("spaces", kDelimiter | kOneFeature, "y  c\n-1 \"a b\"\ntrue\tc \n"),
+      TextSeed("lists", kFields | kDelimiter | kRegression, "x::y::c\n2::-3.5::a|b\n0::1::\n"),
+      TextSeed("zstd", kOneFeature, std::string("\x28\xb5\x2f\xfd\x20\x08\x41\0\0y,c\n1,a\n", 17)),
+      TextSeed("open_quote", 0, "x,y,c\n1,0,\"a\n", false)};
 }
 
 std::vector<Seed> LibsvmSeeds() {
   return {TextSeed("plain", 0, "1 3:1 10:0.5\n0\n"),
           TextSeed("ranked", kPositive, "# a\r\n2 qid:1 18446744073709551615:-1e3\t0:0 # b\r\n"),
           TextSeed("no_label", kUnlabelled, "3:1 1:2\n"),
+          TextSeed("libffm", kFields | kRegression, "2.5 0:7:1 1:7:0.5\n"),
           TextSeed("twice", 0, "-1 3:1 3:2\n", false)};
 }
 

@@ -7,7 +7,7 @@ pawl_unit_test(launch pawl_tools_pawl_launch)
 pawl_unit_test(run pawl_tools_pawl_run)
 pawl_unit_test(tables pawl_ps pawl_tests_support)
 pawl_unit_test(worker pawl_worker_data pawl_worker_device pawl_worker_models
-  PkgConfig::hwy PkgConfig::openblas ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  PkgConfig::hwy PkgConfig::openblas PkgConfig::zstd ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # allocation_test.cc counts the calls of operator new.
 target_link_options(worker_test PRIVATE LINKER:--wrap=_Znwm)
 pawl_unit_test(protocol pawl_ps pawl_worker_client pawl_tests_support)

@@ -5,6 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from harness.processes import BIN
 
@@ -49,6 +51,14 @@ def loaded_libraries(file):
     listing = output_of("ldd", file, env=bare_environment())
     assert "not found" not in listing
     return {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (\S+)", listing)}
+
+
+def check_that_parquet_trains(new_run, programs):
+    run = new_run(model="linear", format="parquet", train="a.parquet", label="y", numeric=["x"])
+    pq.write_table(pa.table({"x": range(40), "y": [0, 1] * 20}), run.folder / "a.parquet")
+    start(run, programs)
+    run.finish()
+    assert run.weights()["numeric.mean"] == [19.5]
 
 
 def start(run, programs, job=None, *overrides):

@@ -11,6 +11,7 @@ from installs import (
     BUILD_PATIENCE_S,
     ROOT,
     bare_environment,
+    check_that_parquet_trains,
     loaded_libraries,
     output_of,
     start,
@@ -39,6 +40,12 @@ def test_the_library_exports_its_public_calls_and_nothing_else(prefix):
 
     assert exported == {f"pawl::Client::{name}" for name in declared}
     assert not [name for name in loaded_libraries(library) if re.search("rocksdb|libcu|blas", name)]
+
+
+def test_it_reads_parquet_and_only_the_plugin_needs_arrow(prefix, new_run):
+    check_that_parquet_trains(new_run, prefix / "bin")
+    for program in "pawl", "worker":
+        assert not [name for name in loaded_libraries(prefix / "bin" / program) if "arrow" in name]
 
 
 def test_the_headers_include_only_each_other_and_the_standard_library(prefix):

@@ -13,6 +13,7 @@ from installs import (
     ROOT,
     bare_environment,
     build_setting,
+    check_that_parquet_trains,
     loaded_libraries,
     output_of,
     start,
@@ -94,6 +95,7 @@ def test_a_wheel_holds_all_that_training_needs(tmp_path, new_run, dataset):
         assert version in output_of(programs / name, "--version", env=bare_environment())
     check_that_it_carries_its_libraries(programs.parent)
     check_that_numpy_trains(new_run, programs)
+    check_that_parquet_trains(new_run, programs)
 
     # The digest depends on the kernels that OpenBLAS picks, so it shows that they are the same.
     run = new_run(**dataset.mlp(hidden=[64]))

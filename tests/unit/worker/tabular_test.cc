@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/file.h>
 
@@ -12,10 +13,14 @@
 #include "common/os/descriptor.h"
 #include "common/os/file_system.h"
 #include "worker/data/dataset.h"
+#include "worker/data/file_loader.h"
+#include "worker/data/formats/open_samples.h"
+#include "worker/data/rows/cells.h"
 
 namespace pawl {
 namespace {
 
+using testing::ElementsAre;
 using testing::IsSubstring;
 
 class TabularTest : public testing::Test {
@@ -39,11 +44,13 @@ class TabularTest : public testing::Test {
   }
 
   Result<Dataset> LoadWith(std::vector<std::string> overrides, const LoadOptions& options) const {
-    PAWL_ASSIGN_OR_RETURN(
-        const LoadedJob job,
-        ParseJob("run.dir = 'run'\nmodel.kind = 'linear'\ndata.train = '*.csv'\n" + keys_,
-                 {folder_ / "job.toml", std::move(overrides), folder_}));
+    PAWL_ASSIGN_OR_RETURN(const LoadedJob job, JobWith(std::move(overrides)));
     return LoadDataset(job, options);
+  }
+
+  Result<LoadedJob> JobWith(std::vector<std::string> overrides) const {
+    return ParseJob("run.dir = 'run'\nmodel.kind = 'linear'\ndata.train = '*.csv'\n" + keys_,
+                    {folder_ / "job.toml", std::move(overrides), folder_});
   }
 
   bool Converts(std::vector<std::string> overrides = {}) {
@@ -91,6 +98,126 @@ class TabularTest : public testing::Test {
       "data.format = 'csv'\ndata.label = 'y'\ndata.numeric = ['x']\ndata.categorical = ['c']\n";
   std::string log_;
 };
+
+TEST_F(TabularTest, TheCacheKeepsTargetsWeightsAndLists) {
+  Write("a.csv", "x,c,y,w,l\n1,p,-2.5,3,a|b\n2,q,1e6,0,\n");
+  keys_ += "model.loss = 'mse'\ndata.weight = 'w'\n";
+  for (const bool lists : {false, true}) {
+    if (lists) keys_ += "data.lists = ['l']\n";
+    const auto data = Load();
+    ASSERT_TRUE(data.ok()) << data.status().message();
+    const Batch batch = *GatherAll(*data->train);
+    EXPECT_THAT(batch.features, ElementsAre(1, 2));
+    EXPECT_THAT(batch.labels, ElementsAre(0, 0));
+    EXPECT_THAT(batch.targets, ElementsAre(-2.5, 1e6));
+    EXPECT_THAT(batch.weights, ElementsAre(3, 0));
+    EXPECT_EQ(batch.values,
+              (lists ? std::vector<float>{1, 0.5, 0.5, 1} : std::vector<float>{1, 1}));
+    EXPECT_EQ(batch.fields, (lists ? std::vector{0, 1, 1, 0} : std::vector<int>()));
+  }
+  EXPECT_TRUE(Converts({"data.list_separator=';'"}));
+  ExpectEveryDamageMended();
+}
+
+TEST_F(TabularTest, OnlyTheEvaluationHasGroups) {
+  const std::string version = Load()->version;
+  const std::vector<std::string> keys = {"data.eval=a.csv", "data.group=c"};
+  const auto data = Load(keys);
+  ASSERT_TRUE(data.ok()) << data.status().message();
+  EXPECT_EQ(data->version, version);
+  const CellIds ids("c");
+  EXPECT_THAT(GatherAll(*data->eval)->groups, ElementsAre(ids.Of("p"), ids.Of("q"), ids.Of("p")));
+  EXPECT_TRUE(GatherAll(*data->train)->groups.empty());
+  EXPECT_FALSE(Converts(keys));
+}
+
+TEST_F(TabularTest, PatternsTakeWhatNothingElseNamesInTheFirstFile) {
+  Write("a.csv", "Report\n;C2;y;I1;C1;w;x[0];x0;Cn\n0;a;1;2;b;1;3;c;4\n");
+  Write("b.csv", "C1,C2,C3,y,I1,w,x[0],x0,Cn\nb,a,z,1,2,1,3,c,4\n");
+  const auto data =
+      Load({"data.numeric=['I?', 'x[0]', 'cn']", "data.categorical=['*']", "data.weight=w"});
+  ASSERT_TRUE(data.ok()) << data.status().message();
+  const proto::Columns columns = data->columns.value_or(proto::Columns());
+  EXPECT_THAT(columns.numeric(), ElementsAre("I1", "x[0]", "cn"));
+  EXPECT_THAT(columns.categorical(), ElementsAre("C2", "C1", "x0"));
+  EXPECT_EQ(data->files[0].hash(), data->files[1].hash());
+  const auto named = Load({"data.numeric=['I1', 'x[0]', 'cn']",
+                           "data.categorical=['C2', 'C1', 'x0']", "data.weight=w"});
+  EXPECT_EQ(named->version, data->version);
+  EXPECT_FALSE(named->columns.has_value());
+  EXPECT_PRED_FORMAT2(IsSubstring, "'z*' in data.numeric matches no column",
+                      Load({"data.numeric=['z*']"}).status().message());
+  EXPECT_PRED_FORMAT2(IsSubstring, "only columns that the job uses otherwise",
+                      Load({"data.numeric=['y*']"}).status().message());
+}
+
+TEST_F(TabularTest, APartitionFolderIsAColumn) {
+  Write("a.csv", "x,c,y\n1,a/b 5%,0\n,,1\n2,own,1\n");
+  Write("t/x=1/c=a%2Fb 5%/p.csv", "y\n0\n");
+  Write("t/x=__HIVE_DEFAULT_PARTITION__/c=/p.csv", "y\n1\n");
+  Write("t/y=1/c=other/p.csv", "c,x\nown,2\n");
+  const auto data = Load({"data.train=t"});
+  ASSERT_TRUE(data.ok()) << data.status().message();
+  EXPECT_EQ(data->version, Load()->version);
+}
+
+TEST_F(TabularTest, ListsThatWouldBeOneIdGetOneWarning) {
+  for (const char* name : {"a.csv", "b.csv"}) Write(name, "x,c,y\n1,p|q,0\n2,q,1\n");
+  ASSERT_TRUE(Converts());
+  EXPECT_NE(log_.find("to data.lists"), log_.npos);
+  EXPECT_EQ(log_.find("warning"), log_.rfind("warning"));
+  const std::vector<std::string> as_list = {"data.categorical=[]", "data.lists=['c']"};
+  ASSERT_TRUE(Converts(as_list));
+  EXPECT_EQ(log_.find("warning"), log_.npos);
+  Write("a.csv", "x,c,y\n1,\"['p', 'q']\",0\n");
+  ASSERT_TRUE(Converts(as_list));
+  EXPECT_PRED_FORMAT2(IsSubstring, "data.list_separator", log_);
+  Write("a.csv", "x,c,y\n1,\"Smith, Ann\",0\n");
+  ASSERT_TRUE(Converts());
+  EXPECT_EQ(log_.find("warning"), log_.npos);
+}
+
+TEST_F(TabularTest, MoreClassesThanSamplesGetAWarning) {
+  Write("a.csv", "x,y\n1,340000\n2,250000\n");
+  ASSERT_TRUE(Converts({"data.categorical=[]", "model.kind=mlp", "model.hidden=[2]"}));
+  EXPECT_PRED_FORMAT2(IsSubstring, "340001 classes for 2 samples", log_);
+  EXPECT_PRED_FORMAT2(IsSubstring, "model.loss = \"mse\"", log_);
+}
+
+TEST_F(TabularTest, AFileOutlivesItsSourceInTheCache) {
+  const Path path = folder_ / "a.csv";
+  const FileLoader loader(JobWith({})->settings, std::nullopt, {});
+  const Result<LoadedFile> loaded = loader.Load(path);
+  ASSERT_TRUE(loaded.ok()) << loaded.status().message();
+  EXPECT_EQ(loaded->file.SerializeAsString(), Load()->files.at(0).SerializeAsString());
+  EXPECT_EQ(loaded->file.bytes(), std::filesystem::file_size(path));
+  EXPECT_EQ(loaded->file.samples(), 3);
+  EXPECT_EQ(loaded->moments.at(0).Mean(), 1.5);
+
+  std::filesystem::remove(path);
+  EXPECT_EQ(loader.OpenCached(path, "other").status().code(), Status::Code::kNotFound);
+  const Result<LoadedFile> again = loader.OpenCached(path, loaded->file.hash());
+  ASSERT_TRUE(again.ok()) << again.status().message();
+  loader.RemoveCached(path);
+  EXPECT_TRUE(Cached().empty());
+  EXPECT_EQ(GatherAll(*again->samples)->ids, GatherAll(*loaded->samples)->ids);
+  for (const char* text : {"", "x,c,y\n"}) {
+    Write(path, text);
+    EXPECT_EQ(loader.Load(path)->samples->size(), 0);
+  }
+}
+
+TEST_F(TabularTest, KeptCellsComeWithEachSample) {
+  Write("dt=5/a.csv", "c,x,note\np,1,\"a, b\"\n");
+  const SampleFormat format = {
+      .data = JobWith({})->settings.data(), .labelled = false, .keep = {"Note", "dt", "c"}};
+  const auto reader = OpenSamples(folder_ / "dt=5/a.csv", format);
+  ASSERT_TRUE(reader.ok()) << reader.status().message();
+  Batch batch;
+  ASSERT_TRUE(*(*reader)->Append(batch));
+  const std::span<const std::string> kept = (*reader)->kept();
+  EXPECT_THAT(std::vector(kept.begin(), kept.end()), ElementsAre("a, b", "5", "p"));
+}
 
 TEST_F(TabularTest, FilesFollowEachOtherInSortedOrder) {
   Write("b.csv", "y;c;x\n");

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <set>
 #include <string>
 
 #include "common/job/job.h"
@@ -102,6 +103,58 @@ TEST(Csv, FilesAsPeopleSaveThemGiveTheSameSamples) {
        }) {
     ExpectTheTwo(text, kCsvKeys);
   }
+}
+
+TEST(Csv, ADelimiterMayHaveSeveralCharacters) {
+  const std::string keys = kColumnKeys + "delimiter = '::'\n";
+  ExpectTheTwo("39::São Paulo::1\n-0.5:: \"7\" ::0\n", keys);
+  EXPECT_EQ(ReadText("1::a:b::0\n", keys)->ids, std::vector{CellIds("city").Of("a:b")});
+  ExpectTextsRefused(keys, {{"1::a::0\n1::\"a\":0\n", "f:2: ", "follows the closing quote"}});
+}
+
+TEST(Csv, ListsShareAValueOfOne) {
+  const Result<Batch> batch = ReadText("age,city,y,tags,more\n1,a,0,p | q||p|7.0,\n2,b,1,,p\n",
+                                       kCsvKeys + "lists = ['tags', 'more']\n"s);
+  ASSERT_TRUE(batch.ok()) << batch.status().message();
+  const CellIds city("city");
+  const CellIds tags("tags");
+  EXPECT_EQ(batch->ids, (std::vector{city.Of("a"), tags.Of("p"), tags.Of("q"), tags.Of("p"),
+                                     tags.Of("7"), city.Of("b"), CellIds("more").Of("p")}));
+  EXPECT_EQ(batch->values, (std::vector<float>{1, 0.25, 0.25, 0.25, 0.25, 1, 1}));
+  EXPECT_EQ(batch->fields, (std::vector{0, 1, 1, 1, 1, 0, 2}));
+  EXPECT_EQ(batch->starts, (std::vector<int64_t>{0, 5, 7}));
+}
+
+TEST(Csv, WeightsAreNumbersThatAreNotNegative) {
+  const std::string keys = kCsvKeys + "weight = 'w'\n"s;
+  EXPECT_EQ(ReadText("age,city,y,w\n1,a,0,0\n1,a,0,2.5\n", keys)->weights,
+            (std::vector<float>{0, 2.5}));
+  ExpectTextsRefused(keys, {{"age,city,y,w\n1,a,0,-1\n", "f:2: column 4 (w): ", "negative"},
+                            {"age,city,y,w\n1,a,0,\n", "f:2: column 4 (w): ", "missing"},
+                            {"age,city,y,w\n1,a,0,inf\n", "f:2: column 4 (w): ", "finite"}});
+}
+
+TEST(Csv, APredictionNeedsNoWeightOrGroup) {
+  const std::string keys = kCsvKeys + "weight = 'w'\ngroup = 'g'\n"s;
+  ExpectTheTwo("age,city\n39,São Paulo\n-0.5,7\n", keys, false);
+  const std::string column_keys = keys + "columns = ['y', 'w', 'g', 'age', 'city']\n";
+  ExpectTheTwo("39,São Paulo\n-0.5,7\n", column_keys, false);
+  ExpectTheTwo("1,1,g,39,São Paulo\n0,1,g,-0.5,7\n", column_keys, false);
+  EXPECT_PRED_FORMAT2(IsSubstring, "either a group and an empty last cell",
+                      ReadText("39,a,\n40,b,\n", column_keys, false).status().message());
+}
+
+TEST(Libffm, AnIdFollowsFromFieldAndIndex) {
+  const std::string keys = "format = 'libffm'\n";
+  const Result<Batch> batch = ReadText("1 1:7:0.5 0:7:1 2:2:0\n0 0:7:2 7:0:1\n", keys);
+  ASSERT_TRUE(batch.ok()) << batch.status().message();
+  EXPECT_EQ(batch->values, (std::vector<float>{1, 0.5, 2, 1}));
+  EXPECT_EQ(batch->ids[0], batch->ids[2]);
+  EXPECT_EQ(std::set(batch->ids.begin(), batch->ids.end()).size(), 3);
+  ExpectTextsRefused(keys, {{"1 0:7:1 0:7:2\n", "f:1: column 9: ", "twice"},
+                            {"1 7:1\n", "f:1: column 3: ", "\"libsvm\""},
+                            {"1 a:7:1\n", "f:1: column 3: ", "whole field"}});
+  ExpectTextsRefused(kLibsvmKeys, {{"1 0:7:1\n", "f:1: column 3: ", "\"libffm\""}});
 }
 
 TEST(Csv, NoSampleIsTakenForAHeaderOfNumbers) {
