@@ -17,13 +17,15 @@ constexpr std::string_view kUsage = R"(Usage:
   pawl report RUN_DIR --out FILE.html       draw a run as one page
   pawl launch slurm|kubernetes JOB          print a batch script, or manifests
   pawl predict CKPT --data FILE --out FILE  apply a built-in model to new samples
+  pawl eval CKPT --data FILE [--json]       measure it on labelled ones
   pawl ckpt list|show|verify|diff|export    inspect checkpoints
 
 Each command takes --help.)";
 
 constexpr std::pair<std::string_view, int (*)(const std::vector<std::string>&)> kCommands[] = {
     {"run", RunRunCommand},       {"status", RunStatusCommand},   {"report", RunReportCommand},
-    {"launch", RunLaunchCommand}, {"predict", RunPredictCommand}, {"ckpt", RunCkptCommand}};
+    {"launch", RunLaunchCommand}, {"predict", RunPredictCommand}, {"eval", RunEvalCommand},
+    {"ckpt", RunCkptCommand}};
 
 int Main(const std::vector<std::string>& arguments) {
   if (arguments.empty()) return ExitStatus(Status::BadInput("expected a command; try --help"));

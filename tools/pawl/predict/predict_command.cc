@@ -3,152 +3,155 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <optional>
 
+#include "common/base/strings.h"
 #include "common/os/open_files.h"
 #include "common/program/program.h"
 #include "tools/pawl/command/commands.h"
 #include "tools/pawl/command/flags.h"
 #include "tools/pawl/command/output_file.h"
-#include "tools/pawl/predict/predictor.h"
-#include "worker/data/idx/idx.h"
-#include "worker/data/source/glob.h"
-#include "worker/data/text/sample_reader.h"
+#include "tools/pawl/predict/portions.h"
 
-DEFINE_string(data, "", "The samples: a file in the job's format, or a glob");
+DEFINE_string(keep, "", "Columns to copy, such as user,item. The output is then CSV");
 
 namespace pawl {
 namespace {
 
-constexpr std::string_view kPredictUsage = R"(Usage: pawl predict CKPT --data FILE --out FILE
+constexpr std::string_view kPredictUsage =
+    R"(Usage: pawl predict CKPT --data FILE|- --out FILE [--keep user,item] [section.key=value ...]
 
 Applies a built-in model, and writes one line for each sample, in order: with two classes the
-probability of class 1, and else the likeliest class. The data needs no labels.
+probability of class 1, with more the likeliest class, and for a regression the value.
+The data needs no labels. Overrides such as data.format=csv say how to read it.
 CKPT is a checkpoint's folder, or a run folder for its newest.)";
 
-constexpr size_t kSamplesInABatch = 256;
-// The features, ids and labels that are read before the tables are, which bounds the memory.
-constexpr size_t kValuesInARound = 1 << 23;
+constexpr std::string_view kPredictionColumn = "prediction";
 
-// Reads samples into batches, and writes their predictions whenever there are enough.
-class Predictions {
- public:
-  Predictions(Predictor& predictor, OutputFile& output) : predictor_(predictor), output_(output) {}
-
-  Status AddFile(const Path& path) {
-    const Result<std::unique_ptr<ByteStream>> stream = ByteStream::OpenFile(path);
-    if (!stream.ok()) return stream.status().Within(path.string());
-    const bool idx = predictor_.job().data().format() == proto::DataSettings::IDX;
-    return idx ? AddIdx(**stream, path.string()) : AddText(**stream, path.string());
+Result<std::vector<std::string>> KeptColumns(std::string_view list) {
+  std::vector<std::string> names;
+  for (size_t start = 0; !list.empty() && start <= list.size();) {
+    const size_t end = std::min(list.find(',', start), list.size());
+    const std::string_view name = TrimBlanks(list.substr(start, end - start));
+    const auto same = [&](std::string_view other) { return SameIgnoringCase(name, other); };
+    if (name.empty()) return Status::BadInput("--keep: a column's name cannot be empty");
+    if (same(kPredictionColumn) || std::ranges::any_of(names, same)) {
+      return Status::BadInput(
+          fmt::format("--keep: the output would have two columns named '{}'", Excerpt(name)));
+    }
+    names.emplace_back(name);
+    start = end + 1;
   }
+  return names;
+}
 
-  Status Flush() {
-    if (!batches_.empty() && batches_.back().labels.empty()) batches_.pop_back();
-    if (batches_.empty()) return {};
-    PAWL_ASSIGN_OR_RETURN(const std::vector<double> predictions, predictor_.Predict(batches_));
-    batches_.clear();
-    values_ = 0;
+// As RFC 4180 has them, each followed by a comma. Quotes also guard blanks at a cell's ends.
+void AppendCsvCells(std::span<const std::string> cells, std::string& text) {
+  for (const std::string& cell : cells) {
+    if (cell.find_first_of(",\"\r\n") == std::string::npos && TrimBlanks(cell) == cell) {
+      text += cell;
+    } else {
+      text += '"';
+      for (const char c : cell) text.append(c == '"' ? 2 : 1, c);
+      text += '"';
+    }
+    text += ',';
+  }
+}
+
+// Writes the predictions for one portion after another.
+class PredictionWriter {
+ public:
+  PredictionWriter(Predictor& predictor, std::span<const std::string> keep, std::string data,
+                   OutputFile& output)
+      : predictor_(predictor), keep_(keep), data_(std::move(data)), output_(output) {}
+
+  Status Write(Portion& portion) {
+    std::vector<Lines> by_batch(portion.batches.size());
+    PAWL_RETURN_IF_ERROR(
+        predictor_.Predict(portion.batches, [&](size_t batch, const std::vector<double>& values) {
+          by_batch[batch] = Format(values, portion.kept[batch]);
+        }));
     std::string text;
-    for (const double prediction : predictions) {
-      ++written_;
-      if (std::isnan(prediction)) {
+    if (written_ == 0 && !keep_.empty()) {
+      AppendCsvCells(keep_, text);
+      text.append(kPredictionColumn).push_back('\n');
+    }
+    for (const Lines& lines : by_batch) {
+      written_ += lines.count;
+      if (lines.unfit) {
         return Status::BadInput(
-            fmt::format("{}: the model gives NaN for sample {}, whose values are too large for it",
-                        FLAGS_data, written_));
+            fmt::format("{}: the model gives {} for sample {}, whose values are too large for it",
+                        data_, std::isnan(*lines.unfit) ? "NaN" : "infinity", written_ + 1));
       }
-      fmt::format_to(std::back_inserter(text), "{:.9g}\n", prediction);
+      text += lines.text;
     }
     return output_.Write(text);
   }
 
-  uint64_t written() const { return written_; }
-
  private:
-  // One with room for another sample.
-  Result<Batch*> NextBatch() {
-    if (!batches_.empty() && batches_.back().labels.size() < kSamplesInABatch) {
-      return &batches_.back();
-    }
-    if (!batches_.empty()) {
-      values_ += batches_.back().features.size() + batches_.back().ids.size() + kSamplesInABatch;
-    }
-    if (values_ >= kValuesInARound) PAWL_RETURN_IF_ERROR(Flush());
-    return &batches_.emplace_back();
-  }
+  struct Lines {
+    std::string text;
+    size_t count = 0;
+    std::optional<double> unfit;  // The next prediction, if it is not finite.
+  };
 
-  Status AddText(ByteStream& stream, const std::string& name) {
-    const TextFormat format = {.data = predictor_.job().data(), .labelled = false};
-    LineReader lines(stream, name, [] {
-      return StopSignal() == 0 ? Status() : Status::Cancelled("interrupted");
-    });
-    PAWL_ASSIGN_OR_RETURN(const auto reader, SampleReader::Open(lines, format));
-    if (reader->title_lines() > 0) {
-      PrintNote(
-          fmt::format("{}: lines taken for a title, and skipped: {}", name, reader->title_lines()));
+  Lines Format(std::span<const double> predictions, std::span<const std::string> kept) const {
+    Lines lines;
+    for (const double prediction : predictions) {
+      if (!std::isfinite(prediction)) {
+        lines.unfit = prediction;
+        break;
+      }
+      AppendCsvCells(kept.subspan(lines.count++ * keep_.size(), keep_.size()), lines.text);
+      fmt::format_to(std::back_inserter(lines.text), "{:.9g}\n", prediction);
     }
-    while (true) {
-      PAWL_ASSIGN_OR_RETURN(Batch* const batch, NextBatch());
-      PAWL_ASSIGN_OR_RETURN(const bool found, reader->Append(*batch));
-      if (!found) break;
-    }
-    if (reader->empty_rows_skipped() > 0) {
-      PrintNote(fmt::format("{}: rows of empty cells at the end of a table, and skipped: {}", name,
-                            reader->empty_rows_skipped()));
-    }
-    return {};
-  }
-
-  Status AddIdx(ByteStream& stream, const std::string& name) {
-    const Result<IdxArray> array = IdxArray::Read(stream, [] { return StopSignal() != 0; });
-    if (!array.ok()) return array.status().Within(name);
-    const uint64_t width = predictor_.width();
-    if (array->values_per_sample() != width) {
-      return Status::BadInput(fmt::format("{}: its samples have {} values, and the model takes {}",
-                                          name, array->values_per_sample(), width));
-    }
-    for (uint64_t sample = 0; sample < array->samples(); ++sample) {
-      PAWL_ASSIGN_OR_RETURN(Batch* const batch, NextBatch());
-      batch->labels.push_back(0);
-      batch->features.resize(batch->features.size() + width);
-      const std::span<float> features = std::span(batch->features).last(width);
-      array->DecodeSample(sample, features.data());
-      if (std::ranges::all_of(features, [](float value) { return std::isfinite(value); })) continue;
-      return Status::BadInput(
-          fmt::format("{}: sample {} holds what is not a finite 32-bit float", name, sample));
-    }
-    return {};
+    return lines;
   }
 
   Predictor& predictor_;
+  const std::span<const std::string> keep_;
+  const std::string data_;
   OutputFile& output_;
-  std::vector<Batch> batches_;
-  size_t values_ = 0;  // In the full ones.
   uint64_t written_ = 0;
 };
 
-Status Predict(const std::vector<std::string>& arguments) {
-  PAWL_ASSIGN_OR_RETURN(const auto operands, ParseFlags(arguments, {"data", "out"}, kPredictUsage));
-  if (operands.size() != 1 || FLAGS_data.empty() || FLAGS_out.empty()) {
-    return Status::BadInput(fmt::format("pawl predict takes one checkpoint, --data and --out{}\n{}",
-                                        operands.size() > 1 ? "; a glob needs quotes" : "",
-                                        kPredictUsage));
-  }
-  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> files, ExpandGlob(FLAGS_data));
-  for (const Path& file : files) {
-    if (std::error_code missing; std::filesystem::equivalent(file, FLAGS_out, missing)) {
+Status CheckOutputIsNotData(std::span<const Path> files) {
+  for (const Path& given : files) {
+    const Path file = given == "-" ? "/dev/stdin" : given;
+    std::error_code missing;
+    if (is_regular_file(file, missing) && equivalent(file, FLAGS_out, missing)) {
       return Status::BadInput(fmt::format("--out would replace the data in {}", file.string()));
     }
   }
+  return {};
+}
+
+Status Predict(const std::vector<std::string>& arguments) {
+  PAWL_ASSIGN_OR_RETURN(const auto operands,
+                        ParseFlags(arguments, {"data", "out", "keep"}, kPredictUsage));
+  const std::optional<ServingRequest> request = ServingRequest::From(operands, /*labelled=*/false);
+  if (!request || FLAGS_out.empty()) {
+    return Status::BadInput(
+        fmt::format("pawl predict takes one checkpoint, --data and --out{}\n{}",
+                    operands.size() > 1 && !request ? "; a glob needs quotes" : "", kPredictUsage));
+  }
+  PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> keep, KeptColumns(FLAGS_keep));
+  // Before there is an output, which could lie in the folder of the data.
+  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> files, request->Files());
+  PAWL_RETURN_IF_ERROR(CheckOutputIsNotData(files));
   CatchStopSignals();
-  PAWL_ASSIGN_OR_RETURN(const auto predictor, Predictor::Open(operands[0]));
+  PAWL_ASSIGN_OR_RETURN(const auto predictor, Predictor::Open(*request));
   OutputFile output(FLAGS_out);
   PAWL_RETURN_IF_ERROR(output.Open());
-  Predictions predictions(*predictor, output);
-  for (const Path& file : files) PAWL_RETURN_IF_ERROR(predictions.AddFile(file));
-  PAWL_RETURN_IF_ERROR(predictions.Flush());
-  if (predictions.written() == 0) return Status::BadInput(FLAGS_data + ": there are no samples");
+  PredictionWriter writer(*predictor, keep, request->data, output);
+  PAWL_ASSIGN_OR_RETURN(const uint64_t samples,
+                        ReadPortions(*request, files, *predictor, keep,
+                                     [&](Portion& portion) { return writer.Write(portion); }));
   PAWL_RETURN_IF_ERROR(output.Commit());
-  PrintNote(fmt::format("wrote {} predictions from step {} to {}", predictions.written(),
-                        predictor->step(), FLAGS_out));
+  if (predictor->ids().all > 0) PrintNote(predictor->ids().Describe());
+  PrintNote(fmt::format("wrote {} predictions from step {} to {}", samples, predictor->step(),
+                        FLAGS_out));
   return {};
 }
 
@@ -156,9 +159,7 @@ Status Predict(const std::vector<std::string>& arguments) {
 
 int RunPredictCommand(const std::vector<std::string>& arguments) {
   AllowManyOpenFiles();
-  const Status status = Predict(arguments);
-  if (status.code() == Status::Code::kCancelled) return kExitSignalBase + StopSignal();
-  return ExitStatus(status);
+  return ServingExitStatus(Predict(arguments));
 }
 
 }  // namespace pawl
