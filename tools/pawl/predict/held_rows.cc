@@ -11,21 +11,13 @@ namespace {
 constexpr uint64_t kBytesOfASmallTable = 32 << 20;
 constexpr uint64_t kIndexBytesOfARow = 32;
 
-uint64_t CountRows(const proto::Manifest& manifest, int table) {
-  uint64_t rows = 0;
-  for (const proto::SavedShard& shard : manifest.shards()) {
-    rows += shard.rows().stores(2 * table).records();
-  }
-  return rows;
-}
-
 }  // namespace
 
 HeldRows::HeldRows(CheckpointReader& reader, int table)
     : reader_(reader),
       table_(table),
       dim_(reader.manifest().model().tables(table).dim()),
-      small_(CountRows(reader.manifest(), table) <=
+      small_(TotalsOf(reader.manifest(), RowsStore(table)).records <=
              kBytesOfASmallTable / (kIndexBytesOfARow + dim_ * sizeof(float))) {}
 
 Status HeldRows::Hold(std::span<const Batch> batches) {
