@@ -18,7 +18,7 @@ endif()
 pawl_folder(worker/data/formats USES worker/data/parquet worker/data/text)
 pawl_folder(worker/data/cache USES worker/data/formats PRIVATE PkgConfig::xxhash)
 pawl_folder(worker/data USES worker/data/cache worker/data/idx common/device common/model)
-pawl_folder(worker/models USES worker/data/samples common/device common/job)
+pawl_folder(worker/models USES worker/data/samples common/device common/job common/math)
 
 pawl_folder(worker/device/host USES common/device)
 pawl_folder(worker/device/cpu USES worker/device/host common/math
