@@ -81,7 +81,7 @@ Status PlaceColumns(std::span<const std::string> names, std::span<const Partitio
   return {};
 }
 
-bool MatchesPattern(const std::string& pattern, const std::string& name) {
+bool MatchesColumn(const std::string& pattern, const std::string& name) {
   return fnmatch(std::string(TrimBlanks(pattern)).c_str(), name.c_str(), 0) == 0;
 }
 
@@ -138,7 +138,7 @@ Result<std::optional<proto::Columns>> ExpandPatterns(const proto::DataSettings& 
       const int before = resolved->size();
       bool matched = false;
       for (const std::string& name : plain) {
-        if (IsRowNumber(name) || !MatchesPattern(entry, name)) continue;
+        if (IsRowNumber(name) || !MatchesColumn(entry, name)) continue;
         matched = true;
         if (taken.insert(name).second) *resolved->Add() = name;
       }

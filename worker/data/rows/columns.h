@@ -38,7 +38,7 @@ Status PlaceColumns(std::span<const std::string> names, std::span<const Partitio
                     std::string_view split, std::span<Column> columns);
 
 // Shell-style, and unlike a name, in its letter case.
-bool MatchesPattern(const std::string& pattern, const std::string& name);
+bool MatchesColumn(const std::string& pattern, const std::string& name);
 
 // Whether any of the job's features could be a pattern.
 bool HasPatterns(const proto::DataSettings& data);

@@ -113,7 +113,7 @@ class LayoutFinder {
           std::string name = FoldedName(record[i]);
           if (folded_.contains(name)) found.insert(std::move(name));
           for (const std::string& pattern : patterns_) {
-            if (MatchesPattern(pattern, std::string(record[i]))) found.insert(FoldedName(pattern));
+            if (MatchesColumn(pattern, std::string(record[i]))) found.insert(FoldedName(pattern));
           }
         }
         if (found.size() <= best_.matches) continue;
