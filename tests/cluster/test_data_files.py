@@ -139,7 +139,9 @@ def write_other_types(path):
 
 
 def write_like_spark(path):
-    pq.write_to_dataset(TABLE, path, ["dt"], use_deprecated_int96_timestamps=True, use_threads=False)
+    pq.write_to_dataset(
+        TABLE, path, ["dt"], use_deprecated_int96_timestamps=True, use_threads=False
+    )
     (path / "_SUCCESS").touch()
     (path / ".part-0.crc").write_text("junk")
     (path / "part-0.parquet").touch()
