@@ -18,7 +18,9 @@ endif()
 pawl_folder(worker/data/formats USES worker/data/parquet worker/data/text)
 pawl_folder(worker/data/cache USES worker/data/formats PRIVATE PkgConfig::xxhash)
 pawl_folder(worker/data USES worker/data/cache worker/data/idx common/device common/model)
+pawl_folder(worker/data/follow USES worker/data common/run_folder)
 pawl_folder(worker/models USES worker/data/samples common/device common/job common/math)
+pawl_folder(worker/tasks USES worker/client worker/data/follow worker/models)
 
 pawl_folder(worker/device/host USES common/device)
 pawl_folder(worker/device/cpu USES worker/device/host common/math
@@ -29,7 +31,7 @@ pawl_folder(worker/device USES worker/device/cpu cuda)
 
 add_executable(worker main.cc)
 target_link_libraries(worker PRIVATE
-  pawl_common_program pawl_worker_client pawl_worker_data pawl_worker_device pawl_worker_models)
+  pawl_common_program pawl_worker_device pawl_worker_tasks)
 if(TARGET pawl_parquet)
   add_dependencies(worker pawl_parquet)
 endif()

@@ -10,10 +10,10 @@
 #include <new>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "common/base/clock.h"
+#include "common/base/limits.h"
 #include "common/job/inherited.h"
 #include "common/job/worker_environment.h"
 #include "common/model/columns.h"
@@ -21,8 +21,10 @@
 #include "common/run_folder/run_record.h"
 #include "worker/client/participant.h"
 #include "worker/data/dataset.h"
+#include "worker/data/follow/first_file.h"
 #include "worker/device/device_choice.h"
 #include "worker/models/built_in.h"
+#include "worker/tasks/task_loop.h"
 
 DEFINE_string(job, "", "the job file (in a worker_command: by default, the run's)");
 DEFINE_string(name, "", "unique in the run (default: the host name and process id)");
@@ -46,12 +48,6 @@ void Say(std::string_view line) {
 bool AlreadyFinished(const proto::Job& job) {
   const auto record = ReadRunRecord(RealFileSystem(), job.run().dir());
   return record.ok() && HasFinished(*record, job);
-}
-
-// The client keeps a model's tensors, and their gradients, end to end.
-template <typename Float>
-std::span<const float> EndToEnd(const std::vector<std::span<Float>>& tensors) {
-  return {tensors.front().data(), tensors.back().data() + tensors.back().size()};
 }
 
 // The job, with the columns that its patterns stand for in this data.
@@ -108,23 +104,26 @@ class Worker {
                               .log = Say};
     PAWL_ASSIGN_OR_RETURN(const ChosenDevice chosen, ChooseDevice(request, cuda));
     Say(chosen.explanation);
-    PAWL_ASSIGN_OR_RETURN(const Dataset data,
-                          LoadDataset(job, {.interrupted = Interrupted, .log = Say}));
+    const LoadOptions loading = {.interrupted = Interrupted, .log = Say};
+    PAWL_ASSIGN_OR_RETURN(const Dataset data, job.settings.data().follow()
+                                                  ? LoadFollowedDataset(job, loading)
+                                                  : LoadDataset(job, loading));
     if (data.eval && job.settings.data().has_group()) {
       // Before training, and not at the first evaluation.
       PAWL_RETURN_IF_ERROR(
           job.Pinpoint(CheckGroupedSamples(data.eval->size(), kMaxGroupedSamplesInARun)));
     }
-    PAWL_ASSIGN_OR_RETURN(const auto model,
-                          BuiltInModel::Make(*chosen.device, WithColumns(job, data),
-                                             data.train->width(), data.classes));
+    PAWL_ASSIGN_OR_RETURN(
+        const auto model,
+        BuiltInModel::Make(*chosen.device, WithColumns(job, data),
+                           data.train ? data.train->width() : std::ssize(data.moments),
+                           data.classes));
     PAWL_RETURN_IF_ERROR(Join(*chosen.device, *model, job.settings.run().seed(), data));
-    repair_limit_ = FromSeconds(faults.startup_timeout());
-    return ServeTasks(*chosen.device, *model, data);
+    return TaskLoop(job.settings, *client_, *chosen.device, *model, data, loading).Run();
   }
 
   Status Join(const Device& device, const BuiltInModel& model, uint64_t seed, const Dataset& data) {
-    ModelDeclaration declaration = {.samples = data.train->size(),
+    ModelDeclaration declaration = {.samples = data.train ? data.train->size() : kMaxSamples,
                                     .eval_samples = data.eval ? data.eval->size() : 0,
                                     .data_version = data.version,
                                     .arithmetic = device.Arithmetic()};
@@ -142,56 +141,8 @@ class Worker {
     return {};
   }
 
-  Status ServeTasks(Device& device, BuiltInModel& model, const Dataset& data) {
-    std::vector<std::span<const float>> weights(model.tensors());
-    std::vector<std::span<float>> gradients(model.trained_tensors());
-    const OnGradient send_ahead = [this](size_t tensor) { client_->SendAhead(tensor); };
-    const LookUpRows look_up = std::bind_front(&Participant::Lookup, client_.get());
-    const AddRowGradients add = std::bind_front(&Participant::AddRowGradients, client_.get());
-    Batch batch;
-    // The client asks only while it waits, and a busy worker may never wait long.
-    while (!Interrupted()) {
-      PAWL_ASSIGN_OR_RETURN(const Participant::Work work, client_->Next());
-      if (std::holds_alternative<std::monostate>(work)) return {};
-      const Task* task = std::get<const Task*>(work);
-      if (task->evaluation && !data.eval) {
-        return Status::BadInput("the run evaluates, and data.eval is not set here");
-      }
-      PAWL_RETURN_IF_ERROR(Gather(task->evaluation ? *data.eval : *data.train, *task, batch));
-      for (size_t i = 0; i < weights.size(); ++i) weights[i] = client_->Weights(i);
-      device.Pin(EndToEnd(weights), Device::Use::kInput, client_->memory_version());
-      if (task->evaluation) {
-        PAWL_ASSIGN_OR_RETURN(SliceReport report, model.Evaluate(weights, look_up, batch));
-        PAWL_RETURN_IF_ERROR(client_->Report(std::move(report)));
-      } else {
-        if (const std::optional<double> weight = SliceWeight(batch)) {
-          PAWL_RETURN_IF_ERROR(client_->SetWeight(*weight));
-        }
-        for (size_t i = 0; i < gradients.size(); ++i)
-          gradients[i] = client_->Output(i, /*buffer=*/false);
-        device.Pin(EndToEnd(gradients), Device::Use::kOutput, client_->memory_version());
-        PAWL_ASSIGN_OR_RETURN(const Score score, model.Differentiate(weights, look_up, batch,
-                                                                     gradients, send_ahead, add));
-        PAWL_RETURN_IF_ERROR(client_->Push(score.loss));
-      }
-    }
-    return Status::Cancelled("interrupted");
-  }
-
-  Status Gather(Samples& samples, const Task& task, Batch& batch) {
-    while (true) {
-      Status status = samples.Gather(task.indices, batch);
-      if (status.code() != Status::Code::kDamaged) return status;
-      Say(status.message());
-      client_->SetPause(Now() + repair_limit_, "converting its data again");
-      PAWL_RETURN_IF_ERROR(samples.Repair());
-      client_->SetPause(Time(), {});
-    }
-  }
-
   const ClientOptions options_;
   bool tried_to_join_ = false;
-  Duration repair_limit_{0};
   std::unique_ptr<Participant> client_;
 };
 

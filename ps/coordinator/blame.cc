@@ -73,6 +73,8 @@ bool Blame::IsGuilty(const Toll& toll, const Plan& plan, Incarnation victim) con
 }
 
 std::vector<std::string> Blame::OnSuccess(const Member& worker, const proto::Task& task) {
+  // A run may wait for files for days, and the deaths of that time have no one cause.
+  if (task.kind() == proto::Task::SURVEY) tolls_.erase({task.step(), task.kind(), 0});
   if (IsOneOf(task.kind(), proto::Task::INITIALIZE, proto::Task::SURVEY)) return {};
   proven_.insert(worker.id);
   if (worker_failures_.erase(worker.name) + host_failures_.erase(worker.host) > 0) ReviewAll();

@@ -95,6 +95,8 @@ void Narrator::Describe(Time now, proto::RunStatus& status) const {
   status.set_seconds_since_step(ToSeconds(now - committed_at_));
   if (saved_at_) status.set_checkpoint_age_seconds(ToSeconds(now - *saved_at_));
   DescribeTables(status);
+  if (run_.stepper && run_.stepper->waiting_for_files() && !run_.board.open())
+    status.set_idle(true);
   status.set_waiting_for(WaitingFor(now));
   status.set_ending(!run_.end.open());
   if (status.ending()) {

@@ -141,6 +141,18 @@ RULES = [
         "",
     ),
     (
+        "a changed row is written before it leaves memory",
+        "ps/tables/row_store.cc",
+        "if (cold_) dirty_[places[i]] = true;",
+        "",
+    ),
+    (
+        "a checkpoint holds the files that were trained on",
+        "ps/coordinator/rounds/file_feed.cc",
+        "std::ranges::move(std::exchange(taken_, {}), std::back_inserter(state.files));",
+        "std::ignore = state;",
+    ),
+    (
         "a save does not build on one that was abandoned",
         "ps/tables/chains.cc",
         "chains_[latest->chain].usable = false;",

@@ -262,6 +262,10 @@ void Cluster::DoDuty(WorkerProcess& worker, const Duty& duty) {
     case Duty::Kind::kEvents:
       referee_.OnHeard(duty.events);
       break;
+    case Duty::Kind::kSurvey:
+      referee_.Count("survey");
+      if (!scheduler_.Chance(0.2)) *outcome.survey.mutable_next() = NextFile(duty.files);
+      break;
     case Duty::Kind::kFinale:
       referee_.Count("finale");
       referee_.OnFinale();
@@ -270,6 +274,25 @@ void Cluster::DoDuty(WorkerProcess& worker, const Duty& duty) {
   }
   outcome.stop = worker.replica && worker.replica->stop;
   worker.session->EndDuty(scheduler_.now(), duty.kind, std::move(outcome));
+}
+
+proto::DataFile Cluster::NextFile(std::span<const proto::DataFile> trained) {
+  for (size_t i = 0; i < trained.size(); ++i)
+    referee_.Expect(trained[i].path() == std::to_string(i), "a file was lost, or taken twice");
+  proto::DataFile file;
+  file.set_path(std::to_string(trained.size()));
+  file.set_samples(BatchesInFile(trained.size()) * job_.train().batch_size());
+  return file;
+}
+
+std::vector<int64_t> Cluster::SamplesOf(const WorkerProcess& worker, const Task& task) const {
+  std::vector<int64_t> samples(task.indices.begin(), task.indices.end());
+  if (!job_.data().follow()) return samples;
+  for (int file = std::stoi(worker.session->file().path()); file-- > 0;) {
+    for (int64_t& sample : samples)
+      sample += static_cast<int64_t>(BatchesInFile(file) * job_.train().batch_size());
+  }
+  return samples;
 }
 
 bool Cluster::ReadStream(WorkerProcess& worker, const Task& task) {
@@ -295,6 +318,8 @@ bool Cluster::LookUpRows(WorkerProcess& worker) {
     if (table > 0) worker.session->EndLookup(table - 1, worker.rows.back());
     if (table == scenario_.model.tables_size()) return true;
     const std::vector<int64_t> ids = IdsOfSlice(table, worker.task->seed);
+    if (worker.session->looks_ahead())
+      worker.session->LookAhead(table, IdsOfSlice(table, worker.task->seed + 1));
     worker.rows.emplace_back(ids.size() * scenario_.model.tables(table).dim());
     worker.session->BeginLookup(scheduler_.now(), table, ids);
   }
@@ -333,8 +358,8 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
     const Extent& extent = tensors_.tensors()[tensor];
     gradient.resize(extent.size);
     const std::span<const float> start = extent.In({}, worker.weights());
-    if (ComputeGradient(scenario_.async(), scenario_.model, tensor, start, task.indices, task.seed,
-                        gradient)) {
+    if (ComputeGradient(scenario_.async(), scenario_.model, tensor, start, SamplesOf(worker, task),
+                        task.seed, gradient)) {
       const proto::TensorSpec& spec = scenario_.model.tensors(static_cast<int>(tensor));
       if (worker.replica && spec.buffer() && !spec.has_dtype())
         std::ranges::transform(start, gradient, gradient.begin(), std::minus());

@@ -73,6 +73,10 @@ class Cluster {
   void Occupy(WorkerProcess& worker, Duration time, std::function<void()> work);
   void DoDuty(WorkerProcess& worker, const Duty& duty);
   // Returns false, having pushed, if the task's stream has ended.
+  // With data.follow: the files, and a training task's samples as numbered through them all.
+  static uint64_t BatchesInFile(uint64_t number) { return (number + 2) % 5; }
+  proto::DataFile NextFile(std::span<const proto::DataFile> trained);
+  std::vector<int64_t> SamplesOf(const WorkerProcess& worker, const Task& task) const;
   bool ReadStream(WorkerProcess& worker, const Task& task);
   void Compute(WorkerProcess& worker, const Task& task);
   void Exit(Process& process);

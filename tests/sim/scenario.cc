@@ -132,6 +132,19 @@ void ChooseTableLimits(Dice& dice, Scenario& scenario) {
   group.set_kind(proto::OptimizerSettings::ROWWISE_ADAGRAD);
 }
 
+// Files of whole batches, in order, hold the samples that the oracle expects.
+void ChooseFollowing(Dice& dice, Scenario& scenario) {
+  if (scenario.async() || scenario.model.replicated() || scenario.model.streamed() ||
+      scenario.job.train().has_monitor() || scenario.first_step > 0 || !dice.OneIn(4)) {
+    return;
+  }
+  proto::DataSettings& data = *scenario.job.mutable_data();
+  data.set_follow(true);
+  data.set_shuffle(false);
+  data.set_wait_for_files(1e6);
+  scenario.model.set_samples(kMaxSamples);
+}
+
 // Whole numbers are added up, so the final weights do not depend on the order of the batches, and
 // still show one that is lost or counted twice.
 void ChooseAsync(Dice& dice, Scenario& scenario) {
@@ -270,6 +283,7 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   ChooseAuditsAndABadWorker(dice, scenario);
   ChooseOwnRecipe(dice, scenario);
   ChooseTableLimits(dice, scenario);
+  ChooseFollowing(dice, scenario);
   return scenario;
 }
 

@@ -95,7 +95,7 @@ void Stepper::OnSurvey(Time now, const proto::TaskResult::Survey& survey) {
     return;
   }
   stage_.Become(Stage::kBetweenSteps);
-  ended_early_ = finding == FileFeed::Finding::kNoMore;
+  if (finding == FileFeed::Finding::kNoMore) ended_early_ = true;
   // A run that has caught up may wait for long, and is evaluated first.
   const bool due = finding != FileFeed::Finding::kMore && plan_->model.eval_samples() > 0;
   due && !evaluated_ ? BeginEvaluation() : BeginTraining();

@@ -76,7 +76,7 @@ class TableRun {
       RowSum sum(*plan_, 1);
       sum.Add(push, payload);
       shards_[shard]->Apply(sum, commit);
-      shards_[shard]->Expire(step_);
+      shards_[shard]->Expire(commit);
     }
     ++step_;
   }

@@ -113,9 +113,34 @@ Result<std::string> DescribeState(CheckpointReader& reader, Json& state) {
   return tensors.empty() ? "" : FormatTable(lines) + '\n';
 }
 
+// All of them as JSON, and the last few as text.
+std::string DescribeFiles(const proto::Manifest& manifest, Json& files) {
+  constexpr int kShown = 10;
+  if (manifest.files().empty()) return {};
+  std::vector<std::vector<std::string>> rows = {{"file", "samples", "trained on"}};
+  if (manifest.files_size() > kShown)
+    rows.push_back({fmt::format("({} earlier ones)", manifest.files_size() - kShown), "", ""});
+  for (const proto::DataFile& file : manifest.files()) {
+    const bool done = file.first_step() + file.steps() <= manifest.step();
+    files.push_back({{"path", file.path()},
+                     {"bytes", file.bytes()},
+                     {"hash", file.hash()},
+                     {"samples", file.samples()},
+                     {"done", done}});
+    if (std::ssize(files) + kShown <= manifest.files_size()) continue;
+    rows.push_back(
+        {Printable(file.path()), std::to_string(file.samples()), done ? "whole" : "in part"});
+  }
+  return FormatTable(rows) + '\n';
+}
+
 std::string FormatJob(const Json& job) {
   std::string text;
   for (const auto& section : job.items()) {
+    if (section.value().is_array()) {
+      text += fmt::format("{} = {}\n", section.key(), DumpJson(section.value()));
+      continue;
+    }
     for (const auto& setting : section.value().items()) {
       text += fmt::format("{}.{} = {}\n", section.key(), setting.key(), DumpJson(setting.value()));
     }
@@ -181,13 +206,19 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
   Json state = Json::array();
   PAWL_ASSIGN_OR_RETURN(const std::string state_text, DescribeState(reader, state));
   const bool streamed = manifest.model().streamed();
+  const bool follows = manifest.job().data().follow();
+  Json files = Json::array();
+  const std::string files_text = DescribeFiles(manifest, files);
+  uint64_t samples = follows ? 0 : manifest.model().samples();
+  for (const proto::DataFile& file : manifest.files()) samples += file.samples();
   const std::string optimizer =
       replicated ? kOwnUpdate : KindName(manifest.job().optimizer().kind());
   if (json) {
     Json shown = Summarize(reader.folder(), manifest);
     shown["shards"] = manifest.shards_size();
     shown["parameters"] = parameters;
-    shown["samples"] = streamed ? Json() : Json(manifest.model().samples());
+    shown["samples"] = streamed ? Json() : Json(samples);
+    if (follows) shown["files"] = std::move(files);
     shown["optimizer"] = optimizer;
     shown["tensors"] = std::move(tensors);
     shown["tables"] = std::move(tables);
@@ -196,16 +227,15 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output) {
     output += DumpJson(shown, 2) + '\n';
     return {};
   }
-  output +=
-      FormatTable({{"path", reader.folder().string()},
-                   {"step", std::to_string(manifest.step())},
-                   {"digest", manifest.digest()},
-                   {"size", FormatBytes(StoredBytes(manifest))},
-                   {"shards", std::to_string(manifest.shards_size())},
-                   {"parameters", std::to_string(parameters)},
-                   {"samples", streamed ? "streams" : std::to_string(manifest.model().samples())},
-                   {"optimizer", optimizer}});
-  output += '\n' + FormatTable(rows) + '\n' + tables_text + state_text +
+  output += FormatTable({{"path", reader.folder().string()},
+                         {"step", std::to_string(manifest.step())},
+                         {"digest", manifest.digest()},
+                         {"size", FormatBytes(StoredBytes(manifest))},
+                         {"shards", std::to_string(manifest.shards_size())},
+                         {"parameters", std::to_string(parameters)},
+                         {"samples", streamed ? "streams" : std::to_string(samples)},
+                         {"optimizer", optimizer}});
+  output += '\n' + FormatTable(rows) + '\n' + tables_text + state_text + files_text +
             FormatJob(JobToJson(manifest.job()));
   return {};
 }

@@ -159,6 +159,7 @@ class Historian {
         return OnEvaluation(step);
       case Event::CHECKPOINT:
         ++history_.checkpoints;
+        history_.tables = record_.tables;
         starting_ = false;
         history_.step = std::max(history_.step, step);
         history_.run.marks.push_back({Mark::kCheckpoint, now_s(), step});

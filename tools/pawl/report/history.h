@@ -84,6 +84,8 @@ struct History {
   double duration_s = 0;
   double left_out_s = 0;
 
+  std::vector<SizedTable> tables;  // At the latest save.
+
   uint64_t evictions = 0;
   uint64_t lost_shards = 0;
   uint64_t coordinator_restarts = 0;

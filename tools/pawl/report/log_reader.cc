@@ -31,14 +31,18 @@ class RecordFiller final : public nlohmann::json::json_sax_t {
   bool string(std::string& value) override {
     if (depth_ == 1) record_.texts.emplace_back(key_, value);
     if (depth_ == 2 && key_ == "workers") record_.workers.push_back(value);
+    if (InTable("name")) record_.tables.back().name = value;
     return true;
   }
   bool binary(binary_t&) override { return false; }
   bool key(std::string& name) override {
-    if (depth_ == 1) key_ = name;
+    (depth_ == 1 ? key_ : inner_key_) = name;
     return true;
   }
-  bool start_object(size_t) override { return ++depth_ > 0; }
+  bool start_object(size_t) override {
+    if (depth_ == 2 && key_ == "tables") record_.tables.emplace_back();
+    return ++depth_ > 0;
+  }
   bool end_object() override { return depth_-- > 0; }
   bool start_array(size_t) override { return depth_++ > 0; }
   bool end_array() override { return depth_-- > 0; }
@@ -47,13 +51,20 @@ class RecordFiller final : public nlohmann::json::json_sax_t {
   }
 
  private:
+  bool InTable(std::string_view key) const {
+    return depth_ == 3 && key_ == "tables" && inner_key_ == key && !record_.tables.empty();
+  }
   bool AddNumber(double value) {
+    const double count = value >= 0 ? std::min(value, 0x1p53) : 0;
+    if (InTable("rows")) record_.tables.back().rows = static_cast<uint64_t>(count);
+    if (InTable("bytes")) record_.tables.back().bytes = static_cast<uint64_t>(count);
     if (depth_ == 1) record_.numbers.emplace_back(key_, value);
     return true;
   }
 
   Record& record_;
   std::string key_;
+  std::string inner_key_;
   int depth_ = 0;
 };
 
@@ -63,6 +74,7 @@ bool Record::Parse(std::string_view line) {
   numbers.clear();
   texts.clear();
   workers.clear();
+  tables.clear();
   RecordFiller filler(*this);
   if (!nlohmann::json::sax_parse(line.data(), line.data() + line.size(), &filler)) return false;
   time = Number("time").value_or(NAN);

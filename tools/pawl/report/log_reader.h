@@ -17,6 +17,12 @@ namespace pawl::report {
 
 using Numbers = std::vector<std::pair<std::string, double>>;
 
+struct SizedTable {
+  std::string name;
+  uint64_t rows = 0;
+  uint64_t bytes = 0;
+};
+
 // One line of events.jsonl.
 struct Record {
   // False unless the line is a JSON object with a `time` and an `event`.
@@ -32,6 +38,7 @@ struct Record {
   Numbers numbers;  // null is NaN.
   std::vector<std::pair<std::string, std::string>> texts;
   std::vector<std::string> workers;
+  std::vector<SizedTable> tables;
 };
 
 // Reads a log as far as it went when it was opened, so each pass over a live one sees the same.

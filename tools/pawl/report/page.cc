@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "tools/pawl/command/terminal.h"
 #include "tools/pawl/report/charts.h"
 #include "tools/pawl/report/style.h"
 #include "tools/pawl/report/text.h"
@@ -101,6 +102,18 @@ std::vector<std::string> OtherMetrics(const History& history) {
   return names;
 }
 
+std::string DrawTables(const History& history) {
+  std::string rows;
+  for (const SizedTable& table : history.tables) {
+    Put(rows, "<tr><td>{}</td><td>{}</td><td>{}</td></tr>\n", Escape(Shorten(table.name, 200)),
+        Grouped(table.rows), FormatBytes(table.bytes));
+  }
+  if (rows.empty()) return {};
+  return Card("tables", "Tables", "at the latest checkpoint",
+              "<table><tr><th>Table</th><th>Rows</th><th>Size</th></tr>\n" + rows + "</table>",
+              true);
+}
+
 std::string DrawNotices(const History& history) {
   std::string rows;
   const auto add = [&](const Notice& notice) {
@@ -142,7 +155,7 @@ std::string DrawBody(const History& history) {
   for (size_t i = pair ? 1 : 0; i < others.size(); ++i) {
     html += metric(fmt::format("metric-{}", i), others[i], false);
   }
-  return html + DrawNotices(history);
+  return html + DrawTables(history) + DrawNotices(history);
 }
 
 std::string DrawFooter(const History& history) {

@@ -4,16 +4,13 @@
 #include <cstdlib>
 #include <functional>
 
-#include "common/job/changes.h"
 #include "common/job/inherited.h"
 #include "common/job/job.h"
-#include "common/job/script_settings.h"
 #include "common/program/program.h"
 #include "common/run_folder/run_files.h"
 #include "common/run_folder/run_folder.h"
-#include "common/run_folder/run_record.h"
-#include "ps/checkpoint/format/names.h"
 #include "tools/pawl/command/commands.h"
+#include "tools/pawl/run/finished_run.h"
 #include "tools/pawl/run/folder_claim.h"
 #include "tools/pawl/run/process/signals.h"
 #include "tools/pawl/run/run_loop.h"
@@ -47,33 +44,6 @@ void FillStandardStreams() {
     null.Release();
     null = Descriptor(open("/dev/null", O_RDWR));
   }
-}
-
-// A record that cannot be read is left for the coordinator to report.
-bool SayIfFinished(const proto::Job& job) {
-  const Result<proto::RunRecord> record = ReadRunRecord(RealFileSystem(), job.run().dir());
-  if (!record.ok() || !HasFinished(*record, job)) return false;
-  const proto::RunRecord::Finished& finished = record->finished();
-  PrintNote(fmt::format("the run in {} has already finished at step {}, digest {}", job.run().dir(),
-                        finished.step(), finished.digest()));
-  std::vector<JobChange> changes =
-      *CompareJobs(finished.job(), WithScriptSettings(job, finished.settings()));
-  std::erase_if(changes, std::not_fn(&JobChange::alters_result));
-  for (const JobChange& change : changes) PrintNote("warning: not applied: " + change.line);
-  if (!changes.empty())
-    PrintNote("to train with these changes, set another run.dir, or make the run longer");
-  if (finished.has_settings()) {
-    PrintNote(
-        "no worker is started, so changes to the script's settings do not count; to go on, "
-        "give train.steps or train.epochs in the job or on the command line");
-  }
-  const Path last = Path(job.run().dir()) / kCheckpointsName / StepName(finished.step());
-  if (std::error_code missing; !exists(last / kManifestName, missing)) {
-    PrintNote(
-        fmt::format("warning: {} is missing; to train again from the newest checkpoint, remove {}",
-                    last.string(), (Path(job.run().dir()) / kRecordName).string()));
-  }
-  return true;
 }
 
 template <typename Value>
@@ -124,7 +94,7 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   } else if (job.cluster().has_secret_file()) {
     PAWL_RETURN_IF_ERROR(loaded.Pinpoint(ReadSecret(job).status()));
   }
-  if (SayIfFinished(loaded.settings)) return 0;
+  if (run::SayIfFinished(loaded.settings)) return 0;
 
   std::optional<EventLog> events;
   if (lock) {

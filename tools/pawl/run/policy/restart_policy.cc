@@ -5,7 +5,9 @@
 namespace pawl::run {
 
 void RestartPolicy::OnStatus(const proto::RunStatus& status) {
-  if (status.step() <= highest_step_ && status.checkpoint_step() <= newest_checkpoint_) return;
+  if (!status.idle() && status.step() <= highest_step_ &&
+      status.checkpoint_step() <= newest_checkpoint_)
+    return;
   highest_step_ = std::max(highest_step_, status.step());
   newest_checkpoint_ = std::max(newest_checkpoint_, status.checkpoint_step());
   for (History& history : children_) history.restarts = 0;

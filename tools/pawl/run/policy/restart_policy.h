@@ -21,7 +21,8 @@ class RestartPolicy {
   RestartPolicy(size_t children, uint32_t max_restarts)
       : max_restarts_(max_restarts), children_(children) {}
 
-  // A step beyond the highest ever seen, or a newer checkpoint, renews every child's allowance.
+  // A step beyond the highest ever seen, or a newer checkpoint, renews every child's allowance. So
+  // does a run that is well and has nothing to do.
   void OnStatus(const proto::RunStatus& status);
 
   // The delay before the restart, or nothing if the child has used its allowance.

@@ -1,0 +1,134 @@
+#include "worker/data/follow/followed_files.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "worker/data/follow/arrival.h"
+#include "worker/data/source/glob.h"
+
+namespace pawl {
+namespace {
+
+FileStamp StampOf(const proto::DataFile& file) { return {file.bytes(), file.modified()}; }
+
+// As when the job's folder was moved, or is mounted elsewhere.
+bool WasMovedTo(const proto::DataFile& earlier, const proto::DataFile& file) {
+  const Path from = earlier.path();
+  const Path to = file.path();
+  std::error_code ignored;
+  return earlier.hash() == file.hash() && from.filename() == to.filename() &&
+         (earlier.modified() == file.modified() ||
+          from.parent_path().filename() == to.parent_path().filename()) &&
+         !exists(from, ignored);
+}
+
+}  // namespace
+
+FollowedFiles::FollowedFiles(const proto::Job& job, const Dataset& dataset, LoadOptions options)
+    : patterns_(job.data().train().begin(), job.data().train().end()),
+      classes_(dataset.classes),
+      options_(std::move(options)),
+      loader_(job, dataset.columns, options_) {}
+
+Result<FollowedFiles::Survey> FollowedFiles::FindNext(std::span<const proto::DataFile> trained) {
+  // The last one stays, for a rollback and for a worker that is behind.
+  if (trained.size() > 1) loader_.RemoveCached(trained[trained.size() - 2].path());
+  std::unordered_map<std::string_view, const proto::DataFile*> by_path;
+  for (const proto::DataFile& file : trained) by_path[file.path()] = &file;
+
+  Survey survey;
+  const auto look = [&]() -> Status {
+    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFiles(patterns_));
+    for (const Path& path : paths) {
+      const auto earlier = by_path.find(path.native());
+      const Result<bool> found =
+          Examine(path, earlier == by_path.end() ? nullptr : earlier->second, trained, survey);
+      // Old files may be deleted at any time.
+      if (std::error_code ignored;
+          !found.ok() && !is_symlink(path, ignored) && !exists(path, ignored))
+        continue;
+      if (!found.ok() || *found) return found.status();
+    }
+    return {};
+  };
+  const Status looked = look();
+  if (looked.code() != Status::Code::kBadInput)
+    return looked.ok() ? Result<Survey>(survey) : looked;
+  survey.set_refusal("data.train: " + looked.message());
+  return survey;
+}
+
+Result<bool> FollowedFiles::Examine(const Path& path, const proto::DataFile* earlier,
+                                    std::span<const proto::DataFile> trained, Survey& survey) {
+  PAWL_ASSIGN_OR_RETURN(const FileStamp stamp, FileStamp::Of(path));
+  if (earlier != nullptr && StampOf(*earlier) == stamp) return false;
+  if (const auto known = recognized_.find(path);
+      known != recognized_.end() && known->second.first == stamp &&
+      std::ranges::count(trained, known->second.second, &proto::DataFile::hash) > 0) {
+    return false;
+  }
+
+  PAWL_ASSIGN_OR_RETURN(const bool finished, AwaitFinished(path, options_));
+  Result<LoadedFile> loaded = finished ? loader_.Load(path) : Status::Failed("it is unfinished");
+  PAWL_ASSIGN_OR_RETURN(const FileStamp after, FileStamp::Of(path));
+  if (!finished || after != stamp) {
+    survey.set_unfinished(path.string());
+    return true;
+  }
+  PAWL_RETURN_IF_ERROR(loaded.status());
+  const proto::DataFile& file = loaded->file;
+
+  if (earlier != nullptr && earlier->hash() != file.hash()) {
+    return Status::BadInput(fmt::format(
+        "{} has other samples than when it was trained on, and each file is trained on once; give "
+        "new samples a new name, or remove the file",
+        path.string()));
+  }
+  const auto moved = std::ranges::find_if(
+      trained, [&](const proto::DataFile& other) { return WasMovedTo(other, file); });
+  if (earlier != nullptr || moved != trained.end()) {
+    if (earlier == nullptr) {
+      survey.add_warnings(fmt::format("{} is skipped, since it was trained on as {}", path.string(),
+                                      moved->path()));
+    }
+    recognized_[path] = {stamp, file.hash()};
+    loader_.RemoveCached(path);
+    return false;
+  }
+  if (loaded->largest_label >= classes_) {
+    return Status::BadInput(fmt::format("{} has a label {}, and the run's first file had 0 to {}",
+                                        path.string(), loaded->largest_label, classes_ - 1));
+  }
+
+  if (const auto twin = std::ranges::find(trained, file.hash(), &proto::DataFile::hash);
+      twin != trained.end() && file.samples() > 0) {
+    survey.add_warnings(fmt::format("{} has the same samples as {}, and is trained on too",
+                                    path.string(), twin->path()));
+  }
+  if (patterns_.size() == 1 && !trained.empty() && file.path() < trained.back().path()) {
+    survey.add_warnings(fmt::format(
+        "{} sorts before {} and came later, so the result is not that of a run that had both",
+        path.string(), trained.back().path()));
+  }
+  *survey.mutable_next() = file;
+  held_ = *std::move(loaded);
+  return true;
+}
+
+Status FollowedFiles::Hold(const proto::DataFile& file) {
+  held_.reset();
+  Result<LoadedFile> loaded = loader_.OpenCached(file.path(), file.hash());
+  if (!loaded.ok()) loaded = loader_.Load(file.path());
+  if (loaded.status().code() == Status::Code::kCancelled) return loaded.status();
+  // Not kBadInput: the task may be one that the run has left behind.
+  if (!loaded.ok() || loaded->file.hash() != file.hash()) {
+    return Status::Failed(fmt::format(
+        "the run is part of the way through a file that it cannot read as it was ({}); restore "
+        "it, or start a new run with model.continue_from",
+        loaded.ok() ? file.path() + " has other samples" : loaded.status().message()));
+  }
+  held_ = *std::move(loaded);
+  return {};
+}
+
+}  // namespace pawl
