@@ -11,9 +11,10 @@ from harness.data import idx_bytes, write_safetensors
 from harness.processes import BIN, call, kill
 
 COMMANDS = {
-    "pawl": ["run", "status", "report", "launch", "predict", "ckpt"],
+    "pawl": ["run", "status", "report", "launch", "predict", "eval", "ckpt"],
     "pawl status": ["--json"],
-    "pawl predict": ["--data", "--out"],
+    "pawl predict": ["--data", "--out", "--keep"],
+    "pawl eval": ["--data", "--json"],
     "pawl run": ["section.key=value"],
     "pawl ckpt": ["list", "show", "verify", "diff", "export"],
     "ps_server": ["--job", "--shard", "--listen", "--advertise", "--listen_fd"],

@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import json
 import signal
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 from harness import reference
 from harness.data import idx_bytes
+from harness.exports import exported
 from harness.processes import BIN, SANITIZED, call, freeze, kill, send, thaw
 from harness.run import SHORT_S
 
@@ -60,23 +60,6 @@ class Clicks:
 @pytest.fixture(scope="module")
 def clicks(tmp_path_factory):
     return Clicks(tmp_path_factory.mktemp("clicks"))
-
-
-def exported(run, step=None):
-    """Tensors and tables by name."""
-    out = run.folder / "export.safetensors"
-    source = run.dir if step is None else run.checkpoint_path(step)
-    assert call("pawl", "ckpt", "export", source, "--out", out).returncode == 0
-    contents = out.read_bytes()
-    start = 8 + int.from_bytes(contents[:8], "little")
-    return {
-        name: np.frombuffer(
-            contents[start:][slice(*entry["data_offsets"])],
-            {"F32": "<f4", "I64": "<i8"}[entry["dtype"]],
-        ).reshape(entry["shape"])
-        for name, entry in json.loads(contents[8:start]).items()
-        if name != "__metadata__"
-    }
 
 
 def predict(run, data):
