@@ -9,6 +9,7 @@ import signal
 import subprocess
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from harness.data import idx_bytes
 from harness.exports import exported
@@ -126,7 +127,7 @@ def test_two_classes_have_the_metrics_of_scikit_learn(new_run, views, model):
     ids=["weighted_deepfm", "linear", "weighted_mlp"],
 )
 def test_a_regression_has_the_rmse_of_scikit_learn(new_run, views, model):
-    run = new_run(**views.job(**model, **MSE, lr=0.1))
+    run = new_run(**views.job(**model, **MSE, lr=0.1, batch_size=300))
     run.train()
     values, y = numbers(predict(run, views.files["eval"])), views.column("minutes")
     w = views.column("w") if "weight" in model else None
@@ -287,6 +288,29 @@ def test_overrides_say_how_to_read_and_no_others_are_taken(new_run, views, tmp_p
         result = call("pawl", command, run.dir, *usual, *arguments)
         assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
     assert not out.exists()
+
+
+def test_parquet_and_csv_stand_for_each_other(new_run, views, tmp_path):
+    columns = {name: views.column(name).tolist() for name in HEADER}
+    columns["genres"] = [cell.split("|") if cell else [] for cell in columns["genres"]]
+    data = tmp_path / "eval.parquet"
+    pyarrow.parquet.write_table(pyarrow.table(columns), data)
+    settings = views.job(**DEEPFM, weight="w", data_group="user", steps=5)
+    for own, other, changes in [
+        (views.files["eval"], [data, "data.format=parquet"], dict(delimiter=",")),
+        (data, [views.files["eval"], "data.format=csv"], dict(format="parquet", train=data)),
+    ]:
+        run = new_run(**settings | dict(changes, eval=None))
+        run.train()
+        assert evaluate(run, *other) == evaluate(run, own)
+        keep = ["--keep", "user,genres"]
+        assert predict(run, *other, *keep).stdout == predict(run, own, *keep).stdout
+
+
+def test_gauc_is_refused_for_more_than_two_classes(new_run, views):
+    pawl = new_run(**views.job(**MLP, label="kind", data_group="user")).start()
+    assert pawl.wait() == 2
+    assert "data.group: is for gauc, which ranks two classes, and there are 3" in pawl.last_lines
 
 
 def test_a_silent_pipe_can_be_interrupted(new_run, views, tmp_path):

@@ -42,6 +42,11 @@ Result<std::unique_ptr<BuiltInModel>> BuiltInModel::Make(Device& device, const L
                                                          int64_t width, int64_t classes) {
   const proto::DataSettings& data = job.settings.data();
   const int64_t outputs = IsRegression(job.settings) ? 1 : classes;
+  if (outputs > 2 && data.has_group()) {
+    return Status::BadInput(
+        fmt::format("{}: is for gauc, which ranks two classes, and there are {}",
+                    job.Where("data.group"), outputs));
+  }
   std::unique_ptr<BuiltInModel> model(new BuiltInModel(data, outputs));
   if (IsMlp(job.settings)) {
     PAWL_ASSIGN_OR_RETURN(auto widths, LayerWidths(job, width, outputs));

@@ -116,7 +116,10 @@ Result<LoadedJob> ServingJob(const proto::Manifest& manifest, const Path& folder
   LoadedJob job = {.settings = manifest.job(), .file = folder};
   *job.settings.mutable_data() = WithColumnsOf(manifest.model(), manifest.job().data());
   for (const std::string& override : request.overrides) {
-    PAWL_ASSIGN_OR_RETURN(const std::string key, ReadOverride(override, {}, job));
+    // A shell takes the quotes off an empty text.
+    const bool off = override == "data.weight=" || override == "data.group=";
+    PAWL_ASSIGN_OR_RETURN(const std::string key,
+                          ReadOverride(override + (off ? "''" : ""), {}, job));
     PAWL_RETURN_IF_ERROR(CheckKey(key, request.labelled).Within(job.Where(key)));
   }
   FitToRequest(request, job);
