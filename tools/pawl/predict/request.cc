@@ -40,6 +40,20 @@ Status CheckKey(const std::string& key, bool labelled) {
                   labelled ? fmt::format(", {}", fmt::join(kLabelKeys, ", ")) : ""));
 }
 
+// As ReadOverride. Unlike a job file, a checkpoint cannot be edited, so these two can be unset.
+Result<std::string> ApplyServingOverride(const std::string& override, LoadedJob& job) {
+  if (override == "data.weight=") {
+    job.settings.mutable_data()->clear_weight();
+  } else if (override == "data.group=") {
+    job.settings.mutable_data()->clear_group();
+  } else {
+    return ReadOverride(override, {}, job);
+  }
+  std::string key = override.substr(0, override.size() - 1);
+  job.origins[key] = fmt::format("override '{}'", override);
+  return key;
+}
+
 // Drops what the checkpoint's job says of its own files, where that cannot hold for these.
 void FitToRequest(const ServingRequest& request, LoadedJob& job) {
   Data& data = *job.settings.mutable_data();
@@ -48,8 +62,6 @@ void FitToRequest(const ServingRequest& request, LoadedJob& job) {
     if (!overridden("data.columns")) data.clear_columns();
     if (!overridden("data.delimiter")) data.clear_delimiter();
   }
-  if (data.weight().empty()) data.clear_weight();
-  if (data.group().empty()) data.clear_group();
   if (!overridden("data.eval_labels")) data.clear_eval_labels();
   data.clear_eval();
   if (request.labelled) data.add_eval(request.data);
@@ -116,10 +128,7 @@ Result<LoadedJob> ServingJob(const proto::Manifest& manifest, const Path& folder
   LoadedJob job = {.settings = manifest.job(), .file = folder};
   *job.settings.mutable_data() = WithColumnsOf(manifest.model(), manifest.job().data());
   for (const std::string& override : request.overrides) {
-    // A shell takes the quotes off an empty text.
-    const bool off = override == "data.weight=" || override == "data.group=";
-    PAWL_ASSIGN_OR_RETURN(const std::string key,
-                          ReadOverride(override + (off ? "''" : ""), {}, job));
+    PAWL_ASSIGN_OR_RETURN(const std::string key, ApplyServingOverride(override, job));
     PAWL_RETURN_IF_ERROR(CheckKey(key, request.labelled).Within(job.Where(key)));
   }
   FitToRequest(request, job);
