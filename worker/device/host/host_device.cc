@@ -1,6 +1,7 @@
 #include "worker/device/host/host_device.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #if defined(__x86_64__)
@@ -61,9 +62,23 @@ void HostDevice::ComputeProduct(const MatrixProduct& p) {
   for (int64_t r = 0; r < p.rows; ++r) {
     float* out = p.out + r * p.columns;
     std::fill_n(out, p.columns, 0.0f);
-    for (int64_t k = 0; k < p.depth; ++k) {
-      const float factor = p.a[p.a_transposed ? k * p.rows + r : r * p.depth + k];
-      for (int64_t c = 0; c < p.columns; ++c) out[c] += factor * b[k * p.columns + c];
+    const auto a = [&](int64_t k) {
+      return p.a[p.a_transposed ? k * p.rows + r : r * p.depth + k];
+    };
+    const int64_t n = p.columns;
+    int64_t k = 0;
+    // Four terms at a time save loads and stores, and are added in the same order.
+    for (; k + 4 <= p.depth; k += 4) {
+      const std::array factors = {a(k), a(k + 1), a(k + 2), a(k + 3)};
+      const float* terms = b + k * n;
+      for (int64_t c = 0; c < n; ++c) {
+        out[c] = out[c] + factors[0] * terms[c] + factors[1] * terms[n + c] +
+                 factors[2] * terms[2 * n + c] + factors[3] * terms[3 * n + c];
+      }
+    }
+    for (; k < p.depth; ++k) {
+      const float factor = a(k);
+      for (int64_t c = 0; c < n; ++c) out[c] += factor * b[k * n + c];
     }
   }
 }
