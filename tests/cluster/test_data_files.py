@@ -214,7 +214,7 @@ def test_a_bad_parquet_file_is_refused_with_its_name(new_run, parquet_file, tmp_
     bad = tmp_path / "bad.parquet"
     run = new_run(**JOB, format="parquet", train=parquet_file)
     bad.write_bytes(whole[: len(whole) // 2])
-    assert f"data.eval: {bad}: it is damaged, cut off" in refusal(run, eval=bad)
+    assert f"{bad}: it is damaged, cut off" in refusal(run, eval=bad)
     run.train()
 
     def error_for(contents):

@@ -348,7 +348,7 @@ TEST(Libsvm, WhatIsMalformedOrAmbiguousIsRefusedWithItsPlace) {
                                    {"1 18446744073709551616:1", "f:1: column 3: ", "INDEX:VALUE"},
                                    {"1 1:", "f:1: column 5: ", "finite"},
                                    {"1 1:nan", "f:1: column 5: ", "finite"},
-                                   {"1 1:2:3", "f:1: column 5: ", "'2:3'"},
+                                   {"1 1:2:x", "f:1: column 5: ", "'2:x'"},
                                    {"1 5:1 2:1 5:0", "f:1: column 11: ", "index 5 twice"}});
 }
 
