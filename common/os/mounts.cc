@@ -1,6 +1,5 @@
 #include "common/os/mounts.h"
 
-#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
@@ -31,13 +30,15 @@ std::string FileSystemType(const Path& path) {
 }
 
 std::string MarkOfFolder(const Path& folder) {
+  // FUSE_SUPER_MAGIC, which the kernel headers of conda-forge's compiler lack.
+  constexpr int kFuseMagic = 0x65735546;
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat facts = {};
   struct statfs system = {};
   // A FUSE file system may number a folder anew whenever it has dropped it from its cache.
   if (boot.empty() || stat(folder.c_str(), &facts) != 0 || statfs(folder.c_str(), &system) != 0 ||
-      system.f_type == FUSE_SUPER_MAGIC) {
+      system.f_type == kFuseMagic) {
     return {};
   }
   return fmt::format("{}/{}/{}", boot, facts.st_dev, facts.st_ino);
