@@ -200,6 +200,11 @@ def test_csv_zstd_and_parquet_of_every_writer_give_one_digest(new_run, csv_file,
     for piped in CSV, gzip.compress(CSV), packed.read_bytes():
         assert predict(run, "-", input=piped)[:2] == (0, scores)
 
+    # A pipe is in no partition folder.
+    (tmp_path / "dt=1").mkdir()
+    status, _, error = predict(run, "-", input=CSV.replace(b",dt", b",day"), cwd=tmp_path / "dt=1")
+    assert (status, "no column 'dt'" in error) == (2, True), error
+
     for name, write in WRITERS.items():
         write(tmp_path / name)
         run, its_digest = trained(new_run, "parquet", tmp_path / name)

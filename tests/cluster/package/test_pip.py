@@ -116,3 +116,4 @@ def test_an_install_from_a_git_url_trains(tmp_path, new_run):
 
     check_that_it_carries_its_libraries(programs.parent)
     check_that_numpy_trains(new_run, programs)
+    check_that_parquet_trains(new_run, programs)

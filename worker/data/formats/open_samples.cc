@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view kStandardInput = "-";
 
 std::string NameOf(const Path& path) {
-  return path == kStandardInput ? "standard input" : path.string();
+  return path == kStandardInput ? std::string(kStandardInputName) : path.string();
 }
 
 Result<std::unique_ptr<ByteStream>> OpenBytes(const Path& path,

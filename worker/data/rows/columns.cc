@@ -143,9 +143,11 @@ Result<std::optional<proto::Columns>> ExpandPatterns(const proto::DataSettings& 
         if (taken.insert(name).second) *resolved->Add() = name;
       }
       if (resolved->size() > before) continue;
-      return Status::BadInput(fmt::format(
-          "'{}' in data.{} matches {}; the file has: {}", Excerpt(entry), key,
-          matched ? "only columns that the job uses otherwise" : "no column", ListNames(names)));
+      return Status::BadInput(fmt::format("'{}' in data.{} matches {}; the file has: {}",
+                                          Excerpt(entry), key,
+                                          matched ? "only columns that the job uses otherwise"
+                                                  : "no column, and letter case counts",
+                                          ListNames(names)));
     }
   }
   return expanded ? std::optional(std::move(columns)) : std::nullopt;

@@ -27,6 +27,7 @@ std::string PercentDecoded(std::string_view text) {
 
 std::vector<Partition> PartitionsOf(const std::filesystem::path& file) {
   std::vector<Partition> partitions;
+  if (file == kStandardInputName) return partitions;
   std::error_code ignored;
   const std::filesystem::path whole = std::filesystem::absolute(file, ignored).lexically_normal();
   for (const std::filesystem::path& folder : whole.parent_path()) {

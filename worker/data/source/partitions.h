@@ -3,9 +3,13 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace pawl {
+
+// What messages call it. It is in no folder, not even the current one.
+inline constexpr std::string_view kStandardInputName = "standard input";
 
 // A folder such as "dt=2024-06-01", which stands for a column that has one value in all files
 // below.

@@ -45,7 +45,7 @@ class LayoutFinder {
       }
     }
     for (const Partition& partition : partitions_) {
-      if (folded_.size() > 1) folded_.erase(FoldedName(partition.name));
+      if (data_.columns().empty() && folded_.size() > 1) folded_.erase(FoldedName(partition.name));
     }
   }
 
@@ -317,6 +317,7 @@ Result<std::vector<std::string>> CsvColumnNames(LineReader& lines, const SampleF
   const proto::DataSettings& data = format.data;
   if (!data.columns().empty()) return std::vector(data.columns().begin(), data.columns().end());
   PAWL_ASSIGN_OR_RETURN(const auto* head, lines.Head(kHeaderSearchLines));
+  if (head->empty()) return Status::BadInput(lines.name() + ": it is empty");
   const std::array given = {GivenDelimiter(data)};
   return LayoutFinder(lines, *head, format)
       .FindNames(data.has_delimiter() ? Delimiters(given) : Delimiters(kDelimiters));
