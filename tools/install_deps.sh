@@ -38,13 +38,14 @@ for purpose in "$@"; do
       python_packages+=(bitsandbytes datasets peft torchdata transformers)
       python_packages+=(accelerate mlflow-skinny)
       python_packages+=(duckdb pandas polars pyarrow)
+      python_packages+=(onnx onnxruntime onnxscript scikit-learn)
       wheels=(auditwheel numpy patchelf pyarrow pybind11 scikit-build-core)
       ;;
     lint)
       packages+=(clang-format clang-tidy libgmock-dev libgtest-dev shellcheck)
       python_packages+=(matplotlib mypy numpy ruff scikit-build-core torch)
       ;;
-    bench) python_packages+=(matplotlib numpy torch) ;;
+    bench) python_packages+=(matplotlib numpy pyarrow torch) ;;
     fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     schedulers)
       packages+=(iproute2 openssl)

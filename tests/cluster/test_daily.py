@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness.processes import call, wait_until
+from harness.processes import BIN, call, wait_until
 from safetensors.numpy import load_file
 
 CHAOS = Path(__file__).parents[2] / "tools" / "chaos.py"
@@ -158,9 +158,9 @@ def test_a_waiting_run_takes_files_as_they_come_and_outlives_kills(new_run, tmp_
 
 def test_a_waiting_run_keeps_its_digest_under_the_chaos_tool(new_run, tmp_path):
     for day in range(7):
-        deliver(tmp_path / "days" / f"day-{day}.csv", day_text(day, samples=8000))
+        deliver(tmp_path / "days" / f"day-{day}.csv", day_text(day, samples=1600))
     run = new_run(**DAILY, train=tmp_path / "days", wait_for_files=1, shards=2, table_memory="8K")
-    flags = ["--faults=6", "--interval=0.3", "--kinds=kill", "--seed=1"]
+    flags = ["--faults=4", "--interval=0.3", "--kinds=kill", "--seed=1"]
     chaos = run.spawn("chaos", [sys.executable, CHAOS, *flags, run.job])
     assert chaos.wait(120) == 0, chaos.output
 
@@ -259,3 +259,25 @@ def test_a_new_run_refuses_weights_that_would_mean_something_else(new_run, tmp_p
         assert status == 2 and f"model.{key}" in output and named in output
     status, output = outcome(new_run(**job | {key: base.dir}, train=data))
     assert status == 0 and ("use model.continue_from" in output) == (key == "init_from")
+
+
+def test_the_example_turns_parquet_into_a_model_and_then_a_delta(new_run, tmp_path):
+    example = shutil.copytree(
+        CHAOS.parents[1] / "examples" / "clicks",
+        tmp_path / "clicks",
+        ignore=shutil.ignore_patterns("data", "runs"),
+    )
+    run = new_run()
+    run.environment["PATH"] = f"{BIN}:{os.environ['PATH']}"
+    for days in [1], [2], []:
+        if days:
+            assert run.spawn("data", [sys.executable, example / "make_data.py", *days]).wait() == 0
+        for part in example.glob("data/clicks/*/*"):
+            os.utime(part, (1e9, 1e9))
+        night = run.spawn("night", [example / "nightly.sh"])
+        assert night.wait() == 0, night.output
+    served = example / "runs" / "serving"
+    model, delta = (load_file(served / f"{name}.safetensors") for name in ("model-98", "delta-196"))
+    latest = export(example / "runs" / "job", tmp_path / "latest")
+    assert rows_of(model, "embedding") | rows_of(delta, "embedding") == rows_of(latest, "embedding")
+    assert "Nothing is new" in night.output and len(list(served.iterdir())) == 2

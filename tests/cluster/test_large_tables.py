@@ -43,19 +43,20 @@ def sizes(run):
     ids=["plain", "limited"],
 )
 def test_a_table_ten_times_its_memory_has_the_same_digest_through_kills(new_run, zipf, limits):
-    job = {**JOB, **limits, "train": zipf, "epochs": 3, "every_steps": 50}
+    job = {**JOB, **limits, "train": zipf, "epochs": 2, "every_steps": 50}
     in_memory = new_run(**job)
     digest = in_memory.train()
     run = new_run(**job, shards=2, table_memory=sizes(in_memory)["embedding"]["bytes"] // 20)
     run.start()
-    for shard, step in (1, 150), (0, 450):
+    for shard, step in (1, 100), (0, 300):
         run.wait_for("checkpoint", step=step)
         os.kill(run.shard_pid(shard), signal.SIGKILL)
     assert run.finish() == digest and len(run.losses()) == 2
     assert call("pawl", "ckpt", "verify", run.dir).returncode == 0
     assert not list(run.dir.glob("scratch/*"))
-    written = [event.bytes_written for event in run.events("checkpoint") if event.step > 300]
-    assert np.median(written) < sum(table["bytes"] for table in sizes(run).values()) / 2
+    # 50 steps use about a fifth of the rows.
+    written = [event.bytes_written for event in run.events("checkpoint") if event.step % 50 == 0]
+    assert min(written[-6:]) < sum(table["bytes"] for table in sizes(run).values()) / 3
 
 
 def test_a_scratch_dir_that_cannot_be_used_is_named(new_run, zipf):

@@ -50,6 +50,11 @@ def python_environment(context: Context) -> dict[str, object]:
     }
 
 
+def log_so_far(folder: Path) -> str:
+    events = folder / "run" / "events.jsonl"
+    return events.read_text() if events.exists() else ""
+
+
 def job_file(folder: Path) -> Path:
     return folder / "job.toml"
 

@@ -73,6 +73,11 @@ def test_growth_reports_every_part(measure):
     assert results["exact_copies"] == 6 * 2 + 4
 
 
+def test_cold_tables_are_measured_and_keep_their_digest(measure):
+    results = measure("large_tables", "--rows=26000", "--only=cold", "--steps=5")
+    assert "deepfm: step, cold / step, in memory" in set(results["ratios"])
+
+
 def test_tables_are_measured_and_train_as_under_ddp(measure):
     results = measure("tables", "--rows=1000,2000")
     rows = {name: row["median"] for name, row in results["rows"].items()}
