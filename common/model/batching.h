@@ -20,6 +20,7 @@ class Batching {
   static Batching OfFile(const proto::Job& job, const proto::DataFile& file);
 
   uint64_t total_steps() const { return total_steps_; }
+  uint64_t steps_per_epoch() const { return steps_per_epoch_; }
   uint64_t Epoch(uint64_t step) const { return step / steps_per_epoch_; }
   uint64_t BatchSize(uint64_t step) const;
   // Not counting empty slices, which come last.

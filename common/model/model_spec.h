@@ -43,6 +43,7 @@ std::vector<std::string> NamesOf(const proto::TensorSpec& tensor);
 // The tensors that a table is exported as.
 inline std::string KeysName(const proto::TableSpec& table) { return table.name() + ".keys"; }
 inline std::string ValuesName(const proto::TableSpec& table) { return table.name() + ".values"; }
+inline std::string RemovedName(const proto::TableSpec& table) { return table.name() + ".removed"; }
 
 // kBadInput unless the model has samples and values, distinct names, and is within the limits.
 Status CheckModel(const proto::ModelSpec& model);

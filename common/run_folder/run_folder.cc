@@ -10,12 +10,14 @@
 #include <cstdlib>
 #include <sstream>
 #include <thread>
+#include <ctime>
 
 #include "common/os/mounts.h"
 #include "common/run_folder/address_file.h"
 #include "common/run_folder/run_record.h"
 #include "common/transport/address.h"
 #include "common/transport/transport.h"
+#include "common/protocol/timing.h"
 
 namespace pawl {
 namespace {
@@ -115,6 +117,19 @@ Result<proto::Endpoint> FindCoordinator(const proto::Job& job, bool folder_in_si
   }
   if (cluster.has_coordinator()) return FixedEndpoint(cluster);
   return published.endpoint;
+}
+
+// A run with data.follow that finds no new file is over before a slow host has started. That shows
+// when it finished only just now, and no coordinator comes.
+bool CameTooLate(const proto::Job& job, const proto::RunRecord& record) {
+  static const Time first_look = Now();
+  const Path run_dir = job.run().dir();
+  const Timing timing(job.faults());
+  struct stat about = {};
+  return record.has_finished() && Now() - first_look > timing.shard_timeout &&
+         access((run_dir / kAddressName).c_str(), F_OK) != 0 &&
+         stat((run_dir / kRecordName).c_str(), &about) == 0 &&
+         std::difftime(std::time(nullptr), about.st_mtime) < ToSeconds(timing.give_up_after);
 }
 
 Path LockFile(const Path& run_dir, std::string_view role) {
@@ -268,7 +283,7 @@ Location Locate(const proto::Job& job) {
   }
   const Result<proto::RunRecord> record = ReadRunRecord(RealFileSystem(), job.run().dir());
   location.finished = record.ok() && (HasFinished(*record, job) ||
-                                      (job.data().follow() && HasFinishedSinceStart(*record)));
+                                      (job.data().follow() && (HasFinishedSinceStart(*record) || CameTooLate(job, *record))));
   return location;
 }
 

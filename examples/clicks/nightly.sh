@@ -9,21 +9,23 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
 PATH=$PATH:$PWD/../../build/bin
 
 pawl run job.toml "$@"
-newest=$(pawl ckpt list runs/job | awk 'END { print $1 }')
+read -r step _ _ digest _ < <(pawl ckpt list runs/job | tail -n 1)
+newest=$step-${digest:0:8}
 
 # The run prunes its checkpoints, so the one that was last exported is kept here, as hard links.
 mkdir -p runs/serving runs/exported
-last=$(find runs/exported -mindepth 1 -maxdepth 1 -name 'step-*' | sort -V | tail -n 1)
-if [[ $last == "runs/exported/step-$newest" ]]; then
-  echo "Nothing is new since step $newest"
+last=$(find runs/exported -mindepth 1 -maxdepth 1 -name '[0-9]*' -printf '%f\n' | sort -n | tail -n 1)
+if [[ $last == "$newest" ]]; then
+  echo "Nothing is new since step $step"
   exit 0
 fi
 rm -rf runs/exported/next
-cp -al "runs/job/checkpoints/step-$newest" runs/exported/next
+cp -al "runs/job/checkpoints/step-$step" runs/exported/next
 if [[ -z $last ]]; then
   pawl ckpt export runs/exported/next --out "runs/serving/model-$newest.safetensors"
 else
-  pawl ckpt export runs/exported/next --since "$last" --out "runs/serving/delta-$newest.safetensors"
+  pawl ckpt export runs/exported/next --since "runs/exported/$last" \
+    --out "runs/serving/delta-$last-to-$newest.safetensors"
 fi
-mv runs/exported/next "runs/exported/step-$newest"
-[[ -z $last ]] || rm -r "$last"
+mv runs/exported/next "runs/exported/$newest"
+[[ -z $last ]] || rm -r "runs/exported/$last"

@@ -15,7 +15,7 @@ using proto::Event;
 Coordinator::Coordinator(const Options& options, Storage storage)
     : Machine(options.job.faults()),
       incarnation_(options.incarnation),
-      store_(std::make_shared<RunStore>(storage, options.job.run().dir(), options.job.model())),
+      store_(std::make_shared<RunStore>(storage, options.job.run().dir(), options.job)),
       admission_(options.job, options.run_id, options.parcel_elements),
       roster_(outbox(), timing(), options.job.cluster().shards()),
       board_(timing(), options.job.faults().backup_tasks()) {
@@ -286,6 +286,7 @@ void Coordinator::AdvanceLoading() {
   auditor_.BeginGeneration(admission_.plan(), state);
   stepper_.emplace(outbox(), timing(), board_, auditor_, admission_.plan(), std::move(state),
                    blame_.troubled_step());
+  stepper_->Replay(recovery_.FilesAfter(stepper_->state().files.size()));
   stepper_->times().Resume(now());
   if (admission_.plan()->replicated()) {
     replicas_.emplace(now(), outbox(), timing(), roster_, orders_, board_, *admission_.plan(),
@@ -330,8 +331,10 @@ void Coordinator::TryCommit() {
       (replicas_ && replicas_->Holds(now()))) {
     return;
   }
+  const size_t files = stepper_->state().files.size();
   const std::optional<uint64_t> batch = stepper_->TryCommit(now(), roster_);
   if (!batch) return;
+  if (stepper_->state().files.size() > files) saver_.NoteFiles(stepper_->state().files);
   blame_.OnCommit(*admission_.plan(), *batch);
   progress_.OnCommit(now(), step());
   idle_steps_.OnCommit(stepper_->trained());
@@ -577,6 +580,8 @@ void Coordinator::End(proto::Ending ending) {
     if (step() < plan.batching.total_steps() && !stepper_->waiting_for_files())
       finished->set_early(true);
     *finished->mutable_files() = plan.model.files();
+    if (const auto& files = stepper_->state().files; plan.follows())
+      finished->mutable_files()->Assign(files.begin(), files.end());
     finished->set_coordinator(incarnation_);
     if (plan.model.has_settings()) *finished->mutable_settings() = plan.model.settings();
   }

@@ -13,6 +13,7 @@ void Recovery::Begin() {
 Status Recovery::Adopt(const RunStore::Start& start) {
   PAWL_RETURN_IF_ERROR(start.status);
   trusted_steps_.reset();
+  record_ = start.record;
   continued_ = start.continued;
   continued_files_ = start.continued_files;
   const std::optional<proto::Manifest>& manifest = start.manifest;
@@ -32,6 +33,13 @@ Status Recovery::Adopt(const RunStore::Start& start) {
   }
   phase_.Become(RecoveryPhase::kGathering);
   return {};
+}
+
+std::vector<proto::DataFile> Recovery::FilesAfter(uint64_t count) const {
+  const auto& begun = record_.begun_files();
+  if (count < record_.files_before() || count - record_.files_before() >= static_cast<uint64_t>(begun.size()))
+    return {};
+  return {begun.begin() + static_cast<int>(count - record_.files_before()), begun.end()};
 }
 
 bool Recovery::TryBeginGeneration(Time now) {

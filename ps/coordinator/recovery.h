@@ -43,6 +43,8 @@ class Recovery {
   Time load_began() const { return load_began_; }
   // Of a run that has no checkpoint yet.
   TrainState first_state() const { return {.files = continued_files_}; }
+  // The files that the run had begun after its first `count`, before it went back to a checkpoint.
+  std::vector<proto::DataFile> FilesAfter(uint64_t count) const;
   uint64_t number() const { return number_; }
 
   // Until a start has been adopted, checkpoints with more steps are to be removed.
@@ -66,6 +68,7 @@ class Recovery {
   CheckedState<RecoveryPhase> phase_;
   uint64_t number_ = 0;
   std::optional<uint64_t> trusted_steps_;
+  proto::RunRecord record_;
   std::optional<Path> continued_;
   std::vector<proto::DataFile> continued_files_;
   proto::Generation generation_;

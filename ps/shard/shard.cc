@@ -18,6 +18,19 @@ struct Loaded {
   BufferPool spares;
 };
 
+// Hosts differ in their disks, their memory, and where they mount the run folder.
+proto::Setup ForThisHost(proto::Setup setup, const proto::Job& own, const std::string& run_id) {
+  proto::ClusterSettings& cluster = *setup.mutable_job()->mutable_cluster();
+  if (own.cluster().has_table_memory()) cluster.set_table_memory(own.cluster().table_memory());
+  if (own.cluster().has_scratch_dir()) cluster.set_scratch_dir(own.cluster().scratch_dir());
+  // Runs may share a scratch_dir, and a copy of a run has its id.
+  cluster.set_scratch_dir(cluster.has_scratch_dir()
+                              ? Path(cluster.scratch_dir()) /
+                                    ("pawl-" + ToHex(Hash(run_id + own.run().dir())))
+                              : Path(own.run().dir()) / kScratchName);
+  return setup;
+}
+
 }  // namespace
 
 Shard::Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello, Storage storage,
@@ -27,6 +40,7 @@ Shard::Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello,
       index_(hello.shard()),
       storage_(storage),
       checkpoints_(Path(job.run().dir()) / kCheckpointsName),
+      own_job_(job),
       sharing_group_(std::move(sharing_group)),
       team_(threads),
       link_(outbox(), timing(), std::move(hello)),
@@ -106,7 +120,7 @@ void Shard::OnOrder(const proto::Order& order) {
     DropGeneration();
     if (!order.has_setup()) return;
     generation_ = order.generation();
-    Load(order.setup());
+    Load(ForThisHost(order.setup(), own_job_, order.run_id()));
   }
   if (order.has_shard() && State() == proto::ShardReport::SERVING) Obey(order.shard());
 }

@@ -74,6 +74,7 @@ class Shard final : public Machine {
   const uint32_t index_;
   const Storage storage_;
   const Path checkpoints_;
+  const proto::Job own_job_;
   const std::string sharing_group_;
   ThreadTeam team_;
   ControlLink link_;

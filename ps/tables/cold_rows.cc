@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "common/base/hash.h"
-#include "common/run_folder/run_files.h"
+#include "ps/checkpoint/format/row_layers.h"
 #include "ps/tables/record_pages.h"
 
 namespace pawl {
@@ -11,13 +10,8 @@ namespace pawl {
 Result<std::shared_ptr<ColdRows>> ColdRows::Open(Databases& databases, const Plan& plan,
                                                  uint32_t shard) {
   const proto::ClusterSettings& cluster = plan.job.cluster();
-  const std::string& run_dir = plan.job.run().dir();
-  // Runs may share a scratch_dir.
-  const Path folder = cluster.has_scratch_dir()
-                          ? Path(cluster.scratch_dir()) /
-                                fmt::format("pawl-{}-shard-{}", ToHex(Hash(run_dir)), shard)
-                          : Path(run_dir) / kScratchName / fmt::format("shard-{}", shard);
-  const uint64_t cache = cluster.table_memory() / 5;
+  const Path folder = Path(cluster.scratch_dir()) / fmt::format("shard-{}", shard);
+  const uint64_t cache = cluster.table_memory() / 8;
   std::shared_ptr<ColdRows> cold(
       new ColdRows(2 * plan.table_rules.size(), cluster.table_memory() - cache));
   const auto may_forget = [&horizons = cold->horizons_](uint32_t space, const float* record) {
@@ -28,9 +22,12 @@ Result<std::shared_ptr<ColdRows>> ColdRows::Open(Databases& databases, const Pla
   return cold;
 }
 
-uint64_t ColdRows::Grant(uint64_t places, uint64_t bytes) {
-  places = std::min(places, bytes_left_ / bytes);
+uint64_t ColdRows::Grant(uint32_t store, uint64_t places, uint64_t bytes) {
+  if (loading_) return 0;
+  const bool counts = static_cast<int>(store) == CountsStore(static_cast<int>(store / 2));
+  places = std::min(places, std::min(bytes_left_, counts ? left_for_counts_ : UINT64_MAX) / bytes);
   bytes_left_ -= places * bytes;
+  if (counts) left_for_counts_ -= places * bytes;
   return places;
 }
 

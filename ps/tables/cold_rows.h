@@ -17,11 +17,14 @@ namespace pawl {
 // records that do not fit in it. Each store has the space of its number there.
 class ColdRows {
  public:
+  // The shard has a folder of its own in cluster.scratch_dir, which must be the run's alone.
   static Result<std::shared_ptr<ColdRows>> Open(Databases& databases, const Plan& plan,
                                                 uint32_t shard);
 
-  // Grants up to `places` of `bytes` each, for good. Stores thus get memory as they need it.
-  uint64_t Grant(uint64_t places, uint64_t bytes);
+  // Grants a store up to `places` of `bytes` each, for good. Stores thus share the memory by their
+  // use of it, and so nothing is granted while they load.
+  uint64_t Grant(uint32_t store, uint64_t places, uint64_t bytes);
+  void EndLoading() { loading_ = false; }
 
   // The rest is thread-safe. After a failure of the disk no record can be trusted.
   Status status() const;
@@ -38,10 +41,13 @@ class ColdRows {
   void Note(const Status& outcome);
 
  private:
-  ColdRows(size_t stores, uint64_t bytes) : horizons_(stores), bytes_left_(bytes) {}
+  ColdRows(size_t stores, uint64_t bytes)
+      : horizons_(stores), bytes_left_(bytes), left_for_counts_(bytes / 4) {}
 
   std::vector<std::atomic<uint64_t>> horizons_;
+  bool loading_ = true;
   uint64_t bytes_left_;
+  uint64_t left_for_counts_;  // At first every id is counted, and few have rows.
   mutable std::mutex mutex_;
   Status status_;
   std::unique_ptr<Scratch> scratch_;  // Last, since its threads read the horizons.

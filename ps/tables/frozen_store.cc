@@ -5,6 +5,13 @@
 
 namespace pawl {
 
+namespace {
+
+// Each of them may have to be read from the disk, while commits wait.
+constexpr size_t kSpilledAtOnce = 256;
+
+}  // namespace
+
 RowStore::Frozen::Frozen(std::shared_ptr<RowStore> store, std::vector<bool> wanted, uint64_t since)
     : store_(std::move(store)),
       horizon_(store_->ages_.horizon()),
@@ -35,7 +42,7 @@ Status RowStore::Frozen::Next(size_t most, std::vector<float>& records,
   }
   for (records.clear(); records.size() < most * width() && !progress.cancelled;) {
     if (warm_taken_ == warm_.size() && next_ < order_.size()) {
-      NextWarm(most, warm_);
+      NextWarm(kSpilledAtOnce, warm_);
       warm_taken_ = 0;
     }
     const float* warm = warm_taken_ < warm_.size() ? &warm_[warm_taken_] : nullptr;
@@ -102,14 +109,14 @@ const float* RowStore::Frozen::Record(Place place) {
 
 // It counts as progress, since a save that shows none for long is abandoned.
 void RowStore::Frozen::Order(TransferProgress& progress) {
-  constexpr size_t kPlacesAtOnce = 1 << 14;
+  const size_t at_once = cursor_ ? kSpilledAtOnce : 1 << 14;
   std::unique_lock lock(store_->mutex_, std::defer_lock);
   order_.reserve(std::count(unread_.begin(), unread_.end(), true));
-  for (size_t begin = 0; begin < unread_.size() && !progress.cancelled; begin += kPlacesAtOnce) {
+  for (size_t begin = 0; begin < unread_.size() && !progress.cancelled; begin += at_once) {
     // A mutex is not fair, and commits would wait for the whole scan.
     while (store_->update_waits_) std::this_thread::yield();
     lock.lock();
-    for (size_t place = begin; place < std::min(unread_.size(), begin + kPlacesAtOnce); ++place) {
+    for (size_t place = begin; place < std::min(unread_.size(), begin + at_once); ++place) {
       if (!unread_[place]) continue;
       const float* record = Record(place);
       unread_[place] = IsLive(record, horizon_);

@@ -13,6 +13,19 @@
 
 namespace pawl {
 
+namespace {
+
+// The step of a row whose table is no longer frozen. Its life starts again; but max_rows removes
+// whole steps, so under that limit the rows must not all get the same.
+uint64_t StepOnThaw(const TableLimits& limits, const float* record, uint64_t clock) {
+  if (limits.max_rows == 0) return clock;
+  if (limits.expire_after == 0) return RecordStep(record);
+  const uint64_t lots = std::clamp<uint64_t>(limits.expire_after / 2, 1, kLots);
+  return std::max(RecordStep(record), clock - std::min(clock, RowHash()(RecordId(record)) % lots));
+}
+
+}  // namespace
+
 class Tables::Loader {
  public:
   Loader(Tables& tables, uint32_t shard, TransferProgress& progress)
@@ -117,7 +130,8 @@ class Tables::Loader {
     const auto& saved = manifest.tables(table).slots();
     record_.assign(record.data(), record.data() + kRecordHeader + dim);
     if (manifest.tables(table).frozen() && !plan_.table_rules[table].frozen) {
-      SetRecordHeader(record_.data(), RecordId(record.data()), ClockOf(manifest));
+      SetRecordHeader(record_.data(), RecordId(record.data()),
+                      StepOnThaw(plan_.table_limits[table], record.data(), ClockOf(manifest)));
     }
     for (const std::string& slot : plan_.table_rules[table].slots) {
       const auto found = std::ranges::find(saved, slot);
@@ -171,6 +185,7 @@ Result<std::shared_ptr<Tables>> Tables::Load(Storage storage, const std::optiona
     }
     PAWL_RETURN_IF_ERROR(tables->status());
     PAWL_RETURN_IF_ERROR(loaded);
+    if (tables->cold_) tables->cold_->EndLoading();
   } catch (const std::bad_alloc&) {
     return Status::Failed(fmt::format("it ran out of memory while it loaded rows; {}; {}",
                                       RemedyFor(Shortage::kMemory), tables->DescribeGrowth()));

@@ -29,18 +29,7 @@ std::vector<Place> RowStore::Locate(std::span<const int64_t> ids, ThreadTeam* te
   ForRanges(team, ids.size(), [&](size_t begin, size_t end) {
     pages_.Find(ids.subspan(begin, end - begin), std::span(places).subspan(begin));
   });
-  if (!cold_) return places;
-
-  const std::unique_lock lock = Lock();
-  const std::vector<size_t> missing = Reserve(ids, places);
-  std::vector<int64_t> wanted(missing.size());
-  std::ranges::transform(missing, wanted.begin(), [&](size_t i) { return ids[i]; });
-  std::vector<float> records(wanted.size() * width());
-  ForRanges(team, wanted.size(), [&](size_t begin, size_t end) {
-    cold_->Read(number_, std::span(wanted).subspan(begin, end - begin),
-                std::span(records).subspan(begin * width(), (end - begin) * width()));
-  });
-  for (size_t i = 0; i < missing.size(); ++i) Fill(places[missing[i]], &records[i * width()]);
+  if (cold_) BringIn(ids, places, team);
   return places;
 }
 
@@ -55,7 +44,7 @@ void RowStore::Update(std::span<const int64_t> ids, uint64_t step, const Change&
       Preserve(places[i]);
     }
     MarkChanged(places[i], 0);
-    if (cold_) dirty_[places[i]] = true;
+    if (cold_) NoteChange(uses_[places[i]]);
   }
 
   std::mutex counting;
@@ -148,10 +137,7 @@ Place RowStore::Claim(int64_t id) {
   Preserve(place);  // It may have been free at a snapshot of all places.
   if (place == changes_[0].by_place.size()) {
     for (Changes& changes : changes_) changes.by_place.push_back(false);
-    if (cold_) {
-      uses_.push_back(Use::kLongAgo);
-      dirty_.push_back(false);
-    }
+    if (cold_) uses_.emplace_back();
   }
   return place;
 }

@@ -63,6 +63,7 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
   std::shared_ptr<RecordSource> Snapshot(size_t chain, bool all, uint64_t clock);
 
  private:
+  class Fetch;
   class Frozen;
 
   // Since a chain's last snapshot.
@@ -71,8 +72,12 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
     uint64_t count = 0;
     uint64_t first_step = 0;  // Which tells them among the cold records.
   };
-  // When the cache last needed a place.
-  enum class Use : uint8_t { kLongAgo, kLately, kNow };
+  // How much the cache needs a place.
+  struct Use {
+    uint8_t credit : 2 = 0;  // How often the hand may pass it.
+    bool pinned : 1 = false;
+    bool dirty : 1 = false;  // The disk lacks the record as it is.
+  };
 
   size_t width() const { return pages_.width(); }
   bool IsLiveAt(Place place) const { return IsLive(pages_.At(place), ages_.horizon()); }
@@ -90,10 +95,13 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
   void SweepDead();
 
   // The cache. Reserve gives each id a place, and returns the positions of those that have still
-  // to be read, where Fill then puts what was.
+  // to be read.
   std::vector<size_t> Reserve(std::span<const int64_t> ids, std::span<Place> places);
+  static void NoteChange(Use& use);
   void MakeRoom(size_t places);
-  void Fill(Place place, const float* record);
+  void BringIn(std::span<const int64_t> ids, std::span<Place> places, ThreadTeam* team);
+  // Reads what is left of it, and fills the places that still wait for it.
+  void Finish(const std::shared_ptr<Fetch>& fetch, ThreadTeam* team);
 
   const uint32_t number_;
   const std::shared_ptr<ColdRows> cold_;
@@ -103,10 +111,10 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
   Place hand_ = 0;         // Goes round the places, for those that can be freed.
   uint64_t inserted_ = 0;  // Since the last sweep.
 
-  std::vector<Use> uses_;    // By place, with cold rows.
-  std::vector<bool> dirty_;  // The same: whether the disk lacks the record as it is.
+  std::vector<Use> uses_;  // By place, with cold rows.
   uint64_t fetches_ = 0;
-  std::vector<float> outgoing_;  // Records on their way to the disk.
+  std::vector<std::shared_ptr<Fetch>> ahead_;  // Those under way.
+  std::vector<float> outgoing_;                // Records on their way to the disk.
 
   std::mutex mutex_;  // Held to change records or pages, and by a snapshot to read them.
   std::atomic<bool> update_waits_ = false;

@@ -104,8 +104,11 @@ def test_seven_nights_end_as_one_run_does_and_their_deltas_add_up(new_run, tmp_p
     ]
     assert len(list((nightly.dir / "cache").glob("*.samples"))) <= 2  # The evaluation's is one.
 
-    shutil.rmtree(tmp_path / "days")
-    assert nightly.train() == digest
+    (tmp_path / "days" / "day-6.csv").unlink()
+    assert nightly.train() == digest and "no new file" in nightly.processes[-1].output
+    (tmp_path / "days").rmdir()
+    status, output = outcome(nightly)
+    assert status == 2 and "days does not exist" in output
 
 
 def test_each_file_is_batched_by_itself_as_plain_sgd_would(new_run, tmp_path):
@@ -190,6 +193,8 @@ def test_touched_and_moved_files_are_known_and_changed_or_late_ones_are_named(ne
     moved = (tmp_path / "days").rename(tmp_path / "new" / "days")
     assert run.train(train=moved) == digest
     moved.rename(tmp_path / "days")
+    (tmp_path / "link").symlink_to("days")
+    assert run.train(train=tmp_path / "link") == digest
 
     deliver_days(tmp_path / "days", [0])
     status, output = outcome(run)
@@ -198,6 +203,49 @@ def test_touched_and_moved_files_are_known_and_changed_or_late_ones_are_named(ne
     deliver(first, day_text(5))
     status, output = outcome(run)
     assert status == 2 and "day-1.csv has other samples" in output
+
+
+def test_a_rollback_takes_a_deleted_file_from_the_cache_or_names_it(new_run, tmp_path):
+    run = new_run(**DAILY, train=tmp_path / "days")
+    for day in range(2):
+        (path,) = deliver_days(tmp_path / "days", [day])
+        digest = run.train()
+        path.unlink()
+    (run.checkpoint_path(12) / "manifest").write_text("damaged")
+    assert run.train() == digest
+
+    (run.checkpoint_path(12) / "manifest").write_text("damaged")
+    for cached in (run.dir / "cache").glob("*.samples"):
+        cached.unlink()
+    status, output = outcome(run)
+    assert status == 1 and "part of the way through" in output and "day-1.csv" in output
+
+
+def test_a_run_that_train_steps_has_ended_names_the_files_that_it_leaves(new_run, tmp_path):
+    deliver_days(tmp_path / "days", [0])
+    run = new_run(**{**DAILY, "steps": 6}, train=tmp_path / "days")
+    run.train()
+    deliver_days(tmp_path / "days", [1])
+    output = outcome(run)[1]
+    assert "day-1.csv" in output and "train.steps has ended" in output and "day-0" not in output
+
+
+def test_a_worker_host_that_comes_after_the_nights_end_exits_0(new_run, tmp_path):
+    deliver_days(tmp_path / "days", [0])
+    run = new_run(**DAILY, train=tmp_path / "days")
+    run.train()
+    flags = ["--role=worker", "--index=1", "faults.heartbeat_timeout=1", "faults.stall_timeout=1"]
+    assert run.spawn("late", [BIN / "pawl", "run", run.job, *flags]).wait() == 0
+
+
+def test_init_from_refuses_a_delta(new_run, tmp_path):
+    deliver_days(tmp_path / "days", [0])
+    run = new_run(**DAILY, train=tmp_path / "days")
+    run.train()
+    export(run.dir, tmp_path / "delta", "--since", run.checkpoint_path(0))
+    job = {**DAILY, "init_from": tmp_path / "delta", "init_exclude": "*.removed"}
+    status, output = outcome(new_run(**job, train=tmp_path / "days"))
+    assert status == 2 and "is a delta" in output
 
 
 def test_a_bad_file_ends_the_run_by_name_after_those_before_it_are_saved(new_run, tmp_path):
@@ -277,7 +325,7 @@ def test_the_example_turns_parquet_into_a_model_and_then_a_delta(new_run, tmp_pa
         night = run.spawn("night", [example / "nightly.sh"])
         assert night.wait() == 0, night.output
     served = example / "runs" / "serving"
-    model, delta = (load_file(served / f"{name}.safetensors") for name in ("model-98", "delta-196"))
+    model, delta = (load_file(*served.glob(name)) for name in ("model-98-*", "delta-98-*-to-196-*"))
     latest = export(example / "runs" / "job", tmp_path / "latest")
     assert rows_of(model, "embedding") | rows_of(delta, "embedding") == rows_of(latest, "embedding")
     assert "Nothing is new" in night.output and len(list(served.iterdir())) == 2

@@ -122,3 +122,26 @@ def test_status_metrics_and_report_give_rows_and_bytes(new_run, tmp_path):
     ]
     assert call("pawl", "report", run.dir, "--out", tmp_path / "page.html").returncode == 0
     assert "<td>embedding</td><td>1,234</td>" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("lifetime", [0, 1000])
+def test_max_rows_takes_only_the_excess_of_a_table_that_was_frozen(new_run, tmp_path, lifetime):
+    data = write_ids(tmp_path / "train.svm", [[i, i + 1] for i in range(0, 2000, 2)])
+    job = {**JOB, "batch_size": 10, "steps": 100, "expire_after_steps": lifetime}
+    run = new_run(**job, train=data)
+    run.train()
+    run.train(steps=600, group=[{"match": "embedding", "frozen": True}])
+    run.train(steps=602, table=[{"match": "embedding", "max_rows": 1990}])
+    assert 1960 <= sizes(run)["embedding"]["rows"] <= 1990
+
+
+def test_each_shard_keeps_its_cold_rows_where_its_own_job_says(new_run, zipf, tmp_path):
+    run = new_run(**JOB, train=zipf, epochs=10**6, table_memory="64K", scratch_dir=tmp_path / "a")
+    processes = [run.start_shard(0), run.start_shard(1, scratch_dir=tmp_path / "b")]
+    processes.append(run.start_worker("w"))
+    run.wait_for("checkpoint")
+    found = sorted((path.parts[-3], path.name) for path in tmp_path.glob("?/pawl-*/*"))
+    assert found == [("a", "shard-0"), ("b", "shard-1")]
+    os.kill(processes[0].pid, signal.SIGTERM)
+    assert [process.wait() for process in processes] == [128 + signal.SIGTERM] * 3
+    assert not list(tmp_path.glob("?/*"))

@@ -143,7 +143,7 @@ RULES = [
     (
         "a changed row is written before it leaves memory",
         "ps/tables/row_store.cc",
-        "if (cold_) dirty_[places[i]] = true;",
+        "if (cold_) NoteChange(uses_[places[i]]);",
         "",
     ),
     (

@@ -110,7 +110,8 @@ def measure_cold(context: Context, folder: Path, model: str, rows: int) -> None:
         ends = [event["time"] for event in events.every("step")][int(WARM_UP_SHARE * steps) :]
         results.record(f"{model}: step, {place}", "ms", 1e3 * (ends[-1] - ends[0]) / (len(ends) - 1))
         results.record(f"{model}: shard's peak, {place}", "MB", peak.total_bytes / 1e6)
-        results.record(f"{model}: allowed peak", "MB", (1.3 * limit + ALLOWANCE_BYTES) / 1e6)
+        if bound:
+            results.record(f"{model}: allowed peak", "MB", (1.3 * limit + ALLOWANCE_BYTES) / 1e6)
         for entry in (timed / "run").iterdir():
             if entry.name != "cache":
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

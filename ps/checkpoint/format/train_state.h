@@ -17,8 +17,9 @@ namespace pawl {
 inline std::vector<proto::DataFile> FilesTrainedOn(const proto::Manifest& manifest) {
   const proto::ModelSpec& model = manifest.model();
   std::vector<proto::DataFile> files;
+  // Without data.follow, that takes an epoch.
   if (!model.files().empty() && CheckRanges(manifest.job()).ok() &&
-      manifest.step() >= Batching(manifest.job(), model.samples()).total_steps()) {
+      manifest.step() >= Batching(manifest.job(), model.samples()).steps_per_epoch()) {
     files.assign(model.files().begin(), model.files().end());
   }
   for (const proto::DataFile& file : manifest.files()) {

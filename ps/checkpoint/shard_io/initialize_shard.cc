@@ -70,6 +70,13 @@ Result<std::unique_ptr<WeightSource>> OpenWeightSource(Storage storage, const Pl
   PAWL_ASSIGN_OR_RETURN(std::unique_ptr<FileReader> file, storage.databases.OpenFile(path));
   Result<std::vector<SafeTensor>> tensors = ReadSafetensorsHeader(*file);
   if (!tensors.ok()) return tensors.status().Within(path.string());
+  for (const proto::TableSpec& table : plan.model.tables()) {
+    const auto name = [](const SafeTensor& tensor) { return tensor.spec.name(); };
+    if (std::ranges::count(*tensors, RemovedName(table), name) == 0) continue;
+    return Status::BadInput(path.string() +
+                            " is a delta from `pawl ckpt export --since`, and lacks the rows that "
+                            "had not changed; give a whole export or a checkpoint");
+  }
   return {std::make_unique<SafetensorsWeights>(std::move(file), *std::move(tensors))};
 }
 

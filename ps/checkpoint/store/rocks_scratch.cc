@@ -5,6 +5,7 @@
 #include <rocksdb/compaction_filter.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/perf_level.h>
 #include <rocksdb/table.h>
 #include <rocksdb/table_properties.h>
 #include <rocksdb/write_batch.h>
@@ -15,6 +16,7 @@
 #include <atomic>
 #include <cstring>
 #include <numeric>
+#include <random>
 
 #include "common/base/bytes.h"
 #include "common/base/strings.h"
@@ -162,13 +164,13 @@ class RocksScratch final : public Scratch {
  public:
   explicit RocksScratch(Options options) : options_(std::move(options)) {
     // A name of its own, since an abandoned save or a dismissed shard may still use the last one.
-    static std::atomic<uint64_t> made = 0;
-    folder_ = options_.folder / fmt::format("{}-{}", getpid(), ++made);
+    folder_ = options_.folder / fmt::format("{:08x}", std::random_device()());
   }
   ~RocksScratch() override {
     database_.reset();
     std::ignore = RealFileSystem().Remove(folder_);
     rmdir(options_.folder.c_str());
+    rmdir(options_.folder.parent_path().c_str());
   }
 
   Status Open() {
@@ -199,6 +201,7 @@ class RocksScratch final : public Scratch {
     constexpr size_t kAtOnce = 32;  // Each pins its block.
     const size_t width = values.size() / ids.size();
     const std::vector<uint32_t> order = AscendingOrder(ids);
+    rocksdb::SetPerfLevel(rocksdb::kDisable);
     std::vector<ScratchKey> keys;
     keys.reserve(kAtOnce);
     std::array<rocksdb::Slice, kAtOnce> slices;
@@ -210,7 +213,11 @@ class RocksScratch final : public Scratch {
         slices[i] = keys.emplace_back(space, ids[order[first + i]]).slice();
         found[i].Reset();
       }
-      database_->MultiGet({}, database_->DefaultColumnFamily(), keys.size(), slices.data(),
+      // A block of values is seldom read twice, and caching it costs about a third of the read. The
+      // few reads that fill the cache are enough to bring it the indices.
+      rocksdb::ReadOptions options;
+      options.fill_cache = reads_++ % 16 == 0;
+      database_->MultiGet(options, database_->DefaultColumnFamily(), keys.size(), slices.data(),
                           found.data(), outcomes.data(), /*sorted_input=*/true);
       for (size_t i = 0; i < keys.size(); ++i) {
         if (outcomes[i].IsNotFound()) continue;
@@ -228,13 +235,12 @@ class RocksScratch final : public Scratch {
 
  private:
   rocksdb::Options Tuning() {
-    // Indices and filters are in parts that the cache holds, so no memory grows with the values.
+    // Indices are in parts that the cache holds. An open file keeps its filter, but the last level,
+    // with nine tenths of the values, has none.
     rocksdb::BlockBasedTableOptions table;
     table.block_cache = rocksdb::NewLRUCache(std::max<uint64_t>(options_.cache, kLeastCacheBytes),
                                              /*num_shard_bits=*/1, false, /*high_pri=*/0.9);
-    table.cache_index_and_filter_blocks = true;
     table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
-    table.partition_filters = true;
     table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
     table.checksum = rocksdb::kXXH3;
     table.block_size = 2 << 10;
@@ -247,6 +253,8 @@ class RocksScratch final : public Scratch {
     options.advise_random_on_open = true;
     options.avoid_flush_during_shutdown = true;
     options.max_open_files = 512;
+    options.optimize_filters_for_hits = true;
+    options.max_bytes_for_level_base = 4 * kWriteBufferBytes;
     options.write_buffer_size = kWriteBufferBytes;
     options.memtable_whole_key_filtering = true;
     options.memtable_prefix_bloom_size_ratio = 0.03;
@@ -262,6 +270,7 @@ class RocksScratch final : public Scratch {
   const Options options_;
   Forgetter forgetter_{options_};
   Path folder_;
+  std::atomic<uint64_t> reads_ = 0;
   std::unique_ptr<rocksdb::DB> database_;
 };
 

@@ -17,7 +17,7 @@ namespace pawl {
 class Scratch {
  public:
   struct Options {
-    Path folder;         // Whatever is in it is removed.
+    Path folder;         // It is emptied first. In the end it goes, and so does an empty parent.
     uint64_t cache = 0;  // Bytes for finding values, beside a fixed amount for writing them.
     // Both get a value that may not be aligned, on any thread. A value's version never falls.
     std::function<uint64_t(const float* value)> version;

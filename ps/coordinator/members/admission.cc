@@ -10,6 +10,7 @@
 #include "common/model/model_spec.h"
 #include "common/protocol/message.h"
 #include "common/transport/address.h"
+#include "common/job/ranges.h"
 
 namespace pawl {
 namespace {
@@ -38,16 +39,16 @@ Status FixedStreams(uint32_t slices) {
 // For a run whose data.follow changes.
 Status CheckMayFollow(const proto::Manifest& resumed) {
   const bool followed = resumed.job().data().follow();
-  if (!followed && !resumed.model().files().empty() &&
-      resumed.step() >= Batching(resumed.job(), resumed.model().samples()).total_steps()) {
-    return {};
+  if (!followed && !resumed.model().files().empty() && CheckRanges(resumed.job()).ok()) {
+    const Batching batching(resumed.job(), resumed.model().samples());
+    if (resumed.step() >= std::max(batching.total_steps(), batching.steps_per_epoch())) return {};
   }
   return Status::BadInput(fmt::format(
       "data.follow {}; start a new run with model.continue_from",
       followed ? "is set in the checkpoint, and cannot be turned off"
       : resumed.model().files().empty()
           ? "cannot be turned on, since the checkpoint does not list the files that it trained on"
-          : "can be turned on only once the run has taken all its steps"));
+          : "can be turned on only once the run has taken all its steps, and a whole epoch"));
 }
 
 }  // namespace

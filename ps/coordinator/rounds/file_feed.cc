@@ -13,6 +13,13 @@ const proto::DataFile* FileFeed::file() const {
   return state_.step < files.back().first_step() + files.back().steps() ? &files.back() : nullptr;
 }
 
+bool FileFeed::TakeOwed() {
+  if (owed_.empty()) return false;
+  Take(std::move(owed_.front()));
+  owed_.pop_front();
+  return true;
+}
+
 void FileFeed::Advance(Time now) {
   if (board_.open() || now < next_survey_) return;
   proto::Task round;
@@ -41,6 +48,7 @@ FileFeed::Finding FileFeed::OnSurvey(Time now, const proto::TaskResult::Survey& 
           "{} is still being written, so it and any later file are left for the next run",
           survey.unfinished()));
     }
+    if (!found_any_) outbox_.Note("there is no new file to train on in data.train");
     return Finding::kNoMore;
   }
   if (first) {
@@ -65,6 +73,7 @@ void FileFeed::Take(proto::DataFile file) {
     outbox_.Note(fmt::format("training on {} from step {}: {} samples in {} steps", file.path(),
                              state_.step, file.samples(), file.steps()));
   }
+  found_any_ = true;
   taken_.push_back(std::move(file));
 }
 

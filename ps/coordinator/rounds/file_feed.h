@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <vector>
+#include <deque>
 
 #include "common/model/plan.h"
 #include "common/protocol/machine.h"
@@ -33,6 +34,10 @@ class FileFeed {
   const proto::DataFile* file() const;
   bool waiting() const { return waiting_since_.has_value(); }
 
+  // These come next, with no survey, since steps that were undone had trained on them.
+  void Replay(std::vector<proto::DataFile> files) { owed_ = {files.begin(), files.end()}; }
+  // Between two files: takes the next that is owed. Returns whether there was one.
+  bool TakeOwed();
   // Between two files: puts a survey on the board when one is due.
   void Advance(Time now);
   Finding OnSurvey(Time now, const proto::TaskResult::Survey& survey);
@@ -51,6 +56,8 @@ class FileFeed {
   const Plan& plan_;
   const TrainState& state_;
   std::vector<proto::DataFile> taken_;  // Since the last commit. Only the last can have steps.
+  std::deque<proto::DataFile> owed_;
+  bool found_any_ = false;
   std::optional<Time> waiting_since_;
   Time asked_;
   Time next_survey_;

@@ -102,6 +102,10 @@ void Stepper::OnSurvey(Time now, const proto::TaskResult::Survey& survey) {
 }
 
 void Stepper::Advance(Time now) {
+  while (surveying() && feed_->TakeOwed()) {
+    stage_.Become(Stage::kBetweenSteps);
+    BeginTraining();
+  }
   if (surveying() && failure_.ok()) feed_->Advance(now);
   for (auto next = Rounds::Next::kVoidAttempt;
        next == Rounds::Next::kVoidAttempt && stage_ == Stage::kTraining && failure_.ok();) {

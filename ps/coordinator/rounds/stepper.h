@@ -64,6 +64,10 @@ class Stepper {
   // With replicas: of the steps whose sums the shards keep, and then of this one.
   const std::deque<proto::StepRecord>& records() const { return records_; }
 
+  // With data.follow, before the first Advance: see FileFeed::Replay.
+  void Replay(std::vector<proto::DataFile> files) {
+    if (feed_) feed_->Replay(std::move(files));
+  }
   // Makes this step the last, as if the job had no more.
   void EndEarly();
 

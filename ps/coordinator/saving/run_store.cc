@@ -6,14 +6,43 @@
 #include "ps/checkpoint/format/resolve.h"
 #include "ps/checkpoint/format/row_layers.h"
 #include "ps/checkpoint/format/verify.h"
+#include "common/job/changes.h"
+#include "common/base/checked_state.h"
 
 namespace pawl {
 
-RunStore::RunStore(Storage storage, const Path& run_dir, proto::ModelSettings model)
+namespace {
+
+std::vector<std::string> CaveatsOfContinuing(const proto::Manifest& source, const proto::Job& job) {
+  std::vector<std::string> caveats;
+  const int done = static_cast<int>(FilesTrainedOn(source).size());
+  if (job.data().follow() && done < source.files_size()) {
+    caveats.push_back(fmt::format("that run was part of the way through {}, which counts as new here",
+                                  source.files().rbegin()->path()));
+  } else if (job.data().follow() && done == 0) {
+    caveats.emplace_back(
+        "that checkpoint lists no file that it trained on to the end, so all count as new here");
+  }
+  if (source.model().replicated()) {
+    caveats.emplace_back(
+        "the workers take all of that run's state, with its learning rates and with its schedulers "
+        "where they ended; for the script's own, use model.init_from");
+  }
+  for (const JobDifference& difference : DifferencesOf(source.job(), job)) {
+    if (!IsOneOf(difference.key, "data.label", "data.positive", "data.weight")) continue;
+    caveats.push_back(fmt::format("{} was {} in that run and is {} here", difference.key,
+                                  difference.first, difference.second));
+  }
+  return caveats;
+}
+
+}  // namespace
+
+RunStore::RunStore(Storage storage, const Path& run_dir, proto::Job job)
     : files_(storage.files),
       databases_(storage.databases),
       run_dir_(run_dir),
-      model_(std::move(model)),
+      job_(std::move(job)),
       catalog_(files_, run_dir) {}
 
 RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
@@ -51,33 +80,30 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
         "every checkpoint of the run in {} is damaged or missing; restore one, or to start "
         "afresh set another run.dir",
         run_dir_.string()));
-  } else if (model_.has_continue_from()) {
+  } else if (job_.model().has_continue_from()) {
     const Status found = FindContinued(start);
     if (!found.ok()) return Status::BadInput("model.continue_from: " + found.message());
-  } else if (model_.has_init_from()) {
+  } else if (job_.model().has_init_from()) {
     WarnOfInitFrom(start);
   }
   return {};
 }
 
 Status RunStore::FindContinued(Start& start) {
-  return WithCheckpoint(files_, model_.continue_from(), [&](const Path& folder) -> Status {
+  return WithCheckpoint(files_, job_.model().continue_from(), [&](const Path& folder) -> Status {
     PAWL_ASSIGN_OR_RETURN(const proto::Manifest manifest, ReadManifest(files_, folder));
     start.continued = folder;
     start.continued_files = FilesTrainedOn(manifest);
     start.notes.push_back(fmt::format("continuing from {}", folder.string()));
-    if (std::ssize(start.continued_files) < manifest.files_size()) {
-      start.notes.push_back(
-          fmt::format("warning: that run was part of the way through {}, which counts as new here",
-                      manifest.files().rbegin()->path()));
-    }
+    for (const std::string& caveat : CaveatsOfContinuing(manifest, job_))
+      start.notes.push_back("warning: " + caveat);
     return {};
   });
 }
 
 // The shards say what is wrong with a source that cannot be read.
 void RunStore::WarnOfInitFrom(Start& start) {
-  const Result<Path> folder = ResolveCheckpoint(files_, model_.init_from());
+  const Result<Path> folder = ResolveCheckpoint(files_, job_.model().init_from());
   const Result<proto::Manifest> manifest =
       folder.ok() ? ReadManifest(files_, *folder) : folder.status();
   if (!manifest.ok() || manifest->tables().empty()) return;
@@ -109,13 +135,22 @@ Status RunStore::SetAsideIfDamaged(uint64_t step, Start& start) {
 }
 
 void RunStore::NoteRunning(uint32_t recent_losses) {
-  proto::RunRecord record;
+  proto::RunRecord record = record_;
+  record.clear_finished();
   record.set_had_checkpoint(had_checkpoint_);
   record.set_recent_losses(recent_losses);
   if (record_.has_finished() || record_.had_checkpoint() != had_checkpoint_ ||
       record_.recent_losses() != recent_losses) {
     std::ignore = Store(record);
   }
+}
+
+void RunStore::NoteFiles(const std::vector<proto::DataFile>& latest, uint64_t before) {
+  // A replay is behind what is noted.
+  if (before + latest.size() <= record_.files_before() + record_.begun_files_size()) return;
+  record_.mutable_begun_files()->Assign(latest.begin(), latest.end());
+  record_.set_files_before(before);
+  std::ignore = WriteRunRecord(files_, run_dir_, record_);
 }
 
 Status RunStore::NoteEnded(std::optional<proto::RunRecord::Finished> finished) {

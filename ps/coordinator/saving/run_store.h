@@ -40,7 +40,7 @@ class RunStore {
     bool false_alarm = false;
   };
 
-  RunStore(Storage storage, const Path& run_dir, proto::ModelSettings model = {});
+  RunStore(Storage storage, const Path& run_dir, proto::Job job = {});
 
   // First reads all of the checkpoint of step `damaged`, and sets it aside if that is true. With
   // `trusted_steps`, it removes the checkpoints that have more. A run that has had a checkpoint and
@@ -52,6 +52,8 @@ class RunStore {
   // Notes that the run is under way and how many losses a successor should assume. Training need
   // not wait for a disk that is full, so a failure is ignored.
   void NoteRunning(uint32_t recent_losses);
+  // Notes the latest files that the run has begun, after `before` others. A failure is ignored too.
+  void NoteFiles(const std::vector<proto::DataFile>& latest, uint64_t before);
   // With `finished`, the mark that tells later processes that there is nothing to do.
   Status NoteEnded(std::optional<proto::RunRecord::Finished> finished);
 
@@ -74,7 +76,7 @@ class RunStore {
   FileSystem& files_;
   Databases& databases_;
   Path run_dir_;
-  proto::ModelSettings model_;
+  proto::Job job_;
   Catalog catalog_;
   proto::RunRecord record_;
   bool had_checkpoint_ = false;

@@ -47,6 +47,9 @@ class Saver {
   // Save at the next chance, unless the run stands at its checkpoint.
   void SaveSoon() { save_soon_ = true; }
 
+  // Records, sooner than a checkpoint can, the files that the run has begun.
+  void NoteFiles(std::span<const proto::DataFile> files);
+
   // Starts a save if one is due and the one before it is over.
   void SaveIfDue(Time now, const TrainState& state);
   // Whether the step must not be left yet, because its save has still to begin.

@@ -26,16 +26,16 @@ class ColdStoreTest : public testing::TestWithParam<uint64_t> {
     model.add_tables()->set_name("e");
     model.mutable_tables(0)->set_dim(1);
     proto::Job job = ParseJob("cluster.table_memory = '16K'", {"j"})->settings;
-    job.mutable_run()->set_dir(folder_);
+    job.mutable_cluster()->set_scratch_dir(folder_);
     Result<std::shared_ptr<ColdRows>> cold =
         ColdRows::Open(RocksDatabases(), **Plan::Make(job, model), 0);
     ASSERT_TRUE(cold.ok()) << cold.status().message();
+    (*cold)->EndLoading();
     store_ = std::make_shared<RowStore>(0, kWidth, true, *cold);
   }
   void TearDown() override {
     store_.reset();
-    EXPECT_TRUE(std::filesystem::is_empty(folder_ / "scratch"));
-    std::filesystem::remove_all(folder_);
+    EXPECT_EQ(std::filesystem::remove_all(folder_), 0) << "the store has left files behind";
   }
 
   std::vector<int64_t> SomeIds() {

@@ -73,7 +73,7 @@ Result<Contents> ChooseContents(CheckpointReader& reader, CheckpointReader* earl
       contents.deltas.emplace(table, delta);
       rows = delta.changed();
       proto::TensorSpec& removed = contents.Add({SourceKind::kRemoved, table});
-      removed.set_name(spec.name() + ".removed");
+      removed.set_name(RemovedName(spec));
       removed.set_dtype("I64");
       removed.add_shape(delta.removed());
       if (reader.FindTensor(removed.name())) {

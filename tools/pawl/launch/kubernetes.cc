@@ -118,13 +118,13 @@ spec:
             - {{name: job, mountPath: /job/job.toml, subPath: job.toml, readOnly: true}}
             - {{name: secret, mountPath: /etc/pawl, readOnly: true}}
             - {{name: health, mountPath: /run/pawl}}
-            - {{name: shm, mountPath: /dev/shm}}
+            - {{name: shm, mountPath: /dev/shm}}{scratch_mount}
       volumes:
         - {{name: folder, persistentVolumeClaim: {{claimName: {claim}}}}}
         - {{name: job, configMap: {{name: {name}}}}}
         - {{name: secret, secret: {{secretName: {name}}}}}
         - {{name: health, emptyDir: {{medium: Memory}}}}
-        - {{name: shm, emptyDir: {{medium: Memory}}}}
+        - {{name: shm, emptyDir: {{medium: Memory}}}}{scratch_volume}
 )";
 
 std::string Metadata(const Request& request, std::string_view suffix = "") {
@@ -204,8 +204,17 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
   PAWL_ASSIGN_OR_RETURN(
       const std::string claim,
       YamlString(launch.has_volume_claim() ? launch.volume_claim() : request.name, 12));
+  // The node's own disk, for the cold rows.
+  std::string scratch_mount;
+  std::string scratch_volume;
+  if (const auto& cluster = request.job.settings.cluster();
+      role.name == "shard" && cluster.has_scratch_dir()) {
+    PAWL_ASSIGN_OR_RETURN(const std::string folder, YamlString(cluster.scratch_dir(), 16));
+    scratch_mount = "\n            - {name: scratch, mountPath: " + folder + "}";
+    scratch_volume = "\n        - {name: scratch, emptyDir: {}}";
+  }
   return fmt::format(
-      kJobObject, fmt::arg("metadata", Metadata(request, "-" + role.name)),
+      kJobObject, fmt::arg("scratch_mount", scratch_mount), fmt::arg("scratch_volume", scratch_volume), fmt::arg("metadata", Metadata(request, "-" + role.name)),
       fmt::arg("name", request.name), fmt::arg("role", role.name), fmt::arg("count", role.count),
       fmt::arg("max_restarts",
                std::min<uint32_t>(request.job.settings.faults().max_restarts(), INT32_MAX)),
@@ -220,6 +229,11 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
 Result<Manifests> KubernetesManifests(const Request& request, std::string_view secret) {
   Manifests manifests;
   const std::filesystem::path run_dir = RunFolderInAPod(request.job, manifests.warnings);
+  if (const auto& cluster = request.job.settings.cluster();
+      cluster.has_table_memory() && !cluster.has_scratch_dir()) {
+    manifests.warnings.emplace_back(
+        R"(cold rows will be on the shared volume; for each node's own disk, set cluster.scratch_dir = "/scratch")");
+  }
   PAWL_ASSIGN_OR_RETURN(const std::string job_text, YamlString(request.job.text, 4));
   manifests.yaml = fmt::format(
       kSharedObjects, fmt::arg("metadata", Metadata(request)), fmt::arg("name", request.name),

@@ -17,8 +17,17 @@
 namespace pawl::run {
 namespace {
 
+std::string_view HowToTrainOnNewFiles(const proto::Job& job,
+                                      const proto::RunRecord::Finished& finished) {
+  if (job.data().format() == proto::DataSettings::IDX) return "set another run.dir";
+  if (finished.early())
+    return "train.patience has ended this run, so start one with model.continue_from and data.follow";
+  if (job.data().follow()) return "train.steps has ended this run, so raise it or remove it";
+  return "to train on each new file as it comes, set data.follow = true";
+}
+
 void WarnOfChangedFiles(const proto::Job& job, const proto::RunRecord::Finished& finished) {
-  if (!job.model().has_kind() || job.data().follow()) return;
+  if (!job.model().has_kind()) return;
   const Result<std::vector<Path>> paths =
       ListFiles(std::vector(job.data().train().begin(), job.data().train().end()));
   const Result<FileStamp> record = FileStamp::Of(Path(job.run().dir()) / kRecordName);
@@ -40,9 +49,7 @@ void WarnOfChangedFiles(const proto::Job& job, const proto::RunRecord::Finished&
       "warning: data.train has files that are new or changed since then, and they are not trained "
       "on: {}; {}",
       ListFew(changed),
-      job.data().format() == proto::DataSettings::IDX
-          ? "set another run.dir"
-          : "to train on each new file as it comes, set data.follow = true"));
+      HowToTrainOnNewFiles(job, finished)));
 }
 
 }  // namespace

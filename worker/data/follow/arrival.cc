@@ -9,6 +9,7 @@
 #include "common/os/descriptor.h"
 #include "common/os/mounts.h"
 #include "worker/data/source/stamp.h"
+#include "worker/data/source/glob.h"
 
 namespace pawl {
 namespace {
@@ -30,6 +31,13 @@ bool IsOpenForWriting(const Path& path) {
 }
 
 }  // namespace
+
+Result<std::vector<Path>> ListFollowed(std::span<const std::string> patterns,
+                                       std::vector<std::string>& warnings) {
+  PAWL_ASSIGN_OR_RETURN(std::vector<Path> paths, ListFiles(patterns, &warnings));
+  std::ranges::sort(paths, {}, &Path::native);
+  return paths;
+}
 
 Result<bool> AwaitFinished(const Path& path, const LoadOptions& options) {
   PAWL_ASSIGN_OR_RETURN(const FileStamp before, FileStamp::Of(path));

@@ -2,6 +2,9 @@
 #define PAWL_WORKER_DATA_FOLLOW_ARRIVAL_H_
 
 #include <chrono>
+#include <span>
+#include <string>
+#include <vector>
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
@@ -9,6 +12,10 @@
 #include "worker/data/source/parallel_load.h"
 
 namespace pawl {
+
+// The patterns' files, sorted by their paths' bytes.
+Result<std::vector<Path>> ListFollowed(std::span<const std::string> patterns,
+                                       std::vector<std::string>& warnings);
 
 // A file counts as finished once it has not changed for this long.
 inline constexpr Duration kQuietTime = std::chrono::seconds(3);

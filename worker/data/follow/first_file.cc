@@ -10,7 +10,6 @@
 #include "worker/data/follow/arrival.h"
 #include "worker/data/formats/open_samples.h"
 #include "worker/data/rows/columns.h"
-#include "worker/data/source/glob.h"
 
 namespace pawl {
 namespace {
@@ -36,8 +35,9 @@ std::optional<proto::DataShape> KnownShape(const proto::Job& job) {
 // Returns whether there was a finished file with samples, before any that is unfinished.
 Result<bool> TakeFirstFile(const LoadedJob& job, const LoadOptions& options, Dataset& dataset) {
   const proto::DataSettings& data = job.settings.data();
+  std::vector<std::string> said_later;
   PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths,
-                        ListFiles(std::vector(data.train().begin(), data.train().end())));
+                        ListFollowed(std::vector(data.train().begin(), data.train().end()), said_later));
   for (const Path& path : paths) {
     const Result<bool> finished = AwaitFinished(path, options);
     if (finished.status().code() == Status::Code::kNotFound) continue;

@@ -4,28 +4,46 @@
 #include <unordered_map>
 
 #include "worker/data/follow/arrival.h"
-#include "worker/data/source/glob.h"
 
 namespace pawl {
 namespace {
 
 FileStamp StampOf(const proto::DataFile& file) { return {file.bytes(), file.modified()}; }
 
-// As when the job's folder was moved, or is mounted elsewhere.
-bool WasMovedTo(const proto::DataFile& earlier, const proto::DataFile& file) {
+// As when the job's folder was moved or is reached by another path, or the file was compressed.
+bool IsSameFile(const proto::DataFile& earlier, const proto::DataFile& file) {
+  if (earlier.hash() != file.hash()) return false;
   const Path from = earlier.path();
   const Path to = file.path();
   std::error_code ignored;
-  return earlier.hash() == file.hash() && from.filename() == to.filename() &&
+  if (exists(from, ignored)) return equivalent(from, to, ignored);
+  return to.filename().native().starts_with(from.filename().native()) &&
          (earlier.modified() == file.modified() ||
-          from.parent_path().filename() == to.parent_path().filename()) &&
-         !exists(from, ignored);
+          from.parent_path().filename() == to.parent_path().filename());
+}
+
+// Whether the pattern exists up to its first wildcard.
+bool RootExists(const Path& pattern) {
+  Path root;
+  for (const Path& part : pattern) {
+    if (part.native().find_first_of("*?[") != std::string::npos) break;
+    root /= part;
+  }
+  std::error_code ignored;
+  return exists(root, ignored);
+}
+
+bool HasSameSamples(const proto::DataFile& earlier, const proto::DataFile& file) {
+  // The run that this one continues may have read other columns, and so had another hash.
+  return earlier.hash() == file.hash() || (!earlier.has_steps() && earlier.bytes() == file.bytes() &&
+                                           earlier.samples() == file.samples());
 }
 
 }  // namespace
 
 FollowedFiles::FollowedFiles(const proto::Job& job, const Dataset& dataset, LoadOptions options)
     : patterns_(job.data().train().begin(), job.data().train().end()),
+      waits_(job.data().wait_for_files() > 0),
       classes_(dataset.classes),
       options_(std::move(options)),
       loader_(job, dataset.columns, options_) {}
@@ -38,7 +56,17 @@ Result<FollowedFiles::Survey> FollowedFiles::FindNext(std::span<const proto::Dat
 
   Survey survey;
   const auto look = [&]() -> Status {
-    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFiles(patterns_));
+    std::vector<std::string> warnings;
+    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFollowed(patterns_, warnings));
+    survey.mutable_warnings()->Add(warnings.begin(), warnings.end());
+    // An empty folder is a quiet day. One that is gone is a missing mount, unless it is awaited.
+    if (paths.empty() && std::ranges::none_of(patterns_, [&](const std::string& pattern) {
+          return by_path.contains(pattern) || RootExists(pattern);
+        })) {
+      const std::string complaint = fmt::format("the folder of {} does not exist", patterns_.front());
+      if (!waits_) return Status::BadInput(complaint);
+      survey.add_warnings("data.train: " + complaint);
+    }
     for (const Path& path : paths) {
       const auto earlier = by_path.find(path.native());
       const Result<bool> found =
@@ -78,20 +106,21 @@ Result<bool> FollowedFiles::Examine(const Path& path, const proto::DataFile* ear
   PAWL_RETURN_IF_ERROR(loaded.status());
   const proto::DataFile& file = loaded->file;
 
-  if (earlier != nullptr && earlier->hash() != file.hash()) {
+  if (earlier != nullptr && earlier->samples() == 0 && file.samples() > 0) earlier = nullptr;
+  if (earlier != nullptr && !HasSameSamples(*earlier, file)) {
     return Status::BadInput(fmt::format(
         "{} has other samples than when it was trained on, and each file is trained on once; give "
         "new samples a new name, or remove the file",
         path.string()));
   }
   const auto moved = std::ranges::find_if(
-      trained, [&](const proto::DataFile& other) { return WasMovedTo(other, file); });
+      trained, [&](const proto::DataFile& other) { return IsSameFile(other, file); });
   if (earlier != nullptr || moved != trained.end()) {
     if (earlier == nullptr) {
       survey.add_warnings(fmt::format("{} is skipped, since it was trained on as {}", path.string(),
                                       moved->path()));
     }
-    recognized_[path] = {stamp, file.hash()};
+    recognized_[path] = {stamp, earlier != nullptr ? earlier->hash() : file.hash()};
     loader_.RemoveCached(path);
     return false;
   }
@@ -105,7 +134,7 @@ Result<bool> FollowedFiles::Examine(const Path& path, const proto::DataFile* ear
     survey.add_warnings(fmt::format("{} has the same samples as {}, and is trained on too",
                                     path.string(), twin->path()));
   }
-  if (patterns_.size() == 1 && !trained.empty() && file.path() < trained.back().path()) {
+  if (!trained.empty() && file.path() < trained.back().path()) {
     survey.add_warnings(fmt::format(
         "{} sorts before {} and came later, so the result is not that of a run that had both",
         path.string(), trained.back().path()));

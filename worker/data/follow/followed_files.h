@@ -39,6 +39,7 @@ class FollowedFiles {
                        std::span<const proto::DataFile> trained, Survey& survey);
 
   const std::vector<std::string> patterns_;
+  const bool waits_;
   const int32_t classes_;
   const LoadOptions options_;
   const FileLoader loader_;
