@@ -289,3 +289,66 @@ def test_another_format_is_named(new_run, csv_file, parquet_file, tmp_path):
         (tmp_path / "data").write_bytes(contents)
         status, _, error = predict(run, tmp_path / "data")
         assert (status, words in error) == (2, True), error
+
+
+SMALL = dict(model="linear", label="y", epochs=1, batch_size=8, workers=1, shards=1)
+
+
+def small_frame(**columns):
+    return pd.DataFrame({"y": [0, 1] * 4, "u": range(8), **columns})
+
+
+def output_of(new_run, **settings):
+    run = new_run(**{**SMALL, "categorical": ["u"], **settings})
+    pawl = run.start()
+    assert pawl.wait() == 0, pawl.output
+    return run, pawl.output
+
+
+def test_a_search_says_what_it_skips_or_finds_twice(new_run, tmp_path):
+    data = tmp_path / "data"
+    for format in "csv", "parquet":
+        (data / f"spark.{format}").mkdir(parents=True)
+        for name in f"plain.{format}", f"_b.{format}", f"spark.{format}/part-0":
+            getattr(small_frame(), f"to_{format}")(data / name)
+        (data / f"empty.{format}").touch()
+
+    run, output = output_of(new_run, format="parquet", train=data / "*.parquet")
+    assert "warning: skipped 1 empty Parquet file" in output
+    assert len(predict(run, data / "*.parquet")[1].split()) == 16
+
+    plain = data / "plain.csv"
+    run, output = output_of(new_run, format="csv", train=data / "*.csv", eval=plain)
+    assert output.count("skipped 2 files") == 1
+    assert f"warning: skipped 1 folder: {data}/spark.csv" in output
+    assert f"is trained on, since data.train has it too: {plain}" in output
+    (data / "latest.csv").symlink_to(plain)
+    _, scores, notes = predict(run, data / "*.csv")
+    assert (len(scores.split()), "**" in notes, "reached twice" in notes) == (16, True, True)
+    assert "reached twice" in output_of(new_run, format="csv", train=data / "*.csv")[1]
+    assert "warning" not in output_of(new_run, format="csv", train=plain, eval=plain)[1]
+
+
+def test_lists_with_another_separator_get_a_warning(new_run, tmp_path):
+    cells = dict(a="N1 N2 N3", b="a1, b2", c="{a,b}", fine="Science Fiction|Drama")
+    small_frame(**cells).to_csv(tmp_path / "lists.csv")
+    job = dict(format="csv", train=tmp_path / "lists.csv")
+    _, output = output_of(new_run, **job, lists=list(cells))
+    assert [name for name in cells if f"column '{name}' is read" in output] == ["a", "b", "c"]
+    assert "'{a' in the column" in output_of(new_run, **job, lists=["c"], list_separator=",")[1]
+
+
+def test_ids_that_floats_have_rounded_and_types_that_arrow_lacks(new_run, tmp_path):
+    path = tmp_path / "ids.parquet"
+    small_frame(u=2.0**53 - 1, l=[[1.0]] * 8).to_parquet(path)
+    run, _ = output_of(new_run, format="parquet", train=path, lists=["l"])
+    for columns in dict(u=-(2.0**60)), dict(u=np.float32(2**24)), dict(l=[[1.0, 2.0**53]] * 8):
+        small_frame(**{"l": [[1.0]] * 8, **columns}).to_parquet(path)
+        status, _, error = predict(run, path)
+        assert (status, '"Int64"' in error) == (2, True), error
+    small_frame(u=2.0**60).to_csv(tmp_path / "ids.csv")
+    assert '"Int64"' in output_of(new_run, format="csv", train=tmp_path / "ids.csv")[1]
+
+    pl.DataFrame({"u": pl.Series([5], dtype=pl.Int128)}).write_parquet(path)
+    status, _, error = predict(run, path)
+    assert (status, "Int128" in error, "damaged" in error) == (2, True, False), error

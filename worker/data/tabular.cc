@@ -9,8 +9,10 @@
 #include "common/base/strings.h"
 #include "worker/data/cache/cached_samples.h"
 #include "worker/data/file_loader.h"
+#include "worker/data/formats/matched_folders.h"
 #include "worker/data/formats/open_samples.h"
 #include "worker/data/source/glob.h"
+#include "worker/data/source/repeats.h"
 
 namespace pawl {
 namespace {
@@ -26,7 +28,8 @@ struct TabularSet {
     return {.where = job.Where(train ? "data.train" : "data.eval"),
             .patterns = train ? data.train() : data.eval(),
             .cache = CacheOf(job.settings, columns, use, options),
-            .advise = train};
+            .folders = MatchedFoldersOf(data),
+            .train = train};
   }
 
   std::string Files() const {
@@ -36,27 +39,38 @@ struct TabularSet {
   std::string where;
   const Patterns& patterns;
   Cache cache;
-  bool advise = false;
+  MatchedFolders folders = MatchedFolders::kLeftOut;
+  bool train = false;
   std::vector<Cache::Source> sources;
   std::unique_ptr<CachedSamples> samples;
   std::vector<proto::DataFile> files;
 };
 
-Status IdentifySources(TabularSet& set) {
+Status IdentifySources(TabularSet& set, RepeatWatch& repeats, const LoadOptions& options) {
+  LeftOut left_out;
+  std::vector<Path> found;
   for (const std::string& pattern : set.patterns) {
-    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ExpandGlob(pattern));
+    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths,
+                          ExpandGlob(pattern, set.folders, &left_out));
+    repeats.See(pattern, paths, /*held_out=*/!set.train);
+    found.insert(found.end(), paths.begin(), paths.end());
     for (const Path& path : paths) {
       PAWL_ASSIGN_OR_RETURN(set.sources.emplace_back(), set.cache.Identify(path));
     }
   }
+  left_out.Forget(found);
+  for (const std::string& note : left_out.Notes()) options.log(note);
   // One worker converts the first file, and so one gives the warnings.
-  set.sources.front().advise = set.advise;
+  set.sources.front().advise = set.train;
   return {};
 }
 
-Status LoadSets(std::span<TabularSet> sets) {
+Status LoadSets(std::span<TabularSet> sets, RepeatWatch repeats, const LoadOptions& options) {
   // A wrong name shows before any long conversion.
-  for (TabularSet& set : sets) PAWL_RETURN_IF_ERROR(IdentifySources(set).Within(set.where));
+  for (TabularSet& set : sets) {
+    PAWL_RETURN_IF_ERROR(IdentifySources(set, repeats, options).Within(set.where));
+  }
+  for (const std::string& note : repeats.Notes()) options.log(note);
   // Workers that start together share out the files, since none waits in this pass.
   for (const TabularSet& set : sets) {
     for (const Cache::Source& source : set.sources) {
@@ -77,7 +91,8 @@ Status LoadSets(std::span<TabularSet> sets) {
 }
 
 Result<std::optional<proto::Columns>> ColumnsOfFirstFile(const proto::Job& job) {
-  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ExpandGlob(job.data().train(0)));
+  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths,
+                        ExpandGlob(job.data().train(0), MatchedFoldersOf(job.data())));
   return ResolveColumns(job, paths.front());
 }
 
@@ -143,7 +158,7 @@ Result<Dataset> LoadTabular(const LoadedJob& job, const LoadOptions& options) {
   if (!job.settings.data().eval().empty()) {
     sets.push_back(TabularSet::Of(job, columns, DataUse::kEvaluation, options));
   }
-  PAWL_RETURN_IF_ERROR(LoadSets(sets));
+  PAWL_RETURN_IF_ERROR(LoadSets(sets, {}, options));
 
   const CachedSamples& train = *sets[0].samples;
   PAWL_RETURN_IF_ERROR(CheckTrainingLabels(job, train.largest_label(), train.size(), options));
@@ -166,7 +181,14 @@ Result<std::unique_ptr<Samples>> LoadEvalSet(const LoadedJob& job,
                                              int32_t classes, const LoadOptions& options) {
   if (job.settings.data().eval().empty()) return std::unique_ptr<Samples>();
   TabularSet set = TabularSet::Of(job, columns, DataUse::kEvaluation, options);
-  PAWL_RETURN_IF_ERROR(LoadSets({&set, 1}));
+  RepeatWatch repeats;
+  for (const std::string& pattern : job.settings.data().train()) {
+    // Whoever loads the training files reports their faults.
+    const Result<std::vector<Path>> paths = ExpandGlob(pattern, set.folders);
+    if (paths.ok()) repeats.See(pattern, *paths);
+  }
+  repeats.ForgetRepeats();
+  PAWL_RETURN_IF_ERROR(LoadSets({&set, 1}, std::move(repeats), options));
   PAWL_RETURN_IF_ERROR(CheckEvalLabels(set, classes, options));
   return std::unique_ptr<Samples>(std::move(set.samples));
 }

@@ -17,7 +17,7 @@ from pawl.torch._bags import count_faults, flatten_bags
 @torch.fx.wrap
 def _look_up(ids: Tensor, keys: Tensor, values: Tensor, count: int) -> Tensor:
     """A binary search with a fixed number of steps. No id takes part in any arithmetic."""
-    if ids.is_floating_point():
+    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise InputError("ids must be integers of at most 64 bits")
     wanted = ids.long().unsqueeze(-1)
     places = torch.zeros_like(wanted)

@@ -188,8 +188,9 @@ def test_the_search_finds_each_row_in_a_table_of_any_size():
     table = filled(Embedding(2))
     for ids in IDS[4], IDS.view(2, 2, 4).mT, IDS[:0].view(3, 0), IDS.int(), IDS.view(torch.uint64):
         assert_close(freeze(table)(ids), table(ids), rtol=0, atol=0)
-    with refused("ids must be integers"):
-        freeze(table)(IDS.double())
+    for ids in IDS.double(), IDS.bool():
+        with refused("ids must be integers"):
+            freeze(table)(ids)
 
 
 def test_memory_does_not_grow_with_ids_times_rows():

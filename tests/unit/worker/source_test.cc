@@ -7,6 +7,7 @@
 
 #include "tests/support/memory_stream.h"
 #include "worker/data/source/glob.h"
+#include "worker/data/source/partitions.h"
 
 namespace pawl {
 namespace {
@@ -109,6 +110,43 @@ TEST_F(GlobTest, LinksNeitherLoopNorRepeatAFolder) {
   Write("elsewhere/i.csv", "text");
   std::filesystem::create_directory_symlink("../elsewhere", folder_ / "d/more");
   EXPECT_EQ(Expand("d"), plain + "more/i.csv ");
+}
+
+TEST_F(GlobTest, AListTakesFoldersBesideFilesAndSaysWhatItSkipped) {
+  Write("d/_SUCCESS", "");
+  std::filesystem::create_directory_symlink("..", folder_ / "d/up");
+  std::vector<std::string> notes;
+  EXPECT_EQ(Names(ListFiles(std::vector<std::string>{folder_ / "d/*"}, &notes)), Expand("d"));
+  ASSERT_EQ(notes.size(), 2);
+  EXPECT_TRUE(notes[0].starts_with("skipped 3 files: ")) << notes[0];
+  EXPECT_TRUE(notes[1].starts_with("skipped 1 folder: ")) << notes[1];
+}
+
+TEST_F(GlobTest, ASearchRefusesTheFilesOfALakeTable) {
+  for (const Path log : {"a/_delta_log/0.json", "b/.hoodie/x", "c/metadata/v1.metadata.json"}) {
+    const std::string table = *log.begin();
+    Write(table + "/data/dt=1/0.parquet", "text");
+    Write(table + "/notes.csv", "text");
+    EXPECT_NE(Expand(table), "refused");
+    Write(log, "text");
+    for (const char* rest : {"", "/data/dt=1", "/**/*.parquet"}) {
+      EXPECT_EQ(Expand(table + rest), "refused") << table << rest;
+    }
+    EXPECT_NE(Expand(table + "/data/dt=1/0.parquet"), "refused");
+    EXPECT_NE(Expand(table + "/*.csv"), "refused");
+  }
+}
+
+TEST(Partitions, ATimeIsSpelledAsInParquet) {
+  const auto value = [](const std::string& text) {
+    return PartitionsOf("/t=" + text + "/file").at(0).value;
+  };
+  EXPECT_EQ(value("2024-06-01 00%3A00%3A00.000000"), "2024-06-01 00:00:00");
+  EXPECT_EQ(value("2024-06-01 10:00:00.250Z"), "2024-06-01 10:00:00.25");
+  EXPECT_EQ(value("10:00:10.0"), "10:00:10");
+  for (const char* same : {"1.50", "2024-06-10", "10:00:00", "10:00:00.50+02"}) {
+    EXPECT_EQ(value(same), same);
+  }
 }
 
 TEST_F(GlobTest, AListLeavesOutWhatIsNotThereYet) {

@@ -77,9 +77,10 @@ Status Evaluate(const std::vector<std::string>& arguments) {
                                         operands.size() > 1 ? "; a glob needs quotes" : "",
                                         kEvalUsage));
   }
-  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> files, request->Files());
   CatchStopSignals();
   PAWL_ASSIGN_OR_RETURN(const auto predictor, Predictor::Open(*request));
+  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> files,
+                        request->Files(predictor->job().settings.data()));
   Evaluator evaluator(*predictor);
   PAWL_ASSIGN_OR_RETURN(const uint64_t samples,
                         ReadPortions(*request, files, *predictor, {},

@@ -137,11 +137,12 @@ Status Predict(const std::vector<std::string>& arguments) {
                     operands.size() > 1 && !request ? "; a glob needs quotes" : "", kPredictUsage));
   }
   PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> keep, KeptColumns(FLAGS_keep));
-  // Before there is an output, which could lie in the folder of the data.
-  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> files, request->Files());
-  PAWL_RETURN_IF_ERROR(CheckOutputIsNotData(files));
   CatchStopSignals();
   PAWL_ASSIGN_OR_RETURN(const auto predictor, Predictor::Open(*request));
+  // Before there is an output, which could lie in the folder of the data.
+  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> files,
+                        request->Files(predictor->job().settings.data()));
+  PAWL_RETURN_IF_ERROR(CheckOutputIsNotData(files));
   OutputFile output(FLAGS_out);
   PAWL_RETURN_IF_ERROR(output.Open());
   PredictionWriter writer(*predictor, keep, request->data, output);

@@ -11,7 +11,9 @@
 #include "common/job/reader.h"
 #include "common/model/columns.h"
 #include "common/program/program.h"
+#include "worker/data/formats/matched_folders.h"
 #include "worker/data/source/glob.h"
+#include "worker/data/source/repeats.h"
 
 DEFINE_string(data, "", "The samples: a file, a folder, a quoted glob, or - for standard input");
 
@@ -114,9 +116,16 @@ std::optional<ServingRequest> ServingRequest::From(const std::vector<std::string
   return request;
 }
 
-Result<std::vector<Path>> ServingRequest::Files() const {
+Result<std::vector<Path>> ServingRequest::Files(const Data& settings) const {
   if (data == "-") return std::vector<Path>{data};
-  return ExpandGlob(data);
+  LeftOut left_out;
+  PAWL_ASSIGN_OR_RETURN(std::vector<Path> files,
+                        ExpandGlob(data, MatchedFoldersOf(settings), &left_out));
+  RepeatWatch repeats;
+  repeats.See(data, files);
+  for (const std::string& note : left_out.Notes()) PrintNote(note);
+  for (const std::string& note : repeats.Notes()) PrintNote(note);
+  return files;
 }
 
 Result<LoadedJob> ServingJob(const proto::Manifest& manifest, const Path& folder,

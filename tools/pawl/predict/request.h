@@ -18,8 +18,8 @@ struct ServingRequest {
   static std::optional<ServingRequest> From(const std::vector<std::string>& operands,
                                             bool labelled);
 
-  // The files of `data`, or "-" for standard input.
-  Result<std::vector<Path>> Files() const;
+  // The files of `data`, or "-" for standard input. Prints what a search skipped or found twice.
+  Result<std::vector<Path>> Files(const proto::DataSettings& settings) const;
 
   Path checkpoint;
   std::string data;

@@ -17,7 +17,7 @@ namespace pawl {
 namespace {
 
 // Raise it whenever a conversion would give other bytes.
-constexpr uint64_t kCacheVersion = 4;
+constexpr uint64_t kCacheVersion = 5;
 constexpr Duration kDraftPollInterval = std::chrono::milliseconds(20);
 constexpr Duration kProgressInterval = std::chrono::seconds(2);
 

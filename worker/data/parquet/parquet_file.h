@@ -8,7 +8,8 @@
 #include <vector>
 
 // All that Pawl knows of the plugin that holds Apache Arrow. The plugin knows nothing else of Pawl,
-// and so it reports a failure by throwing a std::exception.
+// and so it reports a failure by throwing a std::exception: std::domain_error for a sound file that
+// Arrow cannot read.
 namespace pawl {
 
 struct ParquetColumn {
@@ -17,6 +18,7 @@ struct ParquetColumn {
   std::string name;
   std::string type;  // As Arrow spells it.
   Kind kind = Kind::kValue;
+  int float_bits = 0;  // If its values or items are floats: their significant bits.
 };
 
 // Some rows of a column, with each value as a csv file would have it. A null is empty.
@@ -46,7 +48,7 @@ class ParquetFile {
 };
 
 // The plugin's one symbol. Its name must change whenever anything in this file does.
-inline constexpr char kOpenParquetSymbol[] = "PawlOpenParquet1";
+inline constexpr char kOpenParquetSymbol[] = "PawlOpenParquet2";
 // The caller owns the result.
 using OpenParquetFunction = ParquetFile*(const char* path);
 

@@ -3,9 +3,11 @@
 #include <exception>
 #include <new>
 #include <set>
+#include <stdexcept>
 
 #include "common/base/strings.h"
 #include "worker/data/parquet/plugin.h"
+#include "worker/data/rows/rounded_ids.h"
 #include "worker/data/rows/row_builder.h"
 
 namespace pawl {
@@ -21,6 +23,11 @@ Status Guarded(const Path& path, const Call& call) {
     return {};
   } catch (const std::bad_alloc&) {
     return Status::Failed("there is not enough memory to read it").Within(path.string());
+  } catch (const std::domain_error& error) {
+    return Status::BadInput(fmt::format(
+        "{}: it has a type or an encoding that Apache Arrow does not read, such as Polars' Int128; "
+        "cast or drop that column, even if the job does not name it. Arrow says: {}",
+        path.string(), Printable(error.what())));
   } catch (const std::exception& error) {
     return Status::BadInput(fmt::format("{}: {}; Apache Arrow says: {}", path.string(),
                                         kUnreadableParquet, Printable(error.what())));
@@ -54,10 +61,11 @@ Status CheckType(const ParquetColumn& found, Column::Role role) {
 class ParquetReader final : public SampleReader, private Row {
  public:
   ParquetReader(Path path, std::unique_ptr<ParquetFile> file, RowBuilder builder,
-                std::function<Status()> on_progress)
+                std::vector<Column> float_ids, std::function<Status()> on_progress)
       : path_(std::move(path)),
         file_(std::move(file)),
         builder_(std::move(builder)),
+        float_ids_(std::move(float_ids)),
         on_progress_(std::move(on_progress)),
         texts_(file_->columns().size()) {}
 
@@ -74,6 +82,7 @@ class ParquetReader final : public SampleReader, private Row {
                                           path_.string(), kUnreadableParquet, file_->rows(),
                                           rows_before_));
     }
+    for (const Column& column : float_ids_) PAWL_RETURN_IF_ERROR(CheckFloatIds(column));
     PAWL_RETURN_IF_ERROR(builder_.Append(*this, batch));
     return true;
   }
@@ -85,6 +94,20 @@ class ParquetReader final : public SampleReader, private Row {
   std::vector<std::string> Warnings() const override { return builder_.Warnings(); }
 
  private:
+  Status CheckFloatIds(const Column& column) const {
+    const ParquetColumn& found = file_->columns()[*column.cell];
+    const ColumnText& texts = texts_[*column.cell];
+    const bool list = found.kind == ParquetColumn::Kind::kList;
+    const size_t row = row_;
+    const size_t end = list ? texts.lists[row + 1] : row + 1;
+    for (size_t i = list ? texts.lists[row] : row; i < end; ++i) {
+      if (IsBeyondExactIntegers(texts.Value(i), found.float_bits)) {
+        return Refuse(column, RoundedIdMessage(texts.Value(i)));
+      }
+    }
+    return {};
+  }
+
   std::string_view Text(size_t cell) const override { return TrimBlanks(texts_[cell].Value(row_)); }
 
   bool Items(size_t cell, std::vector<std::string_view>& items) const override {
@@ -105,6 +128,7 @@ class ParquetReader final : public SampleReader, private Row {
   const Path path_;
   const std::unique_ptr<ParquetFile> file_;
   RowBuilder builder_;
+  const std::vector<Column> float_ids_;  // The columns of floats that become ids.
   const std::function<Status()> on_progress_;
   std::vector<ColumnText> texts_;
   int64_t rows_before_ = 0;  // Those in `texts_`.
@@ -121,16 +145,21 @@ Result<std::unique_ptr<SampleReader>> OpenParquet(const Path& path, const Sample
   PAWL_RETURN_IF_ERROR(
       PlaceColumns(NamesIn(*file), PartitionsOf(path), "", columns).Within(path.string()));
   std::set<size_t> cells;
+  std::vector<Column> float_ids;
   for (const Column& column : columns) {
     if (!column.cell) continue;
     PAWL_RETURN_IF_ERROR(
         CheckType(file->columns()[*column.cell], column.role).Within(path.string()));
     cells.insert(*column.cell);
+    using enum Column::Role;
+    const bool ids = column.role == kCategorical || column.role == kList || column.role == kGroup;
+    if (ids && file->columns()[*column.cell].float_bits > 0) float_ids.push_back(column);
   }
   PAWL_RETURN_IF_ERROR(
       Guarded(path, [&] { file->Select(std::vector(cells.begin(), cells.end())); }));
-  return std::unique_ptr<SampleReader>(std::make_unique<ParquetReader>(
-      path, std::move(file), RowBuilder(format, std::move(columns)), std::move(on_progress)));
+  return std::unique_ptr<SampleReader>(
+      std::make_unique<ParquetReader>(path, std::move(file), RowBuilder(format, std::move(columns)),
+                                      std::move(float_ids), std::move(on_progress)));
 }
 
 Result<std::vector<std::string>> ParquetColumnNames(const Path& path) {

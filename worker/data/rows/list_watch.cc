@@ -13,6 +13,12 @@ bool LooksLikeList(std::string_view text, std::string_view separator) {
   return mark != text.npos && mark + 1 < text.size() && text[mark + 1] != ' ';
 }
 
+// What is left of "{a,b}", "(a, b)" or "a, b" if it is split at the wrong mark, or not at all.
+bool HasListMarks(std::string_view first) {
+  return first.starts_with('{') || (first.starts_with('(') && first.find(')') == first.npos) ||
+         first.ends_with(',') || first.ends_with(';');
+}
+
 }  // namespace
 
 void ListWatch::Judge(std::string_view text) {
@@ -20,13 +26,23 @@ void ListWatch::Judge(std::string_view text) {
   if (LooksLikeList(text, separator_) && ++lists_ == 1) example_ = Excerpt(text);
 }
 
+void ListWatch::JudgeList(std::string_view first) {
+  ++seen_;
+  if (LooksLikeList(first, separator_) || HasListMarks(first)) {
+    if (++lists_ == 1) example_ = Excerpt(first);
+  } else if (first.find_first_of(" \t\n") != first.npos && ++phrases_ == 1) {
+    phrase_ = Excerpt(first);
+  }
+}
+
 std::optional<std::string> ListWatch::Warning(const Column& column) const {
-  if (lists_ == 0 || lists_ * 10 < seen_) return std::nullopt;
+  const int lists = lists_ + (split_ ? 0 : phrases_);
+  if (lists == 0 || lists * 10 < seen_) return std::nullopt;
   if (column.role == Column::Role::kList) {
     return fmt::format(
         "'{}' in the column '{}' is read as one id; a list has data.list_separator, which is '{}', "
         "between its ids, and no brackets",
-        example_, Excerpt(column.name), Excerpt(separator_));
+        lists_ > 0 ? example_ : phrase_, Excerpt(column.name), Excerpt(separator_));
   }
   return fmt::format(
       "the column '{}' has cells such as '{}', and each is read as one id; if they are lists, move "

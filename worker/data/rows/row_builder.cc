@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "common/base/strings.h"
+#include "worker/data/rows/rounded_ids.h"
 
 namespace pawl {
 namespace {
@@ -60,6 +61,7 @@ Status RowBuilder::AppendCell(const Row& row, Use& use, Batch& batch) {
     case Column::Role::kCategorical: {
       const std::string_view text = TextOf(row, use.column);
       use.watch.See(text);
+      if (LooksRounded(text)) use.rounded = text;
       batch.ids.push_back(use.ids.Of(text));
       batch.values.push_back(1);
       if (has_lists_) batch.fields.push_back(use.field);
@@ -73,9 +75,12 @@ Status RowBuilder::AppendCell(const Row& row, Use& use, Batch& batch) {
       PAWL_ASSIGN_OR_RETURN(batch.weights.emplace_back(), ParseWeight(TextOf(row, use.column)));
       break;
     }
-    case Column::Role::kGroup:
-      batch.groups.push_back(use.ids.Of(TextOf(row, use.column)));
+    case Column::Role::kGroup: {
+      const std::string_view text = TextOf(row, use.column);
+      if (LooksRounded(text)) use.rounded = text;
+      batch.groups.push_back(use.ids.Of(text));
       break;
+    }
     case Column::Role::kKept:
       Keep(row, use.column);
       break;
@@ -92,13 +97,14 @@ Status RowBuilder::AppendList(const Row& row, Use& use, Batch& batch) {
       items_.push_back(TrimBlanks(text.substr(start, end - start)));
       start = end + separator_.size();
     }
-    if (!items_.empty()) use.watch.See(items_.front());
+    if (!items_.empty()) use.watch.SeeList(items_.front(), items_.size());
   }
   std::erase(items_, std::string_view());
   if (batch.ids.size() - batch.starts.back() + items_.size() > kMostListedIds) {
     return Status::BadInput(fmt::format("the sample has over {} ids", kMostListedIds));
   }
   for (const std::string_view item : items_) {
+    if (LooksRounded(item)) use.rounded = item;
     batch.ids.push_back(use.ids.Of(item));
     batch.values.push_back(1 / static_cast<float>(items_.size()));
     batch.fields.push_back(use.field);
@@ -119,6 +125,9 @@ std::vector<std::string> RowBuilder::Warnings() const {
   std::vector<std::string> warnings;
   for (const Use& use : uses_) {
     if (auto warning = use.watch.Warning(use.column)) warnings.push_back(*std::move(warning));
+    if (use.rounded.empty()) continue;
+    warnings.push_back(fmt::format("in the column '{}', {}", Excerpt(use.column.name),
+                                   RoundedIdMessage(use.rounded)));
   }
   return warnings;
 }

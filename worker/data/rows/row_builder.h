@@ -53,6 +53,7 @@ class RowBuilder {
     CellIds ids;
     ListWatch watch;
     int32_t field = 0;
+    std::string rounded = {};  // A cell that LooksRounded.
   };
 
   Status AppendCell(const Row& row, Use& use, Batch& batch);

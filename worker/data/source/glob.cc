@@ -5,9 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <functional>
+#include <iterator>
 #include <set>
 
 #include "worker/data/source/byte_stream.h"
+#include "worker/data/source/lake_tables.h"
+#include "worker/data/source/repeats.h"
 
 namespace pawl {
 namespace {
@@ -24,26 +28,42 @@ bool IsThere(const Path& path) {
 }
 
 // Spark and Hadoop keep their markers and unfinished output under names that start with `_`.
-bool MatchesName(const std::string& part, const std::string& name) {
+bool IsUnderscored(const std::string& part, const std::string& name) {
   const bool open = part.starts_with('*') || part.starts_with('?') || part.starts_with("[!") ||
                     part.starts_with("[^");
-  return !(open && name.starts_with('_')) && fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) == 0;
+  return open && name.starts_with('_');
 }
 
-Status AddMatches(const Path& folder, const std::string& part, std::vector<Path>& paths) {
+// Whether it is a link to a folder that it lies in.
+bool LeadsUp(const Path& folder) {
+  std::error_code ignored;
+  if (!is_symlink(folder, ignored)) return false;
+  const Path target = canonical(folder, ignored);
+  const Path inside = canonical(folder.has_parent_path() ? folder.parent_path() : ".", ignored);
+  return std::ranges::mismatch(target, inside).in1 == target.end();
+}
+
+Status AddMatches(const Path& folder, const std::string& part, std::vector<Path>& paths,
+                  std::set<Path>& underscored) {
   if (!IsFolder(folder)) return {};
   Result<std::vector<std::string>> names = RealFileSystem().List(folder.empty() ? "." : folder);
   if (!names.ok()) return IsFolder(folder) ? Status::BadInput(names.status().message()) : Status();
   std::ranges::sort(*names);
   for (const std::string& name : *names) {
-    if (MatchesName(part, name)) paths.push_back(folder / name);
+    if (fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) != 0) continue;
+    if (IsUnderscored(part, name)) {
+      underscored.insert(folder / name);
+    } else {
+      paths.push_back(folder / name);
+    }
   }
   return {};
 }
 
 // Adds the matches in `top` and in every folder below it. A folder is read once, under its own name
 // if that is below `top`, and a link that leads back up is not followed.
-Status AddMatchesBelow(const Path& top, const std::string& part, std::vector<Path>& paths) {
+Status AddMatchesBelow(const Path& top, const std::string& part, std::vector<Path>& paths,
+                       std::set<Path>& underscored) {
   std::error_code ignored;
   std::set<Path> seen;
   Path above = std::filesystem::canonical(top.empty() ? "." : top, ignored);
@@ -57,10 +77,12 @@ Status AddMatchesBelow(const Path& top, const std::string& part, std::vector<Pat
     if (part.empty()) {
       paths.push_back(folder);
     } else {
-      PAWL_RETURN_IF_ERROR(AddMatches(folder, part, paths));
+      PAWL_RETURN_IF_ERROR(AddMatches(folder, part, paths, underscored));
     }
     std::vector<Path> inside;
-    PAWL_RETURN_IF_ERROR(AddMatches(folder, "*", inside));
+    std::set<Path> passed;
+    PAWL_RETURN_IF_ERROR(AddMatches(folder, "*", inside, passed));
+    std::ranges::copy_if(passed, std::inserter(underscored, underscored.end()), IsFolder);
     for (Path& path : inside) {
       if (!IsFolder(path)) continue;
       const bool link = std::filesystem::is_symlink(path, ignored);
@@ -73,6 +95,7 @@ Status AddMatchesBelow(const Path& top, const std::string& part, std::vector<Pat
 struct Matches {
   std::vector<Path> paths = {Path()};
   bool searched = false;  // If not, there is one path, which need not exist.
+  std::set<Path> underscored;
 };
 
 Result<Matches> MatchParts(const Path& pattern) {
@@ -88,54 +111,108 @@ Result<Matches> MatchParts(const Path& pattern) {
       }
       matches.searched = true;
       if (!text.starts_with("**")) {
-        PAWL_RETURN_IF_ERROR(AddMatches(folder, text, longer));
+        PAWL_RETURN_IF_ERROR(AddMatches(folder, text, longer, matches.underscored));
         continue;
       }
       const bool folders = text == "**" && std::next(part) != pattern.end();
-      PAWL_RETURN_IF_ERROR(AddMatchesBelow(folder, folders ? "" : text, longer));
+      PAWL_RETURN_IF_ERROR(
+          AddMatchesBelow(folder, folders ? "" : text, longer, matches.underscored));
     }
     matches.paths = std::move(longer);
+    if (std::next(part) != pattern.end()) std::erase_if(matches.underscored, std::not_fn(IsFolder));
   }
   return matches;
 }
 
-Result<Matches> MatchFiles(const Path& pattern) {
+Result<std::vector<Path>> FilesBelow(const Path& folder, LeftOut& left_out) {
+  std::vector<Path> files;
+  PAWL_RETURN_IF_ERROR(AddMatchesBelow(folder, "*", files, left_out.underscored));
+  std::erase_if(files, IsFolder);
+  std::erase_if(files, [&](const Path& file) {
+    if (!IsEmptyFile(file)) return false;
+    left_out.empty.insert(file);
+    return true;
+  });
+  return files;
+}
+
+// Whether it ends in `**` or `**/*`, and so matches the files of every folder that it matches.
+bool MatchesAllBelow(const Path& pattern) {
+  return pattern.filename() == "**" ||
+         (pattern.filename() == "*" && pattern.parent_path().filename() == "**");
+}
+
+// Whether leaving the folder out loses a file, or might.
+bool HasOtherFiles(const Path& folder, const std::set<Path>& files) {
+  LeftOut ignored;
+  const Result<std::vector<Path>> below = FilesBelow(folder, ignored);
+  return !below.ok() ||
+         !std::ranges::all_of(*below, [&](const Path& file) { return files.contains(file); });
+}
+
+Result<Matches> MatchFiles(const Path& pattern, MatchedFolders rule, LeftOut& left_out) {
   PAWL_ASSIGN_OR_RETURN(Matches matches, MatchParts(pattern));
   if (!matches.searched && !IsFolder(matches.paths[0])) return matches;
-  std::vector<Path>& paths = matches.paths;
-  std::erase_if(paths, [](const Path& path) { return !IsThere(path) || IsEmptyFile(path); });
-  if (std::ranges::all_of(paths, IsFolder)) {
-    std::vector<Path> below;
-    for (const Path& folder : paths) PAWL_RETURN_IF_ERROR(AddMatchesBelow(folder, "*", below));
-    std::erase_if(below, IsEmptyFile);
-    paths = std::move(below);
+  left_out.underscored.merge(matches.underscored);
+  std::set<Path> files;
+  std::vector<Path> folders;
+  for (const Path& path : matches.paths) {
+    if (IsFolder(path)) {
+      folders.push_back(path);
+    } else if (IsThere(path)) {
+      (IsEmptyFile(path) ? left_out.empty : files).insert(path);
+    }
   }
-  std::erase_if(paths, IsFolder);
-  std::ranges::sort(paths, {}, &Path::native);
-  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  const bool mixed = !files.empty();
+  if (mixed && MatchesAllBelow(pattern)) folders.clear();
+  if (mixed) std::erase_if(folders, LeadsUp);
+  for (const Path& folder : folders) {
+    if (mixed && rule == MatchedFolders::kLeftOut) {
+      if (HasOtherFiles(folder, files)) left_out.folders.insert(folder);
+      continue;
+    }
+    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> below, FilesBelow(folder, left_out));
+    files.insert(below.begin(), below.end());
+  }
+  matches.paths.assign(files.begin(), files.end());
+  std::ranges::sort(matches.paths, {}, &Path::native);
+  PAWL_RETURN_IF_ERROR(RefuseLakeTables(matches.paths));
   matches.searched = true;
   return matches;
 }
 
 }  // namespace
 
-Result<std::vector<Path>> ExpandGlob(const Path& pattern) {
-  PAWL_ASSIGN_OR_RETURN(Matches matches, MatchFiles(pattern));
+Result<std::vector<Path>> ExpandGlob(const Path& pattern, MatchedFolders folders,
+                                     LeftOut* left_out) {
+  LeftOut unasked;
+  PAWL_ASSIGN_OR_RETURN(Matches matches,
+                        MatchFiles(pattern, folders, left_out ? *left_out : unasked));
   if (!matches.paths.empty()) return std::move(matches.paths);
   return Status::BadInput(
       fmt::format("{}: {}; empty files and names that start with _ or . do not count",
                   pattern.string(), IsFolder(pattern) ? "it has no file" : "no file matches it"));
 }
 
-Result<std::vector<Path>> ListFiles(std::span<const std::string> patterns) {
+Result<std::vector<Path>> ListFiles(std::span<const std::string> patterns,
+                                    std::vector<std::string>* notes, MatchedFolders folders) {
   std::vector<Path> files;
   std::set<Path> listed;
+  LeftOut left_out;
+  RepeatWatch repeats;
   for (const std::string& pattern : patterns) {
-    PAWL_ASSIGN_OR_RETURN(const Matches matches, MatchFiles(pattern));
+    PAWL_ASSIGN_OR_RETURN(const Matches matches, MatchFiles(pattern, folders, left_out));
+    const size_t before = files.size();
     for (const Path& path : matches.paths) {
       const bool counts = matches.searched || (IsThere(path) && !IsEmptyFile(path));
       if (counts && listed.insert(path).second) files.push_back(path);
     }
+    if (notes) repeats.See(pattern, std::span(files).subspan(before));
+  }
+  if (notes) {
+    left_out.Forget(files);
+    std::ranges::move(left_out.Notes(), std::back_inserter(*notes));
+    std::ranges::move(repeats.Notes(), std::back_inserter(*notes));
   }
   return files;
 }

@@ -24,6 +24,7 @@ constexpr int64_t kColumnBufferBytes = 64 << 10;
 
 void Require(const arrow::Status& status) {
   if (status.IsOutOfMemory()) throw std::bad_alloc();
+  if (status.IsNotImplemented()) throw std::domain_error(status.message());
   if (!status.ok()) throw std::runtime_error(status.message());
 }
 
@@ -59,7 +60,7 @@ class ArrowFile final : public ParquetFile {
     file_ = Take(builder.memory_pool(pool)->properties(rows)->Build());
     for (const parquet::arrow::SchemaField& top : file_->manifest().schema_fields) {
       const std::shared_ptr<arrow::DataType>& type = top.field->type();
-      columns_.push_back({top.field->name(), type->ToString(), KindOf(type)});
+      columns_.push_back({top.field->name(), type->ToString(), KindOf(type), FloatBitsOf(*type)});
     }
   }
 
@@ -101,8 +102,8 @@ class ArrowFile final : public ParquetFile {
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) ParquetFile* PawlOpenParquet1(const char* path) {
-  static_assert(std::is_same_v<decltype(PawlOpenParquet1), OpenParquetFunction>);
+extern "C" __attribute__((visibility("default"))) ParquetFile* PawlOpenParquet2(const char* path) {
+  static_assert(std::is_same_v<decltype(PawlOpenParquet2), OpenParquetFunction>);
   return new ArrowFile(path);
 }
 

@@ -229,6 +229,23 @@ ParquetColumn::Kind KindOf(const std::shared_ptr<arrow::DataType>& type) {
   return kind;
 }
 
+int FloatBitsOf(const arrow::DataType& type) {
+  switch (type.id()) {
+    case Type::HALF_FLOAT:
+      return 11;
+    case Type::FLOAT:
+      return 24;
+    case Type::DOUBLE:
+      return 53;
+    case Type::DICTIONARY:
+      return FloatBitsOf(*static_cast<const arrow::DictionaryType&>(type).value_type());
+    case Type::EXTENSION:
+      return FloatBitsOf(*static_cast<const arrow::ExtensionType&>(type).storage_type());
+    default:
+      return type.num_fields() == 1 ? FloatBitsOf(*type.field(0)->type()) : 0;
+  }
+}
+
 void AppendRows(const arrow::Array& array, ColumnText& column) {
   const bool has_lists = VisitLists(array, [&](const auto& lists) {
     const arrow::Array& items = *lists.values();

@@ -14,6 +14,9 @@ namespace pawl {
 
 ParquetColumn::Kind KindOf(const std::shared_ptr<arrow::DataType>& type);
 
+// As ParquetColumn::float_bits.
+int FloatBitsOf(const arrow::DataType& type);
+
 // Adds the array's rows, whose kind is not kUnreadable. Ids follow from this text and checkpoints
 // hold them, so it must never change.
 void AppendRows(const arrow::Array& array, ColumnText& column);
