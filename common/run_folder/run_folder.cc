@@ -8,16 +8,16 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <sstream>
 #include <thread>
-#include <ctime>
 
 #include "common/os/mounts.h"
+#include "common/protocol/timing.h"
 #include "common/run_folder/address_file.h"
 #include "common/run_folder/run_record.h"
 #include "common/transport/address.h"
 #include "common/transport/transport.h"
-#include "common/protocol/timing.h"
 
 namespace pawl {
 namespace {
@@ -282,8 +282,10 @@ Location Locate(const proto::Job& job) {
                            : endpoint.status().message();
   }
   const Result<proto::RunRecord> record = ReadRunRecord(RealFileSystem(), job.run().dir());
-  location.finished = record.ok() && (HasFinished(*record, job) ||
-                                      (job.data().follow() && (HasFinishedSinceStart(*record) || CameTooLate(job, *record))));
+  location.finished =
+      record.ok() &&
+      (HasFinished(*record, job) ||
+       (job.data().follow() && (HasFinishedSinceStart(*record) || CameTooLate(job, *record))));
   return location;
 }
 

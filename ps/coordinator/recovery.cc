@@ -37,7 +37,8 @@ Status Recovery::Adopt(const RunStore::Start& start) {
 
 std::vector<proto::DataFile> Recovery::FilesAfter(uint64_t count) const {
   const auto& begun = record_.begun_files();
-  if (count < record_.files_before() || count - record_.files_before() >= static_cast<uint64_t>(begun.size()))
+  if (count < record_.files_before() ||
+      count - record_.files_before() >= static_cast<uint64_t>(begun.size()))
     return {};
   return {begun.begin() + static_cast<int>(count - record_.files_before()), begun.end()};
 }

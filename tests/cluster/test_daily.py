@@ -70,7 +70,9 @@ def export(checkpoint, out, *flags):
 
 
 def rows_of(tensors, table):
-    return dict(zip(tensors[f"{table}.keys"].tolist(), tensors[f"{table}.values"].tolist(), strict=True))
+    return dict(
+        zip(tensors[f"{table}.keys"].tolist(), tensors[f"{table}.values"].tolist(), strict=True)
+    )
 
 
 def test_seven_nights_end_as_one_run_does_and_their_deltas_add_up(new_run, tmp_path):

@@ -23,7 +23,9 @@ JOB = {
 
 
 def write_ids(path, ids):
-    path.write_text("".join(f"{row[0] % 2} {' '.join(f'{i}:1' for i in set(row))}\n" for row in ids))
+    path.write_text(
+        "".join(f"{row[0] % 2} {' '.join(f'{i}:1' for i in set(row))}\n" for row in ids)
+    )
     return path
 
 
@@ -39,7 +41,14 @@ def sizes(run):
 
 @pytest.mark.parametrize(
     "limits",
-    [{}, {"min_count": 2, "expire_after_steps": 400, "table": [{"match": "emb*", "max_rows": 30_000}]}],
+    [
+        {},
+        {
+            "min_count": 2,
+            "expire_after_steps": 400,
+            "table": [{"match": "emb*", "max_rows": 30_000}],
+        },
+    ],
     ids=["plain", "limited"],
 )
 def test_a_table_ten_times_its_memory_has_the_same_digest_through_kills(new_run, zipf, limits):

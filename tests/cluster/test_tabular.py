@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import shutil
 import signal
 import subprocess
 import sys
@@ -362,10 +363,13 @@ def test_pawl_loads_no_blas():
 @pytest.mark.skipif(SANITIZED, reason="it would take too long")
 def test_the_example_learns_what_a_linear_model_cannot(new_run, tmp_path):
     """With model.kind=linear, the same job reaches an AUC of 0.67."""
-    example = Path(__file__).parents[2] / "examples" / "clicks"
-    subprocess.run([sys.executable, example / "make_data.py", tmp_path], check=True)
-    data = [f"data.train={tmp_path}/train-*", f"data.eval={tmp_path}/test.csv.gz"]
+    example = shutil.copytree(
+        Path(__file__).parents[2] / "examples" / "clicks",
+        tmp_path / "clicks",
+        ignore=shutil.ignore_patterns("data", "runs"),
+    )
+    subprocess.run([sys.executable, example / "make_data.py"], check=True)
     run = new_run()
-    run.spawn("pawl", [BIN / "pawl", "run", example / "job.toml", f"run.dir={run.dir}", *data])
+    run.spawn("pawl", [BIN / "pawl", "run", example / "job.toml", f"run.dir={run.dir}"])
     run.finish()
     assert run.events("eval")[-1].auc > 0.72

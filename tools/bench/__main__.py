@@ -40,7 +40,18 @@ from typing import Any
 
 from driver.watched_run import ROOT, Failure, count, list_of, positive
 
-from bench import audits, checkpoint, frozen, growth, jobs, large_tables, modes, replicas, step, tables
+from bench import (
+    audits,
+    checkpoint,
+    frozen,
+    growth,
+    jobs,
+    large_tables,
+    modes,
+    replicas,
+    step,
+    tables,
+)
 from bench.context import Context
 from bench.pawl_run import TRANSPORTS
 from bench.results import Results
@@ -91,7 +102,13 @@ def parse_options() -> argparse.Namespace:
         ("memory_size", size, "SIZE", "250MB", "growth: the model for peak memory"),
         ("workers", worker_counts, "A,B", "2,4,8,16,32", "growth: real workers"),
         ("simulated_workers", counts, "A,B", "64,256,1024", "growth: for the coordinator"),
-        ("rows", counts, "A,B", "5000000,50000000", "tables: the first is for DDP and large_tables"),
+        (
+            "rows",
+            counts,
+            "A,B",
+            "5000000,50000000",
+            "tables: the first is for DDP and large_tables",
+        ),
         ("base_size", size, "SIZE", "256MB", "frozen: the base"),
         ("gpt_width", count, "N", "384", "replicas: the model's, a multiple of 6"),
         ("gpt_tokens", count, "N", "128", "replicas: in a slice, at most 1024"),

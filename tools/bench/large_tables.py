@@ -108,7 +108,9 @@ def measure_cold(context: Context, folder: Path, model: str, rows: int) -> None:
         digests.add(events.last("run_finished")["digest"])
         # A mean, so that it counts the steps that wait for the database.
         ends = [event["time"] for event in events.every("step")][int(WARM_UP_SHARE * steps) :]
-        results.record(f"{model}: step, {place}", "ms", 1e3 * (ends[-1] - ends[0]) / (len(ends) - 1))
+        results.record(
+            f"{model}: step, {place}", "ms", 1e3 * (ends[-1] - ends[0]) / (len(ends) - 1)
+        )
         results.record(f"{model}: shard's peak, {place}", "MB", peak.total_bytes / 1e6)
         if bound:
             results.record(f"{model}: allowed peak", "MB", (1.3 * limit + ALLOWANCE_BYTES) / 1e6)
@@ -117,7 +119,9 @@ def measure_cold(context: Context, folder: Path, model: str, rows: int) -> None:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
     if len(digests) > 1:
         raise Failure("cluster.table_memory changed the digest")
-    results.note(f"The tables have {size / 1e6:,.0f} MB, and table_memory is {limit / 1e6:,.0f} MB.")
+    results.note(
+        f"The tables have {size / 1e6:,.0f} MB, and table_memory is {limit / 1e6:,.0f} MB."
+    )
     for made_here in base, timed:
         shutil.rmtree(made_here)
 
@@ -144,4 +148,6 @@ def run(context: Context) -> None:
             ("step, cold", "step, in memory", 2),
             ("shard's peak, cold", "allowed peak", 1),
         ]:
-            results.compare(f"{model}: {top}", f"{model}: {bottom}", at_most=limit if judged else None)
+            results.compare(
+                f"{model}: {top}", f"{model}: {bottom}", at_most=limit if judged else None
+            )

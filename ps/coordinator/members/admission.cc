@@ -6,11 +6,11 @@
 #include "common/base/strings.h"
 #include "common/job/format.h"
 #include "common/job/job.h"
+#include "common/job/ranges.h"
 #include "common/job/script_settings.h"
 #include "common/model/model_spec.h"
 #include "common/protocol/message.h"
 #include "common/transport/address.h"
-#include "common/job/ranges.h"
 
 namespace pawl {
 namespace {

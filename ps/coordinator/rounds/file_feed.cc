@@ -31,7 +31,7 @@ void FileFeed::Advance(Time now) {
 
 FileFeed::Finding FileFeed::OnSurvey(Time now, const proto::TaskResult::Survey& survey) {
   board_.Close();
-  for (const std::string& warning : survey.warnings()) Warn(warning);
+  for (const std::string& note : survey.notes()) NoteOnce(note);
   if (survey.has_refusal()) return Finding::kRefusal;
   if (survey.has_next()) {
     waiting_since_.reset();
@@ -44,8 +44,8 @@ FileFeed::Finding FileFeed::OnSurvey(Time now, const proto::TaskResult::Survey& 
   if (first) waiting_since_ = now;
   if (now - *waiting_since_ >= patience) {
     if (survey.has_unfinished()) {
-      Warn(fmt::format(
-          "{} is still being written, so it and any later file are left for the next run",
+      NoteOnce(fmt::format(
+          "warning: {} is still being written, so it and any later file are left for the next run",
           survey.unfinished()));
     }
     if (!found_any_) outbox_.Note("there is no new file to train on in data.train");
@@ -67,8 +67,9 @@ void FileFeed::Take(proto::DataFile file) {
   file.set_first_step(state_.step);
   file.set_steps(Batching::StepsOfFile(plan_.job, file.samples()));
   if (file.steps() == 0 && file.samples() > 0) {
-    Warn(fmt::format("{} has {} samples, less than a batch, so data.drop_last leaves it out",
-                     file.path(), file.samples()));
+    NoteOnce(fmt::format(
+        "warning: {} has {} samples, less than a batch, so data.drop_last leaves it out",
+        file.path(), file.samples()));
   } else {
     outbox_.Note(fmt::format("training on {} from step {}: {} samples in {} steps", file.path(),
                              state_.step, file.samples(), file.steps()));
@@ -94,8 +95,8 @@ void FileFeed::Describe(proto::Task& task) const {
     task.mutable_files()->Add(files->begin(), files->end());
 }
 
-void FileFeed::Warn(const std::string& warning) {
-  if (warnings_.insert(warning).second) outbox_.Note("warning: " + warning);
+void FileFeed::NoteOnce(const std::string& note) {
+  if (noted_.insert(note).second) outbox_.Note(note);
 }
 
 }  // namespace pawl

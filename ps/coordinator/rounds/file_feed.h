@@ -1,11 +1,11 @@
 #ifndef PAWL_PS_COORDINATOR_ROUNDS_FILE_FEED_H_
 #define PAWL_PS_COORDINATOR_ROUNDS_FILE_FEED_H_
 
+#include <deque>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
-#include <deque>
 
 #include "common/model/plan.h"
 #include "common/protocol/machine.h"
@@ -47,7 +47,7 @@ class FileFeed {
   void Describe(proto::Task& task) const;
 
  private:
-  void Warn(const std::string& warning);
+  void NoteOnce(const std::string& note);
   void Take(proto::DataFile file);
 
   Outbox& outbox_;
@@ -61,7 +61,7 @@ class FileFeed {
   std::optional<Time> waiting_since_;
   Time asked_;
   Time next_survey_;
-  std::set<std::string> warnings_;
+  std::set<std::string> noted_;
 };
 
 }  // namespace pawl

@@ -1,13 +1,13 @@
 #include "ps/coordinator/saving/run_store.h"
 
+#include "common/base/checked_state.h"
+#include "common/job/changes.h"
 #include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/manifest.h"
 #include "ps/checkpoint/format/names.h"
 #include "ps/checkpoint/format/resolve.h"
 #include "ps/checkpoint/format/row_layers.h"
 #include "ps/checkpoint/format/verify.h"
-#include "common/job/changes.h"
-#include "common/base/checked_state.h"
 
 namespace pawl {
 
@@ -17,8 +17,9 @@ std::vector<std::string> CaveatsOfContinuing(const proto::Manifest& source, cons
   std::vector<std::string> caveats;
   const int done = static_cast<int>(FilesTrainedOn(source).size());
   if (job.data().follow() && done < source.files_size()) {
-    caveats.push_back(fmt::format("that run was part of the way through {}, which counts as new here",
-                                  source.files().rbegin()->path()));
+    caveats.push_back(
+        fmt::format("that run was part of the way through {}, which counts as new here",
+                    source.files().rbegin()->path()));
   } else if (job.data().follow() && done == 0) {
     caveats.emplace_back(
         "that checkpoint lists no file that it trained on to the end, so all count as new here");

@@ -45,10 +45,10 @@ void Saver::SetRecentLosses(uint32_t losses) { recent_losses_ = std::min(losses,
 void Saver::NoteFiles(std::span<const proto::DataFile> files) {
   constexpr size_t kMostNoted = 1000;
   const size_t before = files.size() - std::min(files.size(), kMostNoted);
-  outbox_.OnDisk(kForegroundLane, [store = store_, before,
-                                   latest = std::vector(files.begin() + static_cast<ptrdiff_t>(before), files.end())] {
-    store->NoteFiles(latest, before);
-  });
+  outbox_.OnDisk(kForegroundLane,
+                 [store = store_, before,
+                  latest = std::vector(files.begin() + static_cast<ptrdiff_t>(before),
+                                       files.end())] { store->NoteFiles(latest, before); });
 }
 
 void Saver::SaveIfDue(Time now, const TrainState& state) {

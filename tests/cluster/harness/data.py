@@ -54,8 +54,12 @@ def read_safetensors(path):
     header = json.loads(contents[8:start].tobytes())
     header.pop("__metadata__", None)
     types = {name: "<i8" if name.endswith(".keys") else "<f4" for name in header}
-    assert all({"I64": "<i8", "F32": "<f4"}[header[name]["dtype"]] == types[name] for name in header)
+    assert all(
+        {"I64": "<i8", "F32": "<f4"}[header[name]["dtype"]] == types[name] for name in header
+    )
     return {
-        name: contents[start:][slice(*entry["data_offsets"])].view(types[name]).reshape(entry["shape"])
+        name: contents[start:][slice(*entry["data_offsets"])]
+        .view(types[name])
+        .reshape(entry["shape"])
         for name, entry in header.items()
     }

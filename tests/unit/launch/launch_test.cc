@@ -101,6 +101,16 @@ TEST(LaunchKubernetesTest, TheRunFolderIsAlwaysOnTheVolume) {
   EXPECT_THAT(outside.warnings, ElementsAre(HasSubstr("/job/runs/c"), HasSubstr("pawl:local")));
 }
 
+TEST(LaunchKubernetesTest, ColdRowsGoToTheNodesDiskOrItWarns) {
+  const Manifests local = ManifestsWith(
+      {"launch.shard.image=i", "cluster.table_memory=1G", "cluster.scratch_dir=/cold"});
+  EXPECT_THAT(local.yaml, HasSubstr(R"({name: scratch, mountPath: "/cold"})"));
+  EXPECT_THAT(local.yaml, HasSubstr("{name: scratch, emptyDir: {}}"));
+  EXPECT_THAT(local.warnings, IsEmpty());
+  EXPECT_THAT(ManifestsWith({"launch.shard.image=i", "cluster.table_memory=1G"}).warnings,
+              ElementsAre(HasSubstr("cluster.scratch_dir")));
+}
+
 TEST(LaunchKubernetesTest, LeavesOutWhatTheUserBrings) {
   EXPECT_THAT(ManifestsWith({"launch.volume_claim=mine", "cluster.workers=0"}).yaml,
               AllOf(HasSubstr(R"(claimName: "mine")"), Not(HasSubstr("kind: PersistentVolume")),

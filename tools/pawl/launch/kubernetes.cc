@@ -214,8 +214,10 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
     scratch_volume = "\n        - {name: scratch, emptyDir: {}}";
   }
   return fmt::format(
-      kJobObject, fmt::arg("scratch_mount", scratch_mount), fmt::arg("scratch_volume", scratch_volume), fmt::arg("metadata", Metadata(request, "-" + role.name)),
-      fmt::arg("name", request.name), fmt::arg("role", role.name), fmt::arg("count", role.count),
+      kJobObject, fmt::arg("scratch_mount", scratch_mount),
+      fmt::arg("scratch_volume", scratch_volume),
+      fmt::arg("metadata", Metadata(request, "-" + role.name)), fmt::arg("name", request.name),
+      fmt::arg("role", role.name), fmt::arg("count", role.count),
       fmt::arg("max_restarts",
                std::min<uint32_t>(request.job.settings.faults().max_restarts(), INT32_MAX)),
       fmt::arg("ending", EndingOfJob(request, role)), fmt::arg("grace", kGraceSeconds),

@@ -11,6 +11,7 @@
 #include "common/run_folder/run_files.h"
 #include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/names.h"
+#include "worker/data/formats/matched_folders.h"
 #include "worker/data/source/glob.h"
 #include "worker/data/source/stamp.h"
 
@@ -21,7 +22,8 @@ std::string_view HowToTrainOnNewFiles(const proto::Job& job,
                                       const proto::RunRecord::Finished& finished) {
   if (job.data().format() == proto::DataSettings::IDX) return "set another run.dir";
   if (finished.early())
-    return "train.patience has ended this run, so start one with model.continue_from and data.follow";
+    return "train.patience has ended this run, so start one with model.continue_from and "
+           "data.follow";
   if (job.data().follow()) return "train.steps has ended this run, so raise it or remove it";
   return "to train on each new file as it comes, set data.follow = true";
 }
@@ -29,7 +31,8 @@ std::string_view HowToTrainOnNewFiles(const proto::Job& job,
 void WarnOfChangedFiles(const proto::Job& job, const proto::RunRecord::Finished& finished) {
   if (!job.model().has_kind()) return;
   const Result<std::vector<Path>> paths =
-      ListFiles(std::vector(job.data().train().begin(), job.data().train().end()));
+      ListFiles(std::vector(job.data().train().begin(), job.data().train().end()), nullptr,
+                MatchedFoldersOf(job.data()));
   const Result<FileStamp> record = FileStamp::Of(Path(job.run().dir()) / kRecordName);
   if (!paths.ok() || !record.ok()) return;
   std::map<Path, FileStamp> trained;
@@ -48,8 +51,7 @@ void WarnOfChangedFiles(const proto::Job& job, const proto::RunRecord::Finished&
   PrintNote(fmt::format(
       "warning: data.train has files that are new or changed since then, and they are not trained "
       "on: {}; {}",
-      ListFew(changed),
-      HowToTrainOnNewFiles(job, finished)));
+      ListFew(changed), HowToTrainOnNewFiles(job, finished)));
 }
 
 }  // namespace

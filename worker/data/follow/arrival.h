@@ -15,7 +15,7 @@ namespace pawl {
 
 // The patterns' files, sorted by their paths' bytes.
 Result<std::vector<Path>> ListFollowed(std::span<const std::string> patterns,
-                                       std::vector<std::string>& warnings);
+                                       std::vector<std::string>& notes);
 
 // A file counts as finished once it has not changed for this long.
 inline constexpr Duration kQuietTime = std::chrono::seconds(3);

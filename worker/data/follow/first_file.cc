@@ -36,8 +36,9 @@ std::optional<proto::DataShape> KnownShape(const proto::Job& job) {
 Result<bool> TakeFirstFile(const LoadedJob& job, const LoadOptions& options, Dataset& dataset) {
   const proto::DataSettings& data = job.settings.data();
   std::vector<std::string> said_later;
-  PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths,
-                        ListFollowed(std::vector(data.train().begin(), data.train().end()), said_later));
+  PAWL_ASSIGN_OR_RETURN(
+      const std::vector<Path> paths,
+      ListFollowed(std::vector(data.train().begin(), data.train().end()), said_later));
   for (const Path& path : paths) {
     const Result<bool> finished = AwaitFinished(path, options);
     if (finished.status().code() == Status::Code::kNotFound) continue;

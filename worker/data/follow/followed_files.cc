@@ -35,8 +35,9 @@ bool RootExists(const Path& pattern) {
 
 bool HasSameSamples(const proto::DataFile& earlier, const proto::DataFile& file) {
   // The run that this one continues may have read other columns, and so had another hash.
-  return earlier.hash() == file.hash() || (!earlier.has_steps() && earlier.bytes() == file.bytes() &&
-                                           earlier.samples() == file.samples());
+  return earlier.hash() == file.hash() ||
+         (!earlier.has_steps() && earlier.bytes() == file.bytes() &&
+          earlier.samples() == file.samples());
 }
 
 }  // namespace
@@ -56,16 +57,17 @@ Result<FollowedFiles::Survey> FollowedFiles::FindNext(std::span<const proto::Dat
 
   Survey survey;
   const auto look = [&]() -> Status {
-    std::vector<std::string> warnings;
-    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFollowed(patterns_, warnings));
-    survey.mutable_warnings()->Add(warnings.begin(), warnings.end());
+    std::vector<std::string> notes;
+    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFollowed(patterns_, notes));
+    survey.mutable_notes()->Add(notes.begin(), notes.end());
     // An empty folder is a quiet day. One that is gone is a missing mount, unless it is awaited.
     if (paths.empty() && std::ranges::none_of(patterns_, [&](const std::string& pattern) {
           return by_path.contains(pattern) || RootExists(pattern);
         })) {
-      const std::string complaint = fmt::format("the folder of {} does not exist", patterns_.front());
+      const std::string complaint =
+          fmt::format("the folder of {} does not exist", patterns_.front());
       if (!waits_) return Status::BadInput(complaint);
-      survey.add_warnings("data.train: " + complaint);
+      survey.add_notes("warning: data.train: " + complaint);
     }
     for (const Path& path : paths) {
       const auto earlier = by_path.find(path.native());
@@ -117,8 +119,8 @@ Result<bool> FollowedFiles::Examine(const Path& path, const proto::DataFile* ear
       trained, [&](const proto::DataFile& other) { return IsSameFile(other, file); });
   if (earlier != nullptr || moved != trained.end()) {
     if (earlier == nullptr) {
-      survey.add_warnings(fmt::format("{} is skipped, since it was trained on as {}", path.string(),
-                                      moved->path()));
+      survey.add_notes(fmt::format("warning: {} is skipped, since it was trained on as {}",
+                                   path.string(), moved->path()));
     }
     recognized_[path] = {stamp, earlier != nullptr ? earlier->hash() : file.hash()};
     loader_.RemoveCached(path);
@@ -131,13 +133,14 @@ Result<bool> FollowedFiles::Examine(const Path& path, const proto::DataFile* ear
 
   if (const auto twin = std::ranges::find(trained, file.hash(), &proto::DataFile::hash);
       twin != trained.end() && file.samples() > 0) {
-    survey.add_warnings(fmt::format("{} has the same samples as {}, and is trained on too",
-                                    path.string(), twin->path()));
+    survey.add_notes(fmt::format("warning: {} has the same samples as {}, and is trained on too",
+                                 path.string(), twin->path()));
   }
   if (!trained.empty() && file.path() < trained.back().path()) {
-    survey.add_warnings(fmt::format(
-        "{} sorts before {} and came later, so the result is not that of a run that had both",
-        path.string(), trained.back().path()));
+    survey.add_notes(
+        fmt::format("warning: {} sorts before {} and came later, so the result is not that of a "
+                    "run that had both",
+                    path.string(), trained.back().path()));
   }
   *survey.mutable_next() = file;
   held_ = *std::move(loaded);
