@@ -16,7 +16,7 @@ struct Moment {
     moment.set_step(step);
     moment.set_evaluated(evaluated);
   }
-  auto operator<=>(const Moment&) const = default;
+  auto operator<=>(const Moment&) const = default;  // NOLINT(modernize-use-nullptr): misfires
 
   uint64_t step = 0;
   bool evaluated = false;

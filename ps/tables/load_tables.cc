@@ -134,12 +134,13 @@ class Tables::Loader {
                       StepOnThaw(plan_.table_limits[table], record.data(), ClockOf(manifest)));
     }
     for (const std::string& slot : plan_.table_rules[table].slots) {
-      const auto found = std::ranges::find(saved, slot);
       const size_t width = SlotWidth(slot, dim);
       record_.resize(record_.size() + width);
-      if (found == saved.end()) continue;
-      std::copy_n(&record[RowRecordWidth(dim, std::ranges::subrange(saved.begin(), found))], width,
-                  &record_[record_.size() - width]);
+      size_t at = kRecordHeader + dim;
+      for (const std::string& other : saved) {
+        if (other == slot) std::copy_n(&record[at], width, &record_[record_.size() - width]);
+        at += SlotWidth(other, dim);
+      }
     }
     return record_;
   }

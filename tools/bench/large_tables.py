@@ -23,7 +23,7 @@ COLUMNS = 26
 BATCH = 1024
 STEPS = 400
 WARM_UP_SHARE = 0.2  # The cache starts empty.
-ZIPF_EXPONENT = 1.05
+ZIPF_EXPONENT = 1.2
 ALLOWANCE_BYTES = 150e6
 MODELS = {"deepfm": [256, 128], "no layers": []}
 

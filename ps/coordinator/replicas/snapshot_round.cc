@@ -5,7 +5,7 @@
 namespace pawl {
 
 void SnapshotRound::Add(Time now, Incarnation worker, Hashes hashes) {
-  copies_.try_emplace(worker, std::move(hashes));
+  if (!copies_.contains(worker)) copies_[worker] = std::move(hashes);
   if (!first_copy_) first_copy_ = now;
 }
 

@@ -40,7 +40,7 @@ Result<bool> TakeFirstFile(const LoadedJob& job, const LoadOptions& options, Dat
       const std::vector<Path> paths,
       ListFollowed(std::vector(data.train().begin(), data.train().end()), said_later));
   for (const Path& path : paths) {
-    const Result<bool> finished = AwaitFinished(path, options);
+    Result<bool> finished = AwaitFinished(path, options);
     if (finished.status().code() == Status::Code::kNotFound) continue;
     if (!finished.ok() || !*finished) return finished;
     PAWL_ASSIGN_OR_RETURN(dataset.columns, ResolveColumns(job.settings, path));
