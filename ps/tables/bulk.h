@@ -14,12 +14,12 @@
 // What makes work on many scattered rows fast. Most of its time would go into missing the TLB.
 namespace pawl {
 
-// Takes large arrays straight from the kernel, in huge pages. From malloc they would also stay with
-// their thread after a rollback, while another thread loaded the table again.
+// Takes large arrays straight from the kernel, in huge pages. From malloc they would stay in the
+// heap once outgrown, and with their thread after a rollback, while another loaded the table again.
 template <typename T>
 struct HugePageAllocator {
   using value_type = T;
-  static constexpr size_t kLargeBytes = 1 << 20;
+  static constexpr size_t kLargeBytes = 128 << 10;
 
   HugePageAllocator() = default;
   template <typename Other>

@@ -34,7 +34,6 @@ const std::string* FirstNotIn(const ColumnNames& names, const ColumnNames& other
 }  // namespace
 
 Status CheckSameMeaning(const proto::Manifest& source, const Plan& plan, const Path& path) {
-  if (!source.job().model().has_kind() || !plan.job.model().has_kind()) return {};
   const proto::DataSettings was = WithColumnsOf(source.model(), source.job().data());
   const proto::DataSettings is = WithColumnsOf(plan.model, plan.job.data());
   const bool continues = plan.job.model().has_continue_from();
@@ -54,6 +53,7 @@ Status CheckSameMeaning(const proto::Manifest& source, const Plan& plan, const P
                                         path.string(), fmt::join(*before, ", ")));
   }
 
+  if (!source.job().model().has_kind() || !plan.job.model().has_kind()) return {};
   const auto takes = [&](const char* name) { return TakesTensor(plan, name); };
   if (!is.numeric().empty() && was.numeric_size() == is.numeric_size() &&
       std::ranges::any_of(std::array{"linear.weight", "layers.0.weight", "numeric.mean"}, takes)) {
