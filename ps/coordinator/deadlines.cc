@@ -1,6 +1,7 @@
 #include "ps/coordinator/deadlines.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/strings.h"
 
@@ -60,8 +61,11 @@ std::vector<Verdict> Deadlines::CheckTasks(Time now, TaskBoard& board, Outbox& o
 
 std::optional<Verdict> Deadlines::CheckShards(Time now) {
   if (!run_.recovery.in_generation()) return std::nullopt;
-  if (!run_.stepper || !run_.stepper->at_barrier() || barrier_since_ < step_began_)
+  if (!run_.stepper ||
+      std::exchange(attempt_, run_.stepper->attempt()) != run_.stepper->attempt() ||
+      !run_.stepper->at_barrier() || barrier_since_ < step_began_) {
     barrier_since_.reset();
+  }
   if (run_.stepper && run_.stepper->at_barrier() && !barrier_since_) barrier_since_ = now;
 
   for (uint32_t index = 0; index < run_.roster.shards(); ++index) {

@@ -25,6 +25,8 @@ class Deadlines {
 
   const RunView& run_;
   Time step_began_;
+  // The next barrier may be reached between two checks, so this tells them apart within a step.
+  uint32_t attempt_ = 0;
   std::optional<Time> barrier_since_;
 };
 

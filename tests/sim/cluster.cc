@@ -203,6 +203,7 @@ void Cluster::AfterWorkerInput(WorkerProcess& worker) {
     return Exit(*worker.process);
   }
   if (session.duty_ready()) {
+    if (!worker.node->backlog.empty()) return;  // A real worker hears the run between duties.
     const Duration time =
         scheduler_.Seconds(0, scheduler_.Chance(0.03) ? 0.3 : scenario_.slowest_task_seconds / 8);
     return Occupy(worker, time,

@@ -45,6 +45,7 @@ class Stepper {
 
   const TrainState& state() const { return state_; }
   uint64_t step() const { return state_.step; }
+  uint32_t attempt() const { return attempt_; }
   bool evaluating() const { return stage_ == Stage::kEvaluating; }
   // With data.follow: whether it is between two files, and whether it has found none so far.
   bool surveying() const { return stage_ == Stage::kSurveying; }

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cfenv>
+#include <cmath>
 
 #include "common/job/job.h"
 #include "tests/unit/protocol/bench.h"
@@ -62,6 +63,29 @@ TEST(Ordering, EndlessLookupsDoNotPutOffATasksDeadline) {
     return bench.Find(proto::Event::WORKER_EVICTED) != nullptr;
   }));
   EXPECT_EQ(bench.Find(proto::Event::WORKER_EVICTED)->reason(), proto::Event::STALLED);
+}
+
+TEST(Ordering, AShardHasItsWholeTimeoutForEachAttempt) {
+  Bench bench(10, {});
+  bool withheld = true;
+  bench.tamper = [&](Incarnation, Message& message) {
+    if (!message.header.report().shard().has_ready()) return true;
+    proto::ShardReport& report = *message.header.mutable_report()->mutable_shard();
+    if (report.ready().attempt() == 0) report.mutable_ready()->set_squared_norms(0, INFINITY);
+    if (withheld) report.clear_ready();
+    return true;
+  };
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    ASSERT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
+    withheld = true;
+    bench.Work();
+    const Time late = bench.now() + 3 * bench.coordinator->timing().shard_timeout / 4;
+    bench.RunUntil([&] { return bench.now() >= late; });
+    withheld = false;
+  }
+  EXPECT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
+  EXPECT_EQ(bench.Find(proto::Event::SHARD_LOST), nullptr);
+  EXPECT_EQ(bench.worker->TakeTask().step, 1);
 }
 
 TEST(Ordering, ALookupAfterGradientsWereSentAheadCostsNoTimeout) {
