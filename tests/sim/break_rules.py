@@ -179,7 +179,7 @@ RULES = [
     (
         "a frozen tensor that the program has changed is pulled again before the next slice",
         "worker/client/session.cc",
-        "if (task_ready()) stage_.Become(Stage::kPulling);",
+        "if (stage_ == Stage::kReady) stage_.Become(Stage::kPulling);",
         "",
     ),
     (

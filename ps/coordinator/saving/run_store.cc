@@ -182,6 +182,14 @@ Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainStat
     kept =
         catalog_.KeepAsBest(best).Within(fmt::format("could not keep step {} as the best", best));
     if (!kept.ok()) needed.push_back(best);
+    // An evaluation may change the replicas' state, and the save that followed it may have failed.
+    if (const Result<proto::Manifest> copy = ReadManifest(files_, run_dir_ / kBestName);
+        kept.ok() && copy.ok() && copy->model().replicated() && !copy->evaluated()) {
+      kept = Status::Failed(fmt::format(
+          "step {} is kept as the best with the workers' state from before its evaluation, since "
+          "the save after that failed",
+          best));
+    }
   }
   PAWL_RETURN_IF_ERROR(catalog_.Prune(settings.keep(), needed));
   return kept;
