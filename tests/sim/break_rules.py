@@ -22,12 +22,6 @@ SEEDS = 20000
 # The rule, its file, the code that keeps it, and what replaces that code.
 RULES = [
     (
-        "a replica takes only the sum that it has asked for",
-        "worker/client/exchange.cc",
-        "if (link.asked_for_step != step) return;",
-        "",
-    ),
-    (
         "a replica copies a shared sum only while it has that step",
         "common/transport/shared_sum.cc",
         "return StampIn(memory_).load() == step;",

@@ -30,6 +30,28 @@ TEST(Ordering, AFrozenParcelThatComesForAnEarlierStepEndsTheWaitForIt) {
   EXPECT_EQ(exchange.wait(), Exchange::Wait::kDone);
 }
 
+TEST(Ordering, ASumThatWasNotAskedForLeavesTheOneThatIsYetToBeApplied) {
+  proto::ModelSpec model;
+  model.set_samples(1);
+  model.set_replicated(true);
+  model.add_tensors()->set_name("w");
+  const proto::Job job = ParseJob("train.slices = 1", {"/job.toml"})->settings;
+  Outbox outbox;
+  const Timing timing(job.faults());
+  WorkerMemory memory(1, "");
+  Exchange exchange(outbox, timing, {}, *Plan::Make(job, model), {{}}, memory);
+  exchange.Pull({}, 5);
+
+  for (const int step : {5, 6}) {
+    Incoming sum = {.peer = Peer::Dialled(0), .message = {{}, Buffer::Zeros(1)}};
+    sum.message.header.mutable_weights()->set_step(step);
+    sum.message.payload.mutable_values()[0] = static_cast<float>(step);
+    exchange.Receive({}, sum);
+  }
+  EXPECT_EQ(exchange.wait(), Exchange::Wait::kDone);
+  EXPECT_EQ(memory.weights()[0], 5);
+}
+
 TEST(Ordering, WeightsThatComeDuringAnAsyncTasksLookupAreLeftForTheNextTask) {
   proto::ModelSpec model;
   model.set_samples(1);
