@@ -51,10 +51,8 @@ bool AlreadyFinished(const proto::Job& job) {
 }
 
 // The job, with the columns that its patterns stand for in this data.
-LoadedJob WithColumns(LoadedJob job, const Dataset& data) {
-  proto::ModelSpec spec;
-  if (data.columns) *spec.mutable_columns() = *data.columns;
-  *job.settings.mutable_data() = WithColumnsOf(spec, job.settings.data());
+LoadedJob JobFor(LoadedJob job, const Dataset& data) {
+  if (data.columns) *job.settings.mutable_data() = WithColumns(*data.columns, job.settings.data());
   return job;
 }
 
@@ -115,7 +113,7 @@ class Worker {
     }
     PAWL_ASSIGN_OR_RETURN(
         const auto model,
-        BuiltInModel::Make(*chosen.device, WithColumns(job, data),
+        BuiltInModel::Make(*chosen.device, JobFor(job, data),
                            data.train ? data.train->width() : std::ssize(data.moments),
                            data.classes));
     PAWL_RETURN_IF_ERROR(Join(*chosen.device, *model, job.settings.run().seed(), data));

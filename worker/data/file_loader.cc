@@ -29,9 +29,7 @@ LoadedFile WithoutSamples(const Cache& cache, const Path& path) {
 Cache CacheOf(const proto::Job& job, const std::optional<proto::Columns>& columns, DataUse use,
               const LoadOptions& options) {
   SampleFormat format = SampleFormat::ForTraining(job);
-  proto::ModelSpec model;
-  if (columns) *model.mutable_columns() = *columns;
-  format.data = WithColumnsOf(model, job.data());
+  if (columns) format.data = WithColumns(*columns, job.data());
   if (use == DataUse::kTraining) format.data.clear_group();
   return {Path(job.run().dir()) / "cache", std::move(format),
           FromSeconds(job.faults().heartbeat_timeout()), options};

@@ -1,8 +1,6 @@
 #include "worker/data/dataset.h"
 
 #include <fmt/ranges.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -13,6 +11,7 @@
 #include "worker/data/idx/idx.h"
 #include "worker/data/samples/sequence_hash.h"
 #include "worker/data/source/parallel_load.h"
+#include "worker/data/source/stamp.h"
 
 namespace pawl {
 namespace {
@@ -134,9 +133,9 @@ Result<std::string> HashIdxPair(const IdxPair& pair, const LoadOptions& options)
 proto::DataFile DescribeFile(const std::string& path) {
   proto::DataFile file;
   file.set_path(path);
-  if (struct stat about = {}; stat(path.c_str(), &about) == 0) {
-    file.set_bytes(about.st_size);
-    file.set_modified(about.st_mtim.tv_sec * 1'000'000'000 + about.st_mtim.tv_nsec);
+  if (const Result<FileStamp> stamp = FileStamp::Of(path); stamp.ok()) {
+    file.set_bytes(stamp->bytes);
+    file.set_modified(stamp->modified);
   }
   return file;
 }

@@ -11,6 +11,7 @@
 #include "worker/data/file_loader.h"
 #include "worker/data/formats/matched_folders.h"
 #include "worker/data/formats/open_samples.h"
+#include "worker/data/rows/columns.h"
 #include "worker/data/source/glob.h"
 #include "worker/data/source/repeats.h"
 
@@ -91,6 +92,7 @@ Status LoadSets(std::span<TabularSet> sets, RepeatWatch repeats, const LoadOptio
 }
 
 Result<std::optional<proto::Columns>> ColumnsOfFirstFile(const proto::Job& job) {
+  if (!HasPatterns(job.data())) return std::optional<proto::Columns>();  // It spares a search.
   PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths,
                         ExpandGlob(job.data().train(0), MatchedFoldersOf(job.data())));
   return ResolveColumns(job, paths.front());

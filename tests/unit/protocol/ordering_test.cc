@@ -11,16 +11,31 @@
 namespace pawl {
 namespace {
 
-TEST(Ordering, AFrozenParcelThatComesForAnEarlierStepEndsTheWaitForIt) {
+proto::ModelSpec OneWeight() {
   proto::ModelSpec model;
   model.set_samples(1);
   model.add_tensors()->set_name("w");
-  model.mutable_tensors(0)->set_frozen(true);
-  const proto::Job job = ParseJob("train.slices = 1", {"/job.toml"})->settings;
+  return model;
+}
+
+// A worker's exchange with one shard, which the test plays.
+struct LoneExchange {
+  LoneExchange(const proto::ModelSpec& model, std::string_view job_text)
+      : job(ParseJob(job_text, {"/job.toml"})->settings),
+        exchange(outbox, timing, {}, *Plan::Make(job, model), {{}}, memory) {}
+
+  const proto::Job job;
   Outbox outbox;
-  const Timing timing(job.faults());
-  WorkerMemory memory(1, "");
-  Exchange exchange(outbox, timing, {}, *Plan::Make(job, model), {{}}, memory);
+  const Timing timing{job.faults()};
+  WorkerMemory memory{1, ""};
+  Exchange exchange;
+};
+
+TEST(Ordering, AFrozenParcelThatComesForAnEarlierStepEndsTheWaitForIt) {
+  proto::ModelSpec model = OneWeight();
+  model.mutable_tensors(0)->set_frozen(true);
+  LoneExchange lone(model, "train.slices = 1");
+  auto& [job, outbox, timing, memory, exchange] = lone;
   exchange.Pull({}, 4);
   exchange.Pull({}, 5);
 
@@ -31,15 +46,10 @@ TEST(Ordering, AFrozenParcelThatComesForAnEarlierStepEndsTheWaitForIt) {
 }
 
 TEST(Ordering, ASumThatWasNotAskedForLeavesTheOneThatIsYetToBeApplied) {
-  proto::ModelSpec model;
-  model.set_samples(1);
+  proto::ModelSpec model = OneWeight();
   model.set_replicated(true);
-  model.add_tensors()->set_name("w");
-  const proto::Job job = ParseJob("train.slices = 1", {"/job.toml"})->settings;
-  Outbox outbox;
-  const Timing timing(job.faults());
-  WorkerMemory memory(1, "");
-  Exchange exchange(outbox, timing, {}, *Plan::Make(job, model), {{}}, memory);
+  LoneExchange lone(model, "train.slices = 1");
+  auto& [job, outbox, timing, memory, exchange] = lone;
   exchange.Pull({}, 5);
 
   for (const int step : {5, 6}) {
@@ -53,14 +63,8 @@ TEST(Ordering, ASumThatWasNotAskedForLeavesTheOneThatIsYetToBeApplied) {
 }
 
 TEST(Ordering, WeightsThatComeDuringAnAsyncTasksLookupAreLeftForTheNextTask) {
-  proto::ModelSpec model;
-  model.set_samples(1);
-  model.add_tensors()->set_name("w");
-  const proto::Job job = ParseJob("train = {mode = 'async', steps = 9}", {"/job.toml"})->settings;
-  Outbox outbox;
-  const Timing timing(job.faults());
-  WorkerMemory memory(1, "");
-  Exchange exchange(outbox, timing, {}, *Plan::Make(job, model), {{}}, memory);
+  LoneExchange lone(OneWeight(), "train = {mode = 'async', steps = 9}");
+  auto& [job, outbox, timing, memory, exchange] = lone;
   exchange.Prefetch(5);
   exchange.Lookup({}, 4, 0, true, {});
 

@@ -12,6 +12,7 @@
 #include "common/model/columns.h"
 #include "common/program/program.h"
 #include "worker/data/formats/matched_folders.h"
+#include "worker/data/rows/sample_reader.h"
 #include "worker/data/source/glob.h"
 #include "worker/data/source/repeats.h"
 
@@ -29,8 +30,6 @@ constexpr std::string_view kLabelKeys[] = {"data.label", "data.positive", "data.
 constexpr std::string_view kModelKeys[] = {
     "data.numeric", "data.numeric_transform", "data.categorical",    "data.lists",
     "model.kind",   "model.hidden",           "model.embedding_dim", "model.loss"};
-
-bool HasColumns(Data::Format format) { return format == Data::CSV || format == Data::PARQUET; }
 
 Status CheckKey(const std::string& key, bool labelled) {
   const auto among = [&](const auto& keys) { return std::ranges::count(keys, key) > 0; };
@@ -72,7 +71,7 @@ void FitToRequest(const ServingRequest& request, LoadedJob& job) {
 Status CheckOverrides(const Data& saved, const ServingRequest& request, const LoadedJob& job) {
   const Data& data = job.settings.data();
   if (data.format() != saved.format() &&
-      !(HasColumns(data.format()) && HasColumns(saved.format()))) {
+      !(SampleFormat{data}.HasColumns() && SampleFormat{saved}.HasColumns())) {
     return Status::BadInput(fmt::format(
         "{}: it would change what the weights mean, since the model was trained on {}; only csv "
         "and parquet can stand for each other",

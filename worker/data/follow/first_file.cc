@@ -93,7 +93,6 @@ Result<Dataset> LoadFollowedDataset(const LoadedJob& job, const LoadOptions& opt
     // Without it, a later worker takes the first file that is there then.
     std::ignore = ReplaceFile(RealFileSystem(), ShapeFile(job.settings), Seal(kShapeFormat, shape));
   }
-  if (job.settings.data().eval().empty()) return dataset;
   PAWL_ASSIGN_OR_RETURN(dataset.eval, LoadEvalSet(job, dataset.columns, dataset.classes, options));
   return dataset;
 }
