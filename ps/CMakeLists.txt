@@ -1,4 +1,5 @@
-pawl_folder(ps/checkpoint/store USES common/os proto PRIVATE ${PAWL_ROCKSDB_LIBRARY})
+pawl_folder(ps/checkpoint/scratch USES common/os)
+pawl_folder(ps/checkpoint/store USES ps/checkpoint/scratch proto PRIVATE ${PAWL_ROCKSDB_LIBRARY})
 pawl_folder(ps/checkpoint/format USES ps/checkpoint/store common/run_folder)
 pawl_folder(ps/checkpoint/tensors USES ps/checkpoint/format)
 pawl_folder(ps/checkpoint/shard_io USES ps/checkpoint/tensors)

@@ -6,19 +6,27 @@
 #include "ps/tables/record_pages.h"
 
 namespace pawl {
+namespace {
+
+constexpr uint64_t kBufferBytes = 16 << 20;
+constexpr uint64_t kLeastIndexBytes = 2 << 20;
+
+}  // namespace
 
 Result<std::shared_ptr<ColdRows>> ColdRows::Open(Databases& databases, const Plan& plan,
                                                  uint32_t shard) {
   const proto::ClusterSettings& cluster = plan.job.cluster();
   const Path folder = Path(cluster.scratch_dir()) / fmt::format("shard-{}", shard);
-  const uint64_t cache = cluster.table_memory() / 8;
+  const uint64_t indices = cluster.table_memory() / 8;
+  // A table's largest file may be there twice, while it is merged, and the others add as much.
+  const uint64_t index = std::max(indices / (4 * plan.table_rules.size()), kLeastIndexBytes);
   std::shared_ptr<ColdRows> cold(
-      new ColdRows(2 * plan.table_rules.size(), cluster.table_memory() - cache));
+      new ColdRows(2 * plan.table_rules.size(), cluster.table_memory() - indices));
   const auto may_forget = [&horizons = cold->horizons_](uint32_t space, const float* record) {
     return space < horizons.size() && !IsLive(record, horizons[space]);
   };
-  PAWL_ASSIGN_OR_RETURN(cold->scratch_,
-                        databases.CreateScratch({folder, cache, RecordStep, may_forget}));
+  PAWL_ASSIGN_OR_RETURN(cold->scratch_, databases.CreateScratch(
+                                            {folder, kBufferBytes, index, RecordStep, may_forget}));
   return cold;
 }
 

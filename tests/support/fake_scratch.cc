@@ -33,7 +33,7 @@ class FakeScratch final : public Scratch {
       const auto value = values.subspan(i * values.size() / ids.size(), values.size() / ids.size());
       spaces_[space][ids[i]].assign(value.begin(), value.end());
     }
-    // As in RocksDB, what is forgotten goes from under a cursor too.
+    // What is forgotten may go from under a cursor too.
     const auto forget = [&](FakeSpace& records) {
       for (auto& [id, value] : records) {
         if (!value.empty() && options_.may_forget(space, value.data())) value.clear();

@@ -11,7 +11,7 @@
 #include "common/base/status.h"
 #include "common/os/file_system.h"
 #include "proto/checkpoint.pb.h"
-#include "ps/checkpoint/store/scratch.h"
+#include "ps/checkpoint/scratch/scratch.h"
 
 namespace pawl {
 

@@ -26,9 +26,6 @@ rocksdb::Options RocksOptions();
 // Databases::Create.
 Result<std::unique_ptr<DatabaseWriter>> CreateRocksDatabase(const Path& folder);
 
-// Databases::CreateScratch.
-Result<std::unique_ptr<Scratch>> CreateRocksScratch(Scratch::Options options);
-
 }  // namespace pawl
 
 #endif  // PAWL_PS_CHECKPOINT_STORE_ROCKS_H_

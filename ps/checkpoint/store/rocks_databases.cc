@@ -99,7 +99,7 @@ class RocksFolders final : public Databases {
   }
 
   Result<std::unique_ptr<Scratch>> CreateScratch(Scratch::Options options) override {
-    return CreateRocksScratch(std::move(options));
+    return CreateDiskScratch(std::move(options));
   }
 
   Result<std::unique_ptr<FileReader>> OpenFile(const Path& path) override {

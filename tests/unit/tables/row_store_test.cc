@@ -14,7 +14,7 @@
 namespace pawl {
 namespace {
 
-// A store on a real RocksDB, with memory for about a tenth of its records, beside a plain map.
+// A store on a real disk, with memory for about a tenth of its records, beside a plain map.
 class ColdStoreTest : public testing::TestWithParam<uint64_t> {
  protected:
   using Records = std::map<int64_t, std::pair<uint64_t, float>>;  // A step and a value.

@@ -1,5 +1,5 @@
-#ifndef PAWL_PS_CHECKPOINT_STORE_SCRATCH_H_
-#define PAWL_PS_CHECKPOINT_STORE_SCRATCH_H_
+#ifndef PAWL_PS_CHECKPOINT_SCRATCH_SCRATCH_H_
+#define PAWL_PS_CHECKPOINT_SCRATCH_SCRATCH_H_
 
 #include <cstdint>
 #include <functional>
@@ -17,8 +17,9 @@ namespace pawl {
 class Scratch {
  public:
   struct Options {
-    Path folder;         // It is emptied first. In the end it goes, and so does an empty parent.
-    uint64_t cache = 0;  // Bytes for finding values, beside a fixed amount for writing them.
+    Path folder;  // It is emptied first. In the end it goes, and so does an empty parent.
+    uint64_t buffer_bytes = 0;  // For all values that have yet to be written.
+    uint64_t index_bytes = 0;   // The most for one file's index, and for its filter.
     // Both get a value that may not be aligned, on any thread. A value's version never falls.
     std::function<uint64_t(const float* value)> version;
     std::function<bool(uint32_t space, const float* value)> may_forget;
@@ -43,6 +44,8 @@ class Scratch {
   virtual std::unique_ptr<Cursor> Scan(uint32_t space, uint64_t since) = 0;
 };
 
+Result<std::unique_ptr<Scratch>> CreateDiskScratch(Scratch::Options options);
+
 }  // namespace pawl
 
-#endif  // PAWL_PS_CHECKPOINT_STORE_SCRATCH_H_
+#endif  // PAWL_PS_CHECKPOINT_SCRATCH_SCRATCH_H_
