@@ -53,6 +53,7 @@ void DefineDuty(py::module_& module) {
       .def_readonly("step", &Duty::step)
       .def_readonly("seed", &Duty::seed)
       .def_readonly("present", &Duty::present)
+      .def_readonly("snapshot_soon", &Duty::snapshot_soon)
       .def_readonly("snapshot", &Duty::snapshot)
       .def_readonly("has_final_weights", &Duty::has_final_weights)
       .def_property_readonly("sum", [](Self self) { return FloatsOf(self.sum); })

@@ -14,7 +14,7 @@ namespace {
 
 using Optimizer = proto::OptimizerSettings;
 
-constexpr uint64_t kSumsForCatchingUp = 4;
+constexpr uint64_t kSumsForCatchingUp = 6;
 
 std::vector<std::string> SlotNames(Optimizer::Kind kind, bool momentum) {
   std::vector<std::string> slots;

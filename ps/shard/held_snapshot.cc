@@ -51,6 +51,7 @@ void HeldSnapshot::Answer(Peer worker, Message message) {
   reply.set_number(request.number());
   reply.set_state_bytes(state_.state_bytes);
   reply.set_gone(gone);
+  reply.set_position(request.position());
 }
 
 Buffer* HeldSnapshot::Piece(uint64_t position) {

@@ -78,6 +78,7 @@ class Duty:
     metrics: dict[str, float]
     evaluation: dict[str, float]
     snapshot: Snapshot
+    snapshot_soon: bool
     events: list[str]
     has_final_weights: bool
 

@@ -90,26 +90,26 @@ def wait_for(sign: Path) -> None:
         time.sleep(POLL_SECONDS)
 
 
+def plain_copy(training: Training) -> list[Tensor]:
+    """What a snapshot holds, copied by PyTorch alone."""
+    moments = [value for state in training.optimizer.state.values() for value in state.values()]
+    return [tensor.detach().clone() for tensor in (*training.model.parameters(), *moments)]
+
+
 def time_joining(training: Training, job: str, steps_alone: int | None) -> dict[str, Any]:
     """The late worker has started before the first step, so its imports take no core from that."""
     import pawl.torch
-    from pawl.torch._replica import Replica
 
     ready, called, last = (Path(job).with_name(name) for name in ("ready", "called", "last"))
-    copies, copy = [], Replica._copy
-
-    def timed_copy(replica: Replica) -> Any:
-        began = time.time()
-        snapshot = copy(replica)
-        copies.append((began, time.time() - began))
-        return snapshot
+    kept: list[Tensor] = []
 
     def update(step: int) -> None:
         training.optimizer.step()
+        if steps_alone is not None and step == steps_alone // 2:
+            kept.extend(plain_copy(training))
         if last.exists() and step == int(last.read_text()):
             run.stop()
 
-    Replica._copy = timed_copy  # type: ignore[assignment,method-assign]
     model, state = training.model, {"optimizer": training.optimizer}
     model(training.text(0, 0)).backward()  # Its first call loads code.
     if steps_alone is None:
@@ -124,7 +124,7 @@ def time_joining(training: Training, job: str, steps_alone: int | None) -> dict[
                 last.with_suffix(".new").write_text(str(task.step + STEPS_AFTER_JOINING))
                 last.with_suffix(".new").rename(last)
             task.push_backward(model(training.text(task.step, task.slice)))
-    return {"copies": copies}
+    return {"copied_bytes": sum(tensor.nbytes for tensor in kept)}
 
 
 def main() -> dict[str, Any]:

@@ -35,7 +35,8 @@ struct Duty {
   // Laid out as the weights. For a buffer it has the start minus the end, or an exact one's new
   // values. The program may write to it and keep it.
   Buffer sum;
-  std::vector<bool> present;  // By tensor: whether the sum has anything for it.
+  std::vector<bool> present;   // By tensor: whether the sum has anything for it.
+  bool snapshot_soon = false;  // For kUpdate: a kSnapshot is likely to come within a few steps.
   Snapshot snapshot;
   std::vector<proto::Event> events;
   std::vector<proto::DataFile> files;

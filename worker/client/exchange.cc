@@ -157,34 +157,36 @@ void Exchange::Rewind(uint64_t step) {
 }
 
 void Exchange::PullFrozen(Time now) {
-  BeginWait(now, Errand::kTransfer, 0);
+  BeginWait(now, Errand::kFrozen, 0);
   BeginFrozen(FrozenTransfer::Direction::kPull);
 }
 
-void Exchange::Transfer(Time now, uint64_t id, std::optional<Snapshot> upload) {
-  BeginWait(now, Errand::kTransfer, 0);
-  transfer_.emplace(plan_->layout, id, std::move(upload));
-  for (uint32_t shard = 0; shard < shards_.size(); ++shard) RequestPiece(shard);
+void Exchange::BeginTransfer(uint64_t id, std::optional<Snapshot> upload) {
+  transfer_.emplace(plan_->layout, ++transfers_, id, std::move(upload));
+  for (uint32_t shard = 0; shard < shards_.size(); ++shard) RequestPieces(shard);
 }
 
-void Exchange::RequestPiece(uint32_t shard) {
-  std::optional<Message> request = transfer_->NextRequest(shard);
-  if (!request) return;
-  *request->header.mutable_snapshot_request()->mutable_generation() = generation_;
-  request->header.mutable_snapshot_request()->set_number(++pieces_);
-  Request(shard, *std::move(request));
+void Exchange::AwaitTransfer(Time now) {
+  BeginWait(now, Errand::kTransfer, 0);
+  for (uint32_t shard = 0; shard < shards_.size(); ++shard)
+    awaited_count_ += shards_[shard].awaited = transfer_->IsThrough(shard) ? 0 : 1;
+}
+
+void Exchange::RequestPieces(uint32_t shard) {
+  while (std::optional<Message> request = transfer_->NextRequest(shard)) {
+    *request->header.mutable_snapshot_request()->mutable_generation() = generation_;
+    outbox_.network.emplace_back(Outbox::Send{Peer::Dialled(shard), *std::move(request)});
+  }
 }
 
 void Exchange::OnPiece(Time now, uint32_t shard, const Message& message) {
-  const std::optional<Message>& request = shards_[shard].request;
-  const proto::SnapshotReply& reply = message.header.snapshot_reply();
-  if (!request || !request->header.has_snapshot_request() ||
-      reply.number() != request->header.snapshot_request().number() ||
-      !SameGeneration(reply.generation(), generation_) || !transfer_->Take(shard, message)) {
+  if (!transfer_ || !SameGeneration(message.header.snapshot_reply().generation(), generation_) ||
+      !transfer_->Take(shard, message)) {
     return;
   }
-  SettleRequest(now, shard);
-  RequestPiece(shard);
+  const bool awaited = errand_ == Errand::kTransfer && transfer_->IsThrough(shard);
+  awaited ? NoteAnswer(now, shards_[shard]) : NoteProgress(now, shards_[shard]);
+  RequestPieces(shard);
 }
 
 void Exchange::ForgetAwaited() {
@@ -195,7 +197,6 @@ void Exchange::ForgetAwaited() {
     link.request.reset();
   }
   push_.reset();
-  transfer_.reset();
 }
 
 Exchange::Wait Exchange::wait() const {
@@ -205,7 +206,8 @@ Exchange::Wait Exchange::wait() const {
 }
 
 bool Exchange::IsStale() const {
-  if (errand_ == Errand::kTransfer) return transfer_ && transfer_->gone();
+  if (errand_ == Errand::kFrozen) return false;
+  if (errand_ == Errand::kTransfer) return transfer_->gone();
   if (sum_ && errand_ == Errand::kPull) return wait_step_ <= lost_sum_;
   return errand_ == Errand::kRefusedPush || newest_step_ > wait_step_;
 }
@@ -399,6 +401,10 @@ void Exchange::Redial(Time now, uint32_t shard) {
   Dial(shard);
   link.stirred = now;
   if (std::exchange(link.moved, false)) ++link.fruitless;
+  if (transfer_) {
+    transfer_->Rewind(shard);
+    RequestPieces(shard);
+  }
   if (link.awaited == 0) return;
   outbox_.SendTo(Peer::Dialled(shard)).mutable_probe();
   if (link.request) SendRequest(shard);
@@ -462,6 +468,10 @@ void Exchange::NoteAnswer(Time now, ShardLink& link) {
   CHECK(awaited_count_ >= link.awaited && link.awaited > 0);
   --awaited_count_;
   --link.awaited;
+  NoteProgress(now, link);
+}
+
+void Exchange::NoteProgress(Time now, ShardLink& link) {
   if (link.heard < now && now - link.heard < link.patience / 8) {
     link.patience = std::max(link.patience / 2, timing_.redial_after);
   }

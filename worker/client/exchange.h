@@ -64,9 +64,12 @@ class Exchange {
   void Rewind(uint64_t step);
   // Waits for the frozen bytes that differ.
   void PullFrozen(Time now);
-  // Waits for a snapshot to go up, or with none to give, to come down. It is stale if that is gone.
-  void Transfer(Time now, uint64_t id, std::optional<Snapshot> upload);
-  Snapshot TakeSnapshot() { return transfer_->TakeSnapshot(); }
+  // Starts a snapshot on its way up, or with none to give, down. It goes on beside other errands.
+  void BeginTransfer(uint64_t id, std::optional<Snapshot> upload);
+  // Waits for it, which also makes up for what is lost. The wait is stale if the snapshot is gone.
+  void AwaitTransfer(Time now);
+  // Empty if none has begun since it was last reset.
+  std::optional<SnapshotTransfer>& transfer() { return transfer_; }
 
   enum class Wait { kPending, kDone, kStale };
   // Of the latest Pull, Lookup, Push or transfer.
@@ -85,7 +88,8 @@ class Exchange {
   enum class Errand {
     kNone,
     kPull,
-    kTransfer,  // Of a snapshot, or of frozen bytes alone.
+    kTransfer,  // Of a snapshot.
+    kFrozen,    // A pull of frozen bytes alone.
     kLookup,    // It lasts until the next pull or push, since the program is using the weights.
     kPush,
     kRefusedPush,
@@ -124,11 +128,12 @@ class Exchange {
   void SendRequest(uint32_t shard);
   void SettleRequest(Time now, uint32_t shard);
   void NoteAnswer(Time now, ShardLink& link);
+  void NoteProgress(Time now, ShardLink& link);
   void OnRows(Time now, uint32_t shard, const Message& message);
   void BeginFrozen(FrozenTransfer::Direction direction);
   void RequestFrozen(uint32_t shard);
   void OnFrozen(Time now, uint32_t shard, const Message& message);
-  void RequestPiece(uint32_t shard);
+  void RequestPieces(uint32_t shard);
   void OnPiece(Time now, uint32_t shard, const Message& message);
   void OnSum(Time now, uint32_t shard, const Message& message);
   void SendPull(uint32_t shard, uint64_t step);
@@ -156,7 +161,7 @@ class Exchange {
   std::optional<PulledSum> sum_;
   uint64_t lost_sum_ = 0;  // The latest that a shard has said that it no longer has.
   std::optional<SnapshotTransfer> transfer_;
-  uint64_t pieces_ = 0;  // Requests for them.
+  uint64_t transfers_ = 0;
   Status failure_;
   BufferPool packed_;
   bool shares_gradients_ = true;

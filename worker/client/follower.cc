@@ -28,21 +28,38 @@ bool MayFollow(Follower::Stage from, Follower::Stage to) {
   return false;
 }
 
-bool Follower::Advance(Time now) {
+bool Follower::Advance(Time now, bool wanted) {
   if (stage_ == Stage::kOnDuty) return false;
   const uint64_t uploaded = report_.uploaded();
   if (order_.restore().number() > restore_.number()) BeginRestore(now);
-  if (stage_ == Stage::kUploading && order_.take().upload() != uploading_) {
+  if (stage_ == Stage::kUploading &&
+      (order_.take().upload() != uploading_ || !PrefersUpload(wanted))) {
     exchange_.StopWaiting();
     stage_.Become(Stage::kIdle);
   }
   // A wait may be over at once: a sum is often here before the order that asks for it.
   while (true) {
-    if (stage_ == Stage::kIdle) BeginNext(now);
+    if (IsOneOf(stage_, Stage::kIdle, Stage::kPulling, Stage::kEmpty)) AdvanceUpload();
+    if (stage_ == Stage::kIdle) BeginNext(now, wanted);
     if (!waiting() || exchange_.wait() == Exchange::Wait::kPending) break;
     EndWait(now);
   }
   return report_.uploaded() != uploaded;
+}
+
+void Follower::AdvanceUpload() {
+  const proto::ReplicaOrder::Take& take = order_.take();
+  std::optional<SnapshotTransfer>& upload = exchange_.transfer();
+  if (upload && upload->through()) report_.set_uploaded(uploading_);
+  if (upload && (upload->through() || upload->gone() || take.upload() != uploading_))
+    upload.reset();
+  if (take.id() != taking_) snapshot_ = {};
+  if (take.upload() > uploading_ && snapshot_.state_bytes > 0)
+    exchange_.BeginTransfer(uploading_ = take.upload(), snapshot_);
+}
+
+bool Follower::PrefersUpload(bool wanted) const {
+  return order_.take().urgent() || (!wanted && moment_ == Moment::Of(order_.moment()));
 }
 
 void Follower::BeginRestore(Time now) {
@@ -52,21 +69,20 @@ void Follower::BeginRestore(Time now) {
   taking_ = 0;
   moment_ = Moment::Of(restore_.moment());
   exchange_.Rewind(moment_.step);
-  exchange_.Transfer(now, restore_.snapshot(), std::nullopt);
+  exchange_.BeginTransfer(restore_.snapshot(), std::nullopt);
+  exchange_.AwaitTransfer(now);
 }
 
-void Follower::BeginNext(Time now) {
+void Follower::BeginNext(Time now, bool wanted) {
   // The coordinator has given this replica up.
   if (!order_.has_restore()) return stage_.Become(Stage::kEmpty);
   const proto::ReplicaOrder::Take& take = order_.take();
-  if (take.id() != taking_) snapshot_ = {};
   if (take.id() > taking_ && Moment::Of(take.moment()) == moment_) {
     taking_ = take.id();
     BeginDuty(Duty::Kind::kSnapshot);
-  } else if (take.id() == taking_ && take.upload() > uploading_ && snapshot_.state_bytes > 0) {
-    uploading_ = take.upload();
+  } else if (exchange_.transfer() && PrefersUpload(wanted)) {
     stage_.Become(Stage::kUploading);
-    exchange_.Transfer(now, uploading_, snapshot_);
+    exchange_.AwaitTransfer(now);
   } else if (moment_ < Moment::Of(order_.moment())) {
     const proto::StepRecord* record = Record();
     if (record == nullptr) return stage_.Become(Stage::kEmpty);
@@ -82,17 +98,18 @@ void Follower::BeginNext(Time now) {
 
 void Follower::EndWait(Time now) {
   const bool done = exchange_.wait() == Exchange::Wait::kDone;
-  if (done && stage_ == Stage::kDownloading) {
-    snapshot_ = exchange_.TakeSnapshot();
-    stage_.Become(Stage::kFetchingFrozen);
-    return exchange_.PullFrozen(now);
-  }
   exchange_.StopWaiting();
+  if (stage_ == Stage::kDownloading) {
+    if (done) snapshot_ = exchange_.transfer()->TakeSnapshot();
+    exchange_.transfer().reset();
+  }
   if (stage_ == Stage::kUploading) {
-    if (done) report_.set_uploaded(uploading_);
     stage_.Become(Stage::kIdle);
   } else if (!done) {
     stage_.Become(Stage::kEmpty);
+  } else if (stage_ == Stage::kDownloading) {
+    stage_.Become(Stage::kFetchingFrozen);
+    exchange_.PullFrozen(now);
   } else if (stage_ == Stage::kFetchingFrozen) {
     BeginDuty(Duty::Kind::kRestore).snapshot = std::exchange(snapshot_, {});
   } else {
@@ -100,6 +117,7 @@ void Follower::EndWait(Time now) {
     duty.record = record_;
     duty.sum = memory_.LendWeights();
     duty.present = exchange_.sum().present();
+    duty.snapshot_soon = order_.take_soon() || order_.take().id() > taking_;
   }
 }
 
@@ -131,9 +149,11 @@ Status Follower::EndDuty(Duty::Outcome outcome) {
     }
     report_.set_taken(taking_);
     report_.clear_hashes();
-    for (const Extent& tensor : layout.tensors())
-      report_.add_hashes(HashSum::Of(BytesOf(tensor.In({}, snapshot_.weights.values()))).low);
-    report_.add_hashes(HashSum::Of(BytesOf(snapshot_.state.values())).low);
+    if (!order_.take().alone()) {
+      for (const Extent& tensor : layout.tensors())
+        report_.add_hashes(HashSum::Of(BytesOf(tensor.In({}, snapshot_.weights.values()))).low);
+      report_.add_hashes(HashSum::Of(BytesOf(snapshot_.state.values())).low);
+    }
   }
   moment_.Describe(*report_.mutable_moment());
   report_.set_stop(outcome.stop);

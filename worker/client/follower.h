@@ -21,8 +21,8 @@ class Follower {
 
   void OnOrder(const proto::ReplicaOrder& order) { order_ = order; }
   // Only while no task is using the exchange or the replica. Returns whether the report has
-  // changed.
-  bool Advance(Time now);
+  // changed. `wanted`: a task or the run's end is waiting for the replica.
+  bool Advance(Time now, bool wanted);
 
   // Null unless one is due. It stays the same until it is ended.
   const Duty* duty() const { return duty_ ? &*duty_ : nullptr; }
@@ -44,7 +44,11 @@ class Follower {
   friend bool MayFollow(Stage from, Stage to);
 
   void BeginRestore(Time now);
-  void BeginNext(Time now);
+  // Starts, ends or drops the upload, which goes on beside the other work.
+  void AdvanceUpload();
+  // Whether the upload is what it should wait for.
+  bool PrefersUpload(bool wanted) const;
+  void BeginNext(Time now, bool wanted);
   void EndWait(Time now);
   Duty& BeginDuty(Duty::Kind kind);
   // Null if the order no longer has it.

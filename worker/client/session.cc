@@ -354,7 +354,7 @@ void Session::Advance() {
 
 void Session::Follow() {
   if (follower_ && IsOneOf(stage_, Stage::kIdle, Stage::kPulling, Stage::kPullingFinal) &&
-      follower_->Advance(now())) {
+      follower_->Advance(now(), stage_ != Stage::kIdle)) {
     SendReport();
   }
 }

@@ -10,6 +10,8 @@ namespace {
 // A replica that keeps falling behind gets at most about this part of the run's time.
 constexpr int kTimeForEachRestore = 10;
 constexpr int kMostDoublings = 6;
+// The replicas hear of a snapshot with their next update, and then have a step to prepare.
+constexpr uint64_t kStepsOfNotice = 2;
 
 }  // namespace
 
@@ -24,6 +26,7 @@ Replicas::Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster&
       plan_(plan),
       stepper_(stepper),
       began_(now),
+      first_step_(moment().step),
       founder_(founder),
       told_(moment()),
       oldest_step_(moment().step),
@@ -68,7 +71,9 @@ void Replicas::OnReport(Time now, Incarnation worker, const proto::WorkerReport&
   advanced_ = std::max(advanced_, replica.advanced);
   if (report.uploaded() != latest_upload_) return;
   snapshot_ = {latest_upload_, round_->moment()};
-  round_time_ = now - round_->began();
+  // One that went on beside the steps says little about how long an upload takes.
+  const Duration copying = *round_->first_copy() - round_->began();
+  round_time_ = round_->moment() == moment() ? now - round_->began() : 2 * copying;
   founder_.reset();
   EndRound();
 }
@@ -79,11 +84,9 @@ void Replicas::Advance(Time now) {
   }
   ReleaseSums(now);
   for (auto& [id, replica] : replicas_) Review(now, id, replica);
-  if (std::exchange(wanted_, false) && !round_ && any()) {
-    round_.emplace(now, ++numbers_, moment());
-    orders_.OweAll(roster_);
-  }
+  BeginRoundIfDue(now);
   if (round_) AdvanceRound(now);
+  save_waits_ = false;
   for (const auto& [id, replica] : replicas_) board_.SetLagging(id, !IsInStep(replica));
 }
 
@@ -94,8 +97,13 @@ void Replicas::ReleaseSums(Time now) {
   };
   uint64_t needed = before(plan_.kept_sums);
   for (const auto& [id, replica] : replicas_) {
-    if (IsJoining(now, id, replica)) needed = std::min(needed, replica.moment.step);
+    if (IsJoining(now, id, replica) || (replica.stage == Stage::kFollowing && !replica.warm))
+      needed = std::min(needed, replica.moment.step);
+    // It is about to restore the snapshot that was taken for it.
+    if (replica.stage == Stage::kLacking && IsInReach(snapshot_) && IsHeard(now, id))
+      needed = std::min(needed, snapshot_->moment.step);
   }
+  if (round_) needed = std::min(needed, round_->moment().step);
   oldest_step_ = std::max({oldest_step_, needed, before(plan_.most_kept_sums)});
 }
 
@@ -105,6 +113,7 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
     replica.awaited = false;
     replica.cost = now - replica.began + round_time_;
   }
+  replica.warm = replica.warm || (board_.HasTrained(id) && replica.moment.step == moment().step);
   const bool replaced = replica.stage == Stage::kRestoring &&
                         (!snapshot_ || snapshot_->id != replica.restore.snapshot());
   if (replica.stage != Stage::kLacking && (replaced || !IsInReach(replica.moment.step))) {
@@ -139,11 +148,11 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
   // A round is about to replace the snapshot, and should not have to wait for this replica.
   if (round_ && any()) return;
   // A run that has no task out may be waiting for this very worker.
-  if (now < replica.next_snapshot && now - worked_ <= timing_.grace && !stepper_.done()) return;
+  if (now < replica.next_snapshot && !IsRunIdle(now)) return;
   if (IsInReach(snapshot_)) {
     Restore(now, id, replica);
-  } else {
-    wanted_ = true;
+  } else if (!wanted_at_) {
+    wanted_at_ = moment().step + kStepsOfNotice;
   }
 }
 
@@ -154,12 +163,26 @@ void Replicas::Restore(Time now, Incarnation id, Replica& replica) {
   replica.moment = snapshot_->moment;
   replica.moment.Describe(*replica.restore.mutable_moment());
   replica.began = replica.advanced = now;
+  if (moment().step > first_step_) board_.ExpectSlowStart(id);
   replica.awaited = moment().step - replica.moment.step == plan_.most_kept_sums;
   orders_.Owe(id);
 }
 
+void Replicas::BeginRoundIfDue(Time now) {
+  const auto lacks = [](const auto& entry) { return entry.second.stage == Stage::kLacking; };
+  if (round_ || !any() || std::ranges::none_of(replicas_, lacks)) wanted_at_.reset();
+  const bool due = save_waits_ || (wanted_at_ && (moment().step >= *wanted_at_ || IsRunIdle(now)));
+  if (!due || round_ || !any()) return;
+  wanted_at_.reset();
+  round_.emplace(now, ++numbers_, moment(), count());
+  orders_.OweAll(roster_);
+}
+
 void Replicas::AdvanceRound(Time now) {
   if (!any()) return EndRound();
+  const bool at_last_sum = moment().step - round_->moment().step == plan_.most_kept_sums;
+  if ((save_waits_ || at_last_sum || IsRunIdle(now)) && round_->MakeUrgent())
+    orders_.OweAll(roster_);
   if (!round_->decided()) {
     if (!MayDecide(now)) return;
     std::vector<Incarnation> by_seniority;
@@ -176,6 +199,8 @@ void Replicas::AdvanceRound(Time now) {
   const auto is_downloading = [&](const auto& entry) {
     return entry.second.stage == Stage::kRestoring && IsJoining(now, entry.first, entry.second);
   };
+  // The step that has had the copy to wait for is spared the upload's traffic.
+  if (!round_->urgent() && round_->moment().step == moment().step) return;
   if (std::ranges::none_of(replicas_, is_downloading)) ChooseUploader(now, candidates);
 }
 
@@ -224,7 +249,10 @@ void Replicas::DropThoseThatDiffer() {
 }
 
 void Replicas::ChooseUploader(Time now, const std::vector<Incarnation>& candidates) {
-  if (upload_ && IsHeard(now, upload_->worker) && now - advanced_ <= upload_->patience) return;
+  if (upload_ && IsHeard(now, upload_->worker) &&
+      (!round_->urgent() || now - advanced_ <= upload_->patience)) {
+    return;
+  }
   const auto rank = [&](Incarnation id) {
     const Assignment* task = board_.TaskOf(id);
     return std::tuple(!IsHeard(now, id), upload_ && upload_->worker == id, task != nullptr,
@@ -269,16 +297,19 @@ bool Replicas::prepared() const {
 
 bool Replicas::Prepare() {
   const bool ready = prepared();
-  wanted_ = wanted_ || (!ready && !round_);
+  save_waits_ = !ready;
   return ready;
 }
 
-bool Replicas::Holds(Time now) const { return wanted_ || round_ || AwaitedJoiner(now); }
+bool Replicas::Holds(Time now) const {
+  return save_waits_ || IsRoundUrgent() || AwaitedJoiner(now);
+}
 
 std::string Replicas::WaitingFor(Time now) const {
-  if (upload_) return fmt::format("{} to upload a snapshot", NameOf(upload_->worker));
+  if (upload_ && IsRoundUrgent())
+    return fmt::format("{} to upload a snapshot", NameOf(upload_->worker));
   if (const auto joiner = AwaitedJoiner(now)) return NameOf(*joiner) + " to catch up";
-  if (round_) return "the workers to take a snapshot";
+  if (IsRoundUrgent()) return "the workers to take a snapshot";
   const auto in_step = [&](const auto& entry) { return IsInStep(entry.second); };
   if (std::ranges::any_of(replicas_, in_step) || (replicas_.empty() && !stepper_.done())) return "";
   return "a worker to load the run's weights and state";
@@ -291,8 +322,8 @@ bool Replicas::HoldsAllUp(Incarnation worker) const {
          });
 }
 
-bool Replicas::any() const {
-  return std::ranges::any_of(
+size_t Replicas::count() const {
+  return std::ranges::count_if(
       replicas_, [](const auto& entry) { return entry.second.stage != Stage::kLacking; });
 }
 
@@ -302,11 +333,14 @@ void Replicas::Describe(Incarnation worker, proto::Order& outer) const {
   moment().Describe(*order.mutable_moment());
   if (replica.stage == Stage::kLacking) return;
   *order.mutable_restore() = replica.restore;
+  if (wanted_at_) order.set_take_soon(true);
   for (const proto::StepRecord& record : stepper_.records()) {
     if (record.step() >= replica.moment.step) *order.add_records() = record;
   }
   if (!round_) return;
   order.mutable_take()->set_id(round_->id());
+  order.mutable_take()->set_urgent(round_->urgent());
+  order.mutable_take()->set_alone(round_->alone());
   round_->moment().Describe(*order.mutable_take()->mutable_moment());
   if (upload_ && upload_->worker == worker) order.mutable_take()->set_upload(latest_upload_);
 }

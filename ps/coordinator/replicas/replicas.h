@@ -36,8 +36,8 @@ class Replicas final : public SaveSource {
 
   bool prepared() const;
   bool Prepare() override;
-  // Whether the step must not be committed yet: a snapshot is being taken, or a replica that is
-  // catching up would lose a sum that it needs.
+  // Whether the step must not be committed yet: a snapshot is being taken for a save, or a replica
+  // that is joining would lose a sum that it needs.
   bool Holds(Time now) const;
   // What that is, as a phrase that follows "waiting for". Empty if the run waits for neither.
   std::string WaitingFor(Time now) const;
@@ -45,7 +45,7 @@ class Replicas final : public SaveSource {
   // Whether that worker has a duty to do, and no replica is through with its own.
   bool HoldsAllUp(Incarnation worker) const;
   // Whether any worker has a replica, or is getting one.
-  bool any() const;
+  bool any() const { return count() > 0; }
   // Whether no replica could reach the run's step any more. The run must then roll back.
   bool lost() const { return !any() && !IsInReach(snapshot_); }
   bool stop_requested() const { return stop_requested_; }
@@ -75,6 +75,7 @@ class Replicas final : public SaveSource {
     Time worked;  // When it last had a task that the run wanted.
     Time idle;    // When its deadline last stood still.
     bool has_updated = false;
+    bool warm = false;     // It has made up for the slow start of its first task.
     bool awaited = false;  // The run stands until it has caught up.
     int falls = 0;         // Out of reach of the kept sums.
     Time began;            // Its latest restore.
@@ -102,10 +103,15 @@ class Replicas final : public SaveSource {
   std::optional<Incarnation> AwaitedJoiner(Time now) const;
   bool HasWork(Incarnation id, const Replica& replica) const;
   Duration Patience() const;
+  bool IsRoundUrgent() const { return round_ && round_->urgent(); }
+  // Whether no task has been out for a while, or ever will be.
+  bool IsRunIdle(Time now) const { return now - worked_ > timing_.grace || stepper_.done(); }
+  size_t count() const;
 
   void ReleaseSums(Time now);
   void Review(Time now, Incarnation id, Replica& replica);
   void Restore(Time now, Incarnation id, Replica& replica);
+  void BeginRoundIfDue(Time now);
   void AdvanceRound(Time now);
   bool MayDecide(Time now) const;
   void DropThoseThatDiffer();
@@ -121,6 +127,7 @@ class Replicas final : public SaveSource {
   const Plan& plan_;
   const Stepper& stepper_;
   const Time began_;
+  const uint64_t first_step_;
 
   std::map<Incarnation, Replica> replicas_;
   // Set until a new run's first snapshot, which brings every other replica the founder's state.
@@ -131,7 +138,9 @@ class Replicas final : public SaveSource {
   bool stop_requested_ = false;
 
   std::optional<Stored> snapshot_;  // None from the start of an upload to its end.
-  bool wanted_ = false;
+  // The step at which one is to be taken, for a replica that has none to restore.
+  std::optional<uint64_t> wanted_at_;
+  bool save_waits_ = false;  // For a snapshot. The next Advance sees to that.
   std::optional<SnapshotRound> round_;
   std::optional<Upload> upload_;
   uint64_t latest_upload_ = 0;

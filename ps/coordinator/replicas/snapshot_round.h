@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "common/model/moment.h"
@@ -17,11 +18,17 @@ class SnapshotRound {
  public:
   using Hashes = std::vector<uint64_t>;
 
-  SnapshotRound(Time now, uint64_t id, Moment moment) : id_(id), moment_(moment), began_(now) {}
+  SnapshotRound(Time now, uint64_t id, Moment moment, size_t replicas)
+      : id_(id), moment_(moment), began_(now), alone_(replicas == 1) {}
 
   uint64_t id() const { return id_; }
   Moment moment() const { return moment_; }
   Time began() const { return began_; }
+  bool alone() const { return alone_; }
+  // Whether the run stands until it has ended. One that is only for a joining worker is not.
+  bool urgent() const { return urgent_; }
+  // Returns whether that is news.
+  bool MakeUrgent() { return !std::exchange(urgent_, true); }
 
   void Add(Time now, Incarnation worker, Hashes hashes);
   void Remove(Incarnation worker) { copies_.erase(worker); }
@@ -43,6 +50,8 @@ class SnapshotRound {
   const uint64_t id_;
   const Moment moment_;
   const Time began_;
+  const bool alone_;
+  bool urgent_ = false;
   std::map<Incarnation, Hashes> copies_;
   std::optional<Time> first_copy_;
   std::optional<Hashes> winner_;

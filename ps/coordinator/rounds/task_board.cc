@@ -81,6 +81,7 @@ void TaskBoard::Close() {
   slices_.clear();
   pending_.clear();
   dry_runs_.clear();
+  slow_starts_.clear();
 }
 
 void TaskBoard::EndGeneration() {
@@ -167,6 +168,16 @@ std::vector<Incarnation> TaskBoard::Deal(Time now, const DealingAdvice& advice) 
   };
   deal_from([&](Incarnation id) -> const auto& { return workers_.at(id).favourites; });
   deal_from([&](Incarnation /*id*/) -> const auto& { return pending_; });
+  // These come last, since a backup is only worth the time of a worker that has nothing else.
+  std::erase_if(slow_starts_, [&](uint64_t slice) {
+    if (!slices_.contains(slice) || slices_.at(slice).holders.size() != 1) return true;
+    const auto backer = std::ranges::find_if(idle_, [&](Incarnation id) {
+      return HasTrained(id) && advice.Rank(id, TaskFor(slice)) == 0;
+    });
+    if (backer == idle_.end()) return false;
+    Hand(now, dealt.emplace_back(*backer), slice, advice);
+    return true;
+  });
   std::erase_if(dry_runs_, [&](const auto& wanted) {
     if (!IsIdle(wanted.first)) return false;
     HandDryRun(now, dealt.emplace_back(wanted.first), wanted.second);
@@ -326,6 +337,10 @@ void TaskBoard::Hand(Time now, Incarnation id, uint64_t slice, const DealingAdvi
   }
   if (round_state_ == Round::kSlices && round_.kind() == proto::Task::TRAIN)
     NoteStep(id, round_.step());
+  if (backup_tasks_ && round_.kind() == proto::Task::TRAIN && workers_.at(id).starts_slowly &&
+      !HasTrained(id)) {
+    slow_starts_.insert(slice);
+  }
   pending_.erase(slice);
   slices_[slice].holders.push_back(id);
   slices_[slice].handed = now;

@@ -81,6 +81,8 @@ class TaskBoard {
   void SetPresent(Incarnation worker, bool present);
   // A replica gets no task while it lags. It keeps the one that it has.
   void SetLagging(Incarnation worker, bool lagging);
+  // With backup tasks, its first training task is then overdue from the start.
+  void ExpectSlowStart(Incarnation worker) { workers_.at(worker).starts_slowly = true; }
 
   // Supersedes every task that is out. `round` lacks only the id and the slice.
   void Open(const proto::Task& round, uint32_t slices);
@@ -159,6 +161,7 @@ class TaskBoard {
     std::optional<Assignment> assignment;
     bool present = true;
     bool lagging = false;
+    bool starts_slowly = false;
     std::array<bool, proto::Task::Kind_ARRAYSIZE> has_answered = {};
     std::vector<uint64_t> favourites;  // The slices that it finished in the round before,
     std::vector<uint64_t> finished;    // and in this one.
@@ -199,6 +202,7 @@ class TaskBoard {
   CheckedState<Round> round_state_;
   std::map<uint64_t, Slice> slices_;  // Those that are unfinished.
   std::set<uint64_t> pending_;
+  std::set<uint64_t> slow_starts_;                 // Slices that are to be backed up at once.
   std::multimap<Incarnation, uint64_t> dry_runs_;  // Slices that are wanted, by worker.
   std::vector<Incarnation> news_;
 };

@@ -1,5 +1,7 @@
 """Carries out a replica's duties on a module and its recipe."""
 
+import threading
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,25 @@ def _state_of(snapshot: _native.Snapshot) -> Tensor:
     return torch.from_numpy(as_array(snapshot.state)).view(torch.uint8)[: snapshot.state_bytes]
 
 
+class _Room:
+    """Memory for a snapshot. A page's first use costs more than copying into it, so a thread
+    touches them all while the training goes on."""
+
+    def __init__(self, elements: int, state_bytes: int) -> None:
+        self._snapshot = _native.Snapshot(elements, state_bytes)
+        self._toucher = threading.Thread(target=self._touch, name="pawl-snapshot")
+        self._toucher.start()
+
+    def take(self, state_bytes: int) -> _native.Snapshot | None:
+        """None if the state has changed its size since."""
+        self._toucher.join()
+        return self._snapshot if self._snapshot.state_bytes == state_bytes else None
+
+    def _touch(self) -> None:
+        for part in self._snapshot.weights, self._snapshot.state:
+            as_array(part).fill(0)
+
+
 class Replica:
     """Keeps a module and its recipe with the run.
 
@@ -35,6 +56,7 @@ class Replica:
         self.metrics: dict[str, float] = {}
         self._checks_due = {False: _TASKS_CHECKED, True: _TASKS_CHECKED}  # By Task.evaluation.
         self._prints: dict[str, object] = {}  # Of the state, before a task that is checked.
+        self._room: _Room | None = None
 
     def begin(self, task: _native.Task) -> None:
         self._refuse_changed_state()
@@ -60,6 +82,10 @@ class Replica:
                 self.loss, self.metrics = duty.loss, duty.metrics
                 seed_all(duty.seed, self.sync.accelerated)
                 self.recipe.update(duty.step)
+            if not duty.snapshot_soon:
+                self._room = None
+            elif self._room is None:
+                self._room = _Room(self.sync.elements, self.recipe.saved().size)
         return None
 
     def load_state(self, checkpoint: Checkpoint) -> None:
@@ -80,7 +106,9 @@ class Replica:
     def _copy(self) -> _native.Snapshot:
         self.sync.restore()
         state = self.recipe.saved()
-        snapshot = _native.Snapshot(self.sync.elements, state.size)
+        room, self._room = self._room, None
+        snapshot = room.take(state.size) if room else None
+        snapshot = snapshot or _native.Snapshot(self.sync.elements, state.size)
         self.sync.save(snapshot.weights)
         state.write(_state_of(snapshot))
         return snapshot

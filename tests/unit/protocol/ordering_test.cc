@@ -62,6 +62,52 @@ TEST(Ordering, ASumThatWasNotAskedForLeavesTheOneThatIsYetToBeApplied) {
   EXPECT_EQ(memory.weights()[0], 5);
 }
 
+// The positions of the snapshot's pieces that have been sent since the last call.
+std::vector<uint32_t> TakePieces(Outbox& outbox) {
+  std::vector<uint32_t> positions;
+  for (const auto& action : std::exchange(outbox.network, {})) {
+    const auto* send = std::get_if<Outbox::Send>(&action);
+    if (send != nullptr && send->message.header.has_snapshot_request())
+      positions.push_back(send->message.header.snapshot_request().position());
+  }
+  return positions;
+}
+
+TEST(Ordering, AnUploadGoesOnBesideAPullAndOutlivesItsConnection) {
+  proto::ModelSpec model = OneWeight();
+  model.set_replicated(true);
+  LoneExchange lone(model, "train.slices = 1");
+  Exchange& exchange = lone.exchange;
+  constexpr uint64_t kStateBytes = 9 * kStateBlockElements * sizeof(float);
+  const auto answer = [&](uint32_t position) {
+    Incoming reply = {.peer = Peer::Dialled(0)};
+    proto::SnapshotReply& header = *reply.message.header.mutable_snapshot_reply();
+    header.set_number(1);
+    header.set_state_bytes(kStateBytes);
+    header.set_position(position);
+    exchange.Receive({}, reply);
+  };
+  using Positions = std::vector<uint32_t>;
+
+  exchange.BeginTransfer(1, Snapshot::Allocate(1, kStateBytes));
+  EXPECT_EQ(TakePieces(lone.outbox), Positions{0});
+  exchange.Pull({}, 5);
+  answer(0);
+  EXPECT_EQ(TakePieces(lone.outbox), (Positions{1, 2, 3, 4, 5, 6, 7, 8}));
+  for (const uint32_t position : {2, 2, 4, 5, 6, 7, 8}) answer(position);
+  EXPECT_EQ(TakePieces(lone.outbox), Positions{9});
+  EXPECT_EQ(exchange.wait(), Exchange::Wait::kPending);
+
+  exchange.Receive({}, {Incoming::Kind::kReset, Peer::Dialled(0)});
+  EXPECT_EQ(TakePieces(lone.outbox), (Positions{1, 3, 9}));
+  exchange.AwaitTransfer({});
+  for (const uint32_t position : {9, 1, 3}) {
+    EXPECT_EQ(exchange.wait(), Exchange::Wait::kPending);
+    answer(position);
+  }
+  EXPECT_EQ(exchange.wait(), Exchange::Wait::kDone);
+}
+
 TEST(Ordering, WeightsThatComeDuringAnAsyncTasksLookupAreLeftForTheNextTask) {
   LoneExchange lone(OneWeight(), "train = {mode = 'async', steps = 9}");
   auto& [job, outbox, timing, memory, exchange] = lone;

@@ -52,6 +52,24 @@ TEST_F(Parts, ASliceThatOnlyAnAbsentWorkerHoldsIsDealtAgain) {
   EXPECT_EQ(board.Deal({}), std::vector<Incarnation>{3});
 }
 
+TEST_F(Parts, TheFirstTaskOfASlowStarterIsBackedUpAtOnceAndNoLaterOne) {
+  SyncRounds rounds(board, PlanOf("train.slices = 2"), std::nullopt);
+  const auto finish = [&](Incarnation id) {
+    board.Answer({}, id, board.TaskOf(id)->task.id(), true);
+  };
+  for (const Incarnation worker : {1, 2}) board.AddWorker(worker);
+  board.ExpectSlowStart(2);
+  for (const uint64_t step : {0, 1}) {
+    rounds.Open(step, 0);
+    ASSERT_EQ(board.Deal({}).size(), 2);
+    finish(1);
+    EXPECT_EQ(board.Deal({}).size(), step == 0 ? 1 : 0);
+    if (step == 0) finish(1);
+    finish(2);
+    EXPECT_TRUE(board.complete());
+  }
+}
+
 TEST_F(Parts, AsyncRoundsGiveTurnsInTheOrderOfArrival) {
   AsyncRounds rounds(board, PlanOf("train = {mode = 'async', steps = 2}"), timing, {});
   board.AddWorker(1);
