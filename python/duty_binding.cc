@@ -37,6 +37,7 @@ void DefineDuty(py::module_& module) {
            py::arg("settings"));
   py::class_<Snapshot>(module, "Snapshot")
       .def(py::init(&Snapshot::Allocate))
+      .def("cut_to", &Snapshot::CutTo)
       .def_property_readonly("weights", [](const Snapshot& self) { return FloatsOf(self.weights); })
       .def_property_readonly("state", [](const Snapshot& self) { return FloatsOf(self.state); })
       .def_readonly("state_bytes", &Snapshot::state_bytes);

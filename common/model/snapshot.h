@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "common/base/buffer.h"
 #include "common/model/layout.h"
@@ -39,6 +40,12 @@ struct Snapshot {
                          Buffer::Allocate(StateBlocks{state_bytes}.elements()), state_bytes};
     if (state_bytes > 0) snapshot.state.mutable_values().back() = 0;
     return snapshot;
+  }
+
+  // The same memory, which must be all zeros, for a smaller state. Nothing for a larger one.
+  std::optional<Snapshot> CutTo(uint64_t bytes) const {
+    if (bytes > state_bytes) return std::nullopt;
+    return Snapshot{weights, state.Part(0, StateBlocks{bytes}.elements()), bytes};
   }
 
   Buffer weights;            // Laid out as Plan::layout.

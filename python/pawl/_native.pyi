@@ -58,6 +58,7 @@ class Snapshot:
     state: Floats
     state_bytes: int
     def __init__(self, elements: int, state_bytes: int) -> None: ...
+    def cut_to(self, state_bytes: int) -> Snapshot | None: ...
 
 class DutyKind(Enum):
     RESTORE = ...
@@ -85,6 +86,7 @@ class Duty:
 class Client:
     name: str
     run_dir: bytes
+    home: bytes
     slices: int
     finished: bool
     has_final_weights: bool

@@ -81,6 +81,7 @@ def measure_joining(context: Context) -> None:
     record("joining: median step before it", "ms", 1e3 * usual)
     record("joining: longest step before it, less that", "ms", 1e3 * (max(quiet) - usual))
     record("joining: pause", "ms", 1e3 * (max(around) - usual))
+    record("joining: pauses, summed", "ms", 1e3 * (sum(around) - usual * len(around)))
     record("joining: copy of a snapshot", "ms", 1e3 * (copying - usual))
     record(
         "joining: last save's snapshot, with its upload",
@@ -90,7 +91,7 @@ def measure_joining(context: Context) -> None:
     record("joining: steps from the call to the end", "", len(around))
     context.results.note(
         "The pause is the longest step once a second worker joins, less the median before. "
-        f"The copy is the same for a step in which PyTorch clones those {copied_bytes / 1e6:.0f} MB."
+        f"The copy is the same for a step in which PyTorch clones {copied_bytes / 1e6:.0f} MB."
     )
 
 

@@ -103,14 +103,18 @@ def time_joining(training: Training, job: str, steps_alone: int | None) -> dict[
     ready, called, last = (Path(job).with_name(name) for name in ("ready", "called", "last"))
     kept: list[Tensor] = []
 
+    # Its numbers change the size of the state from step to step, as most recipes' do.
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(training.optimizer, 100)
+
     def update(step: int) -> None:
         training.optimizer.step()
+        schedule.step()
         if steps_alone is not None and step == steps_alone // 2:
             kept.extend(plain_copy(training))
         if last.exists() and step == int(last.read_text()):
             run.stop()
 
-    model, state = training.model, {"optimizer": training.optimizer}
+    model, state = training.model, {"optimizer": training.optimizer, "schedule": schedule}
     model(training.text(0, 0)).backward()  # Its first call loads code.
     if steps_alone is None:
         ready.touch()

@@ -172,7 +172,8 @@ std::vector<Incarnation> TaskBoard::Deal(Time now, const DealingAdvice& advice) 
   std::erase_if(slow_starts_, [&](uint64_t slice) {
     if (!slices_.contains(slice) || slices_.at(slice).holders.size() != 1) return true;
     const auto backer = std::ranges::find_if(idle_, [&](Incarnation id) {
-      return HasTrained(id) && advice.Rank(id, TaskFor(slice)) == 0;
+      return HasTrained(id) && id != slices_.at(slice).avoided &&
+             advice.Rank(id, TaskFor(slice)) == 0;
     });
     if (backer == idle_.end()) return false;
     Hand(now, dealt.emplace_back(*backer), slice, advice);

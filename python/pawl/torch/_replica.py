@@ -16,6 +16,8 @@ from pawl.torch._state_file import as_tensor
 
 # What a script does in every task of a kind, it does in the first few.
 _TASKS_CHECKED = 3
+# Numbers such as a learning rate are kept as text, whose length varies from step to step.
+_SPARE_STATE_BYTES = 1 << 20
 
 
 def _state_of(snapshot: _native.Snapshot) -> Tensor:
@@ -27,14 +29,14 @@ class _Room:
     touches them all while the training goes on."""
 
     def __init__(self, elements: int, state_bytes: int) -> None:
-        self._snapshot = _native.Snapshot(elements, state_bytes)
+        self._snapshot = _native.Snapshot(elements, state_bytes + _SPARE_STATE_BYTES)
         self._toucher = threading.Thread(target=self._touch, name="pawl-snapshot")
         self._toucher.start()
 
     def take(self, state_bytes: int) -> _native.Snapshot | None:
-        """None if the state has changed its size since."""
+        """None if the state has outgrown it."""
         self._toucher.join()
-        return self._snapshot if self._snapshot.state_bytes == state_bytes else None
+        return self._snapshot.cut_to(state_bytes)
 
     def _touch(self) -> None:
         for part in self._snapshot.weights, self._snapshot.state:
@@ -106,8 +108,8 @@ class Replica:
     def _copy(self) -> _native.Snapshot:
         self.sync.restore()
         state = self.recipe.saved()
-        room, self._room = self._room, None
-        snapshot = room.take(state.size) if room else None
+        snapshot = self._room.take(state.size) if self._room else None
+        self._room = None
         snapshot = snapshot or _native.Snapshot(self.sync.elements, state.size)
         self.sync.save(snapshot.weights)
         state.write(_state_of(snapshot))

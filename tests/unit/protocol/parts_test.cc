@@ -70,6 +70,19 @@ TEST_F(Parts, TheFirstTaskOfASlowStarterIsBackedUpAtOnceAndNoLaterOne) {
   }
 }
 
+TEST_F(Parts, ASlowStarterIsNotBackedUpByTheWorkerThatItsSliceAvoids) {
+  SyncRounds rounds(board, PlanOf("train.slices = 1"), std::nullopt);
+  board.AddWorker(1);
+  rounds.Open(0, 0);
+  board.Deal({});
+  board.Answer({}, 1, board.TaskOf(1)->task.id(), true);
+  board.AddWorker(2);
+  board.ExpectSlowStart(2);
+  rounds.Open(0, 1);
+  board.Avoid(0, 1);
+  EXPECT_EQ(board.Deal({}), std::vector<Incarnation>{2});
+}
+
 TEST_F(Parts, AsyncRoundsGiveTurnsInTheOrderOfArrival) {
   AsyncRounds rounds(board, PlanOf("train = {mode = 'async', steps = 2}"), timing, {});
   board.AddWorker(1);
