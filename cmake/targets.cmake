@@ -37,6 +37,16 @@ function(pawl_folder folder)
   target_link_libraries(${target} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# pawl_plugin(NAME LIBRARY source...)
+# Makes lib/pawl/libpawl_NAME.so, which common/os/plugin.h loads.
+function(pawl_plugin name library)
+  add_library(pawl_${name} MODULE ${ARGN})
+  target_include_directories(pawl_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(pawl_${name} PRIVATE ${library})
+  set_target_properties(pawl_${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/pawl CXX_VISIBILITY_PRESET hidden)
+endfunction()
+
 # Highway includes a file of kernels again for each instruction set.
 function(pawl_highway_source file)
   set_source_files_properties(${file} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,7 +1,7 @@
 Python_add_library(pawl_python MODULE WITH_SOABI
   binding.cc checkpoint_binding.cc checksum.cc duty_binding.cc)
 target_link_libraries(pawl_python PRIVATE
-  pawl_worker_client pawl_ps_checkpoint_tensors pybind11::headers)
+  pawl_worker_client pawl_ps_checkpoint_remote pawl_ps_checkpoint_tensors pybind11::headers)
 pawl_show_files(pawl_python python)
 target_compile_definitions(pawl_python PRIVATE PAWL_VERSION="${PROJECT_VERSION}")
 # PyTorch brings another Protobuf under the same symbol names, so this exports its entry point alone.

@@ -15,6 +15,7 @@
 #include "common/job/script_settings.h"
 #include "common/math/cpu_kind.h"
 #include "common/os/fork_count.h"
+#include "common/run_folder/run_record.h"
 #include "python/checksum.h"
 #include "worker/client/participant.h"
 
@@ -312,6 +313,9 @@ void DefineClient(py::module_& module) {
                              [](Self self) { return Text(self.client().identity().hello.name()); })
       .def_property_readonly(
           "run_dir", [](Self self) { return py::bytes(self.client().identity().job.run().dir()); })
+      .def_property_readonly(
+          "home",
+          [](Self self) { return py::bytes(HomeOf(self.client().identity().job).string()); })
       .def_property_readonly(
           "finished", [](Self self) { return self.client().state() == Client::State::kFinished; })
       .def_property_readonly("has_final_weights",

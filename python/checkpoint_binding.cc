@@ -6,6 +6,7 @@
 #include "common/model/model_spec.h"
 #include "common/model/rows.h"
 #include "ps/checkpoint/format/resolve.h"
+#include "ps/checkpoint/remote/store_router.h"
 #include "ps/checkpoint/tensors/state_file.h"
 #include "ps/checkpoint/tensors/table_weights.h"
 #include "ps/checkpoint/tensors/tensor_bytes.h"
@@ -15,8 +16,7 @@ namespace pawl::python {
 namespace {
 
 py::bytes Resolve(const std::string& path) {
-  const Result<Path> folder =
-      WithoutGil([&] { return ResolveCheckpoint(RealStorage().files, path); });
+  const Result<Path> folder = WithoutGil([&] { return ResolveCheckpoint(AnyStorage(), path); });
   if (!folder.ok()) Raise(folder.status());
   return folder->string();
 }
@@ -28,7 +28,7 @@ struct Checkpoint {
 
 Checkpoint OpenCheckpoint(const std::string& path) {
   Result<CheckpointReader> reader =
-      WithoutGil([&] { return CheckpointReader::Open(RealStorage(), path); });
+      WithoutGil([&] { return CheckpointReader::Open(AnyStorage().storage(), path); });
   if (!reader.ok()) Raise(reader.status());
   return {std::make_unique<CheckpointReader>(*std::move(reader))};
 }

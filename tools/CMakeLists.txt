@@ -1,4 +1,4 @@
-pawl_folder(tools/pawl/command USES ps/checkpoint/tensors common/program)
+pawl_folder(tools/pawl/command USES ps/checkpoint/tensors ps/checkpoint/remote common/program)
 pawl_folder(tools/pawl/ckpt USES tools/pawl/command)
 pawl_folder(tools/pawl/launch USES tools/pawl/command)
 pawl_folder(tools/pawl/predict USES tools/pawl/command worker/data worker/device/host worker/models)

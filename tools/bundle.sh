@@ -69,11 +69,10 @@ pack() {
 for program in "${programs[@]}"; do
   pack "$program" "$tree/bin/$(basename "$program")" "\$ORIGIN/../lib"
 done
-plugin=lib/pawl/libpawl_parquet.so
-if [[ -f $build/$plugin ]]; then
-  mkdir "$tree/lib/pawl"
-  pack "$build/$plugin" "$tree/$plugin" "\$ORIGIN/.."
-fi
+mkdir "$tree/lib/pawl"
+for plugin in lib/pawl/libpawl_{parquet,s3}.so; do
+  [[ ! -f $build/$plugin ]] || pack "$build/$plugin" "$tree/$plugin" "\$ORIGIN/.."
+done
 
 tar -C "$stage" --owner=0 --group=0 --sort=name -c pawl | xz -T0 -3 >"$stage/archive"
 bytes=$(stat -c %s "$stage/archive")

@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
 """Runs a job without faults, then with them, and checks that the digest is the same.
 
-Every run has a scratch folder under TMPDIR, so the job's own run folder is not touched. Only
-processes that descend from this tool's `pawl run` are signalled.
+Every run has a scratch folder under TMPDIR, so the job's own run folder and store are not
+touched. Only processes that this tool has started, and their descendants, are signalled.
 
 targets: worker   a worker, with the processes that it started
          shard    a shard other than shard 0
          shard0   shard 0, which holds the coordinator
          job      `pawl run` and all under it; after a kill, the same command is run again
+         store    only on request: an S3 server on loopback that holds the checkpoints, and can only
+                  be paused; the job then reaches no other S3 server
 kinds:   kill     SIGKILL
          freeze   SIGSTOP, which is left for Pawl to deal with; never for the whole job
          pause    SIGSTOP, and SIGCONT after a random time
@@ -21,17 +23,19 @@ after signal N, and otherwise 1.
 """
 
 import argparse
+import math
 import random
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from driver import process_tree
+from driver import process_tree, s3_server
 from driver.process_tree import Process
 from driver.watched_run import (
     Failure,
@@ -45,22 +49,28 @@ from driver.watched_run import (
     positive,
 )
 
-TARGETS = ("worker", "shard", "shard0", "job")
+USUAL_TARGETS = ("worker", "shard", "shard0", "job")
+TARGETS = (*USUAL_TARGETS, "store")
+UNRECOVERABLE = (("job", "freeze"), ("store", "freeze"), ("store", "kill"))
 KINDS = ("kill", "freeze", "pause")
 MAX_RUNS_WITHOUT_FAULTS = 5
+
+Server = subprocess.Popen[bytes]
 
 
 def fault_choices(arguments: argparse.Namespace) -> list[tuple[str, str]]:
     pairs = [(target, kind) for target in arguments.targets for kind in arguments.kinds]
-    return [pair for pair in pairs if pair != ("job", "freeze")]
+    return [pair for pair in pairs if pair not in UNRECOVERABLE]
 
 
-def candidates(supervisor: Process, target: str) -> list[list[Process]]:
+def candidates(supervisor: Process, store: Process | None, target: str) -> list[list[Process]]:
     """The groups of processes that a fault could hit. One that is stopped already is spared."""
     shards, workers = members(supervisor)
     if target == "job":
         below = [process for child in (*shards.values(), *workers) for process in child.family()]
         groups = [[supervisor, *(process for process in below if not process.stopped)]]
+    elif target == "store":
+        groups = [[store]] if store else []
     elif target == "worker":
         groups = [worker.family() for worker in workers]
     else:
@@ -72,10 +82,13 @@ def candidates(supervisor: Process, target: str) -> list[list[Process]]:
 class Injector:
     """The faults of one run."""
 
-    def __init__(self, run: Run, arguments: argparse.Namespace, seed: int) -> None:
+    def __init__(
+        self, run: Run, arguments: argparse.Namespace, seed: int, store: Server | None
+    ) -> None:
         self.faults: Counter[tuple[str, str]] = Counter()
         self._run = run
         self._arguments = arguments
+        self._store = store
         self._random = random.Random(seed)
         self._paused: list[tuple[float, list[Process]]] = []  # With the time to continue them.
         self._last_fault_time = 0.0
@@ -95,6 +108,7 @@ class Injector:
             elif now >= due and not self._run.times_of("run_finished"):
                 self._inject()
                 due = None
+        self._continue_paused(math.inf)
 
     def _continue_paused(self, now: float) -> None:
         for until, processes in self._paused:
@@ -109,7 +123,8 @@ class Injector:
         position = self._random.random()
         pause_seconds = self._arguments.longest_pause * 100 ** -self._random.random()
         supervisor = self._run.processes()
-        if supervisor is None or not (groups := candidates(supervisor, target)):
+        store = process_tree.snapshot(self._store) if self._store else None
+        if supervisor is None or not (groups := candidates(supervisor, store, target)):
             return
         victims = groups[int(position * len(groups))]
         self._run.note(f"{kind} {target}, pid {victims[0].pid}")
@@ -156,7 +171,7 @@ def replay_command(arguments: argparse.Namespace, seed: int) -> str:
     return shlex.join(words)
 
 
-def compare(setup: Setup, arguments: argparse.Namespace) -> Tally:
+def compare(setup: Setup, arguments: argparse.Namespace, store: Server | None) -> Tally:
     with Run(setup, "clean") as clean:
         digest = clean.finish()
     print(f"clean: {clean.seconds:.1f} s, {clean.highest_step} steps, digest {digest}", flush=True)
@@ -167,7 +182,7 @@ def compare(setup: Setup, arguments: argparse.Namespace) -> Tally:
     while tally.faults.total() < arguments.faults:
         try:
             with Run(setup, f"seed-{seed}", replay_seconds=2 * clean.seconds) as run:
-                injector = Injector(run, arguments, seed)
+                injector = Injector(run, arguments, seed, store)
                 injector.inject_until_the_end()
                 run.finish(digest)
         except Failure as failure:
@@ -216,7 +231,13 @@ def main() -> None:
         metavar="SECONDS",
         help="mean time between faults (default: %(default)g)",
     )
-    add("--targets", type=list_of(TARGETS), default=TARGETS, metavar="A,B", help="default: all")
+    add(
+        "--targets",
+        type=list_of(TARGETS),
+        default=USUAL_TARGETS,
+        metavar="A,B",
+        help="default: all but store",
+    )
     add("--kinds", type=list_of(KINDS), default=KINDS, metavar="A,B", help="default: all")
     add(
         "--burst",
@@ -235,9 +256,13 @@ def main() -> None:
     )
     arguments = parse_arguments(parser)
     if not fault_choices(arguments):
-        parser.error("nothing could recover a frozen job; use the kind 'pause'")
+        parser.error("nothing could recover that; use the kind 'pause'")
     with experiment(arguments) as setup:
-        compare(setup, arguments).report()
+        if "store" not in arguments.targets:
+            compare(setup, arguments, None).report()
+            return
+        with s3_server.serving(setup.scratch / "s3") as (_, store):
+            compare(replace(setup, stores="s3://bucket/runs"), arguments, store).report()
 
 
 if __name__ == "__main__":

@@ -1,19 +1,14 @@
 add_subdirectory(client)
 
-pawl_folder(worker/data/source USES common/os PRIVATE ZLIB::ZLIB PkgConfig::zstd)
+pawl_folder(worker/data/source USES common/store PRIVATE ZLIB::ZLIB PkgConfig::zstd)
 pawl_folder(worker/data/samples USES common/base)
 pawl_folder(worker/data/idx USES worker/data/source)
 pawl_folder(worker/data/rows USES worker/data/samples worker/data/source common/job
   PRIVATE PkgConfig::xxhash)
 pawl_folder(worker/data/text USES worker/data/rows PRIVATE PkgConfig::xxhash)
-pawl_folder(worker/data/parquet USES worker/data/rows PRIVATE ${CMAKE_DL_LIBS})
+pawl_folder(worker/data/parquet USES worker/data/rows)
 if(TARGET pawl_arrow)
-  # A plugin, so that only a process that reads Parquet loads Arrow. See data/parquet/plugin.h.
-  add_library(pawl_parquet MODULE data/parquet/arrow/arrow_file.cc data/parquet/arrow/column_text.cc)
-  target_include_directories(pawl_parquet PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(pawl_parquet PRIVATE pawl_arrow)
-  set_target_properties(pawl_parquet PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/pawl CXX_VISIBILITY_PRESET hidden)
+  pawl_plugin(parquet pawl_arrow data/parquet/arrow/arrow_file.cc data/parquet/arrow/column_text.cc)
 endif()
 pawl_folder(worker/data/formats USES worker/data/parquet worker/data/text)
 pawl_folder(worker/data/cache USES worker/data/formats PRIVATE PkgConfig::xxhash)

@@ -171,6 +171,11 @@ Status CheckDataFormat(const LoadedJob& job) {
   return CheckColumnNames(job);
 }
 
+bool InStore(const std::string& path, const LoadedJob& job) {
+  const proto::CheckpointSettings& checkpoint = job.settings.checkpoint();
+  return checkpoint.has_store() && (path + '/').starts_with(checkpoint.store() + '/');
+}
+
 }  // namespace
 
 bool MayBePattern(std::string_view column) { return column.find_first_of("*?[") != column.npos; }
@@ -213,6 +218,13 @@ Status CheckJob(const LoadedJob& job) {
        "cannot be used with model.init_from"},
       {model.has_continue_from() && model.continue_from() == job.settings.run().dir(),
        "model.continue_from", "run.dir", "names this run's own folder; a run resumes without it"},
+      {InStore(model.continue_from(), job), "model.continue_from", "checkpoint.store",
+       "is in this run's own store; a run resumes without it, and each run needs a store of its "
+       "own"},
+      {InStore(model.init_from(), job), "model.init_from", "checkpoint.store",
+       "is in this run's own store, which must hold nothing else"},
+      {InStore(job.settings.run().dir(), job), "checkpoint.store", "run.dir",
+       "must not be run.dir, or hold it"},
       {data.follow() && (idx || !model.has_kind()), "data.follow", "data.format",
        "is for a built-in model, and any format but idx; a script has run.stream"},
       {data.follow() && train.mode() == proto::TrainSettings::ASYNC, "data.follow", "train.mode",

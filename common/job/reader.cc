@@ -8,6 +8,7 @@
 #include "common/job/schema.h"
 #include "common/job/text.h"
 #include "common/job/values.h"
+#include "common/os/url.h"
 
 namespace pawl {
 namespace {
@@ -100,7 +101,9 @@ class SettingsReader {
 Result<toml::table> ParseOverrideValue(std::string_view text, const JobField& field) {
   if (text.empty()) return Status::BadInput("there is no value after =");
   PAWL_RETURN_IF_ERROR(CheckKeyDepth(text));
-  const bool is_list = field.is_repeated() && text.starts_with('[');
+  const bool is_list = field.is_repeated() &&
+                       (text.starts_with('[') ||
+                        (text.starts_with('{') && SettingOf(field).type() == proto::Setting::MAP));
   const bool is_quoted = text.starts_with('"') || text.starts_with('\'');
   if (is_list || is_quoted || field.cpp_type() != JobField::CPPTYPE_STRING) {
     try {
@@ -137,7 +140,7 @@ Status ReadJobText(std::string_view text, const std::string& file_name, LoadedJo
 
 Result<std::string> ReadOverride(std::string_view argument, const std::filesystem::path& folder,
                                  LoadedJob& job) {
-  const std::string source = fmt::format("override '{}'", Excerpt(argument));
+  const std::string source = fmt::format("override '{}'", Excerpt(WithoutRefusedUrl(argument)));
   const auto refuse = [&](std::string why) {
     return Status::BadInput(std::move(why)).Within(source);
   };

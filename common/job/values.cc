@@ -11,6 +11,7 @@
 #include "common/job/format.h"
 #include "common/job/ranges.h"
 #include "common/job/size.h"
+#include "common/os/url.h"
 
 namespace pawl {
 namespace {
@@ -90,8 +91,14 @@ Result<std::string> ReadText(const toml::node& node, const JobField& field,
     return Status::BadInput("must not be empty");
   }
   if (text.find('\0') != text.npos) return Status::BadInput("must not hold a NUL character");
-  if (type == proto::Setting::PATH) return paths.Resolve(text);
-  return text;
+  if (type != proto::Setting::PATH) return text;
+  if (!IsUrl(text)) return paths.Resolve(text);
+  if (!SettingOf(field).may_be_url()) {
+    return Status::BadInput(
+        "must be on a disk, and no URL; checkpoints can go to checkpoint.store");
+  }
+  PAWL_RETURN_IF_ERROR(CheckUrl(text));
+  return text.substr(0, text.size() - (text.ends_with('/') ? 1 : 0));
 }
 
 // Sets a single field, or appends to a list.
@@ -132,6 +139,18 @@ Status StoreElement(const toml::node& node, const JobField& field, const PathRul
   }
 }
 
+Status StorePairs(const toml::node& node, const JobField& field,
+                  google::protobuf::Message& section) {
+  constexpr std::string_view kExpected = R"(a table of strings, as in {"a.b/c" = "d"})";
+  if (!node.is_table()) return WrongValue(kExpected, node);
+  for (const auto& [key, value] : *node.as_table()) {
+    if (!value.is_string()) return WrongValue(kExpected, value);
+    section.GetReflection()->AddString(&section, &field,
+                                       fmt::format("{}={}", key.str(), value.as_string()->get()));
+  }
+  return {};
+}
+
 }  // namespace
 
 Status StoreValue(const toml::node& node, const JobField& field, const PathRules& paths,
@@ -146,6 +165,7 @@ Status StoreValue(const toml::node& node, const JobField& field, const PathRules
     return {};
   }
   const proto::Setting::Type type = SettingOf(field).type();
+  if (type == proto::Setting::MAP) return StorePairs(node, field, section);
   if (type == proto::Setting::PATH || type == proto::Setting::PATTERN) {
     return StoreElement(node, field, paths, section);
   }

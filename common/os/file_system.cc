@@ -1,6 +1,7 @@
 #include "common/os/file_system.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +17,28 @@ Status PathError(std::string_view verb, const Path& path, int error_number) {
   if (error_number == 0) return {};
   return SystemError(fmt::format("cannot {} {}", verb, path.string()), error_number);
 }
+
+class PosixFileReader final : public FileReader {
+ public:
+  PosixFileReader(Path path, Descriptor file, uint64_t size)
+      : path_(std::move(path)), file_(std::move(file)), size_(size) {}
+
+  uint64_t size() const override { return size_; }
+
+  Status Read(uint64_t offset, std::span<char> bytes) override {
+    const ssize_t count = file_.Fill(bytes, offset);
+    if (const int error_number = errno; count < 0) {
+      return SystemError("cannot read " + path_.string(), error_number);
+    }
+    if (count < std::ssize(bytes)) return Status::Damaged(path_.string() + " ends too early");
+    return {};
+  }
+
+ private:
+  Path path_;
+  Descriptor file_;
+  uint64_t size_;
+};
 
 class PosixFileSystem final : public FileSystem {
  public:
@@ -105,6 +128,18 @@ FileSystem& RealFileSystem() {
   // Threads may outlive main().
   static auto* const files = new PosixFileSystem([](const Path& path) { return path; });
   return *files;
+}
+
+Result<std::unique_ptr<FileReader>> OpenDiskFile(const Path& path) {
+  const std::string what = "cannot read " + path.string();
+  // O_NONBLOCK keeps a named pipe from blocking the open.
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat facts = {};
+  if (!file.valid() || fstat(file.get(), &facts) != 0) {
+    return SystemError(what, errno == ENOTDIR ? ENOENT : errno);
+  }
+  if (!S_ISREG(facts.st_mode)) return Status::NotFound(what + ": it is not a regular file");
+  return {std::make_unique<PosixFileReader>(path, std::move(file), facts.st_size)};
 }
 
 std::unique_ptr<FileSystem> MakeRoutedFileSystem(PathRoute route) {

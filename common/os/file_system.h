@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/os/file_reader.h"
 
 namespace pawl {
 
@@ -35,9 +36,16 @@ class FileSystem {
   virtual Status Remove(const Path& path) = 0;
   // The names in a folder, sorted.
   virtual Result<std::vector<std::string>> List(const Path& folder) = 0;
+
+  // Goes up whenever a call fails for a cause that may pass, such as a store that is down. A
+  // failure during which it went up is worth another try, whatever its code.
+  virtual uint64_t outages() const { return 0; }
 };
 
 FileSystem& RealFileSystem();
+
+// kNotFound if there is no regular file at `path`.
+Result<std::unique_ptr<FileReader>> OpenDiskFile(const Path& path);
 
 // The real disk, where each call first asks `route` by which path to reach the one that it was
 // given. A failure of `route` is the call's. Messages name the given path.

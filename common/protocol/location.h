@@ -11,7 +11,7 @@ namespace pawl {
 // What a member can find out about its run without the coordinator.
 struct Location {
   std::optional<proto::Endpoint> coordinator;
-  std::string run_id;  // Empty if the run folder is not to be seen.
+  std::string run_id;  // Empty if the run folder is not to be seen, or is one host's.
   // The address and the secret are both the run folder's, so a refusal means a stale address.
   bool from_folder = false;
   bool finished = false;

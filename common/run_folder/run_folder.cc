@@ -126,7 +126,9 @@ bool CameTooLate(const proto::Job& job, const proto::RunRecord& record) {
   const Path run_dir = job.run().dir();
   const Timing timing(job.faults());
   struct stat about = {};
-  return record.has_finished() && Now() - first_look > timing.shard_timeout &&
+  // With a store, the folder is one host's, and says nothing of the coordinator.
+  return record.has_finished() && !job.checkpoint().has_store() &&
+         Now() - first_look > timing.shard_timeout &&
          access((run_dir / kAddressName).c_str(), F_OK) != 0 &&
          stat((run_dir / kRecordName).c_str(), &about) == 0 &&
          std::difftime(std::time(nullptr), about.st_mtime) < ToSeconds(timing.give_up_after);
@@ -273,7 +275,7 @@ Location Locate(const proto::Job& job) {
     location.problem = FolderIsGone(job.run().dir()).message();
     return location;
   }
-  if (id.ok()) location.run_id = *id;
+  if (id.ok() && !job.checkpoint().has_store()) location.run_id = *id;
   if (Result<proto::Endpoint> endpoint = FindCoordinator(job, id.ok()); endpoint.ok()) {
     location.coordinator = *std::move(endpoint);
   } else {

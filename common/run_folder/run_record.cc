@@ -21,6 +21,11 @@ std::string NameOfFinish(const proto::RunRecord& record) {
 
 }  // namespace
 
+Result<std::string> ReadStoreName(FileSystem& files, const Path& run_dir) {
+  PAWL_ASSIGN_OR_RETURN(const std::string line, files.ReadFile(run_dir / kStoreName));
+  return line.substr(0, line.find('\n'));
+}
+
 Result<proto::RunRecord> ReadRunRecord(FileSystem& files, const Path& run_dir) {
   const Path path = run_dir / kRecordName;
   const Result<std::string> bytes = files.ReadFile(path);

@@ -7,6 +7,15 @@
 
 namespace pawl {
 
+// Where the run's checkpoints and its record are: checkpoint.store, or else the run folder. With a
+// store, a run folder has a copy of the record.
+inline Path HomeOf(const proto::Job& job) {
+  return job.checkpoint().has_store() ? job.checkpoint().store() : job.run().dir();
+}
+
+// The store that the run in that folder keeps its checkpoints in. kNotFound if it has none.
+Result<std::string> ReadStoreName(FileSystem& files, const Path& run_dir);
+
 // An empty record if the run folder has none yet.
 Result<proto::RunRecord> ReadRunRecord(FileSystem& files, const Path& run_dir);
 

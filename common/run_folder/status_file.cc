@@ -50,6 +50,9 @@ Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status,
       {"steps_per_second", known(status.has_steps_per_second(), status.steps_per_second())},
       {"seconds_since_step", status.seconds_since_step()},
       {"waiting_for", status.waiting_for()},
+      {"checkpoint_step", known(status.has_checkpoint_step(), status.checkpoint_step())},
+      {"checkpoint_time",
+       known(status.has_checkpoint_age_seconds(), UnixSeconds() - status.checkpoint_age_seconds())},
       {"tables", TablesToJson(status.tables())},
       {"members", ProcessesToJson(status.members())},
       {"dismissed", ProcessesToJson(status.dismissed())},
@@ -63,10 +66,14 @@ Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status,
 
 std::optional<ordered_json> ReadStatusFile(const Path& run_dir) {
   const Result<std::string> text = RealFileSystem().ReadFile(run_dir / kStatusName);
-  const size_t end = text.ok() ? text->find('\n') : std::string::npos;
+  return text.ok() ? ParseStatusFile(*text) : std::nullopt;
+}
+
+std::optional<ordered_json> ParseStatusFile(const std::string& text) {
+  const size_t end = text.find('\n');
   if (end == std::string::npos) return std::nullopt;
-  const std::string line = text->substr(0, end);
-  if (text->substr(end + 1, 2 * kHashBytes) != ToHex(Hash(line))) return std::nullopt;
+  const std::string line = text.substr(0, end);
+  if (text.substr(end + 1, 2 * kHashBytes) != ToHex(Hash(line))) return std::nullopt;
   ordered_json json = ordered_json::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) return std::nullopt;
   return json;

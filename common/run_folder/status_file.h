@@ -22,6 +22,7 @@ Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status,
 // The object that docs/watching.md describes, as far as the coordinator knows it. Nothing if the
 // file is missing, or is just being written.
 std::optional<nlohmann::ordered_json> ReadStatusFile(const Path& run_dir);
+std::optional<nlohmann::ordered_json> ParseStatusFile(const std::string& text);
 // Only when it was written, by its writer's clock.
 std::optional<double> StatusFileTime(const Path& run_dir);
 

@@ -529,15 +529,25 @@ void Coordinator::Recover(const std::optional<Verdict>& accuser) {
   stepper_.reset();
   board_.EndGeneration();
   orders_.OweAll(roster_);
-  // This queues behind a save that is being published, and so finds it.
+  FindStart(accuser, damaged, false);
+}
+
+// This queues behind a save that is being published, and so finds it.
+void Coordinator::FindStart(const std::optional<Verdict>& accuser, std::optional<uint64_t> damaged,
+                            bool warned) {
   outbox().OnDisk(
       kForegroundLane,
       [store = store_, damaged, trusted = recovery_.trusted_steps()] {
         return store->FindStart(damaged, trusted);
       },
-      [this, accuser, number = recovery_.number()](RunStore::Start start) {
+      [this, accuser, damaged, warned, number = recovery_.number()](RunStore::Start start) {
         for (std::string& note : start.notes) outbox().Note(std::move(note));
         if (number != recovery_.number() || end_.settled()) return;
+        if (start.outage && end_.open()) {
+          if (!warned && !start.status.ok())
+            WarnOfFault("waiting for the store: " + start.status.message(), /*is_error=*/true);
+          return FindStart(accuser, damaged, true);
+        }
         if (start.false_alarm) Dismiss(*accuser);
         if (!admission_.open() && HasFinished(start.record, job())) {
           end_.AnnounceEarlierFinish(now());

@@ -71,6 +71,9 @@ class Coordinator final : public Machine {
   void Remove(const Member& member, Roster::Dismissal dismissal);
   // With `accuser`, a shard says that the checkpoint is damaged, and is dismissed if it is not.
   void Recover(const std::optional<Verdict>& accuser = std::nullopt);
+  // `warned`: an earlier try has said that the store does not answer.
+  void FindStart(const std::optional<Verdict>& accuser, std::optional<uint64_t> damaged,
+                 bool warned);
   // Saves if it can, and then ends.
   void Stop(proto::Ending ending);
   void End(proto::Ending ending);

@@ -29,7 +29,7 @@ const char* ShardActivity(const proto::ShardReport& report) {
 std::string Narrator::WaitingFor(Time now) const {
   const RecoveryPhase phase = run_.recovery.phase();
   if (run_.end.settled()) return "the processes to end";
-  if (phase == RecoveryPhase::kFinding) return "the disk of the run folder";
+  if (phase == RecoveryPhase::kFinding) return "the disk of the run folder, or its store";
 
   std::vector<std::string> shards;
   for (uint32_t index = 0; index < run_.roster.shards(); ++index) {

@@ -49,7 +49,7 @@ void RunEnd::OnStatusRequest(Time now, Incarnation supervisor) {
 void RunEnd::Tick(Time now) {
   std::erase_if(watchers_, [&](const auto& entry) { return now - entry.second > timing_.grace; });
   if (stage_ == Stage::kRecording && now - stage_began_ > timing_.shard_timeout) {
-    OnRecorded(Status::Failed("the disk of the run folder does not answer"));
+    OnRecorded(Status::Failed("the disk of the run folder, or its store, does not answer"));
   }
 }
 

@@ -34,16 +34,20 @@ struct RunMonitor::Files {
 };
 
 Result<std::unique_ptr<RunMonitor>> RunMonitor::Start(const proto::Job& job,
-                                                      std::shared_ptr<OwnedFolder> folder) {
+                                                      std::shared_ptr<OwnedFolder> folder,
+                                                      std::shared_ptr<OwnedStore> store) {
   PAWL_ASSIGN_OR_RETURN(EventLog events, EventLog::Open(job.run().dir()));
   std::unique_ptr<MetricsServer> metrics;
   if (job.run().has_metrics_port()) {
     PAWL_ASSIGN_OR_RETURN(metrics, MetricsServer::Start(job.run()));
     LOG(INFO) << "metrics are at " << metrics->url();
   }
-  return std::unique_ptr<RunMonitor>(new RunMonitor(
-      Timing(job.faults()), std::make_shared<Files>(std::move(folder), std::move(events)),
-      std::move(metrics)));
+  const Timing timing(job.faults());
+  std::unique_ptr<RunMonitor> monitor(new RunMonitor(
+      timing, std::make_shared<Files>(folder, std::move(events)), std::move(metrics)));
+  if (store)
+    monitor->reporter_.emplace(std::move(folder), std::move(store), timing.heartbeat_timeout);
+  return monitor;
 }
 
 RunMonitor::RunMonitor(const Timing& timing, std::shared_ptr<Files> files,
@@ -71,6 +75,7 @@ void RunMonitor::Log(Outbox::LogEntry entry) {
 
 void RunMonitor::OnStatus(proto::RunStatus status) {
   if (metrics_) metrics_->OnStatus(status);
+  if (reporter_) reporter_->SendIfDue();
   if (files_->statuses_waiting > 1) return;
   ++files_->statuses_waiting;
   status_lane_.Post(

@@ -2,12 +2,14 @@
 #define PAWL_PS_MONITOR_MONITOR_H_
 
 #include <memory>
+#include <optional>
 
 #include "common/os/lane.h"
 #include "common/protocol/machine.h"
 #include "common/run_folder/owned_folder.h"
 #include "proto/job.pb.h"
 #include "ps/monitor/metrics_server.h"
+#include "ps/monitor/store_reporter.h"
 
 namespace pawl {
 
@@ -16,8 +18,10 @@ namespace pawl {
 // each other.
 class RunMonitor {
  public:
+  // `store` may be null.
   static Result<std::unique_ptr<RunMonitor>> Start(const proto::Job& job,
-                                                   std::shared_ptr<OwnedFolder> folder);
+                                                   std::shared_ptr<OwnedFolder> folder,
+                                                   std::shared_ptr<OwnedStore> store);
 
   void Log(Outbox::LogEntry entry);
   // Every kStatusPeriod, and at the end. It also has the folder checked.
@@ -30,6 +34,8 @@ class RunMonitor {
 
   const std::shared_ptr<Files> files_;
   const std::unique_ptr<MetricsServer> metrics_;  // Null unless the job asks for it.
+  std::optional<StoreReporter>
+      reporter_;  // Before the lanes, so that it sends all that they write.
   Lane event_lane_;
   Lane status_lane_;
   Lane console_lane_;

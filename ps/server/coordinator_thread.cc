@@ -1,8 +1,12 @@
 #include "ps/server/coordinator_thread.h"
 
+#include <list>
+
+#include "common/base/hash.h"
 #include "common/run_folder/address_file.h"
 #include "common/run_folder/status_file.h"
 #include "common/shell/shell.h"
+#include "common/store/stores.h"
 
 namespace pawl {
 
@@ -10,10 +14,12 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
     const proto::Job& job, const RunIdentity& identity, const std::string& listen_host,
     const std::string& advertised_host) {
   PAWL_ASSIGN_OR_RETURN(std::shared_ptr<OwnedFolder> folder, OwnedFolder::Take(job.run().dir()));
+  const Incarnation incarnation = NewIncarnation();
   // A disk job that hangs outlives the coordinator, and the process has no other run to serve.
-  static auto* const in_use = new std::vector<std::shared_ptr<OwnedFolder>>;
-  in_use->push_back(folder);
-  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<RunMonitor> monitor, RunMonitor::Start(job, folder));
+  static auto* const in_use = new std::list<Holdings>;
+  Holdings& holdings = in_use->emplace_back(folder, job, incarnation);
+  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<RunMonitor> monitor,
+                        RunMonitor::Start(job, folder, holdings.store));
 
   Address bind = {listen_host};
   Address known = {advertised_host};
@@ -33,7 +39,6 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
   endpoint.set_encrypted(
       ShouldEncrypt(job.cluster(), known.IsLoopback() && listener.address.IsLoopback()));
 
-  const Incarnation incarnation = NewIncarnation();
   PAWL_ASSIGN_OR_RETURN(std::unique_ptr<Transport> transport, MakeZmqTransport(incarnation));
   transport->SetSecret(identity.secret);
   PAWL_RETURN_IF_ERROR(transport->Listen(std::move(listener), endpoint.encrypted()));
@@ -43,9 +48,12 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
   std::ignore = folder->files().Remove(folder->path() / kAddressName);
   PAWL_ASSIGN_OR_RETURN(FolderLock address_lock,
                         PublishAddress(folder->files(), folder->path(), endpoint));
+  // With a store, the next coordinator of the same run may have another folder.
+  const std::string run_id =
+      holdings.store ? ToHex(Hash(job.checkpoint().store())) : identity.run_id;
   std::unique_ptr<CoordinatorThread> thread(
-      new CoordinatorThread({job, incarnation, identity.run_id}, std::move(folder),
-                            std::move(address_lock), std::move(transport), std::move(monitor)));
+      new CoordinatorThread({job, incarnation, run_id}, holdings, std::move(address_lock),
+                            std::move(transport), std::move(monitor)));
   if (predecessor_died) {
     proto::Event& lost = thread->coordinator_.outbox().Emit(proto::Event::SHARD_LOST);
     lost.set_shard(0);
@@ -56,14 +64,23 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
   return thread;
 }
 
-CoordinatorThread::CoordinatorThread(const Coordinator::Options& options,
-                                     std::shared_ptr<OwnedFolder> folder, FolderLock address_lock,
-                                     std::unique_ptr<Transport> transport,
+CoordinatorThread::Holdings::Holdings(std::shared_ptr<OwnedFolder> taken, const proto::Job& job,
+                                      Incarnation incarnation)
+    : folder(std::move(taken)),
+      store(job.checkpoint().has_store()
+                ? std::make_shared<OwnedStore>(RealStore(), job.checkpoint().store(), RealStorage(),
+                                               incarnation)
+                : nullptr),
+      router(RealStore(), {folder->files(), RocksDatabases()}, {}, store) {}
+
+CoordinatorThread::CoordinatorThread(const Coordinator::Options& options, Holdings& holdings,
+                                     FolderLock address_lock, std::unique_ptr<Transport> transport,
                                      std::unique_ptr<RunMonitor> monitor)
-    : folder_(std::move(folder)),
+    : folder_(holdings.folder),
+      store_(holdings.store),
       address_lock_(std::move(address_lock)),
       transport_(std::move(transport)),
-      coordinator_(options, {folder_->files(), RocksDatabases()}),
+      coordinator_(options, holdings.router.storage()),
       monitor_(std::move(monitor)) {}
 
 CoordinatorThread::~CoordinatorThread() {
@@ -82,6 +99,7 @@ void CoordinatorThread::Run() {
               [this](Outbox::LogEntry entry) { monitor_->Log(std::move(entry)); });
   for (Time status_due; !coordinator_.done() && !abandoned_;) {
     if (folder_->gone() && !closing_) coordinator_.Abort(FolderIsGone(folder_->path()));
+    if (store_ && store_->lost() && !closing_) coordinator_.Abort(store_->Loss());
     if (stop_signal_ != 0) coordinator_.RequestStop(stop_signal_);
     if (shell.Turn() && Now() >= status_due) {
       TellStatus();

@@ -8,6 +8,7 @@
 
 #include "common/run_folder/owned_folder.h"
 #include "common/transport/transport.h"
+#include "ps/checkpoint/remote/store_router.h"
 #include "ps/coordinator/coordinator.h"
 #include "ps/monitor/monitor.h"
 
@@ -33,13 +34,23 @@ class CoordinatorThread {
   proto::Ending Join();
 
  private:
-  CoordinatorThread(const Coordinator::Options& options, std::shared_ptr<OwnedFolder> folder,
+  // What the coordinator's disk jobs use.
+  struct Holdings {
+    Holdings(std::shared_ptr<OwnedFolder> taken, const proto::Job& job, Incarnation incarnation);
+
+    const std::shared_ptr<OwnedFolder> folder;
+    const std::shared_ptr<OwnedStore> store;  // Null without checkpoint.store.
+    StoreRouter router;
+  };
+
+  CoordinatorThread(const Coordinator::Options& options, Holdings& holdings,
                     FolderLock address_lock, std::unique_ptr<Transport> transport,
                     std::unique_ptr<RunMonitor> monitor);
   void Run();
   void TellStatus();
 
   const std::shared_ptr<OwnedFolder> folder_;
+  const std::shared_ptr<OwnedStore> store_;
   const FolderLock address_lock_;
   std::unique_ptr<Transport> transport_;
   Coordinator coordinator_;

@@ -11,7 +11,9 @@
 #include "common/run_folder/run_folder.h"
 #include "common/shell/heartbeat_thread.h"
 #include "common/shell/shell.h"
+#include "common/store/stores.h"
 #include "common/transport/hosts.h"
+#include "ps/checkpoint/remote/store_router.h"
 #include "ps/server/coordinator_thread.h"
 #include "ps/server/shortage_watch.h"
 #include "ps/shard/shard.h"
@@ -69,7 +71,10 @@ Result<proto::Ending> RunShard(const proto::Job& job, const RunIdentity& identit
   const std::string bound_host = listener.address.host;
   PAWL_RETURN_IF_ERROR(transport->Listen(std::move(listener), hello.endpoint().encrypted()));
 
-  Shard shard(job, incarnation, hello, RealStorage(), SharingGroup(job.cluster()),
+  // Disk jobs that hang outlive the shard.
+  static auto* const storage = new StoreRouter(RealStore(), RealStorage(),
+                                               Path(job.run().dir()) / kUploadsName / hello.name());
+  Shard shard(job, incarnation, hello, storage->storage(), SharingGroup(job.cluster()),
               std::min(UsableCores(), kMostThreads));
   Shell shell(shard, *transport, [](const Outbox::LogEntry& entry) {
     LOG(INFO) << Printable(std::get<std::string>(entry));

@@ -7,6 +7,7 @@
 #include "common/model/rows.h"
 #include "common/os/shortage.h"
 #include "common/protocol/endings.h"
+#include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/names.h"
 
 namespace pawl {
@@ -39,7 +40,7 @@ Shard::Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello,
       incarnation_(incarnation),
       index_(hello.shard()),
       storage_(storage),
-      checkpoints_(Path(job.run().dir()) / kCheckpointsName),
+      checkpoints_(HomeOf(job) / kCheckpointsName),
       own_job_(job),
       sharing_group_(std::move(sharing_group)),
       team_(threads),
@@ -161,6 +162,10 @@ void Shard::Load(const proto::Setup& setup) {
   if (setup.has_checkpoint_name())
     checkpoint = checkpoints_ / Path(setup.checkpoint_name()).filename();
   loading_ = std::make_shared<TransferProgress>();
+  TryLoading(checkpoint, std::nullopt);
+}
+
+void Shard::TryLoading(const std::optional<Path>& checkpoint, std::optional<Time> first_failure) {
   outbox().OnDisk(
       kForegroundLane,
       [storage = storage_, plan = plan_, index = index_, checkpoint, progress = loading_,
@@ -179,8 +184,17 @@ void Shard::Load(const proto::Setup& setup) {
         loaded.spares = Parameters::MakeSpares(*plan, index, *progress);
         return loaded;
       },
-      [this, progress = loading_](Result<Loaded> loaded) {
+      [this, checkpoint, first_failure, progress = loading_,
+       outages = storage_.files.outages()](Result<Loaded> loaded) {
         if (progress->cancelled) return;
+        if (!loaded.ok() && storage_.files.outages() != outages) {
+          const std::string& cause = loaded.status().message();
+          if (!first_failure)
+            outbox().Note(fmt::format("warning: shard {} waits for the store: {}", index_, cause));
+          const Time since = first_failure.value_or(now());
+          if (now() - since < timing().startup_timeout / 2) return TryLoading(checkpoint, since);
+          loaded = Status::Failed(cause);
+        }
         loading_.reset();
         load_failure_ = WithRemedy(loaded.status());
         if (loaded.ok()) {

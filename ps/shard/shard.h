@@ -48,6 +48,8 @@ class Shard final : public Machine {
   void OnOrder(const proto::Order& order);
   void DropGeneration();
   void Load(const proto::Setup& setup);
+  // `first_failure`: when an earlier try found the store down.
+  void TryLoading(const std::optional<Path>& checkpoint, std::optional<Time> first_failure);
   void Obey(const proto::ShardOrder& order);
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnLookup(Peer worker, Message message);

@@ -21,7 +21,8 @@ Result<proto::SavedShard> WriteAll(Storage storage, const Path& folder, const Pl
 Status CheckInSight(FileSystem& files, const Path& folder) {
   if (files.List(folder).status().code() != Status::Code::kNotFound) return {};
   return Status::NotFound(
-      fmt::format("it cannot see {}; every shard must share all of the run folder, so check the "
+      fmt::format("it cannot see {}; every shard must share all of the run folder, or its "
+                  "checkpoint.store, so check the "
                   "mounts on its host and on shard 0's",
                   folder.string()));
 }

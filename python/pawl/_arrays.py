@@ -1,7 +1,6 @@
 """A model as NumPy arrays."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, SupportsFloat
 
@@ -165,7 +164,7 @@ class Run(Membership):
     def _answer(self, task: _native.Task, evaluate: Callable[[Indices], Evaluation]) -> Evaluation:
         return evaluate(indices_of(task))
 
-    def _take_final_weights(self, checkpoint: Path | None) -> None:
+    def _take_final_weights(self, checkpoint: str | None) -> None:
         if checkpoint is None:
             return
         saved = Checkpoint(checkpoint).arrays()

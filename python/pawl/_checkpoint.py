@@ -1,7 +1,6 @@
 """Reads checkpoints, outside any run."""
 
 import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +36,9 @@ def as_array(memory: Any) -> Floats:
     return np.frombuffer(memory, np.float32)
 
 
-def resolve(checkpoint: StrPath) -> Path:
-    """A checkpoint's folder as it is, or a run folder's newest."""
-    return Path(os.fsdecode(_native.resolve_checkpoint(os.fsencode(checkpoint))))
+def resolve(checkpoint: StrPath) -> str:
+    """A checkpoint's folder as it is, or a run folder's newest. A Path would spoil a URL."""
+    return os.fsdecode(_native.resolve_checkpoint(os.fsencode(checkpoint)))
 
 
 class Checkpoint:
@@ -100,7 +99,7 @@ class Checkpoint:
 
 
 def load(checkpoint: StrPath) -> dict[str, NDArray[Any]]:
-    """The weights of a checkpoint, or of a run folder's newest, by name.
+    """The weights of a checkpoint, or of the newest of a run folder or a store, by name.
 
     A table is NAME.keys, ascending, and NAME.values. Floats are f32, except in exact buffers. Any
     other type that NumPy lacks comes as flat bytes. Local tensors are left out.

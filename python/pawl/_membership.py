@@ -321,7 +321,7 @@ class Membership(abc.ABC):
     def _take_result(self, held: bool) -> None:
         for rows in self._rows.values():
             rows.finish()
-        self._take_final_weights(None if held else self.dir)
+        self._take_final_weights(None if held else os.fsdecode(self._client.home))
 
     def _finish(self, held: bool) -> None:
         try:
@@ -336,5 +336,5 @@ class Membership(abc.ABC):
         """Calls the user's function for an evaluation task."""
 
     @abc.abstractmethod
-    def _take_final_weights(self, checkpoint: Path | None) -> None:
+    def _take_final_weights(self, checkpoint: str | None) -> None:
         """With no checkpoint, they are the client's."""

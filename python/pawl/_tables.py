@@ -86,7 +86,7 @@ class RunRows:
         self._client = client
         self._index = index
         self._pid = os.getpid()
-        self._checkpoint: Path | None = None
+        self._checkpoint: str | None = None
         self._final: HeldRows | None = None
 
     @property
@@ -95,10 +95,10 @@ class RunRows:
 
     def finish(self) -> None:
         """Notes which checkpoint is the final one, since the run may be continued."""
-        self._checkpoint = self.run_dir
+        self._checkpoint = os.fsdecode(self._client.home)
         # A worker may be unable to see the checkpoints, and have no use for them.
         with contextlib.suppress(Error):
-            self._checkpoint = _checkpoint.resolve(self.run_dir)
+            self._checkpoint = _checkpoint.resolve(self._checkpoint)
 
     def lookup(self, ids: Ids) -> Floats:
         if not self.on_shards:

@@ -14,10 +14,13 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from driver.s3_server import aws_variables  # noqa: E402
 from harness import processes  # noqa: E402
 from harness.data import Dataset  # noqa: E402
+from harness.hosts import Network, why_no_namespaces  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
 from harness.run import Run  # noqa: E402
+from harness.stores import S3Server  # noqa: E402
 
 RUNS = pytest.StashKey[list]()
 
@@ -67,6 +70,41 @@ def new_run(tmp_path, request):
 def new_proxy():
     with contextlib.ExitStack() as stack:
         yield lambda port: stack.enter_context(Proxy(port))
+
+
+@pytest.fixture
+def use_endpoint(monkeypatch):
+    """Sets the AWS variables for the runs that are made from now on, and for every command."""
+
+    def use(endpoint):
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        for name, value in aws_variables(endpoint).items():
+            monkeypatch.setenv(name, value)
+
+    return use
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with contextlib.closing(S3Server(tmp_path_factory.mktemp("s3") / "data")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, use_endpoint):
+    """A real server, on which s3://bucket/runs is empty."""
+    s3_server.empty()
+    use_endpoint(s3_server.endpoint)
+    return s3_server
+
+
+@pytest.fixture
+def network(tmp_path):
+    if reason := why_no_namespaces():
+        pytest.skip(reason)
+    with contextlib.closing(Network(tmp_path)) as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+from driver.s3_server import WEED
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("PAWL_BUILD", ROOT / "build")).resolve() / "bin"
@@ -181,3 +182,14 @@ def test_the_benchmark_measures_recovery(tools):
     assert rows["killed shard 1: until the next step, s"] > 0
     assert rows["soak: steps"] > 0
     assert rows["soak: evictions"] == 0
+
+
+def test_the_jobs_own_store_is_left_alone(tools):
+    tools.chaos(f"checkpoint.store={tools.folder}/mine", "--faults=2")
+    assert not (tools.folder / "mine").exists()
+
+
+@pytest.mark.skipif(not WEED.exists(), reason="there is no SeaweedFS")
+def test_a_store_is_paused_between_kills(tools):
+    output = tools.chaos("--targets=store,shard0", "--kinds=pause,kill", "--faults=8")
+    assert re.search(r"^store +0 +0 +[1-9]", output, re.MULTILINE)

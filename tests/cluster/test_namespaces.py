@@ -1,22 +1,12 @@
 """Runs whose hosts are network namespaces, with faults made by nftables."""
 
-import contextlib
 import sys
 
 import pytest
-from harness.hosts import Network, why_no_namespaces
 from harness.run import SHORT_S
 
 EVERYWHERE = "--listen=0.0.0.0:0"
 PORT = 7000  # Free, since each host is the test's own.
-
-
-@pytest.fixture
-def network(tmp_path):
-    if reason := why_no_namespaces():
-        pytest.skip(reason)
-    with contextlib.closing(Network(tmp_path)) as made:
-        yield made
 
 
 class Cluster:

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/run_folder/run_files.h"
 #include "common/run_folder/run_record.h"
+#include "common/store/stores.h"
 
 namespace pawl::sim {
 
@@ -16,6 +18,7 @@ Cluster::Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, R
       world_(world),
       referee_(referee),
       job_(scenario.job),
+      router_(world.objects(), world.disk().storage()),
       tensors_(scenario.model, 1),
       batching_(scenario.job, scenario.model.samples()),
       fixed_addresses_(scheduler.Chance(0.5)),
@@ -58,9 +61,23 @@ void Cluster::Restart(uint32_t shards) {
 }
 
 std::optional<std::string> Cluster::FinishedDigest() {
-  const Result<proto::RunRecord> record = ReadRunRecord(world_.disk(), job_.run().dir());
+  const Result<proto::RunRecord> record =
+      ReadRunRecord(job_.checkpoint().has_store() ? storage().files : world_.disk(), HomeOf(job_));
   if (!record.ok() || !record->has_finished()) return std::nullopt;
   return record->finished().digest();
+}
+
+Cluster::StoreClient::StoreClient(World& world, const proto::Job& job, const std::string& name,
+                                  std::optional<Incarnation> owner)
+    : store(WithRetries(world.store(), [](Duration) {})),
+      owned(owner
+                ? std::make_shared<OwnedStore>(*store, HomeOf(job), world.disk().storage(), *owner)
+                : nullptr),
+      router(*store, world.disk().storage(), Path(job.run().dir()) / kUploadsName / name, owned) {}
+
+Storage Cluster::StorageOf(const Process& process, std::optional<Incarnation> owner) {
+  if (!job_.checkpoint().has_store()) return world_.disk().storage();
+  return store_clients_.emplace_back(world_, job_, process.name, owner).router.storage();
 }
 
 void Cluster::StartShard(uint32_t index) {
@@ -72,7 +89,7 @@ void Cluster::StartShard(uint32_t index) {
       fmt::format("tcp://shard{}:{}", index, fixed_addresses_ ? 1 : all_shards_.size());
   hello.mutable_endpoint()->set_address(address);
   auto machine =
-      std::make_unique<Shard>(job_, id, hello, world_.disk().storage(), SharingGroup(process));
+      std::make_unique<Shard>(job_, id, hello, StorageOf(process), SharingGroup(process));
   Shard& shard = *machine;
   Node& node = world_.Add(process, std::move(machine), Peer::Caller(id), address);
   shards_[index] = &all_shards_.emplace_back(ShardProcess{&process, &node, &shard});
@@ -99,12 +116,14 @@ void Cluster::StartCoordinator(Process& process) {
   referee_.OnCoordinatorStarted(id);
   std::ignore = world_.disk().MakeFolder(job_.run().dir());
   auto machine = std::make_unique<Coordinator>(
-      Coordinator::Options{job_, id, "run", scenario_.parcel_elements}, world_.disk().storage());
+      Coordinator::Options{job_, id, "run", scenario_.parcel_elements}, StorageOf(process, id));
+  const auto owned = store_clients_.empty() ? nullptr : store_clients_.back().owned;
   Coordinator& coordinator = *(coordinator_ = machine.get());
   published_.emplace().set_address(
       fmt::format("tcp://coordinator:{}", fixed_addresses_ ? 1 : all_shards_.size()));
   Node& node = world_.Add(process, std::move(machine), Peer::Caller(id), published_->address());
-  node.after_input = [this, &coordinator, &process](const proto::Generation* /*pushed*/) {
+  node.after_input = [this, &coordinator, &process, owned](const proto::Generation* /*pushed*/) {
+    if (owned && owned->lost()) coordinator.Abort(owned->Loss());
     if (scenario_.supervised) KillDismissed(coordinator.outbox());
     if (coordinator.done()) Exit(process);
   };

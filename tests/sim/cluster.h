@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/protocol/heartbeater.h"
+#include "ps/checkpoint/remote/store_router.h"
 #include "ps/coordinator/coordinator.h"
 #include "ps/shard/shard.h"
 #include "tests/sim/world.h"
@@ -56,8 +57,21 @@ class Cluster {
   void Restart(uint32_t shards);
   // The run's final digest, once it is marked as finished.
   std::optional<std::string> FinishedDigest();
+  // The disk and the store, with no faults of the store's.
+  Storage storage() { return router_.storage(); }
 
  private:
+  // One process's way to the store.
+  struct StoreClient {
+    StoreClient(World& world, const proto::Job& job, const std::string& name,
+                std::optional<Incarnation> owner);
+
+    const std::unique_ptr<Store> store;
+    const std::shared_ptr<OwnedStore> owned;
+    StoreRouter router;
+  };
+
+  Storage StorageOf(const Process& process, std::optional<Incarnation> owner = {});
   void StartShard(uint32_t index);
   void StartCoordinator(Process& process);
   void StartWorker(size_t index);
@@ -89,6 +103,8 @@ class Cluster {
   World& world_;
   Referee& referee_;
   proto::Job job_;
+  StoreRouter router_;
+  std::deque<StoreClient> store_clients_;
   const Layout tensors_;
   const Batching batching_;
   // Replacements listen where their predecessors did, or each somewhere new.

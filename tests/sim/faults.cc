@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/names.h"
 
 namespace pawl::sim {
@@ -165,9 +166,25 @@ void Faults::PowerCut() {
                        ? shards
                        : 1 + static_cast<uint32_t>(scheduler_.random().Below(shards + 1)));
   world_.disk().PowerCut(scheduler_.random());
+  if (!scenario_.job.checkpoint().has_store()) return;
+  referee_.Count("every folder wiped");
+  std::ignore = world_.disk().Lose(scenario_.job.run().dir());
+}
+
+void Faults::DisturbStore() {
+  referee_.Count("store troubled");
+  world_.store().failures = scheduler_.Chance(0.5) ? 1 : 0.9 * scheduler_.random().Uniform();
+  const Duration length = AWhile();
+  scheduler_.After(length, [this] { world_.store().failures = 0; });
+  scheduler_.After(length + AWhile() / 2, [this] {
+    world_.store().Deliver();
+    referee_.CheckStore(world_.objects());
+  });
+  if (scheduler_.Chance(0.3)) world_.Kill(AnyShard(), true);
 }
 
 void Faults::DisturbDisk(bool full) {
+  if (scenario_.job.checkpoint().has_store() && scheduler_.Chance(0.8)) return DisturbStore();
   if (full) {
     world_.disk().SetFull(true);
   } else {
@@ -181,20 +198,35 @@ void Faults::DisturbDisk(bool full) {
 
 // Once, and only while a whole one stays behind it.
 void Faults::DamageNewestCheckpoint() {
-  const Path folder = Path(scenario_.job.run().dir()) / kCheckpointsName;
-  const Result<std::vector<std::string>> names = world_.disk().List(folder);
+  const Path folder = HomeOf(scenario_.job) / kCheckpointsName;
+  const bool stored = scenario_.job.checkpoint().has_store();
+  const auto names = (stored ? cluster_.storage().files : world_.disk()).List(folder);
   if (damaged_ || scenario_.job.checkpoint().keep() < 2 || !names.ok()) return;
   const std::vector<uint64_t> steps = StepsAmong(*names);
   if (steps.size() < 2) return;
   damaged_ = true;
   referee_.AllowDamage();
   std::vector<Path> files = world_.disk().FilesUnder(folder / StepName(steps.back()));
+  std::map<Path, std::string> objects;
+  if (stored) {
+    StoreIndex index = (*FetchIndex(world_.objects(), HomeOf(scenario_.job)))->index;
+    for (const auto& [rest, entry] : index.Take(Path(kCheckpointsName) / StepName(steps.back()))) {
+      if (entry.bytes > 0)
+        objects[files.emplace_back(rest)] = HomeOf(scenario_.job) / kFilesFolder / entry.object;
+    }
+  }
   // Every checkpoint has those same files, so only a worker can make up for them.
   std::erase_if(files, [&](const Path& file) {
     return !scenario_.one_base && file.parent_path().string().ends_with("-frozen");
   });
-  std::ignore = world_.disk().FlipByte(files[scheduler_.random().Below(files.size())],
-                                       scheduler_.random().Next());
+  const uint64_t offset = scheduler_.random().Next();
+  const Path& file = files[scheduler_.random().Below(files.size())];
+  if (stored) {
+    std::string& bytes = world_.objects().objects.at(objects.at(file));
+    bytes[offset % bytes.size()] ^= 1;
+  } else {
+    std::ignore = world_.disk().FlipByte(file, offset);
+  }
   world_.Kill(AnyShard(), true);
 }
 

@@ -30,6 +30,7 @@ class Faults {
   void GiveFlaw(Cluster::WorkerProcess::Flaw flaw);
   void Signal();
   void PowerCut();
+  void DisturbStore();
   void DisturbDisk(bool full);
   void DamageNewestCheckpoint();
   Process& AnyProcess();

@@ -69,6 +69,7 @@ constexpr const char* kMustHappen[] = {
     "streams ended",
     "turn",
     "turn after a broken one",
+    "wait for the store",
     "withdrawn batch",
     "worker on trial",
 };
@@ -97,7 +98,12 @@ std::string Simulate(uint64_t seed, Tally& tally) {
     referee.Expect(scheduler.now() < faults.healed() + kTimeToFinish,
                    "the run, or one of its processes, did not end");
   }
-  referee.CheckResult(cluster.FinishedDigest().value_or("none"), world.disk().storage());
+  referee.CheckResult(cluster.FinishedDigest().value_or("none"), cluster.storage());
+  if (scenario.weather == Scenario::Weather::kCalm && !scenario.bad_worker &&
+      scenario.job.checkpoint().has_store()) {
+    referee.Expect(world.objects().Unused(scenario.job.checkpoint().store()).empty(),
+                   "the store keeps what no checkpoint needs");
+  }
   return referee.violation();
 }
 

@@ -9,6 +9,7 @@
 #include "common/base/random.h"
 #include "common/math/vector_ops.h"
 #include "common/model/model_spec.h"
+#include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/catalog.h"
 #include "ps/checkpoint/shard_io/shard_io.h"
 #include "ps/checkpoint/tensors/table_weights.h"
@@ -142,7 +143,7 @@ std::string Oracle::DigestAt(uint64_t step, bool evaluated) const {
 }
 
 bool Oracle::HasFinalWeights(Storage storage) const {
-  Result<CheckpointReader> reader = CheckpointReader::Open(storage, plan_->job.run().dir());
+  Result<CheckpointReader> reader = CheckpointReader::Open(storage, HomeOf(plan_->job));
   if (!reader.ok() || reader->manifest().step() != plan_->batching.total_steps()) return false;
   std::vector<float> weights(plan_->layout.elements());
   for (int tensor = 0; tensor < reader->tensors(); ++tensor) {

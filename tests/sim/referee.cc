@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "common/run_folder/event_log.h"
+#include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/verify.h"
 
 namespace pawl::sim {
@@ -43,6 +44,7 @@ void Referee::OnLog(std::string_view who, const Outbox::LogEntry& entry) {
   Trace(who, note);
   if (note.find("asks a worker") != std::string::npos) ++tally_["frozen chunk lost"];
   if (note.find("no worker is left") != std::string::npos) ++tally_["every replica lost"];
+  if (note.find("for the store") != std::string::npos) ++tally_["wait for the store"];
   if (note.find("finishing early") != std::string::npos) ++tally_["out of patience"];
   may_lack_best_ = may_lack_best_ || note.find("as the best") != std::string::npos;
   if (note.find("tasks in a row") != std::string::npos) ++tally_["worker on trial"];
@@ -229,6 +231,11 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
   });
 }
 
+void Referee::CheckStore(MemoryStore& store) {
+  if (!scenario_.job.checkpoint().has_store()) return;
+  Expect(store.Missing(HomeOf(scenario_.job)).empty(), "the store lists half a checkpoint");
+}
+
 void Referee::CheckEnd(Storage storage) {
   Expect(had_finale_ == scenario_.model.has_finale(), "the run finished without its finale");
   if (scenario_.weather == Scenario::Weather::kCalm && !scenario_.bad_worker)
@@ -236,8 +243,7 @@ void Referee::CheckEnd(Storage storage) {
   if (!scenario_.job.checkpoint().keep_best() || may_lack_best_ || damage_allowed_ || !oracle_ ||
       lied_)
     return;
-  const Result<Checkpoint> best =
-      VerifyCheckpoint(storage, Path(scenario_.job.run().dir()) / kBestName);
+  const Result<Checkpoint> best = VerifyCheckpoint(storage, HomeOf(scenario_.job) / kBestName);
   Expect(best.ok() && best->manifest.digest() == oracle_->DigestAt(*oracle_->best_step()),
          "the best checkpoint is not that of the best evaluation");
   ++tally_["best kept"];
@@ -247,7 +253,7 @@ void Referee::CheckResult(const std::string& digest, Storage storage) {
   if (digest != "none") CheckEnd(storage);
   if (scenario_.async()) {
     // The damage may have come after the end.
-    const Result<Checkpoint> newest = VerifyCheckpoint(storage, scenario_.job.run().dir());
+    const Result<Checkpoint> newest = VerifyCheckpoint(storage, HomeOf(scenario_.job));
     const bool lost = !newest.ok() || newest->manifest.digest() != digest;
     if (damage_allowed_ && digest != "none" && lost) return;
     return Expect(Oracle(scenario_, 0).HasFinalWeights(storage),

@@ -14,6 +14,7 @@
 #include "tests/sim/oracle.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/scheduler.h"
+#include "tests/support/fake_store.h"
 
 namespace pawl::sim {
 
@@ -46,6 +47,8 @@ class Referee {
   // After each input to a shard. `pushed` is the generation of the input, if that was a push.
   void CheckShard(Incarnation id, Shard& shard, const Layout& layout, uint32_t index,
                   const proto::Generation* pushed);
+  // After each disk job.
+  void CheckStore(MemoryStore& store);
   void CheckResult(const std::string& digest, Storage storage);
 
   // From now on only the final digest must be right, and only unless the run has warned of the

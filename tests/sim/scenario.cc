@@ -284,6 +284,8 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   ChooseOwnRecipe(dice, scenario);
   ChooseTableLimits(dice, scenario);
   ChooseFollowing(dice, scenario);
+  if (scenario.first_step == 0 && dice.OneIn(4))
+    scenario.job.mutable_checkpoint()->set_store("s3://bucket/run");
   return scenario;
 }
 

@@ -254,8 +254,14 @@ void World::Deliver(Node& to, Incoming incoming) {
 void World::RunOnDisk(Node& node, const DiskJob& job) {
   Process& process = *node.process;
   const bool fatal = process.dies_on_disk && scheduler_.Chance(0.4);
-  if (fatal) disk_.FailAfter(scheduler_.random().Below(12));
+  if (fatal) {
+    const uint64_t calls = scheduler_.random().Below(12);
+    disk_.FailAfter(calls);
+    store_.calls_left = calls;
+  }
   const Completion completion = job.run();
+  store_.calls_left.reset();
+  referee_.CheckStore(objects_);
   if (!fatal) return node.machine->Complete(scheduler_.now(), completion);
   referee_.Count(disk_.StopFailing() ? "death within a disk job" : "death after a disk job");
   Kill(process, true);

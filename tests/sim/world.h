@@ -16,6 +16,7 @@
 #include "tests/sim/referee.h"
 #include "tests/sim/scheduler.h"
 #include "tests/support/fake_disk.h"
+#include "tests/support/fake_store.h"
 
 namespace pawl::sim {
 
@@ -85,6 +86,9 @@ class World {
   World(Scheduler& scheduler, Referee& referee) : scheduler_(scheduler), referee_(referee) {}
 
   FakeDisk& disk() { return disk_; }
+  // The store as it is, and as the processes reach it.
+  MemoryStore& objects() { return objects_; }
+  FaultyStore& store() { return store_; }
   Conditions& conditions() { return conditions_; }
 
   // Processes and nodes live as long as the world.
@@ -121,6 +125,8 @@ class World {
   Scheduler& scheduler_;
   Referee& referee_;
   FakeDisk disk_;
+  MemoryStore objects_;
+  FaultyStore store_{objects_, 0};
   Conditions conditions_;
   std::deque<Process> processes_;
   std::map<std::string, Node*> listeners_;

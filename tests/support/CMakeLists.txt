@@ -1,1 +1,1 @@
-pawl_folder(tests/support USES ps/checkpoint/shard_io)
+pawl_folder(tests/support USES ps/checkpoint/shard_io ps/checkpoint/remote)

@@ -97,7 +97,7 @@ class FakeDisk::Writer final : public DatabaseWriter {
     return {};
   }
 
-  Result<std::vector<proto::SavedFile>> Finish() override {
+  Result<std::vector<proto::SavedFile>> Finish(TransferProgress& /*progress*/) override {
     const std::lock_guard lock(disk_.mutex_);
     PAWL_RETURN_IF_ERROR(Operate());
     const Entry entry = disk_.Find(path_);
@@ -342,8 +342,15 @@ Result<std::unique_ptr<DatabaseWriter>> FakeDisk::Create(const Path& folder) {
 
 Result<std::unique_ptr<DatabaseReader>> FakeDisk::Open(const Path& folder,
                                                        const proto::SavedShard& saved) {
-  PAWL_RETURN_IF_ERROR(CheckStoredFiles(*this, folder, saved, FileCheck::kWhole));
-  PAWL_ASSIGN_OR_RETURN(std::string table, ReadFile(folder / kTableName));
+  return OpenThrough(*this, folder, saved);
+}
+
+Result<std::unique_ptr<DatabaseReader>> FakeDisk::OpenThrough(Databases& source, const Path& folder,
+                                                              const proto::SavedShard& saved) {
+  PAWL_RETURN_IF_ERROR(CheckStoredFiles(source, folder, saved, FileCheck::kWhole));
+  PAWL_ASSIGN_OR_RETURN(const auto file, source.OpenFile(folder / kTableName));
+  std::string table(file->size(), '\0');
+  PAWL_RETURN_IF_ERROR(file->Read(0, table));
   return {std::make_unique<Reader>(*this, folder, std::move(table))};
 }
 

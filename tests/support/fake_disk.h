@@ -60,6 +60,8 @@ class FakeDisk final : public FileSystem, public Databases {
   Result<std::unique_ptr<DatabaseWriter>> Create(const Path& folder) override;
   Result<std::unique_ptr<DatabaseReader>> Open(const Path& folder,
                                                const proto::SavedShard& saved) override;
+  Result<std::unique_ptr<DatabaseReader>> OpenThrough(Databases& source, const Path& folder,
+                                                      const proto::SavedShard& saved) override;
   Result<std::unique_ptr<FileReader>> OpenFile(const Path& path) override;
   // It is a disk of its own, which forgets all that it may at once.
   Result<std::unique_ptr<Scratch>> CreateScratch(Scratch::Options options) override;

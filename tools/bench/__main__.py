@@ -6,6 +6,7 @@ sections, with the parts that --only can pick:
   jobs        the examples from start to exit, against PyTorch DDP
               mlp, cnn
   checkpoint  the pause, the write and the load, against torch.save and a plain file
+  store       the same with an S3 server on loopback, against rclone and a folder
   growth      larger models, more tensors and more workers
               bytes, tensors, memory, workers, coordinator
   tables      sparse tables: memory, saves and time at scale, and a step against PyTorch DDP
@@ -50,6 +51,7 @@ from bench import (
     modes,
     replicas,
     step,
+    store,
     tables,
 )
 from bench.context import Context
@@ -61,6 +63,7 @@ SECTIONS = {
     "step": step,
     "jobs": jobs,
     "checkpoint": checkpoint,
+    "store": store,
     "growth": growth,
     "tables": tables,
     "large_tables": large_tables,
@@ -95,7 +98,7 @@ def parse_options() -> argparse.Namespace:
         ("sizes", sizes, "A,B", "100MB,1MB,4kB", "step: the models"),
         ("mlp_epochs", count, "N", None, "jobs, modes: the default is the example's"),
         ("cnn_epochs", count, "N", "1", "jobs"),
-        ("checkpoint_size", size, "SIZE", "1GiB", "checkpoint: the model"),
+        ("checkpoint_size", size, "SIZE", "1GiB", "checkpoint, store: the model"),
         ("byte_sizes", sizes, "A,B", "100MB,1GB", "growth: the models for time per byte"),
         ("tensor_sizes", sizes, "A,B", "100MB,10MB", "growth: the models to cut into tensors"),
         ("tensors", count, "N", "10000", "growth: into how many"),

@@ -28,7 +28,9 @@ def evict(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def record_save_in_training(results: Results, run: pawl_run.Outcome, length: Length) -> None:
+def record_save_in_training(
+    results: Results, run: pawl_run.Outcome, length: Length, who: str
+) -> None:
     """Of the save at step `length.total`."""
     began, saved = (run.events.last(kind, length.total)["time"] for kind in ("step", "checkpoint"))
     starts = list(itertools.accumulate(run.step_seconds, initial=run.began))
@@ -38,33 +40,37 @@ def record_save_in_training(results: Results, run: pawl_run.Outcome, length: Len
     usual = statistics.median(quiet)
     results.record("step: median with no save", "ms", 1e3 * usual)
     results.record("step: longest with no save, less that", "ms", 1e3 * (max(quiet) - usual))
-    results.record("pause: pawl", "ms", 1e3 * (max(around) - usual))
-    results.record("pause: pawl, at the snapshot alone", "ms", 1e3 * (max(around[:2]) - usual))
+    results.record(f"pause: {who}", "ms", 1e3 * (max(around) - usual))
+    results.record(f"pause: {who}, at the snapshot alone", "ms", 1e3 * (max(around[:2]) - usual))
     lost = sum(around) - usual * len(around)
-    results.record("pause: pawl, summed over the save", "ms", 1e3 * lost)
-    results.record("write: pawl, during training", "s", saved - began)
+    results.record(f"pause: {who}, summed over the save", "ms", 1e3 * lost)
+    results.record(f"write: {who}, during training", "s", saved - began)
     if saved > starts[-1]:
         results.note("A save outlasted the training beside it; raise --steps to cover all of it.")
 
 
-def measure_pawl(context: Context, folder: Path) -> int:
+def measure_pawl(
+    context: Context, folder: Path, who: str = "pawl", store: str | None = None
+) -> int:
     """Returns the bytes in a checkpoint."""
     results, model = context.results, context.options.checkpoint_size
     length = Length(context.options.steps or STEPS_BEFORE_SAVE)
     middle, last = length.total, 2 * length.total
-    settings = {"checkpoint.every_steps": middle, "run.log_every_steps": middle}
+    settings: dict[str, object] = {"checkpoint.every_steps": middle, "run.log_every_steps": middle}
+    if store:
+        settings["checkpoint.store"] = store
     run = pawl_run.train(context, folder, model, last, settings)
-    record_save_in_training(results, run, length)
+    record_save_in_training(results, run, length, who)
     # One save runs at a time.
     began = max(run.events.last(*key)["time"] for key in (("step", last), ("checkpoint", middle)))
     final = run.events.last("checkpoint", last)
-    results.record("write: pawl", "s", final["time"] - began)
+    results.record(f"write: {who}", "s", final["time"] - began)
 
     evict(folder / "run/checkpoints")
     events = pawl_run.train(context, folder, model, last + 1, settings).events
     # Loading starts once the shard and the first of the two workers have joined.
     began = max(events.last("shard_joined")["time"], events.every("worker_joined")[-2]["time"])
-    results.record("load: pawl", "s", events.last("resumed", last)["time"] - began)
+    results.record(f"load: {who}", "s", events.last("resumed", last)["time"] - began)
     return int(final["bytes_written"])
 
 

@@ -5,6 +5,8 @@ import contextlib
 import itertools
 import json
 import math
+import os
+import re
 import secrets
 import shutil
 import signal
@@ -36,6 +38,7 @@ class Setup:
     overrides: Sequence[str]
     scratch: Path
     hang_seconds: float
+    stores: str | None = None  # A URL, under which each run gets a store.
 
 
 class Run:
@@ -56,6 +59,7 @@ class Run:
         self._replay_seconds = replay_seconds
         self._log = self.folder / "output.log"
         self._run_dir = self.folder / "run"
+        self._home = str(self._run_dir)  # Of its checkpoints.
         self._events_read = 0
         self._command = [str(setup.pawl), "run", str(setup.job), *setup.overrides, *overrides]
         self._command += ["run.log_every_steps=1", f"run.dir={self._run_dir}"]
@@ -69,6 +73,12 @@ class Run:
             secret.touch(0o600)
             secret.write_text(secrets.token_hex(32))
             self._command.append(f"cluster.secret_file={secret}")
+        # With the job's own store, this run would take it over.
+        if self._setup.stores or re.search(
+            rb"\bstore\b", job_text + os.fsencode(" ".join(self._setup.overrides))
+        ):
+            self._home = f"{self._setup.stores or self._setup.scratch}/{self.name}/store"
+            self._command.append(f"checkpoint.store={self._home}")
         self._began = self._last_step = self._last_progress = time.monotonic()
         self._start()
         return self
@@ -168,7 +178,7 @@ class Run:
         if self._supervisor.returncode != status:
             raise self.failure(f"exited with status {self._supervisor.returncode}")
         # A kill can come between the last save and its event, so this asks the checkpoint.
-        command = [str(self._setup.pawl), "ckpt", "list", str(self._run_dir), "--json"]
+        command = [str(self._setup.pawl), "ckpt", "list", self._home, "--json"]
         listing = subprocess.run(command, capture_output=True, text=True, check=False, timeout=600)
         checkpoints = json.loads(listing.stdout) if listing.returncode == 0 else []
         if not checkpoints:

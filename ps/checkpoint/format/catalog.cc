@@ -12,7 +12,6 @@ namespace {
 
 // The folders beside the checkpoints. A folder is renamed durably before its contents are removed,
 // so one whose name says that it is whole always is.
-constexpr std::string_view kSavingPrefix = "saving-";
 constexpr std::string_view kRemovingPrefix = "removing-";
 constexpr std::string_view kDamagedPrefix = "damaged-";
 // Whole, and making way for a new save of the same step.

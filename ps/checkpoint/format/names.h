@@ -13,6 +13,8 @@
 namespace pawl {
 
 inline constexpr std::string_view kManifestName = "manifest";
+// Of a folder in checkpoints/ that the shards are writing into.
+inline constexpr std::string_view kSavingPrefix = "saving-";
 inline constexpr std::string_view kWeightsName = "weights";
 
 std::string StepName(uint64_t step);

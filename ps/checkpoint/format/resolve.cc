@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "common/os/url.h"
+#include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/names.h"
 
 namespace pawl {
@@ -17,10 +19,23 @@ std::optional<std::string> ManifestBytes(FileSystem& files, const Path& folder) 
   return *std::move(bytes);
 }
 
+// A run folder stands for its store, also in RUN_DIR/best and RUN_DIR/checkpoints/step-N.
+Path InStore(FileSystem& files, const Path& given) {
+  if (IsUrl(given.native())) return given;
+  const Path path = given.has_filename() ? given : given.parent_path();
+  Path run_dir = path;
+  if (ParseStepName(run_dir.filename().string())) run_dir = run_dir.parent_path();
+  if (run_dir.filename() == kCheckpointsName || run_dir.filename() == kBestName)
+    run_dir = run_dir.parent_path();
+  if (const auto store = ReadStoreName(files, path); store.ok()) return *store;
+  const Result<std::string> store = ReadStoreName(files, run_dir);
+  return store.ok() ? *store / path.lexically_relative(run_dir) : given;
+}
+
 }  // namespace
 
 Result<std::vector<Path>> ListCheckpoints(FileSystem& files, const Path& run_dir) {
-  Path folder = run_dir;
+  Path folder = InStore(files, run_dir);
   Result<std::vector<std::string>> names = files.List(folder);
   if (!names.ok()) return Status::BadInput(names.status().message());
   // Otherwise the run has none yet, or the user named the folder of checkpoints itself.
@@ -33,7 +48,8 @@ Result<std::vector<Path>> ListCheckpoints(FileSystem& files, const Path& run_dir
   return checkpoints;
 }
 
-Result<Path> ResolveCheckpoint(FileSystem& files, const Path& path) {
+Result<Path> ResolveCheckpoint(FileSystem& files, const Path& given) {
+  const Path path = InStore(files, given);
   PAWL_ASSIGN_OR_RETURN(const std::vector<Path> checkpoints, ListCheckpoints(files, path));
   if (!checkpoints.empty()) return checkpoints.back();
   PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(path));

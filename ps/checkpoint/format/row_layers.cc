@@ -114,7 +114,7 @@ Result<proto::SavedRows> SaveRows(Storage storage, const Path& save_folder, cons
   }
   if (progress.cancelled) return Status::Cancelled("the save was abandoned");
   if (!writer) return rows;
-  PAWL_ASSIGN_OR_RETURN(const std::vector<proto::SavedFile> files, writer->Finish());
+  PAWL_ASSIGN_OR_RETURN(const std::vector<proto::SavedFile> files, writer->Finish(progress));
   layer.mutable_database()->mutable_files()->Add(files.begin(), files.end());
   *rows.add_layers() = std::move(layer);
   return rows;

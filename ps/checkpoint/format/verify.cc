@@ -102,7 +102,8 @@ Result<Checkpoint> VerifyCheckpoint(Storage storage, const Path& path,
     PAWL_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::OpenManifest(storage, folder));
     verified = {folder, reader.manifest()};
     // A run would set it aside. A copy that is named directly may have any name.
-    if (folder != path && folder.filename() != StepName(verified.manifest.step())) {
+    if (folder.filename() != path.filename() && folder != path &&
+        folder.filename() != StepName(verified.manifest.step())) {
       return Status::Damaged(
           fmt::format("{} holds step {}", folder.string(), verified.manifest.step()));
     }

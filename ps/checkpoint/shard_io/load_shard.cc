@@ -156,8 +156,9 @@ Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan
     // Some shard checks even a database with no chunk, so that loading and verifying agree.
     if (source % plan.layout.shards() != shard && reads[source].empty()) continue;
     PAWL_RETURN_IF_ERROR(reader.OpenShard(source));
-    std::ranges::sort(reads[source], {}, [](const PendingRead& read) {
-      return std::tuple(read.id.tensor, read.id.array, read.index);
+    std::ranges::sort(reads[source], {}, [&](const PendingRead& read) {
+      return std::tuple(std::string_view(reader.Spec(read.id.tensor).name()),
+                        reader.ArrayName(read.id), read.index);
     });
     std::vector<Status> outcomes(reads[source].size());
     std::atomic<bool> failed = false;

@@ -24,23 +24,6 @@ struct PendingWrite {
   std::string* hash;  // In the SavedShard.
 };
 
-// Shows that a long check goes on, and lets it be cancelled.
-class WatchedFile final : public FileReader {
- public:
-  WatchedFile(FileReader& file, TransferProgress& progress) : file_(file), progress_(progress) {}
-
-  uint64_t size() const override { return file_.size(); }
-  Status Read(uint64_t offset, std::span<char> bytes) override {
-    if (progress_.cancelled) return Status::Cancelled("the save was abandoned");
-    progress_.bytes += bytes.size();
-    return file_.Read(offset, bytes);
-  }
-
- private:
-  FileReader& file_;
-  TransferProgress& progress_;
-};
-
 class ShardWriter {
  public:
   ShardWriter(Storage storage, const Plan& plan, uint32_t shard, const ShardState& state,
@@ -131,7 +114,7 @@ class ShardWriter {
       PAWL_RETURN_IF_ERROR(Prepare(write));
       PAWL_RETURN_IF_ERROR(writer->Add(write.key, write.values));
     }
-    PAWL_ASSIGN_OR_RETURN(std::vector<proto::SavedFile> files, writer->Finish());
+    PAWL_ASSIGN_OR_RETURN(std::vector<proto::SavedFile> files, writer->Finish(progress_));
     for (proto::SavedFile& file : files) *database.add_files() = std::move(file);
     return {};
   }

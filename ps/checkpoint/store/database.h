@@ -21,6 +21,23 @@ struct TransferProgress {
   std::atomic<bool> cancelled{false};  // The transfer soon returns kCancelled.
 };
 
+// Shows that a long reading goes on, and lets it be cancelled.
+class WatchedFile final : public FileReader {
+ public:
+  WatchedFile(FileReader& file, TransferProgress& progress) : file_(file), progress_(progress) {}
+
+  uint64_t size() const override { return file_.size(); }
+  Status Read(uint64_t offset, std::span<char> bytes) override {
+    if (progress_.cancelled) return Status::Cancelled("the save was abandoned");
+    progress_.bytes += bytes.size();
+    return file_.Read(offset, bytes);
+  }
+
+ private:
+  FileReader& file_;
+  TransferProgress& progress_;
+};
+
 class DatabaseWriter {
  public:
   virtual ~DatabaseWriter() = default;
@@ -28,7 +45,7 @@ class DatabaseWriter {
   // Keys come in ascending order.
   virtual Status Add(std::string_view key, std::span<const float> values) = 0;
   // Closes the database, syncs its files and its folder, and describes the files.
-  virtual Result<std::vector<proto::SavedFile>> Finish() = 0;
+  virtual Result<std::vector<proto::SavedFile>> Finish(TransferProgress& progress) = 0;
 };
 
 class DatabaseReader {
@@ -39,16 +56,6 @@ class DatabaseReader {
   virtual Status Read(std::string_view key, std::span<float> values) = 0;
 };
 
-// A file that may be too large to hold in memory. It stays readable if its name is removed.
-class FileReader {
- public:
-  virtual ~FileReader() = default;
-
-  virtual uint64_t size() const = 0;
-  // Fills `bytes`. kDamaged if the file ends first.
-  virtual Status Read(uint64_t offset, std::span<char> bytes) = 0;
-};
-
 // Makes and opens write-once databases, each in a folder of its own. Thread-safe.
 class Databases {
  public:
@@ -56,9 +63,16 @@ class Databases {
 
   // Makes the folder, but not its parent.
   virtual Result<std::unique_ptr<DatabaseWriter>> Create(const Path& folder) = 0;
+  // The same for one that is copied elsewhere at once, so nothing need be synced.
+  virtual Result<std::unique_ptr<DatabaseWriter>> CreateDraft(const Path& folder) {
+    return Create(folder);
+  }
   // Writes nothing. kDamaged if the folder or its files are missing or not what `saved` describes.
   virtual Result<std::unique_ptr<DatabaseReader>> Open(const Path& folder,
                                                        const proto::SavedShard& saved) = 0;
+  // The same for a database of this kind that only `source.OpenFile` can reach.
+  virtual Result<std::unique_ptr<DatabaseReader>> OpenThrough(Databases& source, const Path& folder,
+                                                              const proto::SavedShard& saved) = 0;
   // Any file, in a database or not. kNotFound if there is no regular file at `path`.
   virtual Result<std::unique_ptr<FileReader>> OpenFile(const Path& path) = 0;
   virtual Result<std::unique_ptr<Scratch>> CreateScratch(Scratch::Options options) = 0;
@@ -77,6 +91,7 @@ struct Storage {
 Status LinkDatabase(FileSystem& files, const Path& from, const Path& to,
                     const proto::SavedShard& saved, std::atomic<uint64_t>& bytes_done);
 
+// The disk alone. AnyStorage reaches stores too.
 inline Storage RealStorage() { return {RealFileSystem(), RocksDatabases()}; }
 
 }  // namespace pawl

@@ -5,7 +5,9 @@
 #include <rocksdb/options.h>
 #include <rocksdb/version.h>
 
+#include <map>
 #include <memory>
+#include <string>
 
 #include "common/base/status.h"
 #include "ps/checkpoint/store/database.h"
@@ -23,8 +25,12 @@ using OpenedDatabase = rocksdb::DB*;
 // What writers and readers share: no compression, cache, compaction or log.
 rocksdb::Options RocksOptions();
 
-// Databases::Create.
-Result<std::unique_ptr<DatabaseWriter>> CreateRocksDatabase(const Path& folder);
+// Databases::Create and CreateDraft.
+Result<std::unique_ptr<DatabaseWriter>> CreateRocksDatabase(const Path& folder, bool draft);
+
+// Where RocksDB finds these files, by their names, in any folder. It is for reading alone.
+using OpenFiles = std::map<std::string, std::shared_ptr<FileReader>, std::less<>>;
+std::unique_ptr<rocksdb::Env> EnvOfFiles(OpenFiles files);
 
 }  // namespace pawl
 

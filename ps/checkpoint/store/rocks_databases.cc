@@ -1,13 +1,10 @@
-#include <fcntl.h>
 #include <rocksdb/db.h>
 #include <rocksdb/env.h>
 #include <rocksdb/table.h>
-#include <sys/stat.h>
 
 #include <cstring>
 #include <utility>
 
-#include "common/os/descriptor.h"
 #include "ps/checkpoint/store/database.h"
 #include "ps/checkpoint/store/rocks.h"
 #include "ps/checkpoint/store/stored_file.h"
@@ -25,32 +22,10 @@ class SilentLogger final : public rocksdb::Logger {
             va_list /*arguments*/) override {}
 };
 
-class PosixFileReader final : public FileReader {
- public:
-  PosixFileReader(Path path, Descriptor file, uint64_t size)
-      : path_(std::move(path)), file_(std::move(file)), size_(size) {}
-
-  uint64_t size() const override { return size_; }
-
-  Status Read(uint64_t offset, std::span<char> bytes) override {
-    const ssize_t count = file_.Fill(bytes, offset);
-    if (const int error_number = errno; count < 0) {
-      return SystemError("cannot read " + path_.string(), error_number);
-    }
-    if (count < std::ssize(bytes)) return Status::Damaged(path_.string() + " ends too early");
-    return {};
-  }
-
- private:
-  Path path_;
-  Descriptor file_;
-  uint64_t size_;
-};
-
 class RocksReader final : public DatabaseReader {
  public:
-  RocksReader(Path folder, std::unique_ptr<rocksdb::DB> database)
-      : folder_(std::move(folder)), database_(std::move(database)) {}
+  RocksReader(Path folder, std::unique_ptr<rocksdb::Env> env, std::unique_ptr<rocksdb::DB> database)
+      : folder_(std::move(folder)), env_(std::move(env)), database_(std::move(database)) {}
 
   Status Read(std::string_view key, std::span<float> values) override {
     rocksdb::PinnableSlice value;
@@ -72,30 +47,53 @@ class RocksReader final : public DatabaseReader {
 
  private:
   Path folder_;
+  std::unique_ptr<rocksdb::Env> env_;  // Null for the disk.
   std::unique_ptr<rocksdb::DB> database_;
 };
+
+Result<std::unique_ptr<DatabaseReader>> OpenChecked(Databases& source, const Path& folder,
+                                                    const proto::SavedShard& saved,
+                                                    std::unique_ptr<rocksdb::Env> env) {
+  rocksdb::Options options = RocksOptions();
+  if (env) options.env = env.get();
+  OpenedDatabase opened = nullptr;
+  const rocksdb::Status status = rocksdb::DB::OpenForReadOnly(options, folder, &opened);
+  if (status.ok()) {
+    std::unique_ptr<rocksdb::DB> database(std::exchange(opened, nullptr));
+    return {std::make_unique<RocksReader>(folder, std::move(env), std::move(database))};
+  }
+  // While it opens, RocksDB also reports some system errors as corruption. The hashes decide.
+  if (!status.IsIOError() || status.IsPathNotFound()) {
+    PAWL_RETURN_IF_ERROR(CheckStoredFiles(source, folder, saved, FileCheck::kWhole));
+  }
+  return Status::Failed(fmt::format("cannot open {}: {}", folder.string(), status.ToString()));
+}
 
 class RocksFolders final : public Databases {
  public:
   Result<std::unique_ptr<DatabaseWriter>> Create(const Path& folder) override {
-    return CreateRocksDatabase(folder);
+    return CreateRocksDatabase(folder, /*draft=*/false);
+  }
+  Result<std::unique_ptr<DatabaseWriter>> CreateDraft(const Path& folder) override {
+    return CreateRocksDatabase(folder, /*draft=*/true);
   }
 
+  // RocksDB checksums a table's blocks, but trusts its footer.
   Result<std::unique_ptr<DatabaseReader>> Open(const Path& folder,
                                                const proto::SavedShard& saved) override {
-    // RocksDB checksums a table's blocks, but trusts its footer.
     PAWL_RETURN_IF_ERROR(CheckStoredFiles(*this, folder, saved, FileCheck::kTailIfEnough));
-    OpenedDatabase opened = nullptr;
-    const rocksdb::Status status = rocksdb::DB::OpenForReadOnly(RocksOptions(), folder, &opened);
-    if (status.ok()) {
-      std::unique_ptr<rocksdb::DB> database(std::exchange(opened, nullptr));
-      return {std::make_unique<RocksReader>(folder, std::move(database))};
+    return OpenChecked(*this, folder, saved, nullptr);
+  }
+
+  Result<std::unique_ptr<DatabaseReader>> OpenThrough(Databases& source, const Path& folder,
+                                                      const proto::SavedShard& saved) override {
+    OpenFiles files;
+    for (const proto::SavedFile& file : saved.files()) {
+      PAWL_ASSIGN_OR_RETURN(files[file.name()], OpenStoredFile(source, folder, file));
+      PAWL_RETURN_IF_ERROR(
+          CheckStoredFile(*files[file.name()], folder, file, FileCheck::kTailIfEnough));
     }
-    // While it opens, RocksDB also reports some system errors as corruption. The hashes decide.
-    if (!status.IsIOError() || status.IsPathNotFound()) {
-      PAWL_RETURN_IF_ERROR(CheckStoredFiles(*this, folder, saved, FileCheck::kWhole));
-    }
-    return Status::Failed(fmt::format("cannot open {}: {}", folder.string(), status.ToString()));
+    return OpenChecked(source, folder, saved, EnvOfFiles(std::move(files)));
   }
 
   Result<std::unique_ptr<Scratch>> CreateScratch(Scratch::Options options) override {
@@ -103,15 +101,7 @@ class RocksFolders final : public Databases {
   }
 
   Result<std::unique_ptr<FileReader>> OpenFile(const Path& path) override {
-    const std::string what = "cannot read " + path.string();
-    // O_NONBLOCK keeps a named pipe from blocking the open.
-    Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    struct stat facts = {};
-    if (!file.valid() || fstat(file.get(), &facts) != 0) {
-      return SystemError(what, errno == ENOTDIR ? ENOENT : errno);
-    }
-    if (!S_ISREG(facts.st_mode)) return Status::NotFound(what + ": it is not a regular file");
-    return {std::make_unique<PosixFileReader>(path, std::move(file), facts.st_size)};
+    return OpenDiskFile(path);
   }
 };
 

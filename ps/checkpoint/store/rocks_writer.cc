@@ -113,7 +113,8 @@ Status SyncStoredFile(const Path& path) {
 // Writes sorted tables, then moves them into a new database. No value is written twice.
 class RocksWriter final : public DatabaseWriter {
  public:
-  explicit RocksWriter(Path folder) : folder_(std::move(folder)), options_(RocksOptions()) {
+  RocksWriter(Path folder, bool draft)
+      : folder_(std::move(folder)), draft_(draft), options_(RocksOptions()) {
     options_.env = UnsyncedEnv();
     options_.create_if_missing = true;
   }
@@ -121,13 +122,13 @@ class RocksWriter final : public DatabaseWriter {
   Status Add(std::string_view key, std::span<const float> values) override {
     if (table_ && table_->FileSize() >= kTableBytes) {
       PAWL_RETURN_IF_ERROR(FinishTable());
-      PAWL_RETURN_IF_ERROR(SyncStoredFile(table_paths_.back()));
+      if (!draft_) PAWL_RETURN_IF_ERROR(SyncStoredFile(table_paths_.back()));
     }
     if (!table_) PAWL_RETURN_IF_ERROR(StartTable());
     return Checked(table_->Put(key, BytesOf(values)));
   }
 
-  Result<std::vector<proto::SavedFile>> Finish() override {
+  Result<std::vector<proto::SavedFile>> Finish(TransferProgress& /*progress*/) override {
     if (table_) PAWL_RETURN_IF_ERROR(FinishTable());
     PAWL_ASSIGN_OR_RETURN(const auto table_hashes, IngestTables());
 
@@ -142,8 +143,8 @@ class RocksWriter final : public DatabaseWriter {
         PAWL_RETURN_IF_ERROR(files.Remove(path));
         continue;
       }
-      PAWL_RETURN_IF_ERROR(SyncStoredFile(path));
-      PAWL_ASSIGN_OR_RETURN(const auto file, RocksDatabases().OpenFile(path));
+      if (!draft_) PAWL_RETURN_IF_ERROR(SyncStoredFile(path));
+      PAWL_ASSIGN_OR_RETURN(const auto file, OpenDiskFile(path));
       proto::SavedFile& described = saved.emplace_back();
       described.set_name(name);
       described.set_bytes(file->size());
@@ -157,7 +158,7 @@ class RocksWriter final : public DatabaseWriter {
     if (saved.size() < table_paths_.size() + 2) {
       return Status::Failed(folder_.string() + " was removed while it was being written");
     }
-    PAWL_RETURN_IF_ERROR(files.SyncFolder(folder_));
+    if (!draft_) PAWL_RETURN_IF_ERROR(files.SyncFolder(folder_));
     return saved;
   }
 
@@ -169,14 +170,14 @@ class RocksWriter final : public DatabaseWriter {
 
   Status StartTable() {
     rocksdb::EnvOptions writing(options_);
-    writing.bytes_per_sync = kWriteBackBytes;
+    writing.bytes_per_sync = draft_ ? 0 : kWriteBackBytes;
     writing.strict_bytes_per_sync = true;
     rocksdb::Options options = options_;
     options.file_checksum_gen_factory = std::make_shared<TableHashers>();
     // Fresh pages for the cache would take more CPU time from training than all the rest of a save.
     // Direct writes spare them too, but leave the disk idle between writes.
     table_ = std::make_unique<rocksdb::SstFileWriter>(writing, options, nullptr,
-                                                      /*invalidate_page_cache=*/true);
+                                                      /*invalidate_page_cache=*/!draft_);
     table_paths_.push_back(folder_ / fmt::format("table-{}", table_paths_.size()));
     return Checked(table_->Open(table_paths_.back()));
   }
@@ -211,6 +212,7 @@ class RocksWriter final : public DatabaseWriter {
   }
 
   Path folder_;
+  const bool draft_;
   rocksdb::Options options_;
   std::unique_ptr<rocksdb::SstFileWriter> table_;
   std::vector<std::string> table_paths_;
@@ -219,10 +221,10 @@ class RocksWriter final : public DatabaseWriter {
 
 }  // namespace
 
-Result<std::unique_ptr<DatabaseWriter>> CreateRocksDatabase(const Path& folder) {
+Result<std::unique_ptr<DatabaseWriter>> CreateRocksDatabase(const Path& folder, bool draft) {
   const std::string what = "cannot make the folder " + folder.string();
   if (mkdir(folder.c_str(), 0777) != 0) return SystemError(what, errno);
-  return {std::make_unique<RocksWriter>(folder)};
+  return {std::make_unique<RocksWriter>(folder, draft)};
 }
 
 }  // namespace pawl

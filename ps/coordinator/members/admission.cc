@@ -10,6 +10,7 @@
 #include "common/job/script_settings.h"
 #include "common/model/model_spec.h"
 #include "common/protocol/message.h"
+#include "common/run_folder/run_record.h"
 #include "common/transport/address.h"
 
 namespace pawl {
@@ -118,7 +119,7 @@ Status Admission::CheckFit(const proto::Hello& hello) const {
   }
   if (hello.has_run_id() && hello.run_id() != run_id_) {
     return Status::BadInput(
-        fmt::format("it belongs to another run than the one now in {}", job_.run().dir()));
+        fmt::format("it belongs to another run than the one now in {}", HomeOf(job_).string()));
   }
   PAWL_RETURN_IF_ERROR(hello.has_shard() ? Status() : CheckSettings(hello.model()));
   const proto::Job expected = JobWith(hello.model().settings());
@@ -147,7 +148,7 @@ Status Admission::CheckFit(const proto::Hello& hello) const {
 }
 
 std::string Admission::Obstacle(const proto::Hello& hello) const {
-  if (!hello.has_shard() || hello.has_run_id()) return {};
+  if (!hello.has_shard() || hello.has_run_id() || job_.checkpoint().has_store()) return {};
   return "every shard must share the run folder " + job_.run().dir();
 }
 

@@ -44,18 +44,21 @@ RunStore::RunStore(Storage storage, const Path& run_dir, proto::Job job)
       databases_(storage.databases),
       run_dir_(run_dir),
       job_(std::move(job)),
-      catalog_(files_, run_dir) {}
+      home_(job_.checkpoint().has_store() ? HomeOf(job_) : run_dir),
+      catalog_(files_, home_) {}
 
 RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
                                     std::optional<uint64_t> trusted_steps) {
   Start start;
+  const uint64_t outages = files_.outages();
   if (trusted_steps) start.status = catalog_.DiscardAfter(*trusted_steps);
   if (start.status.ok()) start.status = Find(damaged, start);
+  start.outage = files_.outages() != outages && (!start.status.ok() || start.false_alarm);
   return start;
 }
 
 Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
-  Result<proto::RunRecord> record = ReadRunRecord(files_, run_dir_);
+  Result<proto::RunRecord> record = ReadRunRecord(files_, home_);
   if (record.status().code() == Status::Code::kDamaged) {
     // The checkpoints say all that matters, unless there are none.
     start.notes.push_back("warning: " + record.status().message());
@@ -71,6 +74,7 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
   }
   PAWL_ASSIGN_OR_RETURN(Catalog::Newest newest, catalog_.FindNewest());
   for (const std::string& line : newest.damaged) start.notes.push_back("warning: " + line);
+  PAWL_RETURN_IF_ERROR(BindFolderToHome(newest.checkpoint));
   had_checkpoint_ = had_checkpoint_ || record_.had_checkpoint() || newest.any_set_aside ||
                     newest.checkpoint.has_value();
   if (newest.checkpoint) {
@@ -79,8 +83,8 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
   } else if (had_checkpoint_) {
     return Status::Failed(fmt::format(
         "every checkpoint of the run in {} is damaged or missing; restore one, or to start "
-        "afresh set another run.dir",
-        run_dir_.string()));
+        "afresh set another {}",
+        home_.string(), home_ == run_dir_ ? "run.dir" : "run.dir and checkpoint.store"));
   } else if (job_.model().has_continue_from()) {
     const Status found = FindContinued(start);
     if (!found.ok()) return Status::BadInput("model.continue_from: " + found.message());
@@ -88,6 +92,35 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
     WarnOfInitFrom(start);
   }
   return {};
+}
+
+// A change of checkpoint.store must not start the run afresh, or take it back, in silence.
+Status RunStore::BindFolderToHome(const std::optional<Checkpoint>& newest) {
+  const Result<std::string> before = ReadStoreName(files_, run_dir_);
+  if (before.status().code() != Status::Code::kNotFound) PAWL_RETURN_IF_ERROR(before.status());
+  if (home_ == run_dir_) {
+    if (!before.ok()) return {};
+    return Status::BadInput(
+        fmt::format("the run in {} keeps its checkpoints in {}; set checkpoint.store to that, or "
+                    "another run.dir",
+                    run_dir_.string(), *before));
+  }
+  const Result<proto::RunRecord> local = ReadRunRecord(files_, run_dir_);
+  if (before.ok() && *before == home_.native()) {
+    had_checkpoint_ = had_checkpoint_ || (local.ok() && local->had_checkpoint());
+    return {};
+  }
+  const auto names = files_.List(run_dir_ / kCheckpointsName);
+  const auto steps = StepsAmong(names.ok() && !before.ok() ? *names : std::vector<std::string>());
+  const bool has_trained = !steps.empty() || (before.ok() && local.ok() && local->had_checkpoint());
+  if (has_trained && (!newest || (!steps.empty() && steps.back() > newest->manifest.step()))) {
+    return Status::BadInput(
+        fmt::format("checkpoint.store: {0} lacks the newest checkpoint of the run in {1}; to go on "
+                    "with that run, "
+                    "use `pawl ckpt copy {1} {0}`, or else set another run.dir",
+                    home_.string(), run_dir_.string()));
+  }
+  return ReplaceFile(files_, run_dir_ / kStoreName, home_.native() + '\n');
 }
 
 Status RunStore::FindContinued(Start& start) {
@@ -115,7 +148,7 @@ void RunStore::WarnOfInitFrom(Start& start) {
 
 // One shard's word is not enough: its mount, its cache or its memory may be what is wrong.
 Status RunStore::SetAsideIfDamaged(uint64_t step, Start& start) {
-  const Path folder = run_dir_ / kCheckpointsName / StepName(step);
+  const Path folder = home_ / kCheckpointsName / StepName(step);
   const Status listed = files_.List(folder).status();
   if (listed.code() == Status::Code::kNotFound) return {};
   const Status verified =
@@ -151,7 +184,7 @@ void RunStore::NoteFiles(const std::vector<proto::DataFile>& latest, uint64_t be
   if (before + latest.size() <= record_.files_before() + record_.begun_files_size()) return;
   record_.mutable_begun_files()->Assign(latest.begin(), latest.end());
   record_.set_files_before(before);
-  std::ignore = WriteRunRecord(files_, run_dir_, record_);
+  std::ignore = Store(record_);
 }
 
 Status RunStore::NoteEnded(std::optional<proto::RunRecord::Finished> finished) {
@@ -183,7 +216,7 @@ Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainStat
         catalog_.KeepAsBest(best).Within(fmt::format("could not keep step {} as the best", best));
     if (!kept.ok()) needed.push_back(best);
     // An evaluation may change the replicas' state, and the save that followed it may have failed.
-    if (const Result<proto::Manifest> copy = ReadManifest(files_, run_dir_ / kBestName);
+    if (const Result<proto::Manifest> copy = ReadManifest(files_, home_ / kBestName);
         kept.ok() && copy.ok() && copy->model().replicated() && !copy->evaluated()) {
       kept = Status::Failed(fmt::format(
           "step {} is kept as the best with the workers' state from before its evaluation, since "
@@ -196,7 +229,9 @@ Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainStat
 }
 
 Status RunStore::Store(const proto::RunRecord& record) {
-  PAWL_RETURN_IF_ERROR(WriteRunRecord(files_, run_dir_, record));
+  PAWL_RETURN_IF_ERROR(WriteRunRecord(files_, home_, record));
+  // This host's processes look in the run folder.
+  if (home_ != run_dir_) std::ignore = WriteRunRecord(files_, run_dir_, record);
   record_ = record;
   return {};
 }

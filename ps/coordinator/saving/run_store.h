@@ -22,7 +22,8 @@ struct Saved {
   std::vector<proto::TableSize> tables;
 };
 
-// The coordinator's blocking work on the run folder. It is used on kForegroundLane alone.
+// The coordinator's blocking work on the run folder, or on its store. It is used on kForegroundLane
+// alone.
 class RunStore {
  public:
   // Where a generation can start from.
@@ -38,6 +39,7 @@ class RunStore {
     // The checkpoint that a shard called damaged is whole, or could not be checked. That shard
     // goes.
     bool false_alarm = false;
+    bool outage = false;  // The store did not answer, so nothing here counts but the words.
   };
 
   RunStore(Storage storage, const Path& run_dir, proto::Job job = {});
@@ -68,6 +70,7 @@ class RunStore {
 
  private:
   Status Find(std::optional<uint64_t> damaged, Start& start);
+  Status BindFolderToHome(const std::optional<Checkpoint>& newest);
   Status FindContinued(Start& start);
   void WarnOfInitFrom(Start& start);
   Status SetAsideIfDamaged(uint64_t step, Start& start);
@@ -77,6 +80,7 @@ class RunStore {
   Databases& databases_;
   Path run_dir_;
   proto::Job job_;
+  Path home_;
   Catalog catalog_;
   proto::RunRecord record_;
   bool had_checkpoint_ = false;

@@ -148,9 +148,11 @@ void Saver::Tick(Time now) {
   timed_out_ = now;
   if (!save_) {
     // Nothing can be saved until it does, so this is said again and again.
-    return EmitFailure(started_step_, Status::Failed(fmt::format(
-                                          "the disk of the run folder has not answered for {}",
-                                          FormatDuration(now - advanced_))));
+    return EmitFailure(started_step_, Status::Failed(fmt::format("{} has not answered for {}",
+                                                                 plan_->job.checkpoint().has_store()
+                                                                     ? "the store"
+                                                                     : "the disk of the run folder",
+                                                                 FormatDuration(now - advanced_))));
   }
   const auto slow = std::ranges::find_if(save_->written, [](const auto& one) { return !one; });
   const std::string who =

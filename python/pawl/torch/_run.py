@@ -4,7 +4,6 @@ import contextlib
 import os
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
 import torch
@@ -332,7 +331,7 @@ class Run(Membership):
         on_finish()
         self._sync.forget_changes()
 
-    def _take_final_weights(self, checkpoint: Path | None) -> None:
+    def _take_final_weights(self, checkpoint: str | None) -> None:
         self._lookups.restore()
         if checkpoint is None:
             self._mistakes.note_undone(self._sync.restore())

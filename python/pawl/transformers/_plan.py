@@ -35,7 +35,7 @@ def _slices_of(job: Job | None) -> int:
     if job.sets("train.slices"):
         return int(job["train.slices"])
     try:
-        return Checkpoint(job["run.dir"]).slices()
+        return Checkpoint(job["checkpoint.store"] or job["run.dir"]).slices()
     except Error:
         return max(1, int(job["cluster.workers"]))
 

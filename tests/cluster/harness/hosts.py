@@ -15,8 +15,11 @@ from .processes import BIN, PATIENCE_S
 
 INDEX_VARIABLES = ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "JOB_COMPLETION_INDEX", "TF_CONFIG"]
 _PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
-_TOOLS = {**os.environ, "PATH": _PATH}
 _UNSHARE = ["unshare", "--net", "--mount", "--uts"]
+
+
+def _environment():
+    return {**os.environ, "PATH": _PATH}
 
 
 def start_role(run, role, *flags, via=(), inherit=None, variables=None, **settings):
@@ -43,7 +46,7 @@ def why_no_namespaces():
         [*_UNSHARE, "sh", "-c", trial],
         capture_output=True,
         text=True,
-        env=_TOOLS,
+        env=_environment(),
         timeout=PATIENCE_S,
     )
     if tried.returncode != 0:
@@ -66,7 +69,7 @@ class _Namespace:
     def shell(self, script, *arguments):
         command = [*self.via, "sh", "-ec", script, "sh", *map(str, arguments)]
         done = subprocess.run(
-            command, capture_output=True, text=True, env=_TOOLS, timeout=PATIENCE_S
+            command, capture_output=True, text=True, env=_environment(), timeout=PATIENCE_S
         )
         assert done.returncode == 0, f"{script}: {done.stderr}"
         return done.stdout

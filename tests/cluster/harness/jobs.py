@@ -15,7 +15,7 @@ _KEYS_BY_SECTION = {
     "gradient_dtype weight_dtype mode max_staleness monitor monitor_goal patience",
     "optimizer": "lr weight_decay momentum nesterov betas eps alpha schedule warmup_steps "
     "schedule_steps min_lr decay_every_steps decay_factor plateau_patience group",
-    "checkpoint": "interval every_steps keep keep_best",
+    "checkpoint": "interval every_steps keep keep_best store",
     "faults": "on_worker_loss backup_tasks heartbeat_timeout stall_warning stall_timeout "
     "startup_timeout give_up_after max_restarts on_nonfinite audit",
 }

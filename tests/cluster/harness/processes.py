@@ -17,6 +17,8 @@ SANITIZED = bool(re.search(r"PAWL_SANITIZE:\w+=\w", _CACHE.read_text() if _CACHE
 # pass by waiting that out.
 PATIENCE_S = 45
 
+_spared = set()
+
 
 def wait_until(condition, what, patience_s=PATIENCE_S):
     """Returns the first true value of condition()."""
@@ -58,7 +60,19 @@ def descendants(root=None):
     family = [root or os.getpid()]
     for member in family:
         family += _children(member)
-    return [pid for pid in dict.fromkeys(family[1:]) if is_alive(pid)]
+    return [pid for pid in dict.fromkeys(family[1:]) if is_alive(pid) and pid not in _spared]
+
+
+@contextlib.contextmanager
+def spared(process):
+    """It may outlive a test, and is killed when this ends."""
+    _spared.add(process.pid)
+    try:
+        yield
+    finally:
+        _spared.remove(process.pid)
+        if process.status is None:
+            process.kill()
 
 
 def send(number, *pids):

@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from driver.s3_server import WEED
 from harness.processes import BIN, PATIENCE_S
 
 TOOLS = Path(__file__).resolve().parents[3] / "tools"
@@ -59,6 +60,13 @@ def test_a_checkpoint_is_timed_and_resumed_from(measure):
         *results["ratios"]
     }
     assert results["exact_copies"] == 4
+
+
+@pytest.mark.skipif(not WEED.exists(), reason="there is no SeaweedFS")
+def test_a_store_is_timed_beside_rclone_and_a_folder(measure):
+    results = measure("store", "--checkpoint_size=1MiB")
+    assert {"write: store / rclone copy", "load: store / rclone copy"} < set(results["ratios"])
+    assert results["exact_copies"] == 8
 
 
 def test_growth_reports_every_part(measure):

@@ -106,3 +106,14 @@ def test_a_built_in_model_predicts_retrains_and_resumes(model):
     train(model, f"run.dir=saved/{model}", "train.steps=9")
     assert '"event":"resumed","step":6' in Path(f"saved/{model}/events.jsonl").read_text()
     assert newest(f"saved/{model}")[0] == 9
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_run_is_copied_to_a_store_and_resumes_there(s3, shards):
+    store = "s3://bucket/runs/a"
+    pawl("ckpt", "copy", "saved/torch", store)
+    shutil.rmtree("saved")
+    assert DIGESTS["torch"] in pawl("ckpt", "verify", store)
+    train("torch", f"checkpoint.store={store}", "train.steps=9", f"cluster.shards={shards}")
+    assert '"event":"resumed","step":6' in Path("run/events.jsonl").read_text()
+    assert newest(store) == (9, TORCH_DIGEST_AT_STEP_9)

@@ -215,7 +215,8 @@ TEST(FakeDisk, APowerCutForgetsAnyPartOfWhatWasNotSynced) {
     EXPECT_EQ(*disk.ReadFile(names.back()), "kept");
     EXPECT_EQ(disk.FilesUnder("/db"), std::vector<Path>{"/db/table"});
     table_sizes.insert(disk.ReadFile("/db/table")->size());
-    EXPECT_FALSE(writer->Finish().ok());
+    TransferProgress unwatched;
+    EXPECT_FALSE(writer->Finish(unwatched).ok());
   }
   EXPECT_EQ(outcomes,
             (std::set<Names>{

@@ -197,7 +197,8 @@ TEST_F(ShardIo, ALargeDatabaseHasSeveralTables) {
     ASSERT_TRUE(IsOk(writer->Add(fmt::format("{:05}", i), values)));
   }
   proto::SavedShard saved;
-  const std::vector<proto::SavedFile> files = *writer->Finish();
+  TransferProgress unwatched;
+  const std::vector<proto::SavedFile> files = *writer->Finish(unwatched);
   for (const proto::SavedFile& file : files) {
     EXPECT_LT(file.bytes(), 257U << 20);
     *saved.add_files() = file;
@@ -220,7 +221,8 @@ TEST_F(ShardIo, ASaveThatWasClearedAwayDoesNotComeBack) {
     const auto writer = *storage.databases.Create(folder / "shard-1");
     ASSERT_TRUE(IsOk(writer->Add("key", std::vector<float>(3))));
     catalog.ClearUnfinished();
-    EXPECT_FALSE(writer->Finish().ok());
+    TransferProgress unwatched;
+    EXPECT_FALSE(writer->Finish(unwatched).ok());
     TransferProgress progress;
     const Plan plan = TinyPlan(1);
     EXPECT_FALSE(SaveShard(storage, folder, plan, 0, StateAt(plan, 0, 1), progress).ok());

@@ -44,6 +44,18 @@ TEST(LaunchRequestTest, ABadSizeIsRefusedByItsOrigin) {
   }
 }
 
+TEST(LaunchKubernetesTest, WithAStoreNothingMayBeLookedForOnAVolume) {
+  const auto refusal = [](std::vector<std::string> overrides) {
+    return KubernetesManifests(*RequestWith(std::move(overrides)), "secret").status().message();
+  };
+  const std::string store = "checkpoint.store=s3://b/a";
+  const std::string beside = "model.init_from=/jobs/w.safetensors";
+  EXPECT_THAT(refusal({store, beside}), HasSubstr("no volume for this"));
+  EXPECT_THAT(refusal({store, beside, "launch.volume_claim=mine"}), IsEmpty());
+  EXPECT_THAT(refusal({store, "model.init_from=s3://b/w.safetensors"}), IsEmpty());
+  EXPECT_THAT(refusal({"checkpoint.store=/elsewhere"}), HasSubstr("share only the volume"));
+}
+
 TEST(LaunchRequestTest, WorkersNeedSomethingToRun) {
   EXPECT_THAT(RequestWith({"cluster.worker_command=[]"}).status().message(),
               HasSubstr("nothing to run"));

@@ -5,8 +5,11 @@
 
 #include "common/base/strings.h"
 #include "common/os/open_files.h"
+#include "common/os/url.h"
 #include "common/program/program.h"
+#include "common/store/stores.h"
 #include "ps/checkpoint/format/verify.h"
+#include "ps/checkpoint/remote/store_router.h"
 #include "tools/pawl/ckpt/subcommands.h"
 #include "tools/pawl/command/commands.h"
 #include "tools/pawl/command/flags.h"
@@ -30,23 +33,26 @@ constexpr std::string_view kCkptUsage = R"(Usage:
       --dtype f32|bf16|f16           the type of the floats; the default is f32
       --tied_once                    a tied tensor under one name, for safetensors' load_model
       --since EARLIER_CKPT           of each table only the changed rows, and NAME.removed
+  pawl ckpt copy RUN_DIR STORE       a run, or one CKPT, into an empty checkpoint.store
 
-CKPT is a checkpoint's folder, or a run folder for its newest.)";
+CKPT is a checkpoint's folder, or a run folder for its newest. A store, such as s3://bucket/run,
+can stand for a run folder.)";
 
 using Operands = std::vector<std::string>;
 
 Result<int> SuccessOr(const Status& status) { return status.ok() ? Result<int>(0) : status; }
 
 Result<int> RunList(const Operands& paths, std::string& output) {
-  return SuccessOr(ckpt::List(RealStorage(), paths[0], FLAGS_json, output));
+  return SuccessOr(ckpt::List(AnyStorage().storage(), paths[0], FLAGS_json, output));
 }
 
 Result<int> RunShow(const Operands& paths, std::string& output) {
-  return SuccessOr(ckpt::Show(RealStorage(), paths[0], FLAGS_json, output));
+  return SuccessOr(ckpt::Show(AnyStorage().storage(), paths[0], FLAGS_json, output));
 }
 
 Result<int> RunVerify(const Operands& paths, std::string& output) {
-  PAWL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, VerifyCheckpoint(RealStorage(), paths[0]));
+  PAWL_ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                        VerifyCheckpoint(AnyStorage().storage(), paths[0]));
   output = fmt::format("{} is whole: step {}, {}, digest {}\n", checkpoint.path.string(),
                        checkpoint.manifest.step(), FormatBytes(StoredBytes(checkpoint.manifest)),
                        checkpoint.manifest.digest());
@@ -54,7 +60,8 @@ Result<int> RunVerify(const Operands& paths, std::string& output) {
 }
 
 Result<int> RunDiff(const Operands& paths, std::string& output) {
-  PAWL_ASSIGN_OR_RETURN(const bool equal, ckpt::Diff(RealStorage(), paths[0], paths[1], output));
+  PAWL_ASSIGN_OR_RETURN(const bool equal,
+                        ckpt::Diff(AnyStorage().storage(), paths[0], paths[1], output));
   return equal ? 0 : kExitFailed;
 }
 
@@ -74,9 +81,13 @@ Result<int> RunExport(const Operands& paths, std::string& output) {
     options.since = FLAGS_since;
   }
   CatchStopSignals();
-  const Status status = ckpt::Export(RealStorage(), paths[0], FLAGS_out, output, options);
+  const Status status = ckpt::Export(AnyStorage().storage(), paths[0], FLAGS_out, output, options);
   if (status.code() == Status::Code::kCancelled) return kExitSignalBase + StopSignal();
   return SuccessOr(status);
+}
+
+Result<int> RunCopy(const Operands& paths, std::string& output) {
+  return SuccessOr(ckpt::Copy(AnyStorage().storage(), paths[0], RealStore(), paths[1], output));
 }
 
 struct CkptSubcommand {
@@ -91,6 +102,7 @@ Result<int> DispatchCkpt(const std::vector<std::string>& arguments, std::string&
       {"list", 1, {"json"}, RunList},
       {"show", 1, {"json"}, RunShow},
       {"verify", 1, {}, RunVerify},
+      {"copy", 2, {}, RunCopy},
       {"diff", 2, {}, RunDiff},
       {"export", 1, {"out", "trained_only", "tied_once", "dtype", "since"}, RunExport}};
   PAWL_ASSIGN_OR_RETURN(
@@ -112,6 +124,8 @@ Result<int> DispatchCkpt(const std::vector<std::string>& arguments, std::string&
                                         subcommand->operands == 1 ? "one folder" : "two folders",
                                         kCkptUsage));
   }
+  for (const std::string& word : words)
+    PAWL_RETURN_IF_ERROR(IsUrl(word) ? CheckUrl(word) : Status());
   return subcommand->run(words, output);
 }
 

@@ -6,6 +6,7 @@
 
 #include "common/base/status.h"
 #include "common/model/dtype.h"
+#include "common/store/store.h"
 #include "ps/checkpoint/format/reader.h"
 #include "ps/checkpoint/tensors/safetensors.h"
 
@@ -22,6 +23,10 @@ Status Show(Storage storage, const Path& path, bool json, std::string& output);
 Result<bool> Diff(Storage storage, const Path& first, const Path& second, std::string& output);
 
 Status DiffTables(CheckpointReader& first, CheckpointReader& second, std::string& output);
+
+// The checkpoints, the best, the record and the events of a run, or one checkpoint. It checks what
+// it reads, and the store has all of it or none.
+Status Copy(Storage storage, const Path& from, Store& store, const Path& to, std::string& output);
 
 struct ExportOptions {
   bool trained_only = false;              // Only what the run trains or has changed.

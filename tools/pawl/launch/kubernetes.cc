@@ -8,6 +8,8 @@
 #include <filesystem>
 
 #include "common/base/strings.h"
+#include "common/os/file_system.h"
+#include "common/os/url.h"
 #include "tools/pawl/launch/quoting.h"
 
 namespace pawl::launch {
@@ -54,7 +56,7 @@ kind: PersistentVolumeClaim
 {metadata}
 spec:
   accessModes: [ReadWriteMany]
-  resources:
+{storage_class}  resources:
     requests:
       storage: {size}Mi
 )";
@@ -99,7 +101,7 @@ spec:
           args:
 {arguments}          env:
             - name: POD_IP
-              valueFrom: {{fieldRef: {{fieldPath: status.podIP}}}}
+              valueFrom: {{fieldRef: {{fieldPath: status.podIP}}}}{env_from}
           resources:
             requests: {{{requests}}}
             limits: {{{limits}}}
@@ -120,7 +122,7 @@ spec:
             - {{name: health, mountPath: /run/pawl}}
             - {{name: shm, mountPath: /dev/shm}}{scratch_mount}
       volumes:
-        - {{name: folder, persistentVolumeClaim: {{claimName: {claim}}}}}
+        - {{name: folder, {folder_volume}}}
         - {{name: job, configMap: {{name: {name}}}}}
         - {{name: secret, secret: {{secretName: {name}}}}}
         - {{name: health, emptyDir: {{medium: Memory}}}}
@@ -134,6 +136,66 @@ std::string Metadata(const Request& request, std::string_view suffix = "") {
     app.kubernetes.io/name: pawl
     app.kubernetes.io/instance: {0})",
                      request.name, suffix);
+}
+
+// With a store at a URL, each pod has a run folder of its own, unless the user names a volume.
+bool MakesClaim(const proto::Job& job) {
+  return !job.launch().has_volume_claim() && !IsUrl(job.checkpoint().store());
+}
+
+// The keys whose files the pods would look for on a volume that they lack, or keep off the one that
+// they have.
+Status CheckPaths(const LoadedJob& job) {
+  const proto::Job& settings = job.settings;
+  const auto is_beside_job = [&](const std::string& path) {
+    return path.starts_with('/') &&
+           *Path(path).lexically_relative(job.file.parent_path()).begin() != "..";
+  };
+  if (const std::string& store = settings.checkpoint().store();
+      !store.empty() && !IsUrl(store) && !is_beside_job(store) && !store.starts_with("/job/")) {
+    return Status::BadInput("the pods share only the volume, so give a relative path or a URL")
+        .Within(job.Where("checkpoint.store"));
+  }
+  if (MakesClaim(settings) || settings.launch().has_volume_claim()) return {};
+  const proto::DataSettings& data = settings.data();
+  for (const auto& [key, beside] :
+       {std::pair("data.train", std::ranges::any_of(data.train(), is_beside_job)),
+        std::pair("data.eval", std::ranges::any_of(data.eval(), is_beside_job)),
+        std::pair("data.train_labels", is_beside_job(data.train_labels())),
+        std::pair("data.eval_labels", is_beside_job(data.eval_labels())),
+        std::pair("model.init_from", is_beside_job(settings.model().init_from())),
+        std::pair("model.continue_from", is_beside_job(settings.model().continue_from()))}) {
+    if (!beside) continue;
+    return Status::BadInput(
+               "with checkpoint.store the pods have no volume for this; give a URL or a path in "
+               "the image, or set launch.volume_claim")
+        .Within(job.Where(key));
+  }
+  return {};
+}
+
+// Where the role's pods may run, and as whom.
+Result<std::string> Placement(const proto::LaunchSettings& launch, const Role& role) {
+  std::string lines;
+  if (launch.has_service_account()) {
+    PAWL_ASSIGN_OR_RETURN(const std::string account, YamlString(launch.service_account(), 8));
+    lines += fmt::format("      serviceAccountName: {}\n", account);
+  }
+  if (!role.settings.node_selector().empty()) lines += "      nodeSelector:\n";
+  for (const std::string& pair : role.settings.node_selector()) {
+    const size_t sign = std::min(pair.find('='), pair.size() - 1);
+    PAWL_ASSIGN_OR_RETURN(const std::string key, YamlString(pair.substr(0, sign), 10));
+    PAWL_ASSIGN_OR_RETURN(const std::string value, YamlString(pair.substr(sign + 1), 10));
+    lines += fmt::format("        ? {}\n        : {}\n", key, value);
+  }
+  if (!role.settings.tolerations().empty()) lines += "      tolerations:\n";
+  for (const std::string& taint : role.settings.tolerations()) {
+    // Kubernetes would take it for leave to run on every tainted node.
+    if (taint.empty()) return Status::BadInput("a toleration is the key of a taint, and not empty");
+    PAWL_ASSIGN_OR_RETURN(const std::string key, YamlString(taint, 12));
+    lines += fmt::format("        - operator: Exists\n          key: {}\n", key);
+  }
+  return lines;
 }
 
 // Anywhere but on the volume, the run would be lost with its pod.
@@ -193,7 +255,7 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
   std::vector<std::string> requests = limits;
   if (role.settings.has_cpus()) requests.push_back(fmt::format("cpu: {}", role.settings.cpus()));
 
-  std::string pod_settings;
+  PAWL_ASSIGN_OR_RETURN(std::string pod_settings, Placement(launch, role));
   if (role.name == "shard") pod_settings += fmt::format("      subdomain: {}\n", request.name);
   // This changes the group of every file, which the user's own volume must be spared.
   if (!launch.has_volume_claim()) {
@@ -204,6 +266,12 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
   PAWL_ASSIGN_OR_RETURN(
       const std::string claim,
       YamlString(launch.has_volume_claim() ? launch.volume_claim() : request.name, 12));
+  const bool shared = launch.has_volume_claim() || MakesClaim(request.job.settings);
+  const std::string folder_volume =
+      shared ? "persistentVolumeClaim: {claimName: " + claim + "}" : "emptyDir: {}";
+  PAWL_ASSIGN_OR_RETURN(const std::string secret, YamlString(launch.env_secret(), 14));
+  const std::string env_from =
+      launch.has_env_secret() ? "\n          envFrom: [{secretRef: {name: " + secret + "}}]" : "";
   // The node's own disk, for the cold rows.
   std::string scratch_mount;
   std::string scratch_volume;
@@ -223,16 +291,23 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
       fmt::arg("ending", EndingOfJob(request, role)), fmt::arg("grace", kGraceSeconds),
       fmt::arg("pod_settings", pod_settings), fmt::arg("image", quoted_image),
       fmt::arg("arguments", arguments), fmt::arg("requests", fmt::join(requests, ", ")),
-      fmt::arg("limits", fmt::join(limits, ", ")), fmt::arg("claim", claim));
+      fmt::arg("limits", fmt::join(limits, ", ")), fmt::arg("folder_volume", folder_volume),
+      fmt::arg("env_from", env_from));
 }
 
 }  // namespace
 
 Result<Manifests> KubernetesManifests(const Request& request, std::string_view secret) {
+  PAWL_RETURN_IF_ERROR(CheckPaths(request.job));
   Manifests manifests;
+  const proto::LaunchSettings& launch = request.job.settings.launch();
+  const bool makes_claim = MakesClaim(request.job.settings);
+  if (launch.has_storage_class() && !makes_claim)
+    manifests.warnings.emplace_back("launch.storage_class has no effect, since no claim is made");
   const std::filesystem::path run_dir = RunFolderInAPod(request.job, manifests.warnings);
   if (const auto& cluster = request.job.settings.cluster();
-      cluster.has_table_memory() && !cluster.has_scratch_dir()) {
+      cluster.has_table_memory() && !cluster.has_scratch_dir() &&
+      (makes_claim || launch.has_volume_claim())) {
     manifests.warnings.emplace_back(
         R"(cold rows will be on the shared volume; for each node's own disk, set cluster.scratch_dir = "/scratch")");
   }
@@ -242,9 +317,13 @@ Result<Manifests> KubernetesManifests(const Request& request, std::string_view s
       fmt::arg("job_text", job_text),
       fmt::arg("secret", absl::Base64Escape({secret.data(), secret.size()})),
       fmt::arg("coordinator_port", kCoordinatorPort), fmt::arg("shard_port", kShardPort));
-  if (!request.job.settings.launch().has_volume_claim()) {
-    manifests.yaml += fmt::format(kClaimObject, fmt::arg("metadata", Metadata(request)),
-                                  fmt::arg("size", request.volume_mib));
+  if (makes_claim) {
+    PAWL_ASSIGN_OR_RETURN(const std::string name, YamlString(launch.storage_class(), 4));
+    const std::string storage_class =
+        launch.has_storage_class() ? "  storageClassName: " + name + "\n" : "";
+    manifests.yaml +=
+        fmt::format(kClaimObject, fmt::arg("metadata", Metadata(request)),
+                    fmt::arg("storage_class", storage_class), fmt::arg("size", request.volume_mib));
   }
 
   // One role's image serves the other too.

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "common/program/program.h"
+#include "ps/checkpoint/remote/store_router.h"
 
 namespace pawl {
 
@@ -14,7 +15,7 @@ std::string Predictor::IdCounts::Describe() const {
 
 Result<std::unique_ptr<Predictor>> Predictor::Open(const ServingRequest& request) {
   PAWL_ASSIGN_OR_RETURN(CheckpointReader reader,
-                        CheckpointReader::Open(RealStorage(), request.checkpoint));
+                        CheckpointReader::Open(AnyStorage().storage(), request.checkpoint));
   PAWL_ASSIGN_OR_RETURN(LoadedJob job, ServingJob(reader.manifest(), reader.folder(), request));
   std::unique_ptr<Predictor> predictor(new Predictor(std::move(reader), std::move(job)));
   PAWL_RETURN_IF_ERROR(predictor->FindShape());

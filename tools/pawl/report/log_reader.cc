@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <sys/mman.h>
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -113,6 +114,12 @@ Result<LogReader> LogReader::Open(const Path& path) {
   }
   if (!S_ISREG(about.st_mode)) return Status::BadInput(path.string() + " is not a file");
   return LogReader(path, std::move(file), about.st_size);
+}
+
+Result<LogReader> LogReader::Of(const Path& name, std::string_view events) {
+  Descriptor file(memfd_create("events", MFD_CLOEXEC));
+  if (!file.valid() || !file.WriteAll(events)) return SystemError("no room for the events", errno);
+  return LogReader(name, std::move(file), std::ssize(events));
 }
 
 Status LogReader::ForEachLine(const Visitor& visit) const {

@@ -47,6 +47,8 @@ class LogReader {
   using Visitor = std::function<void(uint64_t number, std::string_view line)>;
 
   static Result<LogReader> Open(const Path& path);
+  // `name` is for messages.
+  static Result<LogReader> Of(const Path& name, std::string_view events);
 
   // Leaves out empty lines, and cuts short those that are too long to be events.
   Status ForEachLine(const Visitor& visit) const;

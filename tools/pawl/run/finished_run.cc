@@ -61,8 +61,8 @@ bool SayIfFinished(const proto::Job& job) {
   NoteFinishAtStart(record.ok() ? *record : proto::RunRecord());
   if (!record.ok() || !HasFinished(*record, job)) return false;
   const proto::RunRecord::Finished& finished = record->finished();
-  PrintNote(fmt::format("the run in {} has already finished at step {}, digest {}", job.run().dir(),
-                        finished.step(), finished.digest()));
+  PrintNote(fmt::format("the run in {} has already finished at step {}, digest {}",
+                        HomeOf(job).string(), finished.step(), finished.digest()));
   std::vector<JobChange> changes =
       *CompareJobs(finished.job(), WithScriptSettings(job, finished.settings()));
   std::erase_if(changes, std::not_fn(&JobChange::alters_result));
@@ -76,7 +76,8 @@ bool SayIfFinished(const proto::Job& job) {
         "give train.steps or train.epochs in the job or on the command line");
   }
   const Path last = Path(job.run().dir()) / kCheckpointsName / StepName(finished.step());
-  if (std::error_code missing; !exists(last / kManifestName, missing)) {
+  if (std::error_code missing;
+      !job.checkpoint().has_store() && !exists(last / kManifestName, missing)) {
     PrintNote(
         fmt::format("warning: {} is missing; to train again from the newest checkpoint, remove {}",
                     last.string(), (Path(job.run().dir()) / kRecordName).string()));

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <functional>
 
+#include "common/base/strings.h"
 #include "common/job/inherited.h"
 #include "common/job/job.h"
 #include "common/program/program.h"
@@ -94,6 +95,14 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   } else if (job.cluster().has_secret_file()) {
     PAWL_RETURN_IF_ERROR(loaded.Pinpoint(ReadSecret(job).status()));
   }
+  // Before the S3 client starts threads, which would take these signals otherwise.
+  PAWL_ASSIGN_OR_RETURN(Descriptor signals, run::DivertSignals());
+  run::RecordMirror mirror(job);
+  // The coordinator says what is wrong with the store, or waits for it.
+  if (const Status copied = mirror.Start(); !copied.ok() && !lock) {
+    PrintNote("warning: this host may miss the run's finish, since it cannot copy its record: " +
+              Printable(copied.message()));
+  }
   if (run::SayIfFinished(loaded.settings)) return 0;
 
   std::optional<EventLog> events;
@@ -101,10 +110,9 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
     PAWL_ASSIGN_OR_RETURN(events, EventLog::Open(job.run().dir()));
     PrintNote("run folder: " + job.run().dir());
   }
-  PAWL_ASSIGN_OR_RETURN(Descriptor signals, run::DivertSignals());
   PAWL_ASSIGN_OR_RETURN(auto transport, MakeZmqTransport(NewIncarnation()));
   return run::RunLoop(job, role.child_list, std::move(commands), *reaper, std::move(signals),
-                      std::move(health), std::move(events), std::move(transport))
+                      std::move(health), std::move(events), std::move(transport), mirror)
       .Run();
 }
 

@@ -25,7 +25,8 @@ bool StartsWithName(std::string_view line, std::string_view name) {
 
 RunLoop::RunLoop(const proto::Job& job, ChildList child_list, std::vector<Command> commands,
                  const Reaper& reaper, Descriptor signals, HealthFile health,
-                 std::optional<EventLog> events, std::unique_ptr<Transport> transport)
+                 std::optional<EventLog> events, std::unique_ptr<Transport> transport,
+                 RecordMirror& mirror)
     : job_(job),
       child_list_(std::move(child_list)),
       commands_(std::move(commands)),
@@ -33,6 +34,7 @@ RunLoop::RunLoop(const proto::Job& job, ChildList child_list, std::vector<Comman
       signals_(std::move(signals)),
       health_(std::move(health)),
       events_(std::move(events)),
+      mirror_(mirror),
       lacks_secret_(transport.get()),
       link_(job, std::move(transport)),
       processes_(child_list_.size()) {
@@ -172,7 +174,10 @@ int64_t RunLoop::GroupOf(int64_t pid) {
   return pid <= std::numeric_limits<pid_t>::max() ? getpgid(static_cast<pid_t>(pid)) : -1;
 }
 
-Location RunLoop::LocateRun() { return Locate(job_); }
+Location RunLoop::LocateRun() {
+  if (!child_list_.HasCoordinator()) mirror_.Refresh();
+  return Locate(job_);
+}
 
 void RunLoop::ForgetCoordinator() { WithdrawCoordinator(job_.run().dir()); }
 

@@ -14,6 +14,7 @@
 #include "tools/pawl/run/process/process.h"
 #include "tools/pawl/run/process/reaper.h"
 #include "tools/pawl/run/progress_bar.h"
+#include "tools/pawl/run/record_mirror.h"
 #include "tools/pawl/run/status_link.h"
 
 namespace pawl::run {
@@ -24,7 +25,8 @@ class RunLoop final : private Host {
   // There are `events` if shard 0 is a child.
   RunLoop(const proto::Job& job, ChildList child_list, std::vector<Command> commands,
           const Reaper& reaper, Descriptor signals, HealthFile health,
-          std::optional<EventLog> events, std::unique_ptr<Transport> transport);
+          std::optional<EventLog> events, std::unique_ptr<Transport> transport,
+          RecordMirror& mirror);
 
   // Returns the exit status, once the run is over.
   int Run();
@@ -54,6 +56,7 @@ class RunLoop final : private Host {
   Descriptor signals_;
   HealthFile health_;
   std::optional<EventLog> events_;
+  RecordMirror& mirror_;
   uint64_t coordinator_events_from_ = 0;
   Console console_;
   ProgressBar progress_;

@@ -63,10 +63,13 @@ std::string Figures(const ordered_json& run) {
   }
   if (!run["seconds_left"].is_null()) rows.push_back({"time left", Elapsed(run["seconds_left"])});
   const ordered_json& saved = run["checkpoint"];
-  rows.push_back({"checkpoint", saved.is_null()
-                                    ? "none yet"
-                                    : fmt::format("step {}, {} ago", Text(saved["step"]),
-                                                  Elapsed(saved["age_seconds"]))});
+  rows.push_back(
+      {"checkpoint", saved.is_null()
+                         ? "none yet"
+                         : fmt::format("step {}{}", Text(saved["step"]),
+                                       saved["age_seconds"].is_null()
+                                           ? ""
+                                           : ", " + Elapsed(saved["age_seconds"]) + " ago")});
   if (!run["metrics_url"].is_null()) rows.push_back({"metrics", Text(run["metrics_url"])});
   return FormatTable(rows);
 }

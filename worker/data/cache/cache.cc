@@ -12,6 +12,7 @@
 #include "common/base/bytes.h"
 #include "common/base/hash.h"
 #include "worker/data/formats/open_samples.h"
+#include "worker/data/source/stamp.h"
 
 namespace pawl {
 namespace {
@@ -67,13 +68,12 @@ Result<Cache::Source> Cache::Identify(const Path& path) const {
   const Result<size_t> count =
       (*stream)->Read({reinterpret_cast<uint8_t*>(facts.data()), facts.size()});
   if (!count.ok()) return count.status().Within(path.string());
+  PAWL_ASSIGN_OR_RETURN(const FileStamp stamp, FileStamp::Of(path));
+  // Unlike the time of modification, that of the last change cannot be set back. A URL has none.
   struct stat about = {};
-  if (stat(path.c_str(), &about) != 0) {
-    return Status::BadInput(SystemError(path.string(), errno).message());
-  }
-  // Unlike the time of modification, that of the last change cannot be set back.
+  stat(path.c_str(), &about);
   for (const int64_t number :
-       {int64_t{kCacheVersion}, about.st_size, about.st_mtim.tv_sec, about.st_mtim.tv_nsec,
+       {int64_t{kCacheVersion}, static_cast<int64_t>(stamp.bytes), stamp.modified,
         about.st_ctim.tv_sec, about.st_ctim.tv_nsec, int64_t{format_.classes},
         int64_t{format_.regression ? 1 : 0}, int64_t{format_.data.format()}}) {
     AppendNumber(number, facts);
@@ -88,8 +88,8 @@ Result<Cache::Source> Cache::Identify(const Path& path) const {
   }
   return Source{.path = path,
                 .key = LoadNumber<uint64_t>(Hash(facts).data()),
-                .bytes = static_cast<uint64_t>(about.st_size),
-                .modified_ns = about.st_mtim.tv_sec * 1'000'000'000 + about.st_mtim.tv_nsec};
+                .bytes = stamp.bytes,
+                .modified_ns = stamp.modified};
 }
 
 // A file may serve for training, which has no groups, and for evaluation too.

@@ -9,7 +9,6 @@
 #include "common/os/descriptor.h"
 #include "common/os/mounts.h"
 #include "worker/data/source/glob.h"
-#include "worker/data/source/stamp.h"
 
 namespace pawl {
 namespace {
@@ -33,8 +32,10 @@ bool IsOpenForWriting(const Path& path) {
 }  // namespace
 
 Result<std::vector<Path>> ListFollowed(std::span<const std::string> patterns,
-                                       std::vector<std::string>& notes) {
-  PAWL_ASSIGN_OR_RETURN(std::vector<Path> paths, ListFiles(patterns, &notes));
+                                       std::vector<std::string>& notes,
+                                       std::map<Path, FileStamp>* stamps) {
+  PAWL_ASSIGN_OR_RETURN(std::vector<Path> paths,
+                        ListFiles(patterns, &notes, MatchedFolders::kRead, stamps));
   std::ranges::sort(paths, {}, &Path::native);
   return paths;
 }

@@ -2,6 +2,7 @@
 #define PAWL_WORKER_DATA_FOLLOW_ARRIVAL_H_
 
 #include <chrono>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,12 +11,14 @@
 #include "common/base/status.h"
 #include "common/os/file_system.h"
 #include "worker/data/source/parallel_load.h"
+#include "worker/data/source/stamp.h"
 
 namespace pawl {
 
 // The patterns' files, sorted by their paths' bytes.
 Result<std::vector<Path>> ListFollowed(std::span<const std::string> patterns,
-                                       std::vector<std::string>& notes);
+                                       std::vector<std::string>& notes,
+                                       std::map<Path, FileStamp>* stamps = nullptr);
 
 // A file counts as finished once it has not changed for this long.
 inline constexpr Duration kQuietTime = std::chrono::seconds(3);

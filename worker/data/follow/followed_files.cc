@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "common/os/url.h"
 #include "worker/data/follow/arrival.h"
+#include "worker/data/source/folders.h"
 
 namespace pawl {
 namespace {
@@ -16,7 +18,8 @@ bool IsSameFile(const proto::DataFile& earlier, const proto::DataFile& file) {
   const Path from = earlier.path();
   const Path to = file.path();
   std::error_code ignored;
-  if (exists(from, ignored)) return equivalent(from, to, ignored);
+  if (IsUrl(from.native()) ? !IsGone(from) : exists(from, ignored))
+    return equivalent(from, to, ignored);
   return to.filename().native().starts_with(from.filename().native()) &&
          (earlier.modified() == file.modified() ||
           from.parent_path().filename() == to.parent_path().filename());
@@ -24,6 +27,7 @@ bool IsSameFile(const proto::DataFile& earlier, const proto::DataFile& file) {
 
 // Whether the pattern exists up to its first wildcard.
 bool RootExists(const Path& pattern) {
+  if (IsUrl(pattern.native())) return true;  // A bucket has no empty folders.
   Path root;
   for (const Path& part : pattern) {
     if (part.native().find_first_of("*?[") != std::string::npos) break;
@@ -58,7 +62,8 @@ Result<FollowedFiles::Survey> FollowedFiles::FindNext(std::span<const proto::Dat
   Survey survey;
   const auto look = [&]() -> Status {
     std::vector<std::string> notes;
-    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFollowed(patterns_, notes));
+    std::map<Path, FileStamp> stamps;
+    PAWL_ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFollowed(patterns_, notes, &stamps));
     survey.mutable_notes()->Add(notes.begin(), notes.end());
     // An empty folder is a quiet day. One that is gone is a missing mount, unless it is awaited.
     if (paths.empty() && std::ranges::none_of(patterns_, [&](const std::string& pattern) {
@@ -71,12 +76,14 @@ Result<FollowedFiles::Survey> FollowedFiles::FindNext(std::span<const proto::Dat
     }
     for (const Path& path : paths) {
       const auto earlier = by_path.find(path.native());
+      // It spares a request to the store for each old file.
+      if (earlier != by_path.end() && stamps.contains(path) &&
+          stamps[path] == StampOf(*earlier->second))
+        continue;
       const Result<bool> found =
           Examine(path, earlier == by_path.end() ? nullptr : earlier->second, trained, survey);
       // Old files may be deleted at any time.
-      if (std::error_code ignored;
-          !found.ok() && !is_symlink(path, ignored) && !exists(path, ignored))
-        continue;
+      if (!found.ok() && IsGone(path)) continue;
       if (!found.ok() || *found) return found.status();
     }
     return {};

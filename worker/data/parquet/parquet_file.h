@@ -2,6 +2,7 @@
 #define PAWL_WORKER_DATA_PARQUET_PARQUET_FILE_H_
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -47,10 +48,18 @@ class ParquetFile {
   virtual int64_t Read(std::span<ColumnText> texts) = 0;
 };
 
+// A file's bytes. `read` fills all that it is given, or throws.
+struct ParquetSource {
+  uint64_t size = 0;
+  std::function<void(uint64_t offset, std::span<char> bytes)> read;
+  // Whether a read takes so long that each should be large.
+  bool far = false;
+};
+
 // The plugin's one symbol. Its name must change whenever anything in this file does.
-inline constexpr char kOpenParquetSymbol[] = "PawlOpenParquet2";
+inline constexpr char kOpenParquetSymbol[] = "PawlOpenParquet3";
 // The caller owns the result.
-using OpenParquetFunction = ParquetFile*(const char* path);
+using OpenParquetFunction = ParquetFile*(const ParquetSource& source);
 
 }  // namespace pawl
 

@@ -6,14 +6,22 @@
 #include <stdexcept>
 
 #include "common/base/strings.h"
-#include "worker/data/parquet/plugin.h"
+#include "common/os/plugin.h"
+#include "common/os/url.h"
+#include "worker/data/parquet/parquet_file.h"
 #include "worker/data/rows/rounded_ids.h"
 #include "worker/data/rows/row_builder.h"
+#include "worker/data/source/byte_stream.h"
 
 namespace pawl {
 namespace {
 
 constexpr std::string_view kUnreadableParquet = "it is damaged, cut off, or still being written";
+
+// Not a std::exception, which Arrow would make a message of its own.
+struct Unread {
+  Status cause;
+};
 
 // Runs a call of the plugin.
 template <typename Call>
@@ -21,6 +29,8 @@ Status Guarded(const Path& path, const Call& call) {
   try {
     call();
     return {};
+  } catch (const Unread& unread) {
+    return unread.cause;
   } catch (const std::bad_alloc&) {
     return Status::Failed("there is not enough memory to read it").Within(path.string());
   } catch (const std::domain_error& error) {
@@ -35,10 +45,20 @@ Status Guarded(const Path& path, const Call& call) {
 }
 
 Result<std::unique_ptr<ParquetFile>> OpenParquetFile(const Path& path) {
-  const Result<OpenParquetFunction*> open = LoadParquetPlugin();
+  const Result<void*> open = LoadPlugin("parquet", kOpenParquetSymbol, "reads Parquet");
   if (!open.ok()) return open.status().Within(path.string());
+  const bool far = IsUrl(path.native());
+  PAWL_ASSIGN_OR_RETURN(const std::shared_ptr<FileReader> bytes,
+                        far ? OpenDataObject(path) : OpenDiskFile(path));
+  const auto read = [bytes](uint64_t offset, std::span<char> part) {
+    const Status status = part.empty() ? Status() : bytes->Read(offset, part);
+    if (status.code() == Status::Code::kDamaged) throw std::runtime_error("it has become shorter");
+    if (!status.ok()) throw Unread{status};
+  };
   std::unique_ptr<ParquetFile> file;
-  PAWL_RETURN_IF_ERROR(Guarded(path, [&] { file.reset((*open)(path.c_str())); }));
+  PAWL_RETURN_IF_ERROR(Guarded(path, [&] {
+    file.reset(reinterpret_cast<OpenParquetFunction*>(*open)({bytes->size(), read, far}));
+  }));
   return file;
 }
 

@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "common/base/bytes.h"
+#include "common/os/url.h"
+#include "common/store/stores.h"
 
 namespace pawl {
 namespace {
@@ -110,7 +112,13 @@ class ZstdStream final : public ByteStream {
   bool frame_ended_ = false;
 };
 
-Result<size_t> FillFrom(const ByteStream::Input& input, std::span<char> out) {
+Result<size_t> FillFrom(ByteStream::Input& input, std::span<char> out) {
+  if (input.object) {
+    out = out.first(std::min<uint64_t>(out.size(), input.size - input.object_offset));
+    PAWL_RETURN_IF_ERROR(input.object->Read(input.object_offset, out));
+    input.object_offset += out.size();
+    return out.size();
+  }
   if (!input.on_wait) {
     const ssize_t count = input.file.Fill(out);
     if (count < 0) return BadFile("cannot read it");
@@ -148,7 +156,18 @@ Result<std::unique_ptr<ByteStream>> Decompressed(ByteStream::Input input) {
 
 }  // namespace
 
+Result<std::unique_ptr<FileReader>> OpenDataObject(const std::filesystem::path& url) {
+  Result<std::unique_ptr<FileReader>> object = OpenObject(RealStore(), url);
+  if (object.status().code() != Status::Code::kNotFound) return object;
+  return Status::BadInput("cannot open it: there is no such object");
+}
+
 Result<std::unique_ptr<ByteStream>> ByteStream::OpenFile(const std::filesystem::path& path) {
+  if (IsUrl(path.native())) {
+    PAWL_ASSIGN_OR_RETURN(auto object, OpenDataObject(path));
+    const uint64_t size = object->size();
+    return Decompressed({.object = std::move(object), .size = size});
+  }
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat about = {};
   if (!file.valid() || fstat(file.get(), &about) != 0) return BadFile("cannot open it");

@@ -10,21 +10,25 @@
 
 #include "common/base/status.h"
 #include "common/os/descriptor.h"
+#include "common/os/file_reader.h"
 
 namespace pawl {
 
 // The contents of a data file, in order, and decompressed if they start as gzip or zstd does.
-// Failures are kBadInput and leave it to the caller to name the file.
+// Failures are kBadInput, but for those of a store that may pass, and leave it to the caller to
+// name the file.
 class ByteStream {
  public:
   struct Input {
     Descriptor file;
+    std::unique_ptr<FileReader> object;  // In its place, for a URL.
+    uint64_t object_offset = 0;
     uint64_t size = 0;
     std::string start;                // Taken from `file`, and yet to be given.
     std::function<Status()> on_wait;  // Set if a read may block.
   };
 
-  // A regular file only: every worker reads it again, and a pipe could block for ever.
+  // A URL, or a regular file only: every worker reads it again, and a pipe could block for ever.
   static Result<std::unique_ptr<ByteStream>> OpenFile(const std::filesystem::path& path);
   // `on_wait` is called several times a second while nothing comes, and its failure ends the read.
   static Result<std::unique_ptr<ByteStream>> OpenStandardInput(std::function<Status()> on_wait);
@@ -45,6 +49,9 @@ class ByteStream {
   Input input_;
   uint64_t position_ = 0;
 };
+
+// A URL's file, with failures as ByteStream has them.
+Result<std::unique_ptr<FileReader>> OpenDataObject(const std::filesystem::path& url);
 
 }  // namespace pawl
 

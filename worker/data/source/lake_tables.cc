@@ -9,12 +9,11 @@
 namespace pawl {
 namespace {
 
-std::optional<std::string_view> KindOfTable(const Path& folder) {
-  std::error_code ignored;
-  if (is_directory(folder / "_delta_log", ignored)) return "a Delta Lake";
-  if (is_directory(folder / ".hoodie", ignored)) return "a Hudi";
-  if (!is_directory(folder / "metadata", ignored)) return std::nullopt;
-  const Result<std::vector<std::string>> names = RealFileSystem().List(folder / "metadata");
+std::optional<std::string_view> KindOfTable(Folders& place, const Path& folder) {
+  if (place.IsFolder(folder / "_delta_log")) return "a Delta Lake";
+  if (place.IsFolder(folder / ".hoodie")) return "a Hudi";
+  if (!place.IsFolder(folder / "metadata")) return std::nullopt;
+  const Result<std::vector<std::string>> names = place.List(folder / "metadata");
   const auto is_snapshot = [](const std::string& name) {
     return name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz");
   };
@@ -24,7 +23,7 @@ std::optional<std::string_view> KindOfTable(const Path& folder) {
 
 }  // namespace
 
-Status RefuseLakeTables(std::span<const Path> files) {
+Status RefuseLakeTables(Folders& place, std::span<const Path> files) {
   std::set<Path> parents;
   for (const Path& file : files) {
     const Path extension = file.extension();
@@ -34,11 +33,10 @@ Status RefuseLakeTables(std::span<const Path> files) {
   }
   std::set<Path> seen;
   for (const Path& parent : parents) {
-    std::error_code ignored;
     // The search may have begun inside the table, at a partition.
-    for (Path folder = canonical(parent, ignored);
+    for (Path folder = place.Canonical(parent);
          folder.has_relative_path() && seen.insert(folder).second; folder = folder.parent_path()) {
-      if (const auto kind = KindOfTable(folder)) {
+      if (const auto kind = KindOfTable(place, folder)) {
         return Status::BadInput(fmt::format(
             "{} is {} table, which keeps deleted and superseded files beside its current ones; "
             "export it to a folder of plain Parquet files, or list its current files by name",
@@ -46,7 +44,8 @@ Status RefuseLakeTables(std::span<const Path> files) {
       }
     }
   }
-  return {};
+  // The folders above the data may be closed to this user.
+  return place.status().code() == Status::Code::kBadInput ? Status() : place.status();
 }
 
 }  // namespace pawl

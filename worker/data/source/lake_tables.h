@@ -5,12 +5,13 @@
 
 #include "common/base/status.h"
 #include "common/os/file_system.h"
+#include "worker/data/source/folders.h"
 
 namespace pawl {
 
 // kBadInput if one of the files that a search found is a data file of a Delta Lake, Hudi or Iceberg
 // table. Only such a table's log tells its current files from the deleted and superseded ones.
-Status RefuseLakeTables(std::span<const Path> files);
+Status RefuseLakeTables(Folders& place, std::span<const Path> files);
 
 }  // namespace pawl
 

@@ -2,7 +2,9 @@
 
 #include <sys/stat.h>
 
+#include "common/base/hash.h"
 #include "common/base/strings.h"
+#include "common/os/url.h"
 
 namespace pawl {
 namespace {
@@ -18,7 +20,11 @@ std::string Named(const Path& first, const Path& second, size_t count) {
 void RepeatWatch::See(const Path& pattern, std::span<const Path> files, bool held_out) {
   for (const Path& path : files) {
     struct stat about = {};
-    if (stat(path.c_str(), &about) != 0) continue;
+    if (IsUrl(path.native())) {
+      about.st_ino = HashSum::Of(path.native()).low;  // An object has one name.
+    } else if (stat(path.c_str(), &about) != 0) {
+      continue;
+    }
     const Visits::key_type identity(about.st_dev, about.st_ino);
     const bool searched = path != pattern;
     const auto compare = [&](const Visits& visits, Repeats& repeats) {

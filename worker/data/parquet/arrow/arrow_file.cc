@@ -1,13 +1,15 @@
 // The plugin's entry point: a ParquetFile that Apache Arrow reads.
 
 #include <arrow/array.h>
-#include <arrow/io/file.h>
+#include <arrow/buffer.h>
+#include <arrow/io/interfaces.h>
 #include <arrow/memory_pool.h>
 #include <arrow/record_batch.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/file_reader.h>
 
+#include <algorithm>
 #include <new>
 #include <numeric>
 #include <stdexcept>
@@ -21,6 +23,7 @@ namespace {
 
 constexpr int64_t kRowsInARead = 2048;
 constexpr int64_t kColumnBufferBytes = 64 << 10;
+constexpr int64_t kFarColumnBufferBytes = 4 << 20;
 
 void Require(const arrow::Status& status) {
   if (status.IsOutOfMemory()) throw std::bad_alloc();
@@ -39,15 +42,52 @@ void AddLeaves(const parquet::arrow::SchemaField& field, std::vector<int>& leave
   for (const parquet::arrow::SchemaField& child : field.children) AddLeaves(child, leaves);
 }
 
+class SourceFile final : public arrow::io::RandomAccessFile {
+ public:
+  SourceFile(ParquetSource source, arrow::MemoryPool* pool)
+      : source_(std::move(source)), pool_(pool) {}
+
+  arrow::Status Close() override { return {}; }
+  bool closed() const override { return false; }
+  arrow::Result<int64_t> GetSize() override { return static_cast<int64_t>(source_.size); }
+  arrow::Result<int64_t> Tell() const override { return position_; }
+  arrow::Status Seek(int64_t position) override {
+    position_ = position;
+    return {};
+  }
+  arrow::Result<int64_t> Read(int64_t size, void* out) override {
+    size = Available(size);
+    source_.read(position_, {static_cast<char*>(out), static_cast<size_t>(size)});
+    position_ += size;
+    return size;
+  }
+  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t size) override {
+    ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> bytes,
+                          arrow::AllocateBuffer(Available(size), pool_));
+    ARROW_RETURN_NOT_OK(Read(size, bytes->mutable_data()));
+    return bytes;
+  }
+
+ private:
+  int64_t Available(int64_t size) const {
+    const auto end = static_cast<int64_t>(source_.size);
+    return position_ < 0 || position_ > end ? 0 : std::clamp<int64_t>(size, 0, end - position_);
+  }
+
+  const ParquetSource source_;
+  arrow::MemoryPool* const pool_;
+  int64_t position_ = 0;
+};
+
 // It holds a page of each selected column at a time, however large the row groups are, and starts
 // no thread.
 class ArrowFile final : public ParquetFile {
  public:
-  explicit ArrowFile(const char* path) {
+  explicit ArrowFile(const ParquetSource& source) {
     arrow::MemoryPool* const pool = arrow::system_memory_pool();
     parquet::ReaderProperties pages(pool);
     pages.enable_buffered_stream();
-    pages.set_buffer_size(kColumnBufferBytes);
+    pages.set_buffer_size(source.far ? kFarColumnBufferBytes : kColumnBufferBytes);
     pages.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties rows(/*use_threads=*/false);
     rows.set_pre_buffer(false);
@@ -56,7 +96,7 @@ class ArrowFile final : public ParquetFile {
     // Spark's old timestamps have microseconds, and in nanoseconds the year 9999 would overflow.
     rows.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
     parquet::arrow::FileReaderBuilder builder;
-    Require(builder.Open(Take(arrow::io::ReadableFile::Open(path, pool)), pages));
+    Require(builder.Open(std::make_shared<SourceFile>(source, pool), pages));
     file_ = Take(builder.memory_pool(pool)->properties(rows)->Build());
     for (const parquet::arrow::SchemaField& top : file_->manifest().schema_fields) {
       const std::shared_ptr<arrow::DataType>& type = top.field->type();
@@ -102,9 +142,10 @@ class ArrowFile final : public ParquetFile {
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) ParquetFile* PawlOpenParquet2(const char* path) {
-  static_assert(std::is_same_v<decltype(PawlOpenParquet2), OpenParquetFunction>);
-  return new ArrowFile(path);
+extern "C" __attribute__((visibility("default"))) ParquetFile* PawlOpenParquet3(
+    const ParquetSource& source) {
+  static_assert(std::is_same_v<decltype(PawlOpenParquet3), OpenParquetFunction>);
+  return new ArrowFile(source);
 }
 
 }  // namespace pawl
