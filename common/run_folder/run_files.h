@@ -17,7 +17,7 @@ inline constexpr std::string_view kIdName = "id";
 inline constexpr std::string_view kRecordName = "record";
 inline constexpr std::string_view kSecretName = "secret";
 inline constexpr std::string_view kStatusName = "status";
-inline constexpr std::string_view kStoreName = "store";  // It holds checkpoint.store.
+inline constexpr std::string_view kStoreName = "pawl-store";  // It holds checkpoint.store.
 
 // No command's output may replace one of these, or the lock of a role.
 inline constexpr std::string_view kRunFileNames[] = {

@@ -26,6 +26,20 @@ Result<std::string> ReadStoreName(FileSystem& files, const Path& run_dir) {
   return line.substr(0, line.find('\n'));
 }
 
+Result<bool> IsBoundToStore(FileSystem& files, const Path& run_dir, const proto::Job& job) {
+  const Result<std::string> store = ReadStoreName(files, run_dir);
+  if (store.status().code() == Status::Code::kNotFound) return false;
+  PAWL_RETURN_IF_ERROR(store.status());
+  if (*store == job.checkpoint().store()) return true;
+  return Status::BadInput(fmt::format(
+      "the run in {} keeps its checkpoints in {}; set checkpoint.store to that, or another run.dir",
+      run_dir.string(), *store));
+}
+
+Status BindToStore(FileSystem& files, const Path& run_dir, const proto::Job& job) {
+  return ReplaceFile(files, run_dir / kStoreName, job.checkpoint().store() + '\n');
+}
+
 Result<proto::RunRecord> ReadRunRecord(FileSystem& files, const Path& run_dir) {
   const Path path = run_dir / kRecordName;
   const Result<std::string> bytes = files.ReadFile(path);

@@ -15,6 +15,10 @@ inline Path HomeOf(const proto::Job& job) {
 
 // The store that the run in that folder keeps its checkpoints in. kNotFound if it has none.
 Result<std::string> ReadStoreName(FileSystem& files, const Path& run_dir);
+// A run folder stays with its store, so that no change of checkpoint.store can start the run afresh
+// or take it back. Returns whether it has one yet, and kBadInput if that is not the job's.
+Result<bool> IsBoundToStore(FileSystem& files, const Path& run_dir, const proto::Job& job);
+Status BindToStore(FileSystem& files, const Path& run_dir, const proto::Job& job);
 
 // An empty record if the run folder has none yet.
 Result<proto::RunRecord> ReadRunRecord(FileSystem& files, const Path& run_dir);

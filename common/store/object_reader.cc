@@ -2,6 +2,7 @@
 #include <future>
 #include <list>
 #include <mutex>
+#include <optional>
 
 #include "common/os/lane.h"
 #include "common/store/stores.h"
@@ -50,8 +51,11 @@ RangeCache& Ranges() {
 
 class ObjectReader final : public FileReader {
  public:
-  ObjectReader(Store& store, Path path, uint64_t size)
-      : store_(store), path_(std::move(path)), size_(size) {}
+  ObjectReader(Store& store, Path path, const Store::Object& object, bool may_change)
+      : store_(store),
+        path_(std::move(path)),
+        size_(object.bytes),
+        modified_s_(may_change ? std::optional(object.modified_s) : std::nullopt) {}
   ~ObjectReader() override { Ranges().Forget(this); }
 
   uint64_t size() const override { return size_; }
@@ -94,11 +98,15 @@ class ObjectReader final : public FileReader {
 
   Range Fetch(uint64_t number, bool ahead) const {
     const uint64_t offset = number * kRangeBytes;
-    const auto get = [&store = store_, path = path_, offset,
+    const auto get = [&store = store_, path = path_, offset, whole = size_,
+                      modified_s = modified_s_,
                       size = std::min(kRangeBytes, size_ - offset)]() -> Result<std::string> {
       std::string bytes(size, '\0');
       PAWL_RETURN_IF_ERROR(store.Get(path, offset, bytes));
-      return bytes;
+      if (!modified_s) return bytes;
+      PAWL_ASSIGN_OR_RETURN(const Store::Object now, store.Stat(path));
+      if (now.bytes == whole && now.modified_s == *modified_s) return bytes;
+      return Status::Failed(path.string() + " changed while it was read");
     };
     if (!ahead) return std::async(std::launch::deferred, get);
     const auto task = std::make_shared<std::packaged_task<Result<std::string>()>>(get);
@@ -110,6 +118,7 @@ class ObjectReader final : public FileReader {
   Store& store_;
   const Path path_;
   const uint64_t size_;
+  const std::optional<int64_t> modified_s_;  // Of an object that may be replaced.
   std::mutex mutex_;
   uint64_t latest_ = UINT64_MAX - 1;
   size_t depth_ = 0;
@@ -117,9 +126,9 @@ class ObjectReader final : public FileReader {
 
 }  // namespace
 
-Result<std::unique_ptr<FileReader>> OpenObject(Store& store, const Path& path) {
+Result<std::unique_ptr<FileReader>> OpenObject(Store& store, const Path& path, bool may_change) {
   PAWL_ASSIGN_OR_RETURN(const Store::Object object, store.Stat(path));
-  return {std::make_unique<ObjectReader>(store, path, object.bytes)};
+  return {std::make_unique<ObjectReader>(store, path, object, may_change)};
 }
 
 }  // namespace pawl

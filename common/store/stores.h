@@ -27,8 +27,10 @@ Result<std::string> GetBytes(Store& store, const Path& path, uint64_t size);
 Status PutBytes(Store& store, const Path& path, std::string_view bytes);
 
 // Reads by ranges, and fetches ahead while the reads go forward. It is thread-safe. All readers of
-// a process share 128 MiB for what they have fetched.
-Result<std::unique_ptr<FileReader>> OpenObject(Store& store, const Path& path);
+// a process share 128 MiB for what they have fetched. With `may_change`, a read fails if the object
+// has been replaced, which takes one more request for each range.
+Result<std::unique_ptr<FileReader>> OpenObject(Store& store, const Path& path,
+                                               bool may_change = true);
 
 }  // namespace pawl
 

@@ -5,11 +5,13 @@ import itertools
 import json
 import random
 import shutil
+import signal
 
 import pytest
 from driver.s3_server import KEY_ID, SECRET_KEY
 from harness import processes
 from harness.processes import BIN, call, wait_until
+from harness.proxy import listener, port_of
 from harness.stores import FaultyRelay, S3Server
 
 URL = "s3://bucket/runs/a"
@@ -224,14 +226,33 @@ def test_f57_of_two_that_start_together_one_finishes(new_run, store):
 def test_a_run_moves_to_a_store_and_never_starts_afresh_in_silence(new_run, store):
     run = new_run(every_steps=4)
     run.train(steps=8)
-    assert f"pawl ckpt copy {run.dir} {store}" in refusal(run.start(store=store))
+    for steps in 8, 12:
+        assert f"pawl ckpt copy {run.dir} {store}" in refusal(run.start(store=store, steps=steps))
 
     pawl("ckpt", "copy", run.dir, store)
     assert digests(store) == run.checkpoints()
     assert "already has a run" in call("pawl", "ckpt", "copy", run.dir, store).stderr
     assert run.train(store=store) == run.clean_digest()
     assert run.steps_of("resumed") == [8]
-    assert f"keeps its checkpoints in {store}" in refusal(run.start(steps=16))
+    for settings in {}, {"steps": 16}, {"store": f"{store}2"}, {"store": f"{store}2", "steps": 16}:
+        assert f"keeps its checkpoints in {store};" in refusal(run.start(**settings))
+
+
+def test_a_finished_run_whose_store_was_emptied_says_so(new_run, tmp_path):
+    run = new_run(store=tmp_path / "store")
+    run.train()
+    shutil.rmtree(tmp_path / "store")
+    assert "damaged or missing" in run_to_failure(run)
+
+
+def test_a_signal_ends_the_wait_for_a_silent_store(new_run, use_endpoint):
+    with listener() as silent:
+        use_endpoint(f"http://127.0.0.1:{port_of(silent)}")
+        supervisor = new_run(store=URL).start()
+        silent.settimeout(processes.PATIENCE_S)
+        with silent.accept()[0]:
+            processes.send(signal.SIGTERM, supervisor.pid)
+            assert supervisor.wait() == -signal.SIGTERM
 
 
 def test_a_damaged_object_is_found_and_the_run_goes_back(new_run, s3, tmp_path):

@@ -22,6 +22,18 @@ SEEDS = 20000
 # The rule, its file, the code that keeps it, and what replaces that code.
 RULES = [
     (
+        "a store keeps every object that its index names",
+        "ps/checkpoint/remote/owned_store.cc",
+        "used.insert(entry.object);",
+        'if (path.find("rows") == std::string::npos) used.insert(entry.object);',
+    ),
+    (
+        "a save counts only once the store's index has it",
+        "ps/checkpoint/remote/owned_store.cc",
+        "return changed_ ? Commit() : Status();",
+        "return {};",
+    ),
+    (
         "a replica copies a shared sum only while it has that step",
         "common/transport/shared_sum.cc",
         "return StampIn(memory_).load() == step;",

@@ -165,7 +165,8 @@ class S3Store final : public Store {
   Result<std::shared_ptr<arrow::fs::FileSystem>> Connect(const Path& url) {
     const std::string name = BucketIn(KeyOf(url));
     const std::lock_guard lock(mutex_);
-    if (const auto known = buckets_.find(name); known != buckets_.end()) return known->second;
+    const std::pair key(getpid(), name);  // A forked child must not share its parent's connections.
+    if (const auto known = buckets_.find(key); known != buckets_.end()) return known->second;
     PAWL_RETURN_IF_ERROR(Translate("reach", url, arrow::fs::EnsureS3Initialized()));
     FinalizeAtExit();
     auto options = arrow::fs::S3Options::FromUri(std::string(kScheme) + name);
@@ -181,11 +182,11 @@ class S3Store final : public Store {
     const auto bucket = arrow::fs::S3FileSystem::Make(*options);
     FinalizeAtExit();
     PAWL_RETURN_IF_ERROR(Translate("reach", url, bucket.status()));
-    return buckets_[name] = *bucket;
+    return buckets_[key] = *bucket;
   }
 
   std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<arrow::fs::FileSystem>> buckets_;
+  std::map<std::pair<pid_t, std::string>, std::shared_ptr<arrow::fs::FileSystem>> buckets_;
 };
 
 }  // namespace

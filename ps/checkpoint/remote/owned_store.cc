@@ -107,7 +107,11 @@ Status OwnedStore::Claim() {
     PAWL_RETURN_IF_ERROR(PutBytes(store_, root() / kIndexFolder / claim.ToString(), ""));
     epoch_ = claim.epoch;
   }
-  const auto newest = FetchIndex(store_, root());
+  auto newest = FetchIndex(store_, root());
+  if (newest.status().code() == Status::Code::kNotFound) {
+    PAWL_RETURN_IF_ERROR(RefuseOtherContents());
+    newest = FetchIndex(store_, root());
+  }
   if (newest.status().code() != Status::Code::kNotFound) PAWL_RETURN_IF_ERROR(newest.status());
   // From here on, readers pass over whatever an earlier owner may yet write.
   index_ = std::make_shared<StoreIndex>(newest.ok() ? (*newest)->index : StoreIndex());
@@ -126,7 +130,13 @@ Status OwnedStore::RefuseOtherContents() {
     if (object.folder && within.empty()) continue;
     // The winner of a race for an empty store may have written there since.
     PAWL_ASSIGN_OR_RETURN(const auto indices, ListIndices(store_, root()));
-    if (!indices.empty()) return {};
+    if (std::ranges::any_of(indices, [](const auto& index) { return index.first.number > 0; }))
+      return {};
+    if (!indices.empty()) {
+      return Status::BadInput(fmt::format(
+          "{} has the files of a run, but no index in {}; restore that, or choose an empty place",
+          root().string(), kIndexFolder));
+    }
     return Status::BadInput(fmt::format(
         "{} has '{}', and is not the store of a run; choose an empty place. To bring a run folder "
         "there, use `pawl ckpt copy RUN_DIR STORE`",

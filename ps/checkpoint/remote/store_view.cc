@@ -126,7 +126,8 @@ Result<std::unique_ptr<DatabaseReader>> StoreView::OpenThrough(Databases& source
 
 Result<std::unique_ptr<FileReader>> StoreView::OpenFile(const Path& path) {
   PAWL_ASSIGN_OR_RETURN(const StoreIndex::Entry entry, FindFile(path));
-  Result<std::unique_ptr<FileReader>> object = OpenObject(store_, PathOf(entry.object));
+  Result<std::unique_ptr<FileReader>> object =
+      OpenObject(store_, PathOf(entry.object), /*may_change=*/false);
   if (!object.ok()) return AsFailure(object.status());
   return {std::make_unique<PrunableFile>(path, *std::move(object))};
 }

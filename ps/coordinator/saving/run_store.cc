@@ -52,6 +52,8 @@ RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
   Start start;
   const uint64_t outages = files_.outages();
   if (trusted_steps) start.status = catalog_.DiscardAfter(*trusted_steps);
+  // It takes a best that it cannot read for none.
+  if (start.status.ok()) start.status = CheckNoOutageSince(outages);
   if (start.status.ok()) start.status = Find(damaged, start);
   start.outage = files_.outages() != outages && (!start.status.ok() || start.false_alarm);
   return start;
@@ -65,7 +67,12 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
     had_checkpoint_ = true;
     record = proto::RunRecord();
   }
-  PAWL_ASSIGN_OR_RETURN(record_, std::move(record));
+  PAWL_RETURN_IF_ERROR(record.status());
+  if (files_unstored_) {
+    *record->mutable_begun_files() = record_.begun_files();
+    record->set_files_before(record_.files_before());
+  }
+  record_ = *std::move(record);
   start.record = record_;
 
   if (damaged) {
@@ -94,33 +101,23 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
   return {};
 }
 
-// A change of checkpoint.store must not start the run afresh, or take it back, in silence.
 Status RunStore::BindFolderToHome(const std::optional<Checkpoint>& newest) {
-  const Result<std::string> before = ReadStoreName(files_, run_dir_);
-  if (before.status().code() != Status::Code::kNotFound) PAWL_RETURN_IF_ERROR(before.status());
-  if (home_ == run_dir_) {
-    if (!before.ok()) return {};
-    return Status::BadInput(
-        fmt::format("the run in {} keeps its checkpoints in {}; set checkpoint.store to that, or "
-                    "another run.dir",
-                    run_dir_.string(), *before));
-  }
-  const Result<proto::RunRecord> local = ReadRunRecord(files_, run_dir_);
-  if (before.ok() && *before == home_.native()) {
+  PAWL_ASSIGN_OR_RETURN(const bool bound, IsBoundToStore(files_, run_dir_, job_));
+  if (home_ == run_dir_) return {};
+  if (bound) {
+    const Result<proto::RunRecord> local = ReadRunRecord(files_, run_dir_);
     had_checkpoint_ = had_checkpoint_ || (local.ok() && local->had_checkpoint());
     return {};
   }
   const auto names = files_.List(run_dir_ / kCheckpointsName);
-  const auto steps = StepsAmong(names.ok() && !before.ok() ? *names : std::vector<std::string>());
-  const bool has_trained = !steps.empty() || (before.ok() && local.ok() && local->had_checkpoint());
-  if (has_trained && (!newest || (!steps.empty() && steps.back() > newest->manifest.step()))) {
-    return Status::BadInput(
-        fmt::format("checkpoint.store: {0} lacks the newest checkpoint of the run in {1}; to go on "
-                    "with that run, "
-                    "use `pawl ckpt copy {1} {0}`, or else set another run.dir",
-                    home_.string(), run_dir_.string()));
+  const auto steps = StepsAmong(names.ok() ? *names : std::vector<std::string>());
+  if (!steps.empty() && (!newest || steps.back() > newest->manifest.step())) {
+    return Status::BadInput(fmt::format(
+        "checkpoint.store: {0} lacks the newest checkpoint of the run in {1}; to go on with that "
+        "run, use `pawl ckpt copy {1} {0}`, or else set another run.dir",
+        home_.string(), run_dir_.string()));
   }
-  return ReplaceFile(files_, run_dir_ / kStoreName, home_.native() + '\n');
+  return BindToStore(files_, run_dir_, job_);
 }
 
 Status RunStore::FindContinued(Start& start) {
@@ -184,7 +181,7 @@ void RunStore::NoteFiles(const std::vector<proto::DataFile>& latest, uint64_t be
   if (before + latest.size() <= record_.files_before() + record_.begun_files_size()) return;
   record_.mutable_begun_files()->Assign(latest.begin(), latest.end());
   record_.set_files_before(before);
-  std::ignore = Store(record_);
+  files_unstored_ = !Store(record_).ok();
 }
 
 Status RunStore::NoteEnded(std::optional<proto::RunRecord::Finished> finished) {
@@ -206,14 +203,17 @@ Result<Saved> RunStore::Publish(const Path& folder, const Plan& plan, const Trai
 }
 
 Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainState& newest) {
+  if (files_unstored_) files_unstored_ = !Store(record_).ok();
+  const uint64_t outages = files_.outages();
   std::vector<uint64_t> needed;
   needed.reserve(newest.unaudited.size() + 1);
   for (const auto& [worker, entry] : newest.unaudited) needed.push_back(entry.step());
   Status kept;
   if (settings.keep_best() && newest.steering.has_best_step()) {
     const uint64_t best = newest.steering.best_step();
-    kept =
-        catalog_.KeepAsBest(best).Within(fmt::format("could not keep step {} as the best", best));
+    kept = catalog_.KeepAsBest(best);
+    if (kept.ok()) kept = CheckNoOutageSince(outages);
+    kept = kept.Within(fmt::format("could not keep step {} as the best", best));
     if (!kept.ok()) needed.push_back(best);
     // An evaluation may change the replicas' state, and the save that followed it may have failed.
     if (const Result<proto::Manifest> copy = ReadManifest(files_, home_ / kBestName);
@@ -226,6 +226,11 @@ Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainStat
   }
   PAWL_RETURN_IF_ERROR(catalog_.Prune(settings.keep(), needed));
   return kept;
+}
+
+Status RunStore::CheckNoOutageSince(uint64_t outages) const {
+  if (files_.outages() == outages) return {};
+  return Status::Failed(home_.string() + " did not answer");
 }
 
 Status RunStore::Store(const proto::RunRecord& record) {

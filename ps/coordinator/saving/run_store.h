@@ -71,6 +71,7 @@ class RunStore {
  private:
   Status Find(std::optional<uint64_t> damaged, Start& start);
   Status BindFolderToHome(const std::optional<Checkpoint>& newest);
+  Status CheckNoOutageSince(uint64_t outages) const;
   Status FindContinued(Start& start);
   void WarnOfInitFrom(Start& start);
   Status SetAsideIfDamaged(uint64_t step, Start& start);
@@ -84,6 +85,7 @@ class RunStore {
   Catalog catalog_;
   proto::RunRecord record_;
   bool had_checkpoint_ = false;
+  bool files_unstored_ = false;  // The record on the disk lacks some of `record_`'s files.
   std::atomic<uint64_t> reads_ = 0;
 };
 

@@ -160,6 +160,28 @@ TEST(StoreTest, F57OfTwoThatStartAtOnceExactlyOneCanSave) {
   }
 }
 
+TEST(StoreTest, AStoreThatHasLostItsIndexIsRefusedAndKeepsItsFiles) {
+  MemoryStore objects;
+  Owner first(objects, 1);
+  ASSERT_TRUE(first.Start().ok() && first.Save(1).ok());
+  std::erase_if(objects.objects, [](const auto& object) {
+    return object.first.find(kIndexFolder) != std::string::npos && !object.second.empty();
+  });
+  const auto before = objects.objects;
+  EXPECT_THAT(Owner(objects, 2).Start().status().message(), testing::HasSubstr("but no index"));
+  EXPECT_TRUE(std::ranges::includes(objects.objects, before));
+}
+
+TEST(StoreTest, AnObjectThatIsReplacedIsNotReadAsAMixOfBoth) {
+  MemoryStore objects;
+  ASSERT_TRUE(IsOk(PutBytes(objects, "/data", std::string(5 << 20, 'a'))));
+  const auto file = OpenObject(objects, "/data");
+  std::string byte(1, ' ');
+  ASSERT_TRUE(IsOk((*file)->Read(0, byte)));
+  ASSERT_TRUE(IsOk(PutBytes(objects, "/data", std::string(6 << 20, 'b'))));
+  EXPECT_TRUE(Fails((*file)->Read(4 << 20, byte), Code::kFailed, {"changed while it was read"}));
+}
+
 TEST(StoreTest, EventsArriveWholeAndInFewPieces) {
   MemoryStore objects;
   std::string log;

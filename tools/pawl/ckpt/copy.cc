@@ -86,7 +86,10 @@ Status Copy(Storage storage, const Path& from, Store& store, const Path& to, std
   if (!checkpoints.empty() && newest.parent_path().filename() == kCheckpointsName) {
     const Path home = newest.parent_path().parent_path();
     PAWL_ASSIGN_OR_RETURN(const auto names, storage.files.List(home.empty() ? "." : home));
-    if (std::ranges::count(names, kBestName) > 0)
+    // One that an audit has undone has lost its manifest.
+    if (std::ranges::count(names, kBestName) > 0 &&
+        storage.files.ReadFile(home / kBestName / kManifestName).status().code() !=
+            Status::Code::kNotFound)
       PAWL_RETURN_IF_ERROR(copier.CopyCheckpoint(home / kBestName, kBestName));
     if (std::ranges::count(names, kRecordName) > 0)
       PAWL_RETURN_IF_ERROR(copier.CopySmall(home / kRecordName, kRecordName));

@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/os/lane.h"
 #include "proto/job.pb.h"
+#include "tools/pawl/run/health_file.h"
 
 namespace pawl::run {
 
@@ -18,8 +19,10 @@ class RecordMirror {
  public:
   explicit RecordMirror(const proto::Job& job) : job_(job) {}
 
-  // Before anything reads the record. It blocks.
-  Status Start();
+  // Before anything reads the record. It blocks, and keeps `health` fresh.
+  Status Start(HealthFile& health);
+  // False if the run folder's record is from before the run had a store.
+  bool IsOfHome() const;
   // Copies it again in the background, unless it has just done so.
   void Refresh();
 

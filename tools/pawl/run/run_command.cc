@@ -10,6 +10,7 @@
 #include "common/program/program.h"
 #include "common/run_folder/run_files.h"
 #include "common/run_folder/run_folder.h"
+#include "common/run_folder/run_record.h"
 #include "tools/pawl/command/commands.h"
 #include "tools/pawl/run/finished_run.h"
 #include "tools/pawl/run/folder_claim.h"
@@ -95,15 +96,18 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   } else if (job.cluster().has_secret_file()) {
     PAWL_RETURN_IF_ERROR(loaded.Pinpoint(ReadSecret(job).status()));
   }
-  // Before the S3 client starts threads, which would take these signals otherwise.
-  PAWL_ASSIGN_OR_RETURN(Descriptor signals, run::DivertSignals());
+  if (const Status bound = IsBoundToStore(RealFileSystem(), job.run().dir(), job).status();
+      bound.code() == Status::Code::kBadInput && (lock || job.checkpoint().has_store())) {
+    return bound;
+  }
   run::RecordMirror mirror(job);
   // The coordinator says what is wrong with the store, or waits for it.
-  if (const Status copied = mirror.Start(); !copied.ok() && !lock) {
+  if (const Status copied = mirror.Start(health); !copied.ok() && !lock) {
     PrintNote("warning: this host may miss the run's finish, since it cannot copy its record: " +
               Printable(copied.message()));
   }
-  if (run::SayIfFinished(loaded.settings)) return 0;
+  if (mirror.IsOfHome() && run::SayIfFinished(loaded.settings)) return 0;
+  PAWL_ASSIGN_OR_RETURN(Descriptor signals, run::DivertSignals());
 
   std::optional<EventLog> events;
   if (lock) {

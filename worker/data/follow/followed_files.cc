@@ -13,13 +13,18 @@ namespace {
 FileStamp StampOf(const proto::DataFile& file) { return {file.bytes(), file.modified()}; }
 
 // As when the job's folder was moved or is reached by another path, or the file was compressed.
-bool IsSameFile(const proto::DataFile& earlier, const proto::DataFile& file) {
+Result<bool> IsSameFile(const proto::DataFile& earlier, const proto::DataFile& file) {
   if (earlier.hash() != file.hash()) return false;
   const Path from = earlier.path();
   const Path to = file.path();
   std::error_code ignored;
-  if (IsUrl(from.native()) ? !IsGone(from) : exists(from, ignored))
+  if (IsUrl(from.native())) {
+    const Status found = FileStamp::Of(from).status();
+    if (found.ok()) return false;
+    if (found.code() != Status::Code::kNotFound) return found;
+  } else if (exists(from, ignored)) {
     return equivalent(from, to, ignored);
+  }
   return to.filename().native().starts_with(from.filename().native()) &&
          (earlier.modified() == file.modified() ||
           from.parent_path().filename() == to.parent_path().filename());
@@ -122,8 +127,11 @@ Result<bool> FollowedFiles::Examine(const Path& path, const proto::DataFile* ear
         "new samples a new name, or remove the file",
         path.string()));
   }
-  const auto moved = std::ranges::find_if(
-      trained, [&](const proto::DataFile& other) { return IsSameFile(other, file); });
+  auto moved = trained.begin();
+  for (; moved != trained.end(); ++moved) {
+    PAWL_ASSIGN_OR_RETURN(const bool same, IsSameFile(*moved, file));
+    if (same) break;
+  }
   if (earlier != nullptr || moved != trained.end()) {
     if (earlier == nullptr) {
       survey.add_notes(fmt::format("warning: {} is skipped, since it was trained on as {}",
