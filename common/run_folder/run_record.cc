@@ -40,6 +40,13 @@ Status BindToStore(FileSystem& files, const Path& run_dir, const proto::Job& job
   return ReplaceFile(files, run_dir / kStoreName, job.checkpoint().store() + '\n');
 }
 
+Status NotCopiedYet(const proto::Job& job) {
+  return Status::BadInput(fmt::format(
+      "checkpoint.store: {0} lacks the newest checkpoint of the run in {1}; to go on with that "
+      "run, use `pawl ckpt copy {1} {0}`, or else set another run.dir",
+      job.checkpoint().store(), job.run().dir()));
+}
+
 Result<proto::RunRecord> ReadRunRecord(FileSystem& files, const Path& run_dir) {
   const Path path = run_dir / kRecordName;
   const Result<std::string> bytes = files.ReadFile(path);

@@ -19,6 +19,8 @@ Result<std::string> ReadStoreName(FileSystem& files, const Path& run_dir);
 // or take it back. Returns whether it has one yet, and kBadInput if that is not the job's.
 Result<bool> IsBoundToStore(FileSystem& files, const Path& run_dir, const proto::Job& job);
 Status BindToStore(FileSystem& files, const Path& run_dir, const proto::Job& job);
+// The refusal of a store that is behind the checkpoints in the run folder.
+Status NotCopiedYet(const proto::Job& job);
 
 // An empty record if the run folder has none yet.
 Result<proto::RunRecord> ReadRunRecord(FileSystem& files, const Path& run_dir);

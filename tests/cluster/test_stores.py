@@ -231,6 +231,7 @@ def test_a_run_moves_to_a_store_and_never_starts_afresh_in_silence(new_run, stor
 
     pawl("ckpt", "copy", run.dir, store)
     assert digests(store) == run.checkpoints()
+    assert run.start(store=store, steps=8).wait() == 0
     assert "already has a run" in call("pawl", "ckpt", "copy", run.dir, store).stderr
     assert run.train(store=store) == run.clean_digest()
     assert run.steps_of("resumed") == [8]

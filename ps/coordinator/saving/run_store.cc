@@ -111,12 +111,8 @@ Status RunStore::BindFolderToHome(const std::optional<Checkpoint>& newest) {
   }
   const auto names = files_.List(run_dir_ / kCheckpointsName);
   const auto steps = StepsAmong(names.ok() ? *names : std::vector<std::string>());
-  if (!steps.empty() && (!newest || steps.back() > newest->manifest.step())) {
-    return Status::BadInput(fmt::format(
-        "checkpoint.store: {0} lacks the newest checkpoint of the run in {1}; to go on with that "
-        "run, use `pawl ckpt copy {1} {0}`, or else set another run.dir",
-        home_.string(), run_dir_.string()));
-  }
+  if (!steps.empty() && (!newest || steps.back() > newest->manifest.step()))
+    return NotCopiedYet(job_);
   return BindToStore(files_, run_dir_, job_);
 }
 

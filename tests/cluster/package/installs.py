@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from driver.s3_server import aws_variables
 from harness.processes import BIN
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -59,6 +60,13 @@ def check_that_parquet_trains(new_run, programs):
     start(run, programs)
     run.finish()
     assert run.weights()["numeric.mean"] == [19.5]
+
+
+def check_that_it_reaches_s3(s3, programs):
+    environment = bare_environment() | aws_variables(s3.endpoint)
+    saved, store = ROOT / "tests/fixtures/format-1/saved/mlp", "s3://bucket/runs/a"
+    output_of(programs / "pawl", "ckpt", "copy", saved, store, env=environment)
+    assert "is whole" in output_of(programs / "pawl", "ckpt", "verify", store, env=environment)
 
 
 def start(run, programs, job=None, *overrides):

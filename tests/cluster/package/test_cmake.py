@@ -11,6 +11,7 @@ from installs import (
     BUILD_PATIENCE_S,
     ROOT,
     bare_environment,
+    check_that_it_reaches_s3,
     check_that_parquet_trains,
     loaded_libraries,
     output_of,
@@ -40,6 +41,10 @@ def test_the_library_exports_its_public_calls_and_nothing_else(prefix):
 
     assert exported == {f"pawl::Client::{name}" for name in declared}
     assert not [name for name in loaded_libraries(library) if re.search("rocksdb|libcu|blas", name)]
+
+
+def test_it_reaches_s3(prefix, s3):
+    check_that_it_reaches_s3(s3, prefix / "bin")
 
 
 def test_it_reads_parquet_and_only_the_plugin_needs_arrow(prefix, new_run):

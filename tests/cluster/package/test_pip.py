@@ -13,6 +13,7 @@ from installs import (
     ROOT,
     bare_environment,
     build_setting,
+    check_that_it_reaches_s3,
     check_that_parquet_trains,
     loaded_libraries,
     output_of,
@@ -103,7 +104,7 @@ def test_a_wheel_holds_all_that_training_needs(tmp_path, new_run, dataset):
     assert run.finish() == run.clean_digest()
 
 
-def test_an_install_from_a_git_url_trains(tmp_path, new_run):
+def test_an_install_from_a_git_url_trains(tmp_path, new_run, request):
     repository = tmp_path / "repository"
     output_of("git", "init", "--bare", repository, env=bare_environment())
     git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}"]
@@ -117,3 +118,4 @@ def test_an_install_from_a_git_url_trains(tmp_path, new_run):
     check_that_it_carries_its_libraries(programs.parent)
     check_that_numpy_trains(new_run, programs)
     check_that_parquet_trains(new_run, programs)
+    check_that_it_reaches_s3(request.getfixturevalue("s3"), programs)

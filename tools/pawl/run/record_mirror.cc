@@ -12,15 +12,21 @@ namespace {
 
 constexpr Duration kMirrorPeriod = std::chrono::seconds(3);
 
-// Whether the record in the run folder is that of a run which has not come to the store yet.
-Result<bool> HasOwnRecord(const proto::Job& job) {
-  PAWL_ASSIGN_OR_RETURN(const bool bound, IsBoundToStore(RealFileSystem(), job.run().dir(), job));
-  return !bound && RealFileSystem().List(Path(job.run().dir()) / kCheckpointsName).ok();
+// The record of a run that has not come to the store yet stays. If it tells of a finish, no
+// coordinator will start and check the store, so this does.
+Status CheckOwnRecord(const proto::Job& job) {
+  const Result<proto::RunRecord> own = ReadRunRecord(RealFileSystem(), job.run().dir());
+  if (!own.ok() || !own->has_finished()) return {};
+  const Result<proto::RunRecord> stored = ReadRunRecord(AnyStorage(), HomeOf(job));
+  PAWL_RETURN_IF_ERROR(stored.status());
+  return stored->finished().digest() == own->finished().digest() ? Status() : NotCopiedYet(job);
 }
 
 // kNotFound if the store has none.
 Status CopyRecord(const proto::Job& job) {
-  if (const Result<bool> own = HasOwnRecord(job); !own.ok() || *own) return own.status();
+  PAWL_ASSIGN_OR_RETURN(const bool bound, IsBoundToStore(RealFileSystem(), job.run().dir(), job));
+  if (!bound && RealFileSystem().List(Path(job.run().dir()) / kCheckpointsName).ok())
+    return CheckOwnRecord(job);
   PAWL_ASSIGN_OR_RETURN(const std::string stored, AnyStorage().ReadFile(HomeOf(job) / kRecordName));
   FileSystem& disk = RealFileSystem();
   const Path copy = Path(job.run().dir()) / kRecordName;
@@ -54,12 +60,6 @@ Status RecordMirror::Start(HealthFile& health) {
   // With data.follow, an earlier finish that came later would look like today's.
   started_ = copied.ok() || !job_.data().follow();
   return copied;
-}
-
-bool RecordMirror::IsOfHome() const {
-  if (!job_.checkpoint().has_store()) return true;
-  const Result<bool> own = HasOwnRecord(job_);
-  return own.ok() && !*own;
 }
 
 void RecordMirror::Refresh() {

@@ -19,10 +19,9 @@ class RecordMirror {
  public:
   explicit RecordMirror(const proto::Job& job) : job_(job) {}
 
-  // Before anything reads the record. It blocks, and keeps `health` fresh.
+  // Before anything reads the record. It blocks, and keeps `health` fresh. kBadInput if the run
+  // folder and the store do not belong together.
   Status Start(HealthFile& health);
-  // False if the run folder's record is from before the run had a store.
-  bool IsOfHome() const;
   // Copies it again in the background, unless it has just done so.
   void Refresh();
 

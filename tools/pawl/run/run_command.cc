@@ -96,17 +96,16 @@ Result<int> Supervise(const std::vector<std::string>& arguments) {
   } else if (job.cluster().has_secret_file()) {
     PAWL_RETURN_IF_ERROR(loaded.Pinpoint(ReadSecret(job).status()));
   }
-  if (const Status bound = IsBoundToStore(RealFileSystem(), job.run().dir(), job).status();
-      bound.code() == Status::Code::kBadInput && (lock || job.checkpoint().has_store())) {
-    return bound;
-  }
+  if (lock) PAWL_RETURN_IF_ERROR(IsBoundToStore(RealFileSystem(), job.run().dir(), job).status());
   run::RecordMirror mirror(job);
+  const Status copied = mirror.Start(health);
+  if (copied.code() == Status::Code::kBadInput) return copied;
   // The coordinator says what is wrong with the store, or waits for it.
-  if (const Status copied = mirror.Start(health); !copied.ok() && !lock) {
+  if (!copied.ok() && !lock) {
     PrintNote("warning: this host may miss the run's finish, since it cannot copy its record: " +
               Printable(copied.message()));
   }
-  if (mirror.IsOfHome() && run::SayIfFinished(loaded.settings)) return 0;
+  if (run::SayIfFinished(loaded.settings)) return 0;
   PAWL_ASSIGN_OR_RETURN(Descriptor signals, run::DivertSignals());
 
   std::optional<EventLog> events;
