@@ -20,7 +20,7 @@ class PrunableFile final : public FileReader {
 
   uint64_t size() const override { return object_->size(); }
   Status Read(uint64_t offset, std::span<char> bytes) override {
-    const Status read = object_->Read(offset, bytes);
+    Status read = object_->Read(offset, bytes);
     if (read.code() == Status::Code::kBadInput) return Status::Failed(read.message());
     if (read.code() != Status::Code::kNotFound) return read;
     return Status::Failed(
