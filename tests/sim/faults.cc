@@ -1,6 +1,8 @@
 #include "tests/sim/faults.h"
 
+#include <algorithm>
 #include <csignal>
+#include <functional>
 
 #include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/names.h"
@@ -215,10 +217,16 @@ void Faults::DamageNewestCheckpoint() {
         objects[files.emplace_back(rest)] = HomeOf(scenario_.job) / kFilesFolder / entry.object;
     }
   }
-  // Every checkpoint has those same files, so only a worker can make up for them.
-  std::erase_if(files, [&](const Path& file) {
-    return !scenario_.one_base && file.parent_path().string().ends_with("-frozen");
-  });
+  // Every checkpoint has the same frozen files, so only a worker can make up for them. Few runs can
+  // lose one, so those that can mostly do.
+  const auto frozen = [](const Path& file) {
+    return file.parent_path().string().ends_with("-frozen");
+  };
+  if (!scenario_.one_base) {
+    std::erase_if(files, frozen);
+  } else if (std::ranges::any_of(files, frozen) && scheduler_.Chance(0.8)) {
+    std::erase_if(files, std::not_fn(frozen));
+  }
   const uint64_t offset = scheduler_.random().Next();
   const Path& file = files[scheduler_.random().Below(files.size())];
   if (stored) {
