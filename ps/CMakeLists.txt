@@ -14,7 +14,8 @@ pawl_folder(ps/coordinator/members USES common/run_folder)
 pawl_folder(ps/coordinator/saving USES ps/checkpoint/format)
 pawl_folder(ps/coordinator/rounds USES ps/coordinator/members ps/checkpoint/format ps/optimizer)
 pawl_folder(ps/coordinator/audits USES ps/coordinator/rounds)
-pawl_folder(ps/coordinator/replicas USES ps/coordinator/rounds ps/coordinator/saving)
+pawl_folder(ps/coordinator/failover USES ps/coordinator/rounds)
+pawl_folder(ps/coordinator/replicas USES ps/coordinator/failover ps/coordinator/saving)
 pawl_folder(ps/coordinator USES ps/coordinator/audits ps/coordinator/replicas)
 
 pawl_folder(ps/monitor USES ps/checkpoint/remote

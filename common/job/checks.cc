@@ -252,6 +252,17 @@ Status CheckJob(const LoadedJob& job) {
   return FirstBrokenRule(job, rules);
 }
 
+Status CheckHasShard(const LoadedJob& job, uint32_t shard, uint32_t replica) {
+  const proto::ClusterSettings& cluster = job.settings.cluster();
+  if (shard >= cluster.shards()) {
+    return Status::BadInput(fmt::format("{} is {}, so there is no shard {}",
+                                        job.Where("cluster.shards"), cluster.shards(), shard));
+  }
+  if (replica < cluster.replicas()) return {};
+  return Status::BadInput(fmt::format("{} is {}, so there is no replica {}",
+                                      job.Where("cluster.replicas"), cluster.replicas(), replica));
+}
+
 Status CheckWorkersHaveAProgram(const LoadedJob& job) {
   if (!job.settings.cluster().worker_command().empty() || job.settings.model().has_kind())
     return {};

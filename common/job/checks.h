@@ -9,6 +9,9 @@ namespace pawl {
 // The rules that a single setting's declaration cannot express. Call it after the overrides.
 Status CheckJob(const LoadedJob& job);
 
+// For a command that starts a shard.
+Status CheckHasShard(const LoadedJob& job, uint32_t shard, uint32_t replica);
+
 // For a command that starts workers.
 Status CheckWorkersHaveAProgram(const LoadedJob& job);
 

@@ -149,11 +149,11 @@ Result<std::shared_ptr<const Plan>> Plan::Make(const proto::Job& job, const prot
   PAWL_ASSIGN_OR_RETURN(std::vector<TableLimits> limits, ResolveLimits(job, model, table_rules));
   Layout layout(model, job.cluster().shards(), parcel_elements);
   const uint64_t kept_sums = model.replicated() ? KeptSums(layout, parcel_elements) : 0;
-  return std::make_shared<const Plan>(
-      Plan{job, model, std::move(layout),
-           Layout(model, job.cluster().shards(), parcel_elements, proto::TensorSpec::BYTES),
-           Batching(job, model.samples()), std::move(rules), std::move(table_rules),
-           std::move(limits), kept_sums, model.replicated() ? kept_sums + kSumsForCatchingUp : 0});
+  return std::make_shared<const Plan>(Plan{
+      job, model, std::move(layout),
+      Layout(model, job.cluster().shards(), parcel_elements, proto::TensorSpec::BYTES),
+      Batching(job, model.samples()), std::move(rules), std::move(table_rules), std::move(limits),
+      kept_sums, model.replicated() ? kept_sums + kSumsForCatchingUp : 0, parcel_elements});
 }
 
 size_t Plan::SlotsOf(const Layout& its_layout, const Parcel& parcel) const {

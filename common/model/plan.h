@@ -69,6 +69,11 @@ struct Plan {
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
   bool has_tables() const { return !table_rules.empty(); }
   bool follows() const { return job.data().follow(); }
+  bool has_twins() const { return job.cluster().replicas() > 1; }
+  // Whether the workers hold all that changes from step to step.
+  bool WorkersAreTwins() const { return replicated() && !has_tables(); }
+  // Whether the run can lose a shard and go on from its latest step.
+  bool FailsOver() const { return has_twins() || WorkersAreTwins(); }
   bool replicated() const { return model.replicated(); }
   // Whether NaN and infinity are for the workers' own update to deal with.
   bool PassesNonfinite() const {
@@ -116,6 +121,7 @@ struct Plan {
   // and how many they keep at most, while one is catching up.
   uint64_t kept_sums = 0;
   uint64_t most_kept_sums = 0;
+  uint64_t parcel_elements = 0;
 };
 
 // The step of a sync run whose samples the task has.

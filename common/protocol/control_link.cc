@@ -30,6 +30,11 @@ void ControlLink::OnLocation(Time now, Location location) {
 const proto::Order* ControlLink::Accept(Time now, const Incoming& incoming) {
   if (incoming.peer != Peer::Dialled(kCoordinatorLink)) return nullptr;
   if (incoming.kind == Incoming::Kind::kStirred) stirred_ = now;
+  if (incoming.kind == Incoming::Kind::kReset) {
+    // The coordinator may have died, and the run stands until its successor is found.
+    unanswered_since_ = now - timing_.beat;
+    next_report_ = now;
+  }
   refused_ = refused_ || incoming.kind == Incoming::Kind::kRefused;
   if (incoming.kind == Incoming::Kind::kNoHandshake && !no_handshake_since_) {
     no_handshake_since_ = now;
@@ -56,7 +61,8 @@ const proto::Order* ControlLink::Accept(Time now, const Incoming& incoming) {
     hello_.set_run_id(order.run_id());
     bound_to_run_ = true;
   }
-  admitted_ = order.standing() == proto::Order::MEMBER;
+  const bool member = order.standing() == proto::Order::MEMBER;
+  if (!std::exchange(admitted_, member) && member) next_report_ = now;
   ever_admitted_ = ever_admitted_ || admitted_;
   if (!admitted_ && !said_hello_) next_report_ = now;
   if (order.standing() != proto::Order::WAITING) {
@@ -108,6 +114,7 @@ proto::Report& ControlLink::SendReport(Time now) {
   proto::Report& report = *outbox_.SendTo(Peer::Dialled(kCoordinatorLink)).mutable_report();
   report.set_sequence(++report_sequence_);
   report.set_coordinator(coordinator_);
+  report.set_order_sequence(order_sequence_);
   if (report_due(now)) {
     report.set_wants_order(true);
     if (!unanswered_since_) unanswered_since_ = now;

@@ -21,6 +21,8 @@ using Completion = std::function<void()>;
 // thread gives way to the others.
 inline constexpr int kForegroundLane = 0;
 inline constexpr int kBackgroundLane = 1;
+// For the copy that a new twin gets, which must not wait behind a save or hold up a lookup.
+inline constexpr int kCopyLane = 2;
 
 // Blocking work for another thread. The jobs of a lane run one at a time, in order.
 struct DiskJob {

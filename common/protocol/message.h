@@ -63,6 +63,11 @@ struct Incoming {
   bool remote = false;  // Of a caller: a network lies between it and this process.
 };
 
+// "3", or "3.1" for that shard's replica 1.
+inline std::string ShardLabel(uint64_t shard, uint64_t replica) {
+  return std::to_string(shard) + (replica == 0 ? "" : "." + std::to_string(replica));
+}
+
 inline bool SameGeneration(const proto::Generation& a, const proto::Generation& b) {
   return a.coordinator() == b.coordinator() && a.counter() == b.counter();
 }

@@ -9,6 +9,7 @@
 
 #include "common/base/json.h"
 #include "common/job/format.h"
+#include "common/protocol/message.h"
 
 namespace pawl {
 namespace {
@@ -85,6 +86,7 @@ void ReadEvents(const Path& run_dir, uint64_t from,
     Event event;
     event.set_event(kind);
     if (json["shard"].is_number_unsigned()) event.set_shard(json["shard"]);
+    if (json["replica"].is_number_unsigned()) event.set_replica(json["replica"]);
     if (json["cause"].is_string()) event.set_cause(json["cause"].get<std::string>());
     visit(event);
   }
@@ -104,8 +106,9 @@ std::string DescribeEvent(const Event& event) {
     case Event::RUN_STARTED:
       return fmt::format("run started at step {}", step);
     case Event::SHARD_JOINED:
-      return fmt::format("shard {} joined (pid {} on {}) at {}", event.shard(), event.pid(),
-                         event.host(), event.address());
+      return fmt::format("shard {} joined (pid {} on {}) at {}",
+                         ShardLabel(event.shard(), event.replica()), event.pid(), event.host(),
+                         event.address());
     case Event::WORKER_JOINED:
       return fmt::format("{} joined (pid {} on {})", event.worker(), event.pid(), event.host());
     case Event::STEP:
@@ -133,8 +136,11 @@ std::string DescribeEvent(const Event& event) {
     case Event::WORKER_LEFT:
       return fmt::format("{} left", event.worker());
     case Event::SHARD_LOST:
-      return fmt::format("shard {} lost ({}): {}", event.shard(), ReasonName(event.reason()),
-                         event.detail());
+      return fmt::format("shard {} lost ({}): {}", ShardLabel(event.shard(), event.replica()),
+                         ReasonName(event.reason()), event.detail());
+    case Event::FAILED_OVER:
+      return fmt::format("shard {} failed over, and the run goes on from step {}", event.shard(),
+                         step);
     case Event::RESUMED:
       return fmt::format("resumed from the checkpoint at step {}", step);
     case Event::RUN_FINISHED:

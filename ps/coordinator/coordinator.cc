@@ -17,9 +17,9 @@ Coordinator::Coordinator(const Options& options, Storage storage)
       incarnation_(options.incarnation),
       store_(std::make_shared<RunStore>(storage, options.job.run().dir(), options.job)),
       admission_(options.job, options.run_id, options.parcel_elements),
-      roster_(outbox(), timing(), options.job.cluster().shards()),
+      roster_(outbox(), timing(), options.job.cluster().shards(), options.job.cluster().replicas()),
       board_(timing(), options.job.faults().backup_tasks()) {
-  Recover();
+  Recover(/*with_twins=*/false);
 }
 
 void Coordinator::RequestStop(int signal) { Stop(StoppedEnding(signal)); }
@@ -39,7 +39,7 @@ void Coordinator::OnIncoming(Incoming incoming) {
   if (peer.kind == Peer::Kind::kDialled) {
     if (incoming.kind == Incoming::Kind::kStirred)
       return roster_.OnStirred(now(), static_cast<Link>(peer.id));
-    return roster_.OnEcho(now(), static_cast<Link>(peer.id), header.probe(), !end_.settled());
+    return roster_.OnEcho(now(), static_cast<Link>(peer.id), header.probe());
   }
 
   Member* member = roster_.Find(peer.id);
@@ -78,6 +78,7 @@ void Coordinator::OnReport(Incarnation id, const proto::Report& report) {
   roster_.OnReport(now(), *member, report);
   if (report.wants_order()) orders_.Owe(id);
   if (report.coordinator() != incarnation_) return;
+  member->order_sequence = report.order_sequence();
   member->shard ? OnShardReport(*member) : OnWorkerReport(*member, report.worker());
 }
 
@@ -128,7 +129,11 @@ void Coordinator::Admit(Incarnation id, const proto::Report& report) {
 
   roster_.Add(now(), id, hello).report_sequence = report.sequence();
   orders_.Owe(id);
-  if (hello.has_shard()) return;
+  if (hello.has_shard()) {
+    // Its twin must hear of it.
+    if (const Member* serving = roster_.shard(hello.shard())) orders_.Owe(serving->id);
+    return;
+  }
   board_.AddWorker(id);
   auditor_.AddWorker(id, hello);
   blame_.OnJoin(*roster_.Find(id));
@@ -195,11 +200,12 @@ void Coordinator::OnShardReport(const Member& shard) {
   const Status failure = FromFailure(report.load_failure());
   if (failure.code() == Status::Code::kDamaged && saver_.saved()) {
     WarnOfFault(fmt::format("shard {} finds that the checkpoint at step {} is damaged: {}",
-                            *shard.shard, step(), failure.message()));
-    Recover(Verdict{shard.id, Event::ERROR,
-                    "it finds damage in a checkpoint where shard 0 finds none, so check its host's "
-                    "mounts and memory: " +
-                        failure.message()});
+                            *shard.shard, saver_.saved_step(), failure.message()));
+    RollBack(
+        Verdict{shard.id, Event::ERROR,
+                "it finds damage in a checkpoint where shard 0 finds none, so check its host's "
+                "mounts and memory: " +
+                    failure.message()});
   } else if (failure.code() == Status::Code::kBadInput) {
     End(FailedEnding(failure));
   } else {
@@ -233,6 +239,8 @@ void Coordinator::OnTick() {
   if (const std::optional<Verdict> verdict = deadlines_.CheckShards(now())) Dismiss(*verdict);
   for (const Verdict& verdict : replicas_ ? replicas_->Check(now()) : std::vector<Verdict>())
     Dismiss(verdict);
+  for (const Verdict& verdict : twins_ ? twins_->Check(now()) : std::vector<Verdict>())
+    Dismiss(verdict);
   if (job().faults().backup_tasks()) {
     for (const Incarnation worker : roster_.TakeQuiet(now())) board_.SetPresent(worker, false);
   }
@@ -257,8 +265,10 @@ void Coordinator::Advance() {
     Dismiss({roster_.shard(blind->shard)->id, Event::ERROR, blind->detail});
   }
   const auto in = [&](RecoveryPhase phase) { return end_.open() && recovery_.phase() == phase; };
-  if (in(RecoveryPhase::kGathering) && recovery_.TryBeginGeneration(now())) orders_.OweAll(roster_);
+  if (in(RecoveryPhase::kGathering)) AdvanceGathering();
   if (in(RecoveryPhase::kLoading)) AdvanceLoading();
+  if (twins_) twins_->Advance(now());
+  AnnounceShards();
   AdvanceReplicas();
   if (in(RecoveryPhase::kRunning)) AdvanceRunning();
   if (end_.stage() == RunEnd::Stage::kStopping) AdvanceStopping();
@@ -266,9 +276,16 @@ void Coordinator::Advance() {
   if (end_.Advance(now())) orders_.OweAll(roster_);
   const std::shared_ptr<const Plan>& plan = admission_.plan();
   relay_.Advance(plan ? std::optional(plan->model.hears_events()) : std::nullopt, end_.announced());
+  step_log_.Advance();
   CHECK_EQ(stepper_.has_value(), recovery_.phase() == RecoveryPhase::kRunning);
   CHECK_EQ(board_.workers(), roster_.workers());
   FlushOrders();
+}
+
+void Coordinator::AdvanceGathering() {
+  const Recovery::Gathering gathering = recovery_.TryBeginGeneration(now());
+  if (gathering == Recovery::Gathering::kNeedsCheckpoint) Recover(/*with_twins=*/false);
+  if (gathering == Recovery::Gathering::kDone) orders_.OweAll(roster_);
 }
 
 void Coordinator::AdvanceLoading() {
@@ -281,17 +298,22 @@ void Coordinator::AdvanceLoading() {
     if (view_.enough_workers()) DealTasks();
     return;
   }
-  if (saver_.saved()) outbox().Emit(Event::RESUMED).set_step(step());
-  TrainState state = saver_.saved() ? saver_.saved()->state : recovery_.first_state();
+  const LivingStart* living = recovery_.living();
+  step_log_.GoOnFrom(recovery_.first_step());
+  TrainState state = recovery_.first_state();
   auditor_.BeginGeneration(admission_.plan(), state);
   stepper_.emplace(outbox(), timing(), board_, auditor_, admission_.plan(), std::move(state),
-                   blame_.troubled_step());
+                   blame_.troubled_step(),
+                   living != nullptr ? living->standpoint : proto::Standpoint::default_instance());
   stepper_->Replay(recovery_.FilesAfter(stepper_->state().files.size()));
   stepper_->times().Resume(now());
   if (admission_.plan()->replicated()) {
     replicas_.emplace(now(), outbox(), timing(), roster_, orders_, board_, *admission_.plan(),
-                      *stepper_, saver_.saved() ? std::nullopt : std::optional(initializer_));
+                      *stepper_, saver_.saved() ? std::nullopt : std::optional(initializer_),
+                      living);
   }
+  if (admission_.plan()->has_twins())
+    twins_.emplace(timing(), roster_, *stepper_, recovery_.generation(), recovery_.first_twins());
   saver_.BeginGeneration(now(), admission_.plan(), replicas_ ? &*replicas_ : nullptr);
   deadlines_.OnStepBegan(now());
 }
@@ -328,7 +350,7 @@ void Coordinator::AdvanceRunning() {
 
 void Coordinator::TryCommit() {
   if (!stepper_->at_barrier() || saver_.Holds(now(), stepper_->state()) ||
-      (replicas_ && replicas_->Holds(now()))) {
+      (replicas_ && replicas_->Holds(now())) || (twins_ && !twins_->Awaited().empty())) {
     return;
   }
   const size_t files = stepper_->state().files.size();
@@ -366,7 +388,7 @@ void Coordinator::AdvanceReplicas() {
         step()));
     saver_.NoteLoss();
   }
-  Recover();
+  RollBack();
 }
 
 void Coordinator::AdvanceStopping() {
@@ -380,6 +402,21 @@ void Coordinator::AdvanceStopping() {
   if (auto ending = end_.EndingAfter(now(), saved, complete)) End(*std::move(ending));
 }
 
+// A new twin has joined once its other half may be lost.
+void Coordinator::AnnounceShards() {
+  if (end_.settled()) return;
+  roster_.AnnounceShards([&](const Member& shard) {
+    if (job().cluster().replicas() == 1 || !recovery_.MayFailOver()) return true;
+    return twins_ && (&shard == roster_.shard(*shard.shard) || twins_->Protects(*shard.shard));
+  });
+}
+
+bool Coordinator::IsSafe(uint64_t step) const {
+  if (!stepper_) return false;
+  return (!twins_ || twins_->IsHeldElsewhere(step)) &&
+         (!admission_.plan()->WorkersAreTwins() || replicas_->HasReached(step));
+}
+
 void Coordinator::DealTasks() {
   for (const Incarnation worker : board_.Deal(now(), blame_)) {
     if (!stepper_) initializer_ = worker;
@@ -391,7 +428,10 @@ void Coordinator::DealTasks() {
 
 // Shards first: their commit is what the workers' next tasks wait for.
 void Coordinator::FlushOrders() {
-  const bool stepped = stepper_ && stepper_->TakeNews();
+  bool stepped = stepper_ && stepper_->TakeNews();
+  if (proto::Standpoint* standpoint = recovery_.standpoint();
+      standpoint != nullptr && stepper_ && saver_.saved())
+    stepped |= Follow(*standpoint, *stepper_, *admission_.plan(), roster_, saver_.saved()->state);
   if (saver_.TakeNews() || stepped) {
     for (uint32_t index = 0; index < roster_.shards(); ++index) {
       const Member* shard = roster_.shard(index);
@@ -417,9 +457,18 @@ void Coordinator::SendOrder(const Member& member) {
     if (stepper_) stepper_->Describe(*order.mutable_task());
   }
   relay_.Describe(member.id, order);
-  if (replicas_ && !member.shard) replicas_->Describe(member.id, order);
+  const proto::Standpoint* standpoint = recovery_.standpoint();
+  if (standpoint != nullptr && !standpoint->has_state()) standpoint = nullptr;
+  if (replicas_ && !member.shard)
+    replicas_->Describe(member.id, admission_.plan()->WorkersAreTwins() ? standpoint : nullptr,
+                        order);
   recovery_.Describe(member, order);
-  if (member.shard && stepper_) {
+  if (member.shard && stepper_ && &member == roster_.shard(*member.shard)) {
+    if (twins_ && standpoint != nullptr) {
+      *order.mutable_shard()->mutable_standpoint() = *standpoint;
+      if (const Member* twin = roster_.twin(*member.shard))
+        order.mutable_shard()->set_twin(twin->id);
+    }
     stepper_->Describe(*order.mutable_shard());
     saver_.Describe(*order.mutable_shard());
     if (replicas_) replicas_->Describe(*order.mutable_shard());
@@ -442,7 +491,8 @@ void Coordinator::Dismiss(const Verdict& verdict) {
   const Member* member = roster_.Find(verdict.id);
   if (member == nullptr || end_.settled()) return;
   const std::string fault = fmt::format(
-      "{} was {} ({}): {}", member->shard ? fmt::format("shard {}", *member->shard) : member->name,
+      "{} was {} ({}): {}",
+      member->shard ? "shard " + ShardLabel(*member->shard, member->replica) : member->name,
       member->shard ? "lost" : "evicted", ReasonName(verdict.reason), verdict.detail);
   blame_.NoteFault(fault, verdict.reason == Event::ERROR);
   // Only a worker that was wrong may not return as a new incarnation. A shard whose address never
@@ -465,10 +515,19 @@ void Coordinator::Dismiss(const Verdict& verdict) {
     return LoseWorker(*member, verdict, std::move(dismissal));
   }
   event.set_shard(*member->shard);
-  Remove(*member, std::move(dismissal));
-  if (!recovery_.in_generation()) return;
+  event.set_replica(member->replica);
+  LoseShard(*member, std::move(dismissal));
+}
+
+void Coordinator::LoseShard(const Member& shard, Roster::Dismissal dismissal) {
+  const uint32_t index = *shard.shard;
+  const bool served = &shard == roster_.shard(index);
+  Remove(shard, std::move(dismissal));
+  if (!served && stepper_) return EmitFailover(outbox(), index, step());
+  recovery_.NoteLoss(index);
+  if (!served || !recovery_.in_generation()) return;
   saver_.NoteLoss();
-  Recover();
+  Recover(/*with_twins=*/roster_.twin(index) != nullptr && end_.open());
 }
 
 void Coordinator::LoseWorker(const Member& worker, const Verdict& verdict,
@@ -499,7 +558,7 @@ void Coordinator::LoseWorker(const Member& worker, const Verdict& verdict,
   if (!training || !end_.open()) return;
 
   const Blame::Remedy remedy = blame_.ChooseRemedy(job().faults(), verdict.reason, contributed);
-  if (remedy == Blame::Remedy::kRollBack) return Recover();
+  if (remedy == Blame::Remedy::kRollBack) return RollBack();
   if (remedy == Blame::Remedy::kRedoStepAndSave) saver_.SaveSoon();
   if (remedy != Blame::Remedy::kNone && touched_step) stepper_->VoidAttempt();
 }
@@ -517,19 +576,29 @@ void Coordinator::Remove(const Member& member, Roster::Dismissal dismissal) {
   }
   roster_.Dismiss(id, std::move(dismissal));
   // Part of its initial weights may have arrived, and the next worker's may differ.
-  if (initializing) Recover();
+  if (initializing) RollBack();
 }
 
-void Coordinator::Recover(const std::optional<Verdict>& accuser) {
+void Coordinator::RollBack(const std::optional<Verdict>& accuser) {
+  recovery_.GiveUpSteps();
+  EndGeneration(/*with_twins=*/false);
+  FindStart(accuser, accuser ? std::optional(saver_.saved_step()) : std::nullopt, false);
+}
+
+void Coordinator::Recover(bool with_twins) {
+  EndGeneration(with_twins);
+  if (!with_twins) FindStart(std::nullopt, std::nullopt, false);
+}
+
+void Coordinator::EndGeneration(bool with_twins) {
   CHECK(!end_.settled());
-  const std::optional<uint64_t> damaged = accuser ? std::optional(step()) : std::nullopt;
   if (recovery_.in_generation()) progress_.OnRecovery();
-  recovery_.Begin();
+  twins_.reset();
   replicas_.reset();
   stepper_.reset();
+  recovery_.Begin(with_twins);
   board_.EndGeneration();
   orders_.OweAll(roster_);
-  FindStart(accuser, damaged, false);
 }
 
 // This queues behind a save that is being published, and so finds it.
@@ -537,9 +606,8 @@ void Coordinator::FindStart(const std::optional<Verdict>& accuser, std::optional
                             bool warned) {
   outbox().OnDisk(
       kForegroundLane,
-      [store = store_, damaged, trusted = recovery_.trusted_steps()] {
-        return store->FindStart(damaged, trusted);
-      },
+      [store = store_, damaged, trusted = recovery_.trusted_steps(),
+       rollbacks = recovery_.rollbacks()] { return store->FindStart(damaged, trusted, rollbacks); },
       [this, accuser, damaged, warned, number = recovery_.number()](RunStore::Start start) {
         for (std::string& note : start.notes) outbox().Note(std::move(note));
         if (number != recovery_.number() || end_.settled()) return;
@@ -564,13 +632,14 @@ void Coordinator::Stop(proto::Ending ending) {
 }
 
 void Coordinator::Settle(proto::Ending ending) {
-  ending.set_step(step());
+  ending.set_step(stepper_ ? step() : saver_.saved_step());
   // Every member prints it, and it may quote a worker.
   if (ending.has_failure())
     ending.mutable_failure()->set_message(Printable(ending.failure().message()));
   end_.Settle(now(), std::move(ending));
   board_.Close();
   saver_.Abandon();
+  twins_.reset();  // Shards may now leave.
 }
 
 void Coordinator::End(proto::Ending ending) {

@@ -10,6 +10,7 @@
 #include "ps/coordinator/audits/auditor.h"
 #include "ps/coordinator/blame.h"
 #include "ps/coordinator/deadlines.h"
+#include "ps/coordinator/failover/step_log.h"
 #include "ps/coordinator/finale.h"
 #include "ps/coordinator/members/orders.h"
 #include "ps/coordinator/narrator.h"
@@ -54,12 +55,16 @@ class Coordinator final : public Machine {
   void OnTick() override;
 
   void Advance() override;
+  void AdvanceGathering();
   void AdvanceLoading();
   void AdvanceRunning();
   void TryCommit();
   void AdvanceToFinish();
   void AdvanceReplicas();
   void AdvanceStopping();
+  void AnnounceShards();
+  // Whether no single loss could now undo the step.
+  bool IsSafe(uint64_t step) const;
   void DealTasks();
   void FlushOrders();
   void SendOrder(const Member& member);
@@ -67,10 +72,14 @@ class Coordinator final : public Machine {
   void WarnOfFault(const std::string& fault, bool is_error = false);
   void Convict(const Auditor::Conviction& conviction);
   void Dismiss(const Verdict& verdict);
+  void LoseShard(const Member& shard, Roster::Dismissal dismissal);
   void LoseWorker(const Member& worker, const Verdict& verdict, Roster::Dismissal dismissal);
   void Remove(const Member& member, Roster::Dismissal dismissal);
   // With `accuser`, a shard says that the checkpoint is damaged, and is dismissed if it is not.
-  void Recover(const std::optional<Verdict>& accuser = std::nullopt);
+  void RollBack(const std::optional<Verdict>& accuser = std::nullopt);
+  // The next generation starts where living members are, if it can. See Recovery::Begin.
+  void Recover(bool with_twins);
+  void EndGeneration(bool with_twins);
   // `warned`: an earlier try has said that the store does not answer.
   void FindStart(const std::optional<Verdict>& accuser, std::optional<uint64_t> damaged,
                  bool warned);
@@ -89,16 +98,18 @@ class Coordinator final : public Machine {
   Orders orders_{outbox(), incarnation_};
   TaskBoard board_;
   Saver saver_{outbox(), timing(), store_, incarnation_};
-  Recovery recovery_{outbox(), incarnation_, roster_, admission_, saver_};
+  Recovery recovery_{outbox(), timing(), incarnation_, roster_, orders_, admission_, saver_};
   RunEnd end_{outbox(), timing(), roster_, saver_};
   Auditor auditor_{outbox(), timing(), board_};
   std::optional<Stepper> stepper_;
   std::optional<Replicas> replicas_;  // With the stepper, if the workers have their own update.
-  Incarnation initializer_ = 0;       // The latest worker to be asked for initial weights.
+  std::optional<Twins> twins_;        // With the stepper, if cluster.replicas is 2.
+  StepLog step_log_{outbox(), [this](uint64_t step) { return IsSafe(step); }};
+  Incarnation initializer_ = 0;  // The latest worker to be asked for initial weights.
   EventRelay relay_{outbox(), roster_, board_, orders_};
   Finale finale_{timing(), board_, relay_};
-  const RunView view_{timing(),  admission_, roster_,  board_,   saver_,
-                      recovery_, end_,       stepper_, replicas_};
+  const RunView view_{timing(),  admission_, roster_,  board_,    saver_,
+                      recovery_, end_,       stepper_, replicas_, twins_};
   Deadlines deadlines_{view_};
   Narrator narrator_{view_};
   Blame blame_{roster_, board_};

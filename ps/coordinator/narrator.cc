@@ -7,15 +7,17 @@
 namespace pawl {
 namespace {
 
-const char* ShardActivity(const proto::ShardReport& report) {
+const char* ShardActivity(const proto::ShardReport& report, bool twin) {
   switch (report.state()) {
     case proto::ShardReport::SERVING:
-      return "serving";
+      return twin ? "following" : "serving";
     case proto::ShardReport::EMPTY:
     case proto::ShardReport::AWAITING_WEIGHTS:
       return "starting";
     case proto::ShardReport::LOADING:
-      return "loading";
+      return twin ? "copying" : "loading";
+    case proto::ShardReport::HOLDING:
+      return "holding";
     case proto::ShardReport::LOAD_FAILED:
       return "failed";
     case proto::ShardReport::STATE_UNKNOWN:
@@ -42,8 +44,14 @@ std::string Narrator::WaitingFor(Time now) const {
       awaited = now - shard->echoed > run_.timing.grace ||
                 (run_.stepper->at_barrier() && !run_.stepper->IsReady(*shard));
     }
-    if (awaited) shards.push_back(std::to_string(index));
+    if (awaited) shards.push_back(ShardLabel(index, shard == nullptr ? 0 : shard->replica));
   }
+  if (shards.empty() && run_.twins && run_.stepper->at_barrier()) {
+    for (const uint32_t index : run_.twins->Awaited())
+      shards.push_back(ShardLabel(index, run_.roster.twin(index)->replica));
+  }
+  if (shards.empty() && phase == RecoveryPhase::kGathering && run_.admission.plan())
+    return "the other twins to join, or for members to say what they hold";
   if (!shards.empty()) {
     const char* verb = phase == RecoveryPhase::kGathering ? "join"
                        : phase == RecoveryPhase::kLoading ? "load"
@@ -108,9 +116,10 @@ void Narrator::Describe(Time now, proto::RunStatus& status) const {
     proto::RunStatus::Process& process = *status.add_members() = DescribeMember(member);
     const bool silent = now - member.heard > run_.timing.grace;
     process.set_silent(silent);
-    process.set_state(silent         ? "silent"
-                      : member.shard ? ShardActivity(member.report)
-                                     : ActivityName(member.heartbeat));
+    process.set_state(
+        silent         ? "silent"
+        : member.shard ? ShardActivity(member.report, &member != run_.roster.shard(*member.shard))
+                       : ActivityName(member.heartbeat));
     process.set_for_seconds(ToSeconds(now - (silent ? member.heard : member.activity_since)));
   }
   const std::deque<Incarnation>& dismissed = run_.roster.dismissed();
@@ -133,10 +142,11 @@ void Narrator::DescribeTables(proto::RunStatus& status) const {
   for (int table = 0; table < specs.size(); ++table) {
     proto::TableSize& sum = *status.add_tables();
     sum.set_name(specs[table].name());
-    for (const auto& [id, member] : run_.roster.members()) {
-      if (table >= member.report.tables_size()) continue;
-      sum.set_rows(sum.rows() + member.report.tables(table).rows());
-      sum.set_bytes(sum.bytes() + member.report.tables(table).bytes());
+    for (uint32_t index = 0; index < run_.roster.shards(); ++index) {
+      const Member* shard = run_.roster.shard(index);
+      if (shard == nullptr || table >= shard->report.tables_size()) continue;
+      sum.set_rows(sum.rows() + shard->report.tables(table).rows());
+      sum.set_bytes(sum.bytes() + shard->report.tables(table).bytes());
     }
   }
 }

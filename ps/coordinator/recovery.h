@@ -3,9 +3,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <vector>
 
 #include "common/base/checked_state.h"
+#include "ps/coordinator/failover/survivors.h"
 #include "ps/coordinator/members/admission.h"
+#include "ps/coordinator/members/orders.h"
 #include "ps/coordinator/members/roster.h"
 #include "ps/coordinator/saving/saver.h"
 
@@ -18,20 +22,24 @@ enum class RecoveryPhase {
   kRunning,
 };
 constexpr bool MayFollow(RecoveryPhase from, RecoveryPhase to) {
-  return to == RecoveryPhase::kFinding || static_cast<int>(to) == static_cast<int>(from) + 1;
+  return to <= RecoveryPhase::kGathering || static_cast<int>(to) == static_cast<int>(from) + 1;
 }
 
-// Takes the run from a checkpoint on the disk to a generation whose shards have all loaded it.
+// Takes the run to a generation whose shards are all at one step: the latest that living members
+// hold, or else that of a checkpoint on the disk.
 class Recovery {
  public:
+  enum class Gathering { kPending, kNeedsCheckpoint, kDone };
   enum class Load { kPending, kNeedsInitialWeights, kDone };
 
   // What the references name outlives it.
-  Recovery(Outbox& outbox, Incarnation coordinator, const Roster& roster, Admission& admission,
-           Saver& saver)
+  Recovery(Outbox& outbox, const Timing& timing, Incarnation coordinator, Roster& roster,
+           const Orders& orders, Admission& admission, Saver& saver)
       : outbox_(outbox),
+        timing_(timing),
         coordinator_(coordinator),
         roster_(roster),
+        orders_(orders),
         admission_(admission),
         saver_(saver) {}
 
@@ -41,8 +49,18 @@ class Recovery {
     return in_generation() && SameGeneration(member.generation, generation_);
   }
   Time load_began() const { return load_began_; }
-  // Of a run that has no checkpoint yet.
-  TrainState first_state() const { return {.files = continued_files_}; }
+  const proto::Generation& generation() const { return generation_; }
+  // Where the generation starts, or is expected to.
+  uint64_t first_step() const;
+  TrainState first_state() const;
+  // Null if it starts from the checkpoint, or afresh.
+  const LivingStart* living() const { return living_ ? &*living_ : nullptr; }
+  // Null unless the run can fail over.
+  proto::Standpoint* standpoint() { return standpoint_ ? &*standpoint_ : nullptr; }
+  // The twins that hold the first step, or that can be given it with no step at stake.
+  const std::vector<Incarnation>& first_twins() const { return first_twins_; }
+  // Whether steps may be at stake that only some of the shards hold.
+  bool MayFailOver() const;
   // The files that the run had begun after its first `count`, before it went back to a checkpoint.
   std::vector<proto::DataFile> FilesAfter(uint64_t count) const;
   uint64_t number() const { return number_; }
@@ -51,18 +69,34 @@ class Recovery {
   void TrustOnly(uint64_t steps) { trusted_steps_ = steps; }
   std::optional<uint64_t> trusted_steps() const { return trusted_steps_; }
 
+  uint64_t rollbacks() const { return rollbacks_; }
+
+  // The next generation starts from the checkpoint, whatever living members hold.
+  void GiveUpSteps();
+  // For the events of the next generation.
+  void NoteLoss(uint32_t shard) { lost_shards_.insert(shard); }
+
   // Ends the generation. Each of the next three then leaves one phase for the next, if it can.
-  void Begin();
+  // `with_twins` leaves out the search for a checkpoint, until that is needed.
+  void Begin(bool with_twins = false);
   Status Adopt(const RunStore::Start& start);
-  bool TryBeginGeneration(Time now);
+  Gathering TryBeginGeneration(Time now);
   Load CheckLoad();
 
   void Describe(const Member& member, proto::Order& order) const;
 
  private:
+  Survivors MakeSurvivors() const;
+  // Whether more may yet be heard that is worth the wait.
+  bool AwaitsMembers(Duration waited) const;
+  void ChooseRoles();
+  void BeginGeneration(Time now);
+
   Outbox& outbox_;
+  const Timing& timing_;
   const Incarnation coordinator_;
-  const Roster& roster_;
+  Roster& roster_;
+  const Orders& orders_;
   Admission& admission_;
   Saver& saver_;
   CheckedState<RecoveryPhase> phase_;
@@ -74,7 +108,20 @@ class Recovery {
   proto::Generation generation_;
   proto::Setup setup_;
   Time load_began_;
+
+  bool succeeds_ = false;               // A coordinator that died, and until the first generation.
+  bool knows_checkpoint_ = false;       // It was looked for in this recovery.
+  uint64_t last_order_ = 0;             // Before this recovery.
+  std::optional<Time> complete_since_;  // When there was a plan, and one of each shard.
+  uint64_t rollbacks_ = 0;
+  std::string plan_hash_;
+  std::optional<proto::Standpoint> standpoint_;
+  std::optional<LivingStart> living_;
+  std::vector<Incarnation> first_twins_;
+  std::set<uint32_t> lost_shards_;
 };
+
+void EmitFailover(Outbox& outbox, uint32_t shard, uint64_t step);
 
 }  // namespace pawl
 

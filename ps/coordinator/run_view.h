@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "ps/coordinator/failover/twins.h"
 #include "ps/coordinator/recovery.h"
 #include "ps/coordinator/replicas/replicas.h"
 #include "ps/coordinator/rounds/stepper.h"
@@ -12,7 +13,7 @@ namespace pawl {
 
 // The coordinator's parts, for those that only read them.
 struct RunView {
-  uint64_t step() const { return stepper ? stepper->step() : saver.saved_step(); }
+  uint64_t step() const { return stepper ? stepper->step() : recovery.first_step(); }
   bool enough_workers() const {
     return roster.workers() >= admission.job().cluster().min_workers();
   }
@@ -26,6 +27,7 @@ struct RunView {
   const RunEnd& end;
   const std::optional<Stepper>& stepper;  // While the phase is kRunning.
   const std::optional<Replicas>& replicas;
+  const std::optional<Twins>& twins;
 };
 
 }  // namespace pawl

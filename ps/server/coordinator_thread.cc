@@ -57,6 +57,7 @@ Result<std::unique_ptr<CoordinatorThread>> CoordinatorThread::Start(
   if (predecessor_died) {
     proto::Event& lost = thread->coordinator_.outbox().Emit(proto::Event::SHARD_LOST);
     lost.set_shard(0);
+    lost.set_replica(0);
     lost.set_reason(proto::Event::DISCONNECTED);
     lost.set_detail("it ended without stopping the run");
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/strings.h"
+#include "common/job/checks.h"
 #include "common/job/idle.h"
 #include "common/job/inherited.h"
 #include "common/os/shortage.h"
@@ -16,6 +17,7 @@
 
 DEFINE_string(job, "", "the job file");
 DEFINE_int32(shard, -1, "which shard this is, from 0; shard 0 also runs the coordinator");
+DEFINE_uint32(replica, 0, "with cluster.replicas = 2: which of the shard's twins this is, 0 or 1");
 DEFINE_string(listen, "", "HOST:PORT to bind for workers (default: a free port on loopback)");
 DEFINE_string(advertise, "", "HOST:PORT by which others reach it (default: the one bound)");
 DEFINE_int32(listen_fd, -1, "an inherited TCP socket to use instead of binding one");
@@ -25,8 +27,9 @@ namespace pawl {
 namespace {
 
 constexpr std::string_view kUsage =
-    "Usage: ps_server --job JOB --shard K [--listen HOST:PORT] [--advertise HOST:PORT]\n"
-    "                 [--listen_fd N] [--end_with_parent] [section.key=value ...]\n\n"
+    "Usage: ps_server --job JOB --shard K [--replica R] [--listen HOST:PORT]\n"
+    "                 [--advertise HOST:PORT] [--listen_fd N] [--end_with_parent]\n"
+    "                 [section.key=value ...]\n\n"
     "Keeps one shard of the job's parameters.";
 
 Result<std::optional<Address>> AddressFlag(std::string_view name, const std::string& value) {
@@ -39,7 +42,8 @@ Result<std::optional<Address>> AddressFlag(std::string_view name, const std::str
 Result<proto::Ending> ServeFromFlags(const std::vector<std::string>& arguments) {
   PAWL_ASSIGN_OR_RETURN(
       const std::vector<std::string> overrides,
-      ParseFlags(arguments, {"job", "shard", "listen", "advertise", "listen_fd", "end_with_parent"},
+      ParseFlags(arguments,
+                 {"job", "shard", "replica", "listen", "advertise", "listen_fd", "end_with_parent"},
                  kUsage));
   if (FLAGS_end_with_parent) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (FLAGS_job.empty() || FLAGS_shard < 0) {
@@ -49,16 +53,12 @@ Result<proto::Ending> ServeFromFlags(const std::vector<std::string>& arguments) 
     return Status::BadInput("give either --listen or --listen_fd");
   }
   PAWL_ASSIGN_OR_RETURN(const LoadedJob job, LoadInheritedJob({FLAGS_job, overrides}));
-  ServerOptions options = {job.settings, static_cast<uint32_t>(FLAGS_shard)};
-  if (options.shard >= job.settings.cluster().shards()) {
-    return Status::BadInput(fmt::format("{} is {}, so there is no shard {}",
-                                        job.Where("cluster.shards"),
-                                        job.settings.cluster().shards(), options.shard));
-  }
+  ServerOptions options = {job.settings, static_cast<uint32_t>(FLAGS_shard), FLAGS_replica};
+  PAWL_RETURN_IF_ERROR(CheckHasShard(job, options.shard, options.replica));
   PAWL_ASSIGN_OR_RETURN(options.listen, AddressFlag("--listen", FLAGS_listen));
   PAWL_ASSIGN_OR_RETURN(options.advertise, AddressFlag("--advertise", FLAGS_advertise));
   if (FLAGS_listen_fd >= 0) options.listen_fd = FLAGS_listen_fd;
-  if (options.shard == 0) {
+  if (options.coordinates()) {
     for (const std::string& warning : IdleSettings(job)) PrintNote(warning);
   }
   ExplainFatalShortages(options.shard);

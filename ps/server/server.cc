@@ -117,12 +117,14 @@ Result<proto::Ending> Serve(const ServerOptions& options) {
   PAWL_ASSIGN_OR_RETURN(Listener listener, BindDataSocket(options));
   const Address advertised = AdvertisedAddress(options, listener.address);
 
-  proto::Hello hello = MakeHello(job, fmt::format("shard-{}", options.shard), getpid(), HostName());
+  proto::Hello hello =
+      MakeHello(job, "shard-" + ShardLabel(options.shard, options.replica), getpid(), HostName());
   hello.set_shard(options.shard);
+  hello.set_replica(options.replica);
   hello.mutable_endpoint()->set_address(advertised.ToString());
   hello.mutable_endpoint()->set_encrypted(
       ShouldEncrypt(job.cluster(), advertised.IsLoopback() && listener.address.IsLoopback()));
-  if (options.shard != 0) return RunShard(job, identity, hello, std::move(listener), nullptr);
+  if (!options.coordinates()) return RunShard(job, identity, hello, std::move(listener), nullptr);
 
   // Nobody could reach a loopback listener by another name.
   const std::string host = listener.address.IsLoopback() ? listener.address.host : advertised.host;

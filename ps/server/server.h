@@ -12,8 +12,11 @@
 namespace pawl {
 
 struct ServerOptions {
+  bool coordinates() const { return shard == 0 && replica == 0; }
+
   proto::Job job;
   uint32_t shard = 0;
+  uint32_t replica = 0;
   std::optional<Address> listen;
   std::optional<int> listen_fd;
   std::optional<Address> advertise;  // Port 0 stands for the port that was bound.

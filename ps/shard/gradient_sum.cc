@@ -63,6 +63,17 @@ Terms GradientSum::Total(size_t chunk) const {
   return TermsOf(held_.front(), held_.size() > 1 ? held_.back() : *kNothing, chunk);
 }
 
+PartialSum GradientSum::Root(BufferPool& pool) const {
+  if (held_.size() == 1 && held_.front().keep == Keep::kOwned) return held_.front();
+  PartialSum root = {.values = pool.Take(parcel_->size)};
+  for (size_t i = 0; i < chunks_.size(); ++i) {
+    const Terms terms = Total(i);
+    root.present.push_back(!terms.first.values.empty());
+    if (root.present.back()) Sum(terms, chunks_[i].In(*parcel_, root.values.mutable_values()));
+  }
+  return root;
+}
+
 bool GradientSum::empty() const {
   return std::ranges::all_of(held_, [](const PartialSum& held) { return held.values.empty(); });
 }

@@ -53,7 +53,15 @@ class GradientSum {
   // Once complete. A chunk that no slice has is empty. Two lent halves are left as two terms,
   // because to read them again is cheaper than to write their sum.
   Terms Total(size_t chunk) const;
+  bool Has(size_t chunk) const { return !Total(chunk).first.values.empty(); }
   bool empty() const;
+  // Once complete: all of it as one node, in memory that no worker can change.
+  PartialSum Root(BufferPool& pool) const;
+  // Completes it with another's root, which has no norms.
+  void SetRoot(PartialSum root) {
+    held_ = {std::move(root)};
+    squared_norms_.resize(chunks_.size());
+  }
   const std::vector<double>& squared_norms() const { return squared_norms_; }
 
   // Lets go of the values.

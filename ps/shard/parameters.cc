@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <mutex>
 
 #include "common/model/narrowing.h"
 #include "ps/optimizer/optimizer.h"
@@ -98,7 +99,7 @@ void Parameters::TakeGradient(Incarnation worker, const proto::Push& push, Buffe
     return;
   }
   if (sums_.empty()) return;
-  std::atomic<size_t> completed = 0;
+  std::mutex completing;
   ForEach(push.parcels_size(), [&](size_t i) {
     const Parcel& parcel = *Find(push.parcels(static_cast<int>(i)));
     GradientSum& sum = sums_[parcel.position];
@@ -111,9 +112,21 @@ void Parameters::TakeGradient(Incarnation worker, const proto::Push& push, Buffe
       partial.source->set_slice(push.index());
     }
     sum.Add(std::move(partial), pool_);
-    if (sum.complete()) ++completed;
+    if (!sum.complete()) return;
+    const std::lock_guard lock(completing);
+    completed_.push_back(parcel.position);
   });
-  incomplete_ -= completed;
+}
+
+bool Parameters::SetSumAt(size_t position, PartialSum sum) {
+  if (position >= sums_.size() || sums_[position].complete() ||
+      sum.present.size() != At(position).chunks ||
+      (!sum.values.empty() && sum.values.size() != At(position).size)) {
+    return false;
+  }
+  sums_[position].SetRoot(std::move(sum));
+  completed_.push_back(position);
+  return true;
 }
 
 PartialSum Parameters::ToPartialSum(const Parcel& parcel, const proto::Push& push, Buffer payload) {
@@ -141,12 +154,19 @@ PartialSum Parameters::ToPartialSum(const Parcel& parcel, const proto::Push& pus
 
 void Parameters::BeginAttempt(uint32_t attempt, bool skip) {
   attempt_ = attempt;
+  skipping_ = skip;
   sums_.clear();
   const uint32_t slices = plan_->batching.Slices(state_.step);
   for (size_t i = 0; !skip && i < owned().size(); ++i) sums_.emplace_back(*plan_, At(i), slices);
-  incomplete_ = sums_.size();
+  completed_.clear();
   row_sum_.reset();
   if (!skip && plan_->has_tables()) row_sum_.emplace(*plan_, slices);
+}
+
+void Parameters::Restart() {
+  published_.reset();
+  ApplyAll();
+  BeginAttempt(0, false);
 }
 
 bool Parameters::Commit(const proto::Commit& commit) {
@@ -168,7 +188,7 @@ std::vector<GradientSum> Parameters::TakeCommitted() {
   for (size_t position = 0; position < committed_.size(); ++position) {
     std::vector<uint64_t>& updates = state_.parcels[position].updates;
     for (size_t chunk = 0; chunk < updates.size(); ++chunk) {
-      if (!committed_[position].Total(chunk).first.values.empty()) ++updates[chunk];
+      if (committed_[position].Has(chunk)) ++updates[chunk];
     }
   }
   return std::exchange(committed_, {});
@@ -269,6 +289,11 @@ void Parameters::DescribeReady(proto::ShardReport::Ready& ready) const {
   for (const GradientSum& sum : sums_) {
     ready.mutable_squared_norms()->Add(sum.squared_norms().begin(), sum.squared_norms().end());
     if (sum.culprit() && !ready.has_culprit()) *ready.mutable_culprit() = *sum.culprit();
+  }
+  for (size_t position = 0; plan_->WorkersAreTwins() && position < owned().size(); ++position) {
+    const std::vector<uint64_t>& updates = state_.parcels[position].updates;
+    for (size_t chunk = 0; chunk < updates.size(); ++chunk)
+      ready.add_updates(updates[chunk] + (!skipping_ && sums_[position].Has(chunk) ? 1 : 0));
   }
 }
 

@@ -36,9 +36,12 @@ class Parameters {
 
   uint64_t step() const { return state_.step; }
   uint32_t attempt() const { return attempt_; }
+  bool skipping() const { return skipping_; }
   bool awaiting_weights() const { return awaited_count_ > 0 || !frozen_.complete(); }
   // Whether the attempt has all that it needs.
-  bool ready() const { return incomplete_ == 0 && (!row_sum_ || row_sum_->complete()); }
+  bool ready() const {
+    return completed_.size() == sums_.size() && (!row_sum_ || row_sum_->complete());
+  }
   // They are always at this step.
   Tables& tables() const { return *tables_; }
 
@@ -59,6 +62,19 @@ class Parameters {
   // Begins the next step. Returns false, and does nothing, unless the commit is for the attempt
   // that is ready.
   bool Commit(const proto::Commit& commit);
+
+  // Applies all that is left of the latest commit.
+  void ApplyAll();
+  // For a new generation: it forgets the attempt, and shares its weights anew.
+  void Restart();
+
+  // For the twin. The positions of the parcels whose sums are complete, as they became so.
+  std::span<const uint32_t> completed() const { return completed_; }
+  PartialSum SumAt(size_t position) { return sums_[position].Root(pool_); }
+  // Null unless the model has tables, and the attempt is not skipped.
+  RowSum* row_sum() { return row_sum_ ? &*row_sum_ : nullptr; }
+  // In the twin. Returns whether the sum fits the parcel, which had none.
+  bool SetSumAt(size_t position, PartialSum sum);
 
   // With replicas, after each commit: its sums, which are then not applied here.
   std::vector<GradientSum> TakeCommitted();
@@ -84,7 +100,6 @@ class Parameters {
   PartialSum ToPartialSum(const Parcel& parcel, const proto::Push& push, Buffer payload);
   bool IsApplied(size_t position) const;
   void Apply(size_t position);
-  void ApplyAll();
   // Uses threads if the parcels are many enough to pay for waking them.
   void ForEach(size_t parcels, const std::function<void(size_t)>& body);
   const std::vector<uint32_t>& owned() const { return plan_->layout.ParcelsOf(shard_); }
@@ -105,8 +120,9 @@ class Parameters {
   size_t awaited_count_ = 0;
 
   uint32_t attempt_ = 0;
+  bool skipping_ = false;
   std::vector<GradientSum> sums_;  // By parcel; none if the attempt is skipped.
-  size_t incomplete_ = 0;
+  std::vector<uint32_t> completed_;
   std::optional<RowSum> row_sum_;  // If the model has tables, and the attempt is not skipped.
 
   std::vector<proto::Census> censuses_;  // Once that is complete.

@@ -13,22 +13,19 @@
 namespace pawl {
 namespace {
 
-struct Loaded {
-  InitialState start;
-  std::shared_ptr<Tables> tables;
-  BufferPool spares;
-};
-
 // Hosts differ in their disks, their memory, and where they mount the run folder.
-proto::Setup ForThisHost(proto::Setup setup, const proto::Job& own, const std::string& run_id) {
+proto::Setup ForThisHost(proto::Setup setup, const proto::Job& own, const std::string& run_id,
+                         uint32_t replica) {
   proto::ClusterSettings& cluster = *setup.mutable_job()->mutable_cluster();
   if (own.cluster().has_table_memory()) cluster.set_table_memory(own.cluster().table_memory());
   if (own.cluster().has_scratch_dir()) cluster.set_scratch_dir(own.cluster().scratch_dir());
   // Runs may share a scratch_dir, and a copy of a run has its id.
-  cluster.set_scratch_dir(cluster.has_scratch_dir()
-                              ? Path(cluster.scratch_dir()) /
-                                    ("pawl-" + ToHex(Hash(run_id + own.run().dir())))
-                              : Path(own.run().dir()) / kScratchName);
+  const Path scratch =
+      cluster.has_scratch_dir()
+          ? Path(cluster.scratch_dir()) / ("pawl-" + ToHex(Hash(run_id + own.run().dir())))
+          : Path(own.run().dir()) / kScratchName;
+  cluster.set_scratch_dir(replica == 0 ? scratch.string()
+                                       : fmt::format("{}.{}", scratch.string(), replica));
   return setup;
 }
 
@@ -39,6 +36,7 @@ Shard::Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello,
     : Machine(job.faults()),
       incarnation_(incarnation),
       index_(hello.shard()),
+      replica_(hello.replica()),
       storage_(storage),
       checkpoints_(HomeOf(job) / kCheckpointsName),
       own_job_(job),
@@ -47,7 +45,7 @@ Shard::Shard(const proto::Job& job, Incarnation incarnation, proto::Hello hello,
       link_(outbox(), timing(), std::move(hello)),
       saver_(outbox(), storage, checkpoints_, index_) {}
 
-Shard::~Shard() { DropGeneration(); }
+Shard::~Shard() { LeaveGeneration(/*hold=*/false); }
 
 void Shard::RequestStop(int signal) {
   changed_ = changed_ || stop_signal_ == 0;
@@ -59,7 +57,9 @@ void Shard::OnIncoming(Incoming incoming) {
   const proto::Envelope& header = incoming.message.header;
   if (incoming.peer.kind == Peer::Kind::kDialled) {
     if (incoming.kind == Incoming::Kind::kRejected) return Reject(incoming.detail);
-    if (const proto::Order* order = link_.Accept(now(), incoming)) OnOrder(*order);
+    if (const proto::Order* order = link_.Accept(now(), incoming)) return OnOrder(*order);
+    if (feed_link_ && incoming.peer.id != kCoordinatorLink)
+      feed_link_->Receive(now(), std::move(incoming));
   } else if (incoming.kind == Incoming::Kind::kGone) {
     early_pulls_.erase(incoming.peer);
     early_lookups_.erase(incoming.peer);
@@ -76,6 +76,8 @@ void Shard::OnIncoming(Incoming incoming) {
     OnFrozen(incoming.peer, header.frozen_request(), incoming.message.payload);
   } else if (header.has_snapshot_request()) {
     OnSnapshot(incoming.peer, std::move(incoming.message));
+  } else if (header.has_feed_request()) {
+    OnFeedRequest(incoming.peer, header.feed_request());
   } else if (header.has_probe()) {
     outbox().SendTo(incoming.peer).mutable_probe()->set_shard_incarnation(incarnation_);
   } else {
@@ -85,6 +87,7 @@ void Shard::OnIncoming(Incoming incoming) {
 
 void Shard::OnTick() {
   if (ending_) return;
+  if (feed_link_) feed_link_->Tick(now());
   if (const Status status = link_.Check(now()); !status.ok()) {
     ending_ = FailedEnding(status);
   } else if (link_.location().finished && link_.silence(now()) > timing().grace) {
@@ -97,6 +100,14 @@ void Shard::OnTick() {
 }
 
 void Shard::Advance() {
+  if (feed_) feed_->Advance();
+  while (feed_link_ && load_failure_.ok()) {
+    std::optional<Message> piece = feed_link_->Next();
+    if (!piece) break;
+    if (TakePiece(*std::move(piece))) continue;
+    load_failure_ = Status::Failed("what its twin has sent does not fit the model or the step");
+    changed_ = true;
+  }
   CheckTables();
   if (!ending_ && (saver_.TakeNews() || changed_ || link_.report_due(now()))) SendReport();
 }
@@ -118,23 +129,41 @@ void Shard::OnOrder(const proto::Order& order) {
     return;
   }
   if (!SameGeneration(order.generation(), generation_)) {
-    DropGeneration();
-    if (!order.has_setup()) return;
-    generation_ = order.generation();
-    Load(ForThisHost(order.setup(), own_job_, order.run_id()));
+    LeaveGeneration(/*hold=*/true);
+    if (order.has_setup()) {
+      generation_ = order.generation();
+      if (order.setup().source() == proto::Setup::HOLDING) {
+        GoOnFromHolding(order.setup());
+      } else {
+        Load(ForThisHost(order.setup(), own_job_, order.run_id(), replica_));
+      }
+    }
   }
+  if (order.roll_back() && holding_) DropState();
   if (order.has_shard() && State() == proto::ShardReport::SERVING) Obey(order.shard());
 }
 
-void Shard::DropGeneration() {
-  if (loading_) loading_->cancelled = true;
-  loading_.reset();
-  saver_.Abandon();
-  generation_.Clear();
-  load_failure_ = {};
+void Shard::DropState() {
+  standpoint_.reset();
+  holding_.reset();
   sums_.reset();
   snapshot_.reset();
   parameters_.reset();
+}
+
+void Shard::LeaveGeneration(bool hold) {
+  if (loading_) loading_->cancelled = true;
+  loading_.reset();
+  saver_.Abandon();
+  feed_.reset();
+  hold&& standpoint_&& load_failure_.ok() ? Hold() : DropState();
+  changed_ = true;
+  generation_.Clear();
+  load_failure_ = {};
+  twin_ = 0;
+  early_request_.reset();
+  feed_link_.reset();
+  copy_.reset();
   revoked_tasks_.clear();
   early_pulls_.clear();
   early_lookups_.clear();
@@ -143,7 +172,7 @@ void Shard::DropGeneration() {
 }
 
 void Shard::Load(const proto::Setup& setup) {
-  changed_ = true;
+  DropState();
   Result<std::shared_ptr<const Plan>> plan = PlanFromSetup(setup, setup.model());
   if (!plan.ok() || index_ >= (*plan)->layout.shards()) {
     load_failure_ = plan.ok() ? Status::BadInput("the run has fewer shards") : plan.status();
@@ -152,74 +181,76 @@ void Shard::Load(const proto::Setup& setup) {
   plan_ = *std::move(plan);
   if (!std::exchange(told_memory_, true)) {
     outbox().Note(fmt::format(
-        "shard {} needs at most {:.1f} MiB for its part of the model{}{}", index_,
+        "shard {} needs at most {:.1f} MiB for its part of the model{}{}",
+        ShardLabel(index_, replica_),
         std::ceil(static_cast<double>(Parameters::WorstCaseBytes(*plan_, index_)) / 0x1p20 * 10) /
             10,
         plan_->has_tables() ? ", besides the rows of its tables" : "",
         plan_->replicated() ? ", plus its part of two copies of the workers' state" : ""));
   }
+  loading_ = std::make_shared<TransferProgress>();
+  TryLoading(setup, std::nullopt);
+}
+
+void Shard::TryLoading(const proto::Setup& setup, std::optional<Time> first_failure) {
   std::optional<Path> checkpoint;
   if (setup.has_checkpoint_name())
     checkpoint = checkpoints_ / Path(setup.checkpoint_name()).filename();
-  loading_ = std::make_shared<TransferProgress>();
-  TryLoading(checkpoint, std::nullopt);
-}
-
-void Shard::TryLoading(const std::optional<Path>& checkpoint, std::optional<Time> first_failure) {
   outbox().OnDisk(
       kForegroundLane,
-      [storage = storage_, plan = plan_, index = index_, checkpoint, progress = loading_,
-       threads = team_.size()]() -> Result<Loaded> {
-        if (progress->cancelled) return Status::Cancelled("a newer generation began");
-        Loaded loaded;
-        if (checkpoint) {
-          PAWL_RETURN_IF_ERROR(CheckInSight(storage.files, *checkpoint));
-          PAWL_ASSIGN_OR_RETURN(loaded.start.state,
-                                LoadShard(storage, *checkpoint, *plan, index, *progress, threads));
-        } else {
-          PAWL_ASSIGN_OR_RETURN(loaded.start, InitializeShard(storage, *plan, index, *progress));
-        }
-        PAWL_ASSIGN_OR_RETURN(loaded.tables,
-                              Tables::Load(storage, checkpoint, plan, index, *progress));
-        loaded.spares = Parameters::MakeSpares(*plan, index, *progress);
-        return loaded;
+      [storage = storage_, setup, checkpoint, plan = plan_, index = index_, progress = loading_,
+       threads = team_.size()] {
+        return ReadStart(storage, setup, checkpoint, plan, index, *progress, threads);
       },
-      [this, checkpoint, first_failure, progress = loading_,
-       outages = storage_.files.outages()](Result<Loaded> loaded) {
+      [this, setup, first_failure, progress = loading_,
+       outages = storage_.files.outages()](Result<ShardStart> loaded) {
         if (progress->cancelled) return;
         if (!loaded.ok() && storage_.files.outages() != outages) {
           const std::string& cause = loaded.status().message();
           if (!first_failure)
             outbox().Note(fmt::format("warning: shard {} waits for the store: {}", index_, cause));
           const Time since = first_failure.value_or(now());
-          if (now() - since < timing().startup_timeout / 2) return TryLoading(checkpoint, since);
+          if (now() - since < timing().startup_timeout / 2) return TryLoading(setup, since);
           loaded = Status::Failed(cause);
         }
         loading_.reset();
         load_failure_ = WithRemedy(loaded.status());
-        if (loaded.ok()) {
-          if (const std::vector<LostChunk>& lost = loaded->start.state.lost; !lost.empty()) {
-            outbox().Note(fmt::format("warning: {}; shard {} asks a worker for its copy",
-                                      lost.front().damage.message(), index_));
-          }
-          parameters_.emplace(plan_, index_, std::move(loaded->start), std::move(loaded->tables),
-                              loaded->spares, team_);
-          if (plan_->replicated()) {
-            sums_.emplace(*plan_, index_, team_);
-            snapshot_.emplace(outbox(), plan_->layout, index_, parameters_->state());
-          }
-        }
         changed_ = true;
+        if (!loaded.ok()) return;
+        if (setup.source() == proto::Setup::DISK) return Install(*std::move(loaded));
+        copy_.emplace(*plan_, index_, *std::move(loaded));
+        BeginFollowing(setup);
       });
+}
+
+void Shard::Install(ShardStart start) {
+  if (const std::vector<LostChunk>& lost = start.start.state.lost; !lost.empty()) {
+    outbox().Note(fmt::format("warning: {}; shard {} asks a worker for its copy",
+                              lost.front().damage.message(), index_));
+  }
+  parameters_.emplace(plan_, index_, std::move(start.start), std::move(start.tables), start.spares,
+                      team_);
+  if (!plan_->replicated()) return;
+  sums_.emplace(*plan_, index_, team_);
+  snapshot_.emplace(outbox(), plan_->layout, index_, parameters_->state());
+}
+
+bool Shard::Commit(const proto::Commit& commit) {
+  if (!parameters_->Commit(commit)) return false;
+  if (sums_) sums_->Add(commit, parameters_->TakeCommitted());
+  return true;
 }
 
 void Shard::Obey(const proto::ShardOrder& order) {
   if (sums_) sums_->DropThrough(order.oldest_step());
   // The snapshot may be due on either side of the commit.
   saver_.Obey(order, plan_, *parameters_);
-  bool began = order.has_commit() && parameters_->Commit(order.commit());
+  bool began = order.has_commit() && Commit(order.commit());
+  if (order.has_standpoint() && order.step() == parameters_->step()) {
+    NoteStandpoint(order.standpoint());
+    ChooseTwin(order.twin());
+  }
   if (began) {
-    if (sums_) sums_->Add(order.commit(), parameters_->TakeCommitted());
     for (const auto& [worker, pull] : std::exchange(early_pulls_, {})) OnPull(worker, pull);
     for (auto& [worker, lookup] : std::exchange(early_lookups_, {}))
       OnLookup(worker, std::move(lookup));
@@ -439,8 +470,10 @@ void Shard::SendReport() {
   if (stop_signal_ != 0) report.set_stop_signal(stop_signal_);
   if (loading_) report.set_bytes_loaded(loading_->bytes);
   if (!load_failure_.ok()) *report.mutable_load_failure() = ToFailure(load_failure_);
+  DescribeForFailover(report);
   if (report.state() != proto::ShardReport::SERVING) return;
   report.set_step(parameters_->step());
+  if (feed_link_) return;
   saver_.Describe(report);
   parameters_->tables().Describe(report);
   if (parameters_->ready()) {
@@ -452,13 +485,15 @@ void Shard::SendReport() {
 
 proto::ShardReport::State Shard::State() const {
   if (!load_failure_.ok()) return proto::ShardReport::LOAD_FAILED;
-  if (!parameters_) return loading_ ? proto::ShardReport::LOADING : proto::ShardReport::EMPTY;
+  if (holding_) return proto::ShardReport::HOLDING;
+  if (!parameters_)
+    return loading_ || copy_ ? proto::ShardReport::LOADING : proto::ShardReport::EMPTY;
   return parameters_->awaiting_weights() ? proto::ShardReport::AWAITING_WEIGHTS
                                          : proto::ShardReport::SERVING;
 }
 
 void Shard::Reject(std::string_view what) {
-  rejections_.Add(outbox(), fmt::format("shard {}", index_), what);
+  rejections_.Add(outbox(), "shard " + ShardLabel(index_, replica_), what);
 }
 
 }  // namespace pawl

@@ -10,6 +10,9 @@
 #include "common/protocol/control_link.h"
 #include "common/protocol/machine.h"
 #include "common/protocol/rejections.h"
+#include "ps/shard/fed_sum.h"
+#include "ps/shard/feed.h"
+#include "ps/shard/feed_link.h"
 #include "ps/shard/held_snapshot.h"
 #include "ps/shard/parameters.h"
 #include "ps/shard/shard_saver.h"
@@ -19,7 +22,8 @@
 namespace pawl {
 
 // The protocol half of a shard: it obeys the coordinator, and serves the workers' pulls, lookups
-// and pushes.
+// and pushes; or, as a twin, follows the one that does. What concerns twins and a change of
+// generation without a load is in shard_failover.cc.
 class Shard final : public Machine {
  public:
   // `hello` has the shard's index and endpoint. It shares memory with the workers of
@@ -39,6 +43,7 @@ class Shard final : public Machine {
   // Null unless a generation's state is loaded.
   const Parameters* parameters() const { return parameters_ ? &*parameters_ : nullptr; }
   const proto::Generation& generation() const { return generation_; }
+  bool is_twin() const { return feed_link_.has_value(); }
 
  private:
   void OnIncoming(Incoming incoming) override;
@@ -46,11 +51,16 @@ class Shard final : public Machine {
   void Advance() override;
 
   void OnOrder(const proto::Order& order);
-  void DropGeneration();
+  // With `hold`, it keeps its state if a later generation could go on from that.
+  void LeaveGeneration(bool hold);
+  void DropState();
   void Load(const proto::Setup& setup);
   // `first_failure`: when an earlier try found the store down.
-  void TryLoading(const std::optional<Path>& checkpoint, std::optional<Time> first_failure);
+  void TryLoading(const proto::Setup& setup, std::optional<Time> first_failure);
+  void Install(ShardStart start);
   void Obey(const proto::ShardOrder& order);
+  // Returns false, and does nothing, unless the commit is for the attempt that is ready.
+  bool Commit(const proto::Commit& commit);
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnLookup(Peer worker, Message message);
   void FetchAhead(size_t table, std::span<const int64_t> ids);
@@ -72,8 +82,21 @@ class Shard final : public Machine {
   proto::ShardReport::State State() const;
   void Reject(std::string_view what);
 
+  void Hold();
+  void GoOnFromHolding(const proto::Setup& setup);
+  // Commits if the standpoint is a step ahead. Returns whether the parameters are then at its step.
+  bool Reach(const proto::Standpoint& standpoint);
+  void NoteStandpoint(const proto::Standpoint& standpoint);
+  void ChooseTwin(Incarnation twin);
+  void OnFeedRequest(Peer twin, const proto::FeedRequest& request);
+  void BeginFollowing(const proto::Setup& setup);
+  // Returns whether the piece fits.
+  bool TakePiece(Message piece);
+  void DescribeForFailover(proto::ShardReport& report) const;
+
   const Incarnation incarnation_;
   const uint32_t index_;
+  const uint32_t replica_;
   const Storage storage_;
   const Path checkpoints_;
   const proto::Job own_job_;
@@ -97,6 +120,17 @@ class Shard final : public Machine {
   // Of each worker's latest task. One that pulls nothing from this shard can overtake the commit.
   std::map<Peer, std::vector<Message>> early_pushes_;
   WorkerSegments segments_;
+
+  std::optional<proto::Standpoint> standpoint_;  // Of the parameters, if the run can fail over.
+  std::optional<proto::Holding> holding_;        // Between generations, without the standpoint.
+  // In the one that serves.
+  Incarnation twin_ = 0;
+  std::optional<std::pair<Peer, proto::FeedRequest>> early_request_;  // It overtook the order.
+  std::optional<Feed> feed_;
+  // In the twin.
+  std::optional<FeedLink> feed_link_;
+  std::optional<CopySink> copy_;
+  FedSum fed_sum_;
 
   size_t fetches_ = 0;    // Of cold rows, under way.
   bool changed_ = false;  // Since the last report.

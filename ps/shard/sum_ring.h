@@ -24,6 +24,8 @@ class SumRing {
 
   // Drops the sums that led to this step or an earlier one.
   void DropThrough(uint64_t step);
+  // For a new generation, whose sums an earlier one's readers must not see.
+  void Unshare() { shared_.reset(); }
   // Applies the commit's factors. A step that was skipped has no `sums`.
   void Add(const proto::Commit& commit, std::vector<GradientSum> sums);
   bool Has(uint64_t step) const { return step <= newest_ && newest_ - step < sums_.size(); }

@@ -22,6 +22,12 @@ class Chains {
   // Chain 0 is what was loaded.
   void Resume(uint64_t step, const proto::SavedRows& rows);
 
+  // The next saves build on nothing.
+  void Break() {
+    latest_.reset();
+    for (Chain& chain : chains_) chain.usable = false;
+  }
+
   RowSnapshot Begin(const proto::ShardOrder::Save& save, uint64_t earlier_steps,
                     std::span<const std::shared_ptr<RowStore>> stores);
   // What that save wrote. It counts once a later order says that it became a checkpoint.

@@ -1,4 +1,4 @@
-// Tables::Load.
+// Tables::Open and Tables::Load.
 
 #include <algorithm>
 #include <new>
@@ -163,15 +163,20 @@ class Tables::Loader {
   std::vector<float> rows_;
 };
 
-Result<std::shared_ptr<Tables>> Tables::Load(Storage storage, const std::optional<Path>& checkpoint,
-                                             std::shared_ptr<const Plan> plan, uint32_t shard,
-                                             TransferProgress& progress) {
-  const proto::ModelSettings& model = plan->job.model();
+Result<std::shared_ptr<Tables>> Tables::Open(Storage storage, std::shared_ptr<const Plan> plan,
+                                             uint32_t shard) {
   std::shared_ptr<ColdRows> cold;
   if (plan->has_tables() && plan->job.cluster().has_table_memory()) {
     PAWL_ASSIGN_OR_RETURN(cold, ColdRows::Open(storage.databases, *plan, shard));
   }
-  auto tables = std::make_shared<Tables>(std::move(plan), std::move(cold));
+  return std::make_shared<Tables>(std::move(plan), std::move(cold));
+}
+
+Result<std::shared_ptr<Tables>> Tables::Load(Storage storage, const std::optional<Path>& checkpoint,
+                                             std::shared_ptr<const Plan> plan, uint32_t shard,
+                                             TransferProgress& progress) {
+  const proto::ModelSettings& model = plan->job.model();
+  PAWL_ASSIGN_OR_RETURN(std::shared_ptr<Tables> tables, Open(storage, std::move(plan), shard));
   if (tables->stores_.empty()) return tables;
   Loader loader(*tables, shard, progress);
   try {

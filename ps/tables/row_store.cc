@@ -123,6 +123,10 @@ std::shared_ptr<RecordSource> RowStore::Snapshot(size_t chain, bool all, uint64_
                                   changes.first_step);
 }
 
+std::shared_ptr<RecordSource> RowStore::Copy() {
+  return std::make_shared<Frozen>(shared_from_this(), std::vector<bool>(pages_.places(), true), 0);
+}
+
 std::unique_lock<std::mutex> RowStore::Lock() {
   update_waits_ = true;
   std::unique_lock lock(mutex_);

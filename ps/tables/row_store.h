@@ -33,6 +33,7 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
   RowStore(uint32_t number, size_t width, bool ages, std::shared_ptr<ColdRows> cold);
 
   uint64_t size() const { return ages_.size(); }
+  size_t width() const { return pages_.width(); }
   // Of the live records, without their index.
   uint64_t bytes() const { return size() * width() * sizeof(float); }
   const Ages& ages() const { return ages_; }
@@ -62,6 +63,9 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
   // Those records, or all. Nothing is copied, except a record that changes before it is read.
   std::shared_ptr<RecordSource> Snapshot(size_t chain, bool all, uint64_t clock);
 
+  // All records, in the same way, and with no effect on the chains.
+  std::shared_ptr<RecordSource> Copy();
+
  private:
   class Fetch;
   class Frozen;
@@ -79,7 +83,6 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
     bool dirty : 1 = false;  // The disk lacks the record as it is.
   };
 
-  size_t width() const { return pages_.width(); }
   bool IsLiveAt(Place place) const { return IsLive(pages_.At(place), ages_.horizon()); }
   HashSum HashOf(Place place) const { return HashSum::Of(BytesOf({pages_.At(place), width()})); }
   std::unique_lock<std::mutex> Lock();

@@ -90,6 +90,15 @@ void RowSum::Add(const proto::Push& push, const Buffer& payload) {
   pushes_.clear();
 }
 
+bool RowSum::SetTotals(std::vector<Buffer> totals) {
+  for (size_t table = 0; table < totals.size(); ++table) {
+    if (totals[table].size() % PushedWidth(*plan_, table) != 0) return false;
+  }
+  totals_ = std::move(totals);
+  missing_ = 0;
+  return true;
+}
+
 void RowSum::DescribeNorms(proto::ShardReport::Ready& ready) const {
   ready.mutable_table_norms()->Add(squared_norms_.begin(), squared_norms_.end());
 }

@@ -27,6 +27,9 @@ class RowSum {
 
   // Once complete. Rows as they are pushed, by ascending id.
   std::span<const float> Total(size_t table) const { return totals_[table].values(); }
+  const std::vector<Buffer>& totals() const { return totals_; }
+  // Completes it with another's totals, which have no norms. Returns whether they fit the tables.
+  bool SetTotals(std::vector<Buffer> totals);
   void DescribeNorms(proto::ShardReport::Ready& ready) const;
 
  private:

@@ -26,6 +26,9 @@ class Tables {
   // Empty.
   explicit Tables(std::shared_ptr<const Plan> plan, std::shared_ptr<ColdRows> cold = nullptr);
 
+  // Empty, and waiting for rows until EndRestore. It blocks.
+  static Result<std::shared_ptr<Tables>> Open(Storage storage, std::shared_ptr<const Plan> plan,
+                                              uint32_t shard);
   // The rows in a checkpoint of this run, or else those of model.continue_from or model.init_from.
   // It blocks.
   static Result<std::shared_ptr<Tables>> Load(Storage storage,
@@ -60,6 +63,15 @@ class Tables {
     return chains_.Begin(save, earlier_steps_, stores_);
   }
   void OnWritten(const proto::SavedRows& rows) { chains_.OnWritten(rows); }
+  // For a new coordinator, which cannot say what became of its predecessor's saves.
+  void ForgetSaves() { chains_.Break(); }
+
+  // For a twin: by store, all records as they are now.
+  std::vector<std::shared_ptr<RecordSource>> Copy(proto::FeedPiece::Tables& header);
+  // These take such a copy into tables that have just been opened. They return whether it fits.
+  bool BeginRestore(const proto::FeedPiece::Tables& header);
+  bool Restore(size_t store, std::span<const float> records);
+  void EndRestore();
 
  private:
   class Loader;

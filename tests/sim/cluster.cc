@@ -48,7 +48,7 @@ void Cluster::Restart(uint32_t shards) {
   for (Process* process : LiveProcesses()) world_.Kill(*process, true);
   ++restarts_;
   job_.mutable_cluster()->set_shards(shards);
-  shards_.assign(shards, nullptr);
+  shards_.assign(size_t{shards} * job_.cluster().replicas(), nullptr);
   // In any order.
   const auto soon = [&](std::function<void()> start) {
     scheduler_.After(scheduler_.Seconds(0, 0.15),
@@ -56,7 +56,7 @@ void Cluster::Restart(uint32_t shards) {
                        if (restarts == restarts_) start();
                      });
   };
-  for (uint32_t i = 0; i < shards; ++i) soon([this, i] { StartShard(i); });
+  for (uint32_t i = 0; i < shards_.size(); ++i) soon([this, i] { StartShard(i); });
   for (size_t i = 0; i < workers_.size(); ++i) soon([this, i] { StartWorker(i); });
 }
 
@@ -80,20 +80,24 @@ Storage Cluster::StorageOf(const Process& process, std::optional<Incarnation> ow
   return store_clients_.emplace_back(world_, job_, process.name, owner).router.storage();
 }
 
-void Cluster::StartShard(uint32_t index) {
-  Process& process = world_.Spawn(fmt::format("shard-{}", index), scenario_.HostOf(index, true));
+void Cluster::StartShard(uint32_t seat) {
+  const uint32_t index = seat % shard_count();
+  const uint32_t replica = seat / shard_count();
+  Process& process =
+      world_.Spawn("shard-" + ShardLabel(index, replica), scenario_.HostOf(index + replica, true));
   const Incarnation id = scheduler_.random().Next() | 1;
   proto::Hello hello = MakeHello(job_, process.name, 0, process.host);
   hello.set_shard(index);
+  hello.set_replica(replica);
   const std::string address =
-      fmt::format("tcp://shard{}:{}", index, fixed_addresses_ ? 1 : all_shards_.size());
+      fmt::format("tcp://shard{}:{}", seat, fixed_addresses_ ? 1 : all_shards_.size());
   hello.mutable_endpoint()->set_address(address);
   auto machine =
       std::make_unique<Shard>(job_, id, hello, StorageOf(process), SharingGroup(process));
   Shard& shard = *machine;
   Node& node = world_.Add(process, std::move(machine), Peer::Caller(id), address);
-  shards_[index] = &all_shards_.emplace_back(ShardProcess{&process, &node, &shard});
-  if (index == 0) StartCoordinator(process);
+  shards_[seat] = &all_shards_.emplace_back(ShardProcess{&process, &node, &shard});
+  if (seat == 0) StartCoordinator(process);
 
   auto pulse = std::make_shared<Pulse>();
   AddHeartbeats(process, id, pulse);
@@ -102,13 +106,13 @@ void Cluster::StartShard(uint32_t index) {
     shard.OnLocation(Locate());
     pulse->coordinator = published_;
   };
-  node.after_input = [this, &shard, &process, id, index,
+  node.after_input = [this, &shard, &process, id, index, seat,
                       layout = Layout(scenario_.model, job_.cluster().shards(),
                                       scenario_.parcel_elements)](const proto::Generation* pushed) {
     referee_.CheckShard(id, shard, layout, index, pushed);
-    if (shard.ending() && (index != 0 || !coordinator_->ending().has_kind())) Exit(process);
+    if (shard.ending() && (seat != 0 || !coordinator_->ending().has_kind())) Exit(process);
   };
-  RestartLater(process, [this, index] { StartShard(index); });
+  RestartLater(process, [this, seat] { StartShard(seat); });
 }
 
 void Cluster::StartCoordinator(Process& process) {

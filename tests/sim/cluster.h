@@ -47,11 +47,12 @@ class Cluster {
 
   Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, Referee& referee);
 
-  // The latest process in each place, which may be dead.
+  // The latest process in each place, which may be dead. The twins come after all shards.
   const std::vector<ShardProcess*>& shards() const { return shards_; }
   const std::vector<WorkerProcess*>& workers() const { return workers_; }
   std::vector<Process*> LiveProcesses() const;
 
+  uint32_t shard_count() const { return job_.cluster().shards(); }
   void AddWorker();
   // Kills everything, and starts again with another number of shards.
   void Restart(uint32_t shards);
@@ -72,7 +73,7 @@ class Cluster {
   };
 
   Storage StorageOf(const Process& process, std::optional<Incarnation> owner = {});
-  void StartShard(uint32_t index);
+  void StartShard(uint32_t seat);
   void StartCoordinator(Process& process);
   void StartWorker(size_t index);
   void AddHeartbeats(Process& process, Incarnation incarnation, std::shared_ptr<Pulse> pulse);

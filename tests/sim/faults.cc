@@ -33,13 +33,35 @@ Faults::Faults(const Scenario& scenario, Scheduler& scheduler, World& world, Clu
                      (scenario.async() ? 2 : 1);
   const double span =
       (0.6 + steps * scenario.slowest_task_seconds * 0.7) * (scheduler.Chance(0.5) ? 1 : 2);
+  healed_ = scheduler.now() + FromSeconds(span + kLongestSeconds);
+  if (scenario.weather == Scenario::Weather::kOneShard) {
+    LoseOneShard(scheduler.now() + FromSeconds(2 * span));
+    healed_ += FromSeconds(span);
+    return;
+  }
   const bool harmless = scenario.weather == Scenario::Weather::kHarmless;
   for (uint64_t count = 1 + scheduler.random().Below(harmless ? 3 : 10); count > 0; --count) {
     scheduler.After(scheduler.Seconds(0.1, span),
                     [this, harmless] { harmless ? InjectHarmless() : InjectAny(); });
   }
-  healed_ = scheduler.now() + FromSeconds(span + kLongestSeconds);
   if (!harmless) referee.AllowFailuresUntil(healed_ + std::chrono::seconds(5));
+}
+
+void Faults::LoseOneShard(Time until) {
+  if (scheduler_.now() > until) return;
+  Duration pause = scheduler_.Seconds(0.001, 0.3);
+  Process& victim = AnyShard();
+  if (victim.alive && referee_.AllShardsHaveJoined()) {
+    referee_.Count("fault: one shard");
+    if (scheduler_.Chance(0.2)) {
+      Pause({&victim});
+      pause += FromSeconds(kLongestSeconds + 1);
+    } else {
+      referee_.OnShardKilled(victim.name);
+      world_.Kill(victim, scheduler_.Chance(0.8));
+    }
+  }
+  scheduler_.After(pause, [this, until] { LoseOneShard(until); });
 }
 
 void Faults::InjectHarmless() {
@@ -163,7 +185,7 @@ void Faults::Signal() {
 }
 
 void Faults::PowerCut() {
-  const auto shards = static_cast<uint32_t>(cluster_.shards().size());
+  const uint32_t shards = cluster_.shard_count();
   cluster_.Restart(scheduler_.Chance(0.5)
                        ? shards
                        : 1 + static_cast<uint32_t>(scheduler_.random().Below(shards + 1)));

@@ -22,6 +22,8 @@ class Faults {
 
   void InjectHarmless();
   void InjectAny();
+  // Waits until the run has got over the last one, and then goes on to the next.
+  void LoseOneShard(Time until);
   void DisturbNetwork();
   // Puts one host behind a long link for a while, and troubles that link.
   void TroubleLink(LinkTrouble trouble);

@@ -64,6 +64,12 @@ void Referee::OnMessage(const proto::Envelope& header) {
   if (push.has_segment()) Count(push.lent() ? "lent push" : "borrowed push");
   if (push.level() > 0) Count("pre-summed push");
   if (header.push_ack().declined()) Count("declined push");
+  if (header.feed_piece().has_store()) Count("rows copied");
+  if (header.feed_request().again()) Count("feed sent again");
+  if (header.report().shard().feed_full()) Count("feed full");
+  if (header.order().replica().restore().keep()) Count("replica kept");
+  if (const proto::Setup& setup = header.order().setup(); setup.has_standpoint())
+    Count(setup.source() == proto::Setup::HOLDING ? "shard goes on" : "shard skips ahead");
   if (header.has_lookup()) Count("lookup");
   if (header.snapshot_reply().gone()) Count("snapshot gone");
   if (header.has_snapshot_request() && header.snapshot_request().snapshot() > 0)
@@ -86,12 +92,20 @@ void Referee::OnEvent(const proto::Event& event) {
   ++tally_[name];
   if (scenario_.model.hears_events()) emitted_.push_back(DescribeEvent(event));
 
+  const bool one_shard = scenario_.weather == Scenario::Weather::kOneShard;
+  const std::string shard = "shard-" + ShardLabel(event.shard(), event.replica());
   switch (event.event()) {
+    case Event::SHARD_JOINED:
+      joined_shards_.insert(shard);
+      break;
     case Event::WORKER_LEFT:
       unheard_goodbyes_.erase(event.worker());
       break;
-    case Event::WORKER_EVICTED:
     case Event::SHARD_LOST:
+      joined_shards_.erase(shard);
+      if (one_shard) break;
+      [[fallthrough]];
+    case Event::WORKER_EVICTED:
       if (unheard_goodbyes_.erase(event.worker()) > 0 && link_broke_) break;
       Expect(scenario_.weather == Scenario::Weather::kEverything || IsBad(event.worker()),
              "a healthy member was blamed: " + DescribeEvent(event));
@@ -121,7 +135,14 @@ void Referee::OnEvent(const proto::Event& event) {
              "a complete checkpoint was lost");
       next_step_event_ = event.step() + 1;
       break;
+    case Event::FAILED_OVER:
+      Expect(damage_allowed_ || lied_ || event.step() >= saved_step_,
+             "a failover passed a checkpoint");
+      next_step_event_ = event.step() + 1;
+      break;
     case Event::STEP:
+      Expect(!one_shard || event.step() > std::exchange(highest_step_event_, event.step()),
+             "a committed step was repeated");
       // A skipped step has no event. In async mode it may be any.
       if (next_step_event_ && scenario_.nan_step &&
           (scenario_.async() ? event.step() > *next_step_event_
@@ -168,6 +189,12 @@ void Referee::OnHeard(const std::vector<proto::Event>& events) {
 
 void Referee::OnCoordinatorStarted(Incarnation coordinator) {
   coordinators_.push_back(coordinator);
+  joined_shards_.clear();
+}
+
+bool Referee::AllShardsHaveJoined() const {
+  const proto::ClusterSettings& cluster = scenario_.job.cluster();
+  return joined_shards_.size() == size_t{cluster.shards()} * cluster.replicas();
 }
 
 void Referee::CheckWeights(uint64_t step, std::span<const float> weights) {
@@ -211,7 +238,8 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
   if (parameters == nullptr) return;
   if (parameters->step() != view.step) {
     uint64_t& furthest = furthest_step_[generation];
-    Expect(parameters->step() >= furthest, "shards are more than one step apart");
+    Expect(shard.is_twin() || parameters->step() >= furthest,
+           "shards are more than one step apart");
     furthest = std::max(furthest, parameters->step());
     view.step = parameters->step();
     view.unchecked = layout.ParcelsOf(index);

@@ -36,6 +36,8 @@ class Referee {
   void OnFinale() { had_finale_ = true; }
   void OnHeard(const std::vector<proto::Event>& events);
   void OnCoordinatorStarted(Incarnation coordinator);
+  void OnShardKilled(const std::string& name) { joined_shards_.erase(name); }
+  bool AllShardsHaveJoined() const;
   // The whole model, as a worker is about to use it.
   void CheckWeights(uint64_t step, std::span<const float> weights);
   // The same at the run's end.
@@ -89,6 +91,8 @@ class Referee {
   std::map<GenerationRank, uint64_t> furthest_step_;
   std::optional<uint64_t> next_step_event_;
   std::optional<uint64_t> saved_step_;
+  uint64_t highest_step_event_ = 0;
+  std::set<std::string> joined_shards_;
   bool damage_allowed_ = false;
   std::set<std::string> unheard_goodbyes_;
   std::vector<std::string> emitted_;

@@ -238,6 +238,14 @@ void ChooseOwnRecipe(Dice& dice, Scenario& scenario) {
   if (dice.OneIn(6)) ChooseStreams(scenario);
 }
 
+void ChooseFailover(Dice& dice, Scenario& scenario) {
+  if (dice.OneIn(3)) scenario.job.mutable_cluster()->set_replicas(2);
+  const bool fails_over =
+      scenario.has_twins() || (scenario.model.replicated() && scenario.model.tables().empty());
+  if (fails_over && !scenario.bad_worker && dice.OneIn(4))
+    scenario.weather = Scenario::Weather::kOneShard;
+}
+
 }  // namespace
 
 double Scenario::ScoreAt(uint64_t step) const {
@@ -286,6 +294,7 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   ChooseFollowing(dice, scenario);
   if (scenario.first_step == 0 && dice.OneIn(4))
     scenario.job.mutable_checkpoint()->set_store("s3://bucket/run");
+  ChooseFailover(dice, scenario);
   return scenario;
 }
 

@@ -16,6 +16,7 @@ struct Scenario {
   enum class Weather {
     kCalm,      // No fault.
     kHarmless,  // Faults for which nobody may be blamed.
+    kOneShard,  // One shard at a time is lost or frozen, which must repeat no step.
     kEverything,
   };
 
@@ -35,6 +36,7 @@ struct Scenario {
 
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
 
+  bool has_twins() const { return job.cluster().replicas() > 1; }
   // Of the shard or the worker with this index. Shard 0 is on host 0.
   std::string HostOf(size_t index, bool shard) const;
 

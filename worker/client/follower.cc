@@ -5,6 +5,7 @@
 #include "common/base/bytes.h"
 #include "common/base/hash.h"
 #include "common/base/limits.h"
+#include "common/protocol/standpoint.h"
 
 namespace pawl {
 
@@ -20,7 +21,7 @@ bool MayFollow(Follower::Stage from, Follower::Stage to) {
     case kOnDuty:
       return IsOneOf(from, kFetchingFrozen, kPulling, kIdle);
     case kIdle:
-      return IsOneOf(from, kOnDuty, kUploading);
+      return IsOneOf(from, kEmpty, kOnDuty, kUploading);
     case kPulling:
     case kUploading:
       return from == kIdle;
@@ -28,9 +29,21 @@ bool MayFollow(Follower::Stage from, Follower::Stage to) {
   return false;
 }
 
+Follower::~Follower() {
+  // Until a restore is done, the program's replica is not the one that `moment_` speaks of.
+  if (stage_ == Stage::kEmpty || report_.restored() != restore_.number()) return;
+  kept_ = {exchange_.generation(), moment_, report_.stop(), std::move(standpoints_)};
+}
+
+void Follower::OnOrder(const proto::ReplicaOrder& order) {
+  order_ = order;
+  if (order.has_standpoint()) standpoints_[StepOf(order.standpoint())] = order.standpoint();
+  standpoints_.erase(standpoints_.begin(), standpoints_.lower_bound(moment_.step));
+}
+
 bool Follower::Advance(Time now, bool wanted) {
   if (stage_ == Stage::kOnDuty) return false;
-  const uint64_t uploaded = report_.uploaded();
+  const std::pair reported(report_.restored(), report_.uploaded());
   if (order_.restore().number() > restore_.number()) BeginRestore(now);
   if (stage_ == Stage::kUploading &&
       (order_.take().upload() != uploading_ || !PrefersUpload(wanted))) {
@@ -44,7 +57,7 @@ bool Follower::Advance(Time now, bool wanted) {
     if (!waiting() || exchange_.wait() == Exchange::Wait::kPending) break;
     EndWait(now);
   }
-  return report_.uploaded() != uploaded;
+  return std::pair(report_.restored(), report_.uploaded()) != reported;
 }
 
 void Follower::AdvanceUpload() {
@@ -64,6 +77,10 @@ bool Follower::PrefersUpload(bool wanted) const {
 
 void Follower::BeginRestore(Time now) {
   restore_ = order_.restore();
+  if (auto kept = std::exchange(kept_, std::nullopt); restore_.keep()) {
+    if (kept) GoOnWith(*std::move(kept));
+    return;
+  }
   stage_.Become(Stage::kDownloading);
   snapshot_ = {};
   taking_ = 0;
@@ -71,6 +88,17 @@ void Follower::BeginRestore(Time now) {
   exchange_.Rewind(moment_.step);
   exchange_.BeginTransfer(restore_.snapshot(), std::nullopt);
   exchange_.AwaitTransfer(now);
+}
+
+void Follower::GoOnWith(KeptReplica kept) {
+  stage_.Become(Stage::kIdle);
+  moment_ = kept.moment;
+  // Those of later steps were another generation's.
+  standpoints_.insert(kept.standpoints.extract(moment_.step));
+  exchange_.Rewind(moment_.step);
+  report_.set_restored(restore_.number());
+  report_.set_stop(kept.stop);
+  moment_.Describe(*report_.mutable_moment());
 }
 
 void Follower::BeginNext(Time now, bool wanted) {

@@ -2,6 +2,7 @@
 #define PAWL_WORKER_CLIENT_FOLLOWER_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 
 #include "common/base/checked_state.h"
@@ -11,15 +12,27 @@
 
 namespace pawl {
 
+// What a worker knows of its program's replica between two generations.
+struct KeptReplica {
+  proto::Generation generation;
+  Moment moment;
+  bool stop = false;
+  std::map<uint64_t, proto::Standpoint> standpoints;  // By step, from the replica's on.
+};
+
 // Keeps the program's replica with the run, for one generation. From the coordinator's latest order
 // it works out the program's next duty, and fetches what that needs. The program thus meets each
 // evaluation and each sum exactly once, and in order.
 class Follower {
  public:
-  // What the references name outlives it.
-  Follower(Exchange& exchange, WorkerMemory& memory) : exchange_(exchange), memory_(memory) {}
+  // What the references name outlives it. It takes `kept` or drops it at its first restore, and
+  // leaves its own there when it goes.
+  Follower(Exchange& exchange, WorkerMemory& memory, std::optional<KeptReplica>& kept)
+      : exchange_(exchange), memory_(memory), kept_(kept) {}
+  Follower(const Follower&) = delete;
+  ~Follower();
 
-  void OnOrder(const proto::ReplicaOrder& order) { order_ = order; }
+  void OnOrder(const proto::ReplicaOrder& order);
   // Only while no task is using the exchange or the replica. Returns whether the report has
   // changed. `wanted`: a task or the run's end is waiting for the replica.
   bool Advance(Time now, bool wanted);
@@ -44,6 +57,7 @@ class Follower {
   friend bool MayFollow(Stage from, Stage to);
 
   void BeginRestore(Time now);
+  void GoOnWith(KeptReplica kept);
   // Starts, ends or drops the upload, which goes on beside the other work.
   void AdvanceUpload();
   // Whether the upload is what it should wait for.
@@ -56,6 +70,8 @@ class Follower {
 
   Exchange& exchange_;
   WorkerMemory& memory_;
+  std::optional<KeptReplica>& kept_;
+  std::map<uint64_t, proto::Standpoint> standpoints_;
   proto::ReplicaOrder order_;
   CheckedState<Stage> stage_;
   proto::ReplicaOrder::Restore restore_;  // The latest that it has begun.

@@ -438,8 +438,12 @@ void Session::OnTaskChanged(const proto::Task& task) {
 Status Session::EnterGeneration(const proto::Order& order) {
   if (exchange_ && SameGeneration(order.generation(), exchange_->generation())) return {};
   if (stage_ != Stage::kIdle) Answer(proto::TaskResult::ABANDONED);
+  const bool followed = follower_.has_value();
   LeaveGeneration();
-  if (!order.has_setup()) return {};
+  if (!order.has_setup()) {
+    if (followed) SendReport();  // The next generation may be waiting to hear of its replica.
+    return {};
+  }
   const proto::Setup& setup = order.setup();
   PAWL_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, PlanFromSetup(setup, model_));
   if (static_cast<uint32_t>(setup.shards_size()) != plan->layout.shards()) {
@@ -447,7 +451,7 @@ Status Session::EnterGeneration(const proto::Order& order) {
   }
   exchange_.emplace(outbox(), timing(), order.generation(), std::move(plan),
                     std::vector(setup.shards().begin(), setup.shards().end()), memory_);
-  if (model_.replicated()) follower_.emplace(*exchange_, memory_);
+  if (model_.replicated()) follower_.emplace(*exchange_, memory_, kept_);
   SendReport();
   return {};
 }
@@ -541,6 +545,13 @@ void Session::SendReport() {
   if (result_.has_outcome()) *report.mutable_result() = result_;
   if (!leftover_.empty()) report.set_leftover(leftover_);
   if (events_.heard() > 0) report.set_events_heard(events_.heard());
+  if (kept_) {
+    proto::KeptReplica& kept = *report.mutable_kept();
+    *kept.mutable_generation() = kept_->generation;
+    kept_->moment.Describe(*kept.mutable_moment());
+    const auto standpoint = kept_->standpoints.find(kept_->moment.step);
+    if (standpoint != kept_->standpoints.end()) *kept.mutable_standpoint() = standpoint->second;
+  }
   if (!exchange_) return;
   *outer.mutable_generation() = exchange_->generation();
   if (follower_ && looping_) follower_->Describe(*report.mutable_replica());

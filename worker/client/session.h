@@ -158,6 +158,7 @@ class Session final : public Machine {
   WorkerMemory& memory_;
   ControlLink link_;
   Incarnation coordinator_ = 0;  // Whose task numbers these are.
+  std::optional<KeptReplica> kept_;
   std::optional<Exchange> exchange_;
   std::optional<Follower> follower_;  // With the exchange, if the program has its own update.
   std::string leftover_;

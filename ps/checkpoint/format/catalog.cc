@@ -41,15 +41,10 @@ uint64_t FileBytes(const proto::Manifest& manifest, bool with_inherited) {
 Result<proto::Manifest> MakeManifest(const Plan& plan, const TrainState& state,
                                      std::vector<proto::SavedShard> shards) {
   proto::Manifest manifest;
-  manifest.set_step(state.step);
+  state.Describe(manifest);
   *manifest.mutable_job() = plan.job;
   *manifest.mutable_model() = plan.model;
   if (plan.async()) *manifest.mutable_position() = state.position;
-  for (const auto& [worker, entry] : state.unaudited) *manifest.add_unaudited() = entry;
-  if (state.evaluated) manifest.set_evaluated(true);
-  if (state.steering.has_monitor()) *manifest.mutable_steering() = state.steering;
-  for (const std::string& position : state.stream_positions)
-    manifest.add_stream_positions(position);
   if (plan.follows()) manifest.mutable_files()->Add(state.files.begin(), state.files.end());
   const auto describe = [](const TensorRule& rule, proto::SavedTensor& saved) {
     saved.set_optimizer(rule.kind);

@@ -48,6 +48,15 @@ struct TrainState {
     return state;
   }
 
+  // All but the position and the files, which only some runs have.
+  void Describe(proto::Manifest& manifest) const {
+    manifest.set_step(step);
+    for (const auto& [worker, entry] : unaudited) *manifest.add_unaudited() = entry;
+    if (evaluated) manifest.set_evaluated(true);
+    if (steering.has_monitor()) *manifest.mutable_steering() = steering;
+    for (const std::string& stream : stream_positions) manifest.add_stream_positions(stream);
+  }
+
   Moment moment() const { return {step, evaluated}; }
 
   uint64_t step = 0;              // The number of committed steps.

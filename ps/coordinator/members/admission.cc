@@ -141,6 +141,11 @@ Status Admission::CheckFit(const proto::Hello& hello) const {
     return Status::BadInput(fmt::format("cluster.shards is {} in the run, so there is no shard {}",
                                         job_.cluster().shards(), hello.shard()));
   }
+  if (hello.replica() >= job_.cluster().replicas()) {
+    return Status::BadInput(
+        fmt::format("cluster.replicas is {} in the run, so there is no replica {}",
+                    job_.cluster().replicas(), hello.replica()));
+  }
   if (!hello.endpoint().address().starts_with("tcp://")) {
     return Status::BadInput("a shard's address starts with tcp://");
   }

@@ -23,6 +23,8 @@ class Orders {
     return order;
   }
 
+  uint64_t latest() const { return sequence_; }
+
   void Owe(Incarnation id) { owed_.insert(id); }
   void OweAll(const Roster& roster) {
     for (const auto& [id, member] : roster.members()) Owe(id);

@@ -16,8 +16,12 @@ constexpr Duration kFirstEchoLimit = std::chrono::seconds(5);
 
 }  // namespace
 
-Roster::Roster(Outbox& outbox, const Timing& timing, uint32_t shards)
-    : outbox_(outbox), timing_(timing), shards_(shards) {}
+Roster::Roster(Outbox& outbox, const Timing& timing, uint32_t shards, uint32_t replicas)
+    : outbox_(outbox),
+      timing_(timing),
+      replicas_(replicas),
+      shards_(size_t{shards} * replicas),
+      serving_(shards) {}
 
 Member& Roster::Add(Time now, Incarnation id, const proto::Hello& hello) {
   CHECK(!members_.contains(id) && Rival(hello) == nullptr);
@@ -29,12 +33,24 @@ Member& Roster::Add(Time now, Incarnation id, const proto::Hello& hello) {
     return member;
   }
   member.shard = hello.shard();
+  member.replica = hello.replica();
   member.endpoint = hello.endpoint();
   member.reported = member.load_advanced = member.echoed = member.well_since = now;
-  shards_[hello.shard()] = &member;
+  shards_[SeatOf(member)] = &member;
+  any_unannounced_ = true;
   Dial(now, member);
-  outbox_.SendTo(Peer::Dialled(hello.shard())).mutable_probe();
+  outbox_.SendTo(Peer::Dialled(SeatOf(member))).mutable_probe();
   return member;
+}
+
+void Roster::AnnounceShards(const std::function<bool(const Member&)>& ready) {
+  if (!std::exchange(any_unannounced_, false)) return;
+  for (Member* shard : shards_) {
+    if (shard == nullptr || shard->announced) continue;
+    shard->announced = shard->reachable && ready(*shard);
+    if (shard->announced) EmitJoined(*shard);
+    any_unannounced_ = any_unannounced_ || !shard->announced;
+  }
 }
 
 void Roster::Dismiss(Incarnation id, Dismissal dismissal) {
@@ -42,8 +58,8 @@ void Roster::Dismiss(Incarnation id, Dismissal dismissal) {
     const Member& member = node.mapped();
     seeming_dead_.erase(id);
     if (member.shard) {
-      shards_[*member.shard] = nullptr;
-      outbox_.network.emplace_back(Outbox::Dial{*member.shard, {}});
+      shards_[SeatOf(member)] = nullptr;
+      outbox_.network.emplace_back(Outbox::Dial{SeatOf(member), {}});
     } else {
       workers_by_name_.erase(member.name);
     }
@@ -62,7 +78,7 @@ Member* Roster::Find(Incarnation id) {
 }
 
 Member* Roster::Rival(const proto::Hello& hello) {
-  if (hello.has_shard()) return shards_[hello.shard()];
+  if (hello.has_shard()) return shards_[SeatOf(hello.shard(), hello.replica())];
   const auto found = workers_by_name_.find(hello.name());
   return found == workers_by_name_.end() ? nullptr : found->second;
 }
@@ -118,6 +134,7 @@ void Roster::OnReport(Time now, Member& member, const proto::Report& report) {
     }
     if (silent != member.silent_shard) member.silent_since = now;
     member.silent_shard = silent;
+    member.kept = report.worker().has_kept() ? std::optional(report.worker().kept()) : std::nullopt;
     return;
   }
   const proto::ShardReport& shard = report.shard();
@@ -133,22 +150,25 @@ void Roster::OnReport(Time now, Member& member, const proto::Report& report) {
   member.report = shard;
 }
 
-void Roster::OnEcho(Time now, Link link, const proto::Probe& probe, bool may_join) {
-  Member* shard = link < shards() ? shards_[link] : nullptr;
+void Roster::OnEcho(Time now, Link link, const proto::Probe& probe) {
+  Member* shard = link < shards_.size() ? shards_[link] : nullptr;
   if (shard == nullptr || shard->id != probe.shard_incarnation()) return;
   shard->echoed = now;
-  if (!std::exchange(shard->reachable, true) && may_join) EmitJoined(*shard);
+  shard->reachable = true;
 }
 
 void Roster::OnStirred(Time now, Link link) {
-  if (link < shards() && shards_[link] != nullptr) shards_[link]->stirred = now;
+  if (link < shards_.size() && shards_[link] != nullptr) shards_[link]->stirred = now;
 }
 
 void Roster::OnDeaths(Time now, const proto::StatusRequest& request) {
   for (const proto::RunStatus::Process& dead : request.dead()) {
     proto::Hello claim;
     claim.set_name(dead.name());
-    if (dead.has_shard() && dead.shard() < shards()) claim.set_shard(dead.shard());
+    if (dead.has_shard() && dead.shard() < shards() && dead.replica() < replicas_) {
+      claim.set_shard(dead.shard());
+      claim.set_replica(dead.replica());
+    }
     Member* member = Rival(claim);
     if (member != nullptr && member->pid == dead.pid() && member->host == dead.host())
       member->said_dead = now;
@@ -163,7 +183,7 @@ std::vector<Verdict> Roster::Check(Time now) {
     if (now - shard->echoed > timing_.grace) shard->well_since = now;
     const Time alive = std::max({shard->echoed, shard->dialled, shard->stirred.value_or(Time())});
     if (now - alive > timing_.redial_after) Dial(now, *shard);
-    if (probing) outbox_.SendTo(Peer::Dialled(*shard->shard)).mutable_probe();
+    if (probing) outbox_.SendTo(Peer::Dialled(SeatOf(*shard))).mutable_probe();
   }
   std::vector<Verdict> verdicts;
   for (const auto& [id, member] : members_) {
@@ -216,7 +236,7 @@ std::optional<Verdict> Roster::JudgeLife(Time now, const Member& member) const {
 }
 
 std::optional<Verdict> Roster::JudgeComplaint(Time now, const Member& worker) const {
-  const Member* shard = worker.silent_shard ? shards_[*worker.silent_shard] : nullptr;
+  const Member* shard = worker.silent_shard ? this->shard(*worker.silent_shard) : nullptr;
   // A shard that has yet to reach the worker's step is right to hold its pull.
   if (shard == nullptr || shard->report.step() < worker.task_step) return std::nullopt;
   const Time due = std::max(worker.silent_since, shard->well_since) + timing_.heartbeat_timeout +
@@ -243,7 +263,8 @@ std::optional<Verdict> Roster::JudgeShard(Time now, const Member& shard) const {
   if (IsOverdue(now, shard, shard.reported + timing_.shard_timeout)) {
     return verdict(Event::STALLED, "it has not reported a known state", shard.reported);
   }
-  if (shard.report.state() == proto::ShardReport::LOADING &&
+  // A twin's copy has a deadline of its own, which knows what it waits for.
+  if (shard.report.state() == proto::ShardReport::LOADING && &shard != twin(*shard.shard) &&
       IsOverdue(now, shard, shard.load_advanced + timing_.startup_timeout)) {
     return verdict(Event::STALLED, "its load has read nothing", shard.load_advanced);
   }
@@ -256,6 +277,7 @@ void Roster::EmitJoined(const Member& member) {
   event.set_host(member.host);
   if (member.shard) {
     event.set_shard(*member.shard);
+    event.set_replica(member.replica);
     event.set_address(member.endpoint.address());
   } else {
     event.set_worker(member.name);
@@ -263,7 +285,7 @@ void Roster::EmitJoined(const Member& member) {
 }
 
 void Roster::Dial(Time now, Member& shard) {
-  outbox_.network.emplace_back(Outbox::Dial{*shard.shard, shard.endpoint});
+  outbox_.network.emplace_back(Outbox::Dial{SeatOf(shard), shard.endpoint});
   shard.dialled = now;
 }
 
@@ -293,6 +315,7 @@ proto::RunStatus::Process DescribeMember(const Member& member) {
   process.set_pid(member.pid);
   process.set_host(member.host);
   if (member.shard) process.set_shard(*member.shard);
+  if (member.replica > 0) process.set_replica(member.replica);
   return process;
 }
 

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,9 +25,11 @@ struct Member {
   int64_t pid = 0;
   std::string host;
   std::optional<uint32_t> shard;
+  uint32_t replica = 0;
 
   uint64_t report_sequence = 0;
   proto::Generation generation;
+  uint64_t order_sequence = 0;  // Of the newest order that it has seen from this coordinator.
   bool remote = true;  // Until a message shows that it shares the coordinator's network stack.
   Time heard;          // Anything at all.
   std::set<Peer::Kind> connections = {Peer::Kind::kCaller};  // Those that are open.
@@ -40,6 +44,7 @@ struct Member {
   std::optional<uint32_t> silent_shard;
   Time silent_since;
   uint64_t task_step = 0;  // Of its latest task.
+  std::optional<proto::KeptReplica> kept;
 
   // The rest is a shard's.
   proto::Endpoint endpoint;
@@ -48,6 +53,7 @@ struct Member {
   Time load_advanced;
   Time stepped;
   bool reachable = false;  // Its data socket has answered a probe.
+  bool announced = false;  // By the event that it has joined.
   Time echoed;
   Time dialled;
   std::optional<Time> stirred;  // When the connection for probes last gave a sign of life.
@@ -77,22 +83,32 @@ class Roster {
     Time time;
   };
 
-  Roster(Outbox& outbox, const Timing& timing, uint32_t shards);
+  Roster(Outbox& outbox, const Timing& timing, uint32_t shards, uint32_t replicas = 1);
 
-  // A worker has then joined. A shard has once its address answers.
+  // A worker has then joined. A shard has once its address answers, and it is announced.
   Member& Add(Time now, Incarnation id, const proto::Hello& hello);
+  // Announces each shard that answers and is `ready`, once.
+  void AnnounceShards(const std::function<bool(const Member&)>& ready);
+  // Makes the shard's twin the one that serves, and the other way round.
+  void SwapTwins(uint32_t index) { serving_[index] = replicas_ - 1 - serving_[index]; }
   // From now on, `ending` is all that this incarnation is told.
   void Dismiss(Incarnation id, Dismissal dismissal);
 
   Member* Find(Incarnation id);
   // The member whose name or shard the newcomer claims.
   Member* Rival(const proto::Hello& hello);
-  const Member* shard(uint32_t index) const { return shards_[index]; }
+  // The one that serves the workers, and the other. Either may be null.
+  const Member* shard(uint32_t index) const { return shards_[SeatOf(index, serving_[index])]; }
+  const Member* twin(uint32_t index) const {
+    return replicas_ == 1 ? nullptr : shards_[SeatOf(index, 1 - serving_[index])];
+  }
+  // One for each replica of each shard, which is null while it is empty.
+  std::span<const Member* const> seats() const { return shards_; }
   const Dismissal* FindDismissal(Incarnation id) const;
 
   const std::map<Incarnation, Member>& members() const { return members_; }
   const std::deque<Incarnation>& dismissed() const { return dismissal_order_; }
-  uint32_t shards() const { return static_cast<uint32_t>(shards_.size()); }
+  uint32_t shards() const { return static_cast<uint32_t>(serving_.size()); }
   size_t workers() const { return workers_by_name_.size(); }
   // Whether a member seems dead, and its connection is being given a moment to return.
   bool any_disconnected() const { return !seeming_dead_.empty(); }
@@ -102,7 +118,7 @@ class Roster {
   bool OnContact(Time now, Member& member, const Incoming& incoming);
   void OnHeartbeat(Time now, Member& member, const proto::Heartbeat& heartbeat);
   void OnReport(Time now, Member& member, const proto::Report& report);
-  void OnEcho(Time now, Link link, const proto::Probe& probe, bool may_join);
+  void OnEcho(Time now, Link link, const proto::Probe& probe);
   void OnStirred(Time now, Link link);
   // Takes a supervisor's word for the deaths of its children.
   void OnDeaths(Time now, const proto::StatusRequest& request);
@@ -118,6 +134,9 @@ class Roster {
   bool IsOverdue(Time now, const Member& member, Time due) const;
 
  private:
+  // It is also the link on which that shard is probed.
+  Link SeatOf(uint32_t index, uint32_t replica) const { return index * replicas_ + replica; }
+  Link SeatOf(const Member& shard) const { return SeatOf(*shard.shard, shard.replica); }
   bool Heard(Time now, Member& member);
   bool Disconnected(Time now, Member& member);
   std::optional<Verdict> JudgeLife(Time now, const Member& member) const;
@@ -130,7 +149,10 @@ class Roster {
   const Timing& timing_;
   std::map<Incarnation, Member> members_;
   std::map<std::string, Member*> workers_by_name_;
-  std::vector<Member*> shards_;
+  const uint32_t replicas_;
+  std::vector<Member*> shards_;    // By seat.
+  std::vector<uint32_t> serving_;  // By shard: which replica.
+  bool any_unannounced_ = false;
   std::set<Incarnation> seeming_dead_;
   std::map<Incarnation, Dismissal> dismissals_;
   std::deque<Incarnation> dismissal_order_;

@@ -17,7 +17,7 @@ constexpr uint64_t kStepsOfNotice = 2;
 
 Replicas::Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster& roster,
                    Orders& orders, TaskBoard& board, const Plan& plan, const Stepper& stepper,
-                   std::optional<Incarnation> founder)
+                   std::optional<Incarnation> founder, const LivingStart* living)
     : outbox_(outbox),
       timing_(timing),
       roster_(roster),
@@ -25,12 +25,13 @@ Replicas::Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster&
       board_(board),
       plan_(plan),
       stepper_(stepper),
+      living_(living),
       began_(now),
       first_step_(moment().step),
       founder_(founder),
       told_(moment()),
-      oldest_step_(moment().step),
-      snapshot_(Stored{0, moment()}) {
+      oldest_step_(living != nullptr ? living->oldest_step : moment().step) {
+  if (living == nullptr) snapshot_ = Stored{0, moment()};
   for (const auto& [id, member] : roster_.members()) {
     if (!member.shard) AddWorker(now, id);
   }
@@ -39,6 +40,7 @@ Replicas::Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster&
 void Replicas::AddWorker(Time now, Incarnation worker) {
   replicas_[worker].idle = now;
   board_.SetLagging(worker, true);
+  Keep(now, worker, replicas_[worker]);
 }
 
 void Replicas::RemoveWorker(Incarnation worker) {
@@ -114,7 +116,7 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
     replica.cost = now - replica.began + round_time_;
   }
   replica.warm = replica.warm || (board_.HasTrained(id) && replica.moment.step == moment().step);
-  const bool replaced = replica.stage == Stage::kRestoring &&
+  const bool replaced = replica.stage == Stage::kRestoring && !replica.restore.keep() &&
                         (!snapshot_ || snapshot_->id != replica.restore.snapshot());
   if (replica.stage != Stage::kLacking && (replaced || !IsInReach(replica.moment.step))) {
     if (replica.stage != Stage::kFollowing) {
@@ -139,7 +141,8 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
     return;
   }
   replica.awaited = false;
-  if (!replica.reported || now - *replica.reported > timing_.grace) return;
+  if (Keep(now, id, replica) || !replica.reported || now - *replica.reported > timing_.grace)
+    return;
   if (founder_) {
     if (!replicas_.contains(*founder_) || (!any() && now - began_ > Patience())) founder_ = id;
     if (founder_ == id && snapshot_) Restore(now, id, replica);
@@ -157,13 +160,29 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
 }
 
 void Replicas::Restore(Time now, Incarnation id, Replica& replica) {
+  replica.restore.Clear();
+  replica.restore.set_snapshot(snapshot_->id);
+  if (moment().step > first_step_) board_.ExpectSlowStart(id);
+  BeginRestoring(now, id, replica, snapshot_->moment);
+}
+
+bool Replicas::Keep(Time now, Incarnation id, Replica& replica) {
+  const std::optional<proto::KeptReplica>& kept = roster_.members().at(id).kept;
+  if (living_ == nullptr || replica.restore.has_number() || !kept || !CanGoOn(*kept, *living_) ||
+      !IsInReach(kept->moment().step())) {
+    return false;
+  }
+  replica.restore.set_keep(true);
+  BeginRestoring(now, id, replica, Moment::Of(kept->moment()));
+  return true;
+}
+
+void Replicas::BeginRestoring(Time now, Incarnation id, Replica& replica, Moment from) {
   replica.stage.Become(Stage::kRestoring);
   replica.restore.set_number(++numbers_);
-  replica.restore.set_snapshot(snapshot_->id);
-  replica.moment = snapshot_->moment;
+  replica.moment = from;
   replica.moment.Describe(*replica.restore.mutable_moment());
   replica.began = replica.advanced = now;
-  if (moment().step > first_step_) board_.ExpectSlowStart(id);
   replica.awaited = moment().step - replica.moment.step == plan_.most_kept_sums;
   orders_.Owe(id);
 }
@@ -322,17 +341,26 @@ bool Replicas::HoldsAllUp(Incarnation worker) const {
          });
 }
 
+bool Replicas::HasReached(uint64_t step) const {
+  return std::ranges::any_of(replicas_, [&](const auto& entry) {
+    return entry.second.stage >= Stage::kCatchingUp && entry.second.moment.step >= step;
+  });
+}
+
 size_t Replicas::count() const {
   return std::ranges::count_if(
       replicas_, [](const auto& entry) { return entry.second.stage != Stage::kLacking; });
 }
 
-void Replicas::Describe(Incarnation worker, proto::Order& outer) const {
+void Replicas::Describe(Incarnation worker, const proto::Standpoint* standpoint,
+                        proto::Order& outer) const {
   const Replica& replica = replicas_.at(worker);
   proto::ReplicaOrder& order = *outer.mutable_replica();
   moment().Describe(*order.mutable_moment());
   if (replica.stage == Stage::kLacking) return;
   *order.mutable_restore() = replica.restore;
+  if (standpoint != nullptr && (replica.stage == Stage::kRestoring || replica.moment < moment()))
+    *order.mutable_standpoint() = *standpoint;
   if (wanted_at_) order.set_take_soon(true);
   for (const proto::StepRecord& record : stepper_.records()) {
     if (record.step() >= replica.moment.step) *order.add_records() = record;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "ps/coordinator/failover/survivors.h"
 #include "ps/coordinator/members/orders.h"
 #include "ps/coordinator/replicas/snapshot_round.h"
 #include "ps/coordinator/rounds/stepper.h"
@@ -20,10 +21,11 @@ namespace pawl {
 class Replicas final : public SaveSource {
  public:
   // What the references name outlives it. In a new run the shards have only weights, and `founder`
-  // is the worker that gave them.
+  // is the worker that gave them. With `living` they have no snapshot, and workers go on with the
+  // replicas that they have kept.
   Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster& roster, Orders& orders,
            TaskBoard& board, const Plan& plan, const Stepper& stepper,
-           std::optional<Incarnation> founder);
+           std::optional<Incarnation> founder, const LivingStart* living);
 
   void AddWorker(Time now, Incarnation worker);
   void RemoveWorker(Incarnation worker);
@@ -48,11 +50,14 @@ class Replicas final : public SaveSource {
   bool any() const { return count() > 0; }
   // Whether no replica could reach the run's step any more. The run must then roll back.
   bool lost() const { return !any() && !IsInReach(snapshot_); }
+  // Whether a replica has applied all steps before this one.
+  bool HasReached(uint64_t step) const;
   bool stop_requested() const { return stop_requested_; }
   // When a snapshot was last on its way, or waiting for a task, which has its own deadline.
   Time advanced() const { return std::max(advanced_, task_in_the_way_); }
 
-  void Describe(Incarnation worker, proto::Order& order) const;
+  // `standpoint` is null unless the replicas are to keep the run's.
+  void Describe(Incarnation worker, const proto::Standpoint* standpoint, proto::Order& order) const;
   void Describe(proto::ShardOrder& order) const;
 
  private:
@@ -111,6 +116,9 @@ class Replicas final : public SaveSource {
   void ReleaseSums(Time now);
   void Review(Time now, Incarnation id, Replica& replica);
   void Restore(Time now, Incarnation id, Replica& replica);
+  // Returns whether the worker goes on with the replica that it has kept.
+  bool Keep(Time now, Incarnation id, Replica& replica);
+  void BeginRestoring(Time now, Incarnation id, Replica& replica, Moment from);
   void BeginRoundIfDue(Time now);
   void AdvanceRound(Time now);
   bool MayDecide(Time now) const;
@@ -126,6 +134,7 @@ class Replicas final : public SaveSource {
   TaskBoard& board_;
   const Plan& plan_;
   const Stepper& stepper_;
+  const LivingStart* const living_;
   const Time began_;
   const uint64_t first_step_;
 

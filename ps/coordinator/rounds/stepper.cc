@@ -24,14 +24,15 @@ double ClipFactor(double limit, double squared_norm) {
 
 Stepper::Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, CommitGuard& guard,
                  std::shared_ptr<const Plan> plan, TrainState state,
-                 std::optional<uint64_t> troubled_step)
+                 std::optional<uint64_t> troubled_step, const proto::Standpoint& standpoint)
     : outbox_(outbox),
       board_(board),
       guard_(guard),
       plan_(std::move(plan)),
       state_(std::move(state)),
-      evaluated_(state_.evaluated) {
-  if (plan_->replicated()) records_.emplace_back().set_step(step());
+      evaluated_(state_.evaluated || standpoint.evaluated()),
+      records_(standpoint.records().begin(), standpoint.records().end()) {
+  if (plan_->replicated() && records_.empty()) records_.emplace_back().set_step(step());
   if (plan_->follows()) feed_.emplace(outbox_, timing, board_, *plan_, state_);
   if (plan_->async()) {
     rounds_ = std::make_unique<AsyncRounds>(board_, *plan_, timing, state_.position);

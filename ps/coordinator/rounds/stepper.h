@@ -38,14 +38,17 @@ class CommitGuard {
 // and commits once the barrier is passed.
 class Stepper {
  public:
-  // Workers do not pre-sum at `troubled_step`.
+  // Workers do not pre-sum at `troubled_step`. `standpoint` is empty unless it is the state's.
   Stepper(Outbox& outbox, const Timing& timing, TaskBoard& board, CommitGuard& guard,
-          std::shared_ptr<const Plan> plan, TrainState state,
-          std::optional<uint64_t> troubled_step);
+          std::shared_ptr<const Plan> plan, TrainState state, std::optional<uint64_t> troubled_step,
+          const proto::Standpoint& standpoint);
 
   const TrainState& state() const { return state_; }
   uint64_t step() const { return state_.step; }
   uint32_t attempt() const { return attempt_; }
+  // The latest of this generation.
+  const std::optional<proto::Commit>& commit() const { return commit_; }
+  bool evaluated() const { return evaluated_; }
   bool evaluating() const { return stage_ == Stage::kEvaluating; }
   // With data.follow: whether it is between two files, and whether it has found none so far.
   bool surveying() const { return stage_ == Stage::kSurveying; }

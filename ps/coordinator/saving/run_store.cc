@@ -48,18 +48,18 @@ RunStore::RunStore(Storage storage, const Path& run_dir, proto::Job job)
       catalog_(files_, home_) {}
 
 RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
-                                    std::optional<uint64_t> trusted_steps) {
+                                    std::optional<uint64_t> trusted_steps, uint64_t rollbacks) {
   Start start;
   const uint64_t outages = files_.outages();
   if (trusted_steps) start.status = catalog_.DiscardAfter(*trusted_steps);
   // It takes a best that it cannot read for none.
   if (start.status.ok()) start.status = CheckNoOutageSince(outages);
-  if (start.status.ok()) start.status = Find(damaged, start);
+  if (start.status.ok()) start.status = Find(damaged, rollbacks, start);
   start.outage = files_.outages() != outages && (!start.status.ok() || start.false_alarm);
   return start;
 }
 
-Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
+Status RunStore::Find(std::optional<uint64_t> damaged, uint64_t rollbacks, Start& start) {
   Result<proto::RunRecord> record = ReadRunRecord(files_, home_);
   if (record.status().code() == Status::Code::kDamaged) {
     // The checkpoints say all that matters, unless there are none.
@@ -68,11 +68,15 @@ Status RunStore::Find(std::optional<uint64_t> damaged, Start& start) {
     record = proto::RunRecord();
   }
   PAWL_RETURN_IF_ERROR(record.status());
-  if (files_unstored_) {
+  if (unstored_) {
     *record->mutable_begun_files() = record_.begun_files();
     record->set_files_before(record_.files_before());
   }
   record_ = *std::move(record);
+  if (rollbacks > record_.rollbacks()) {
+    record_.set_rollbacks(rollbacks);
+    unstored_ = !Store(record_).ok();
+  }
   start.record = record_;
 
   if (damaged) {
@@ -177,7 +181,7 @@ void RunStore::NoteFiles(const std::vector<proto::DataFile>& latest, uint64_t be
   if (before + latest.size() <= record_.files_before() + record_.begun_files_size()) return;
   record_.mutable_begun_files()->Assign(latest.begin(), latest.end());
   record_.set_files_before(before);
-  files_unstored_ = !Store(record_).ok();
+  unstored_ = !Store(record_).ok();
 }
 
 Status RunStore::NoteEnded(std::optional<proto::RunRecord::Finished> finished) {
@@ -199,7 +203,7 @@ Result<Saved> RunStore::Publish(const Path& folder, const Plan& plan, const Trai
 }
 
 Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainState& newest) {
-  if (files_unstored_) files_unstored_ = !Store(record_).ok();
+  if (unstored_) unstored_ = !Store(record_).ok();
   const uint64_t outages = files_.outages();
   std::vector<uint64_t> needed;
   needed.reserve(newest.unaudited.size() + 1);

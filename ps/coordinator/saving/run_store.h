@@ -46,8 +46,9 @@ class RunStore {
 
   // First reads all of the checkpoint of step `damaged`, and sets it aside if that is true. With
   // `trusted_steps`, it removes the checkpoints that have more. A run that has had a checkpoint and
-  // has none left is a failure.
-  Start FindStart(std::optional<uint64_t> damaged, std::optional<uint64_t> trusted_steps = {});
+  // has none left is a failure. `rollbacks` goes into the record, if that has fewer.
+  Start FindStart(std::optional<uint64_t> damaged, std::optional<uint64_t> trusted_steps = {},
+                  uint64_t rollbacks = 0);
   // Goes up during that reading. Any thread may call it.
   uint64_t reads() const { return reads_; }
 
@@ -69,7 +70,7 @@ class RunStore {
   Status Tidy(const proto::CheckpointSettings& settings, const TrainState& newest);
 
  private:
-  Status Find(std::optional<uint64_t> damaged, Start& start);
+  Status Find(std::optional<uint64_t> damaged, uint64_t rollbacks, Start& start);
   Status BindFolderToHome(const std::optional<Checkpoint>& newest);
   Status CheckNoOutageSince(uint64_t outages) const;
   Status FindContinued(Start& start);
@@ -85,7 +86,7 @@ class RunStore {
   Catalog catalog_;
   proto::RunRecord record_;
   bool had_checkpoint_ = false;
-  bool files_unstored_ = false;  // The record on the disk lacks some of `record_`'s files.
+  bool unstored_ = false;  // The record on the disk lacks some of `record_`'s files or rollbacks.
   std::atomic<uint64_t> reads_ = 0;
 };
 

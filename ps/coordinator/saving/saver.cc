@@ -62,6 +62,8 @@ void Saver::SaveIfDue(Time now, const TrainState& state) {
 }
 
 bool Saver::Holds(Time now, const TrainState& state) {
+  // A loss would end the save, and a run that fails over never returns to this step.
+  if (plan_->FailsOver() && IsBest(state) && !IsSaved(state) && busy()) return true;
   if (!IsScheduled(state) || !IsNew(state)) return false;
   if (!held_since_) held_since_ = now;
   return true;
@@ -179,10 +181,13 @@ bool Saver::IsNew(const TrainState& state) const {
 }
 
 bool Saver::IsScheduled(const TrainState& state) const {
-  const proto::CheckpointSettings& settings = plan_->job.checkpoint();
-  return (settings.every_steps() > 0 && state.step % settings.every_steps() == 0) ||
-         (settings.keep_best() && state.steering.has_best_step() &&
-          state.steering.best_step() == state.step);
+  const uint64_t every = plan_->job.checkpoint().every_steps();
+  return (every > 0 && state.step % every == 0) || IsBest(state);
+}
+
+bool Saver::IsBest(const TrainState& state) const {
+  return plan_->job.checkpoint().keep_best() && state.steering.has_best_step() &&
+         state.steering.best_step() == state.step;
 }
 
 void Saver::Start(Time now, const TrainState& state) {

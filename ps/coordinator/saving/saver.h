@@ -52,7 +52,8 @@ class Saver {
 
   // Starts a save if one is due and the one before it is over.
   void SaveIfDue(Time now, const TrainState& state);
-  // Whether the step must not be left yet, because its save has still to begin.
+  // Whether the step must not be left yet, because its save has still to begin, or must not be
+  // lost.
   bool Holds(Time now, const TrainState& state);
   // For a step that must be saved. Success once it is; nothing while that is still being tried.
   // It gets a few tries.
@@ -95,6 +96,7 @@ class Saver {
   bool IsSaved(const TrainState& state) const;
   bool IsNew(const TrainState& state) const;
   bool IsScheduled(const TrainState& state) const;
+  bool IsBest(const TrainState& state) const;
   void Start(Time now, const TrainState& state);
   void Publish();
   void Tidy();

@@ -86,7 +86,7 @@ spec:
       labels:
         app.kubernetes.io/name: pawl
         app.kubernetes.io/instance: {name}
-        app.kubernetes.io/component: {role}
+        app.kubernetes.io/component: {component}
     spec:
       restartPolicy: Never
       terminationGracePeriodSeconds: {grace}
@@ -129,6 +129,17 @@ spec:
         - {{name: shm, emptyDir: {{medium: Memory}}}}{scratch_volume}
 )";
 
+// The scheduler also keeps a new pod of the other Job off the twins' nodes.
+constexpr std::string_view kApartFromShards = R"(      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/instance: {}
+                  app.kubernetes.io/component: shard
+)";
+
 std::string Metadata(const Request& request, std::string_view suffix = "") {
   return fmt::format(R"(metadata:
   name: {0}{1}
@@ -141,6 +152,10 @@ std::string Metadata(const Request& request, std::string_view suffix = "") {
 // With a store at a URL, each pod has a run folder of its own, unless the user names a volume.
 bool MakesClaim(const proto::Job& job) {
   return !job.launch().has_volume_claim() && !IsUrl(job.checkpoint().store());
+}
+
+bool SharesVolume(const proto::Job& job) {
+  return job.launch().has_volume_claim() || MakesClaim(job);
 }
 
 // The keys whose files the pods would look for on a volume that they lack, or keep off the one that
@@ -156,7 +171,7 @@ Status CheckPaths(const LoadedJob& job) {
     return Status::BadInput("the pods share only the volume, so give a relative path or a URL")
         .Within(job.Where("checkpoint.store"));
   }
-  if (MakesClaim(settings) || settings.launch().has_volume_claim()) return {};
+  if (SharesVolume(settings)) return {};
   const proto::DataSettings& data = settings.data();
   for (const auto& [key, beside] :
        {std::pair("data.train", std::ranges::any_of(data.train(), is_beside_job)),
@@ -221,6 +236,7 @@ Result<std::string> ContainerArguments(const Request& request, const Role& role,
       // The brackets suit an address of either family.
       role.name == "shard" ? fmt::format("--listen=[$(POD_IP)]:{}", kShardPort)
                            : fmt::format("--workers={}", request.WorkersInATask())};
+  if (role.twin) arguments.emplace_back("--replica=1");
   for (const std::string& text : request.overrides) arguments.push_back(WithoutExpansion(text));
   arguments.insert(
       arguments.end(),
@@ -235,6 +251,7 @@ Result<std::string> ContainerArguments(const Request& request, const Role& role,
 }
 
 std::string_view EndingOfJob(const Request& request, const Role& role) {
+  if (role.twin) return "";
   // The run cannot go on without a shard.
   if (role.name == "shard") return "  maxFailedIndexes: 0\n";
   // The policy would end the other pods, in which a user's program may be exporting its model.
@@ -256,7 +273,12 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
   if (role.settings.has_cpus()) requests.push_back(fmt::format("cpu: {}", role.settings.cpus()));
 
   PAWL_ASSIGN_OR_RETURN(std::string pod_settings, Placement(launch, role));
-  if (role.name == "shard") pod_settings += fmt::format("      subdomain: {}\n", request.name);
+  if (role.twin) {
+    pod_settings += fmt::format(kApartFromShards, request.name);
+  } else if (role.name == "shard") {
+    pod_settings += fmt::format("      subdomain: {}\n", request.name);
+  }
+  const std::string component = role.twin ? "twin" : role.name;
   // This changes the group of every file, which the user's own volume must be spared.
   if (!launch.has_volume_claim()) {
     pod_settings += "      securityContext: {fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}\n";
@@ -266,9 +288,9 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
   PAWL_ASSIGN_OR_RETURN(
       const std::string claim,
       YamlString(launch.has_volume_claim() ? launch.volume_claim() : request.name, 12));
-  const bool shared = launch.has_volume_claim() || MakesClaim(request.job.settings);
-  const std::string folder_volume =
-      shared ? "persistentVolumeClaim: {claimName: " + claim + "}" : "emptyDir: {}";
+  const std::string folder_volume = SharesVolume(request.job.settings)
+                                        ? "persistentVolumeClaim: {claimName: " + claim + "}"
+                                        : "emptyDir: {}";
   PAWL_ASSIGN_OR_RETURN(const std::string secret, YamlString(launch.env_secret(), 14));
   const std::string env_from =
       launch.has_env_secret() ? "\n          envFrom: [{secretRef: {name: " + secret + "}}]" : "";
@@ -284,8 +306,8 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
   return fmt::format(
       kJobObject, fmt::arg("scratch_mount", scratch_mount),
       fmt::arg("scratch_volume", scratch_volume),
-      fmt::arg("metadata", Metadata(request, "-" + role.name)), fmt::arg("name", request.name),
-      fmt::arg("role", role.name), fmt::arg("count", role.count),
+      fmt::arg("metadata", Metadata(request, "-" + component)), fmt::arg("component", component),
+      fmt::arg("name", request.name), fmt::arg("role", role.name), fmt::arg("count", role.count),
       fmt::arg("max_restarts",
                std::min<uint32_t>(request.job.settings.faults().max_restarts(), INT32_MAX)),
       fmt::arg("ending", EndingOfJob(request, role)), fmt::arg("grace", kGraceSeconds),
@@ -305,9 +327,9 @@ Result<Manifests> KubernetesManifests(const Request& request, std::string_view s
   if (launch.has_storage_class() && !makes_claim)
     manifests.warnings.emplace_back("launch.storage_class has no effect, since no claim is made");
   const std::filesystem::path run_dir = RunFolderInAPod(request.job, manifests.warnings);
-  if (const auto& cluster = request.job.settings.cluster();
-      cluster.has_table_memory() && !cluster.has_scratch_dir() &&
-      (makes_claim || launch.has_volume_claim())) {
+  if (const auto& cluster = request.job.settings.cluster(); cluster.has_table_memory() &&
+                                                            !cluster.has_scratch_dir() &&
+                                                            SharesVolume(request.job.settings)) {
     manifests.warnings.emplace_back(
         R"(cold rows will be on the shared volume; for each node's own disk, set cluster.scratch_dir = "/scratch")");
   }
@@ -334,7 +356,7 @@ Result<Manifests> KubernetesManifests(const Request& request, std::string_view s
     manifests.warnings.push_back(
         fmt::format("launch.worker.image is not set; each node must have the image {}", either));
   }
-  for (const Role* role : {&request.shard, &request.worker}) {
+  for (const Role* role : {&request.shard, &request.twins, &request.worker}) {
     if (role->count == 0) continue;
     const std::string_view image = role->settings.has_image() ? role->settings.image() : either;
     PAWL_ASSIGN_OR_RETURN(const std::string job, JobObject(request, *role, image, run_dir));

@@ -21,6 +21,7 @@ struct Role {
   uint32_t count = 0;  // Of tasks or pods.
   proto::LaunchSettings::Role settings;
   std::optional<uint64_t> memory_mib;
+  bool twin = false;  // The shards with replica 1.
 };
 
 struct Request {
@@ -34,6 +35,7 @@ struct Request {
   // A DNS label that follows from the run folder, with room for a role and an index.
   std::string name;
   Role shard;
+  Role twins;  // There are none unless cluster.replicas is 2.
   Role worker;
   uint64_t volume_mib = 0;
 };

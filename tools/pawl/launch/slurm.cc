@@ -21,6 +21,7 @@ folder={folder}
 pawl_run=({command})
 max_restarts={max_restarts}
 shards={shards}
+twins={twins}
 workers={workers}
 min_workers={min_workers}
 workers_in_a_task={workers_in_a_task}

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/base/checked_state.h"
 #include "common/job/format.h"
+#include "common/protocol/message.h"
 #include "proto/events.pb.h"
 #include "tools/pawl/report/run_clock.h"
 #include "tools/pawl/report/text.h"
@@ -60,11 +62,17 @@ class Rollbacks {
   Status Find(const LogReader& log) {
     Record record;
     return log.ForEachLine([&](uint64_t number, std::string_view line) {
-      if (line.find("resumed") == line.npos && line.find("run_started") == line.npos) return;
-      if (!record.Parse(line)) return;
+      const auto has = [&](std::string_view word) { return line.find(word) != line.npos; };
+      if (!(has("resumed") || has("run_started") || has("failed_over")) || !record.Parse(line))
+        return;
       const std::optional<Event::Kind> kind = KindOf(record);
       const std::optional<uint64_t> step = record.Count("step");
-      if (!step || !kind || (*kind != Event::RESUMED && *kind != Event::RUN_STARTED)) return;
+      if (!step || !kind || !IsOneOf(*kind, Event::RESUMED, Event::RUN_STARTED, Event::FAILED_OVER))
+        return;
+      // A coordinator starts at the checkpoint, and only then learns that it can fail over.
+      if (std::exchange(latest_, *kind) == Event::RUN_STARTED && *kind == Event::FAILED_OVER)
+        returns_ = before_start_;
+      if (*kind == Event::RUN_STARTED) before_start_ = returns_;
       while (!returns_.empty() && returns_.back().step >= *step) returns_.pop_back();
       returns_.push_back({number, *step});
     });
@@ -81,6 +89,8 @@ class Rollbacks {
     uint64_t step;
   };
   std::vector<Return> returns_;  // Both fields rise.
+  std::vector<Return> before_start_;
+  Event::Kind latest_ = Event::RESUMED;
 };
 
 class Historian {
@@ -180,9 +190,12 @@ class Historian {
       case Event::SHARD_LOST:
         ++history_.lost_shards;
         Depart(history_.shards[shard()], Mark::kLost);
-        return Note(Mark::kLost, "Lost", fmt::format("shard {}", shard()), Reason());
+        return Note(Mark::kLost, "Lost", "shard " + ShardLabel(shard().first, shard().second),
+                    Reason());
       case Event::RESUMED:
         return OnResume(step);
+      case Event::FAILED_OVER:
+        return OnFailover(step);
       case Event::RUN_FINISHED:
       case Event::RUN_STOPPED:
         history_.step = step;
@@ -200,7 +213,9 @@ class Historian {
     }
   }
 
-  uint64_t shard() const { return record_.Count("shard").value_or(0); }
+  std::pair<uint64_t, uint64_t> shard() const {
+    return {record_.Count("shard").value_or(0), record_.Count("replica").value_or(0)};
+  }
   std::string worker() const { return std::string(record_.Text("worker")); }
 
   std::string Reason() const {
@@ -217,7 +232,7 @@ class Historian {
     if (history_.state == State::kUnfinished) {
       // Nobody is left to log the loss of the shard that writes the log.
       ++history_.coordinator_restarts;
-      history_.shards[0].marks.push_back({Mark::kLost, lanes_closed_s_, history_.step});
+      history_.shards[{0, 0}].marks.push_back({Mark::kLost, lanes_closed_s_, history_.step});
       Note(Mark::kLost, "Restarted", "shard 0", "the coordinator had ended without a word");
     } else {
       starting_ = awaiting_worker_ = true;
@@ -238,6 +253,16 @@ class Historian {
     Note(Mark::kRollback, "Rolled back", "",
          undone == 0 ? "to the checkpoint" : fmt::format("from step {}", Grouped(step + undone)));
     if (step < highest_step_) history_.replays.Open(now_s());
+  }
+
+  void OnFailover(uint64_t step) {
+    // What a new coordinator's start seemed to undo is still there.
+    const uint64_t kept = std::min(std::exchange(undone_, 0), step - std::min(step, history_.step));
+    history_.undone_steps -= kept;
+    history_.step = step;
+    if (kept > 0) RestartPace(step);
+    starting_ = false;
+    Note({}, "Failed over", fmt::format("shard {}", shard().first), "with no rollback");
   }
 
   void ReturnTo(uint64_t step) {

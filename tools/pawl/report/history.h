@@ -107,8 +107,8 @@ struct History {
 
   Lane run;
   Spans replays;
-  std::vector<double> breaks_s;  // Where the clock left time out.
-  std::map<uint64_t, Lane> shards;
+  std::vector<double> breaks_s;                          // Where the clock left time out.
+  std::map<std::pair<uint64_t, uint64_t>, Lane> shards;  // By index and replica.
   std::map<std::string, Lane> workers;
 
   std::vector<Notice> first_notices;

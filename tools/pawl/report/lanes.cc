@@ -4,6 +4,7 @@
 #include <cstring>
 #include <set>
 
+#include "common/protocol/message.h"
 #include "tools/pawl/report/charts.h"
 #include "tools/pawl/report/text.h"
 
@@ -41,7 +42,7 @@ struct Row {
 std::vector<Row> RowsOf(const History& history) {
   std::vector<Row> rows = {{"run", "whole", {&history.run}}};
   for (const auto& [index, lane] : history.shards) {
-    rows.push_back({fmt::format("shard {}", index), "shard", {&lane}});
+    rows.push_back({"shard " + ShardLabel(index.first, index.second), "shard", {&lane}});
   }
   for (const auto& [name, lane] : history.workers) rows.push_back({name, "worker", {&lane}});
   // worker-2 comes before worker-10.

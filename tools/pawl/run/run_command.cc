@@ -19,6 +19,7 @@
 
 DEFINE_string(role, "", "shard or worker: supervise only that part of a run that spans hosts");
 DEFINE_uint32(index, 0, "which shard, or which host of workers (default: the scheduler's)");
+DEFINE_uint32(replica, 0, "with cluster.replicas = 2: which of the shard's twins, 0 or 1");
 DEFINE_uint32(workers, 0, "how many workers to run here (default: one for each GPU, else one)");
 DEFINE_string(listen, "", "HOST:PORT for the shard to bind (default: a free port on loopback)");
 DEFINE_string(advertise, "", "HOST:PORT by which others reach the shard (default: the one bound)");
@@ -35,7 +36,8 @@ Starts the job's shards and workers on this host, and restarts those that fail. 
 checkpoint resumes. Ctrl-C saves and stops.
 
 With --role it starts one shard, or this host's workers. The index comes from --index, SLURM_PROCID,
-OMPI_COMM_WORLD_RANK, JOB_COMPLETION_INDEX or TF_CONFIG.
+OMPI_COMM_WORLD_RANK, JOB_COMPLETION_INDEX or TF_CONFIG. With cluster.replicas = 2, a scheduler's
+indices from cluster.shards on are the twins.
 
 Exit status: 0 finished, 1 failed, 2 bad input, 128 + N stopped by signal N.)";
 
@@ -57,12 +59,13 @@ std::optional<Value> IfGiven(const char* flag, const Value& value) {
 run::RoleFlags GivenRoleFlags() {
   return {IfGiven("role", FLAGS_role),           IfGiven("index", FLAGS_index),
           IfGiven("workers", FLAGS_workers),     IfGiven("listen", FLAGS_listen),
-          IfGiven("advertise", FLAGS_advertise), IfGiven("listen_fd", FLAGS_listen_fd)};
+          IfGiven("advertise", FLAGS_advertise), IfGiven("listen_fd", FLAGS_listen_fd),
+          IfGiven("replica", FLAGS_replica)};
 }
 
 Result<int> Supervise(const std::vector<std::string>& arguments) {
-  const std::vector<std::string> flags = {"role",      "index",     "workers",    "listen",
-                                          "advertise", "listen_fd", "health_file"};
+  const std::vector<std::string> flags = {"role",      "index",     "workers",     "listen",
+                                          "advertise", "listen_fd", "health_file", "replica"};
   PAWL_ASSIGN_OR_RETURN(const auto words, ParseFlags(arguments, flags, kRunUsage));
   if (words.empty()) return Status::BadInput("expected a job file; try --help");
   const JobSource source = {words.front(), {words.begin() + 1, words.end()}};

@@ -100,6 +100,8 @@ Result<std::vector<Command>> MakeCommands(const LoadedJob& job, const JobSource&
       PAWL_ASSIGN_OR_RETURN(commands[i], BuiltIn(programs / "ps_server", job, source, "--shard",
                                                  std::to_string(child_list.ShardIndex(i))));
       std::vector<std::string>& arguments = commands[i].arguments;
+      if (child_list.Replica(i) > 0)
+        arguments.push_back(fmt::format("--replica={}", child_list.Replica(i)));
       arguments.insert(arguments.end(), role.shard_flags.begin(), role.shard_flags.end());
       continue;
     }

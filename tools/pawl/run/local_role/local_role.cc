@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "common/base/limits.h"
+#include "common/job/checks.h"
 #include "common/transport/hosts.h"
 #include "common/transport/transport.h"
 
@@ -21,6 +22,7 @@ Status CheckFlagsFitRole(const RoleFlags& flags) {
   const std::tuple<bool, std::string_view, std::string_view> misfits[] = {
       {flags.index && !flags.role, "index", "shard or --role worker"},
       {flags.workers && !worker, "workers", "worker; for a whole run, set cluster.workers"},
+      {flags.replica && !shard, "replica", "shard"},
       {flags.listen && !shard, "listen", "shard"},
       {flags.advertise && !shard, "advertise", "shard"},
       {flags.listen_fd && !shard, "listen_fd", "shard"},
@@ -41,12 +43,14 @@ Result<LocalRole> ShardPart(const RoleFlags& flags, const LoadedJob& job,
         "--role shard needs an index: give --index, or set SLURM_PROCID, OMPI_COMM_WORLD_RANK, "
         "JOB_COMPLETION_INDEX or TF_CONFIG");
   }
-  if (*index >= job.settings.cluster().shards()) {
-    return Status::BadInput(fmt::format("{} is {}, so there is no shard {}",
-                                        job.Where("cluster.shards"),
-                                        job.settings.cluster().shards(), *index));
-  }
-  LocalRole role = {ChildList::OneShard(*index)};
+  // A scheduler's tasks go on through the twins.
+  const proto::ClusterSettings& cluster = job.settings.cluster();
+  const bool twin =
+      !flags.index && !flags.replica && *index / cluster.shards() == 1 && cluster.replicas() > 1;
+  const uint32_t shard = twin ? *index - cluster.shards() : *index;
+  const uint32_t replica = flags.replica.value_or(twin ? 1 : 0);
+  PAWL_RETURN_IF_ERROR(CheckHasShard(job, shard, replica));
+  LocalRole role = {ChildList::OneShard(shard, replica)};
   if (flags.listen) {
     const Result<Address> address = Address::Parse(*flags.listen);
     if (!address.ok()) return address.status().Within("--listen");

@@ -22,6 +22,7 @@ struct RoleFlags {
   std::optional<std::string> listen;
   std::optional<std::string> advertise;
   std::optional<int> listen_fd;
+  std::optional<uint32_t> replica;
 };
 
 // The processes of a run that are this host's: all of them, one shard, or some workers.

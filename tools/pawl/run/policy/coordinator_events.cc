@@ -16,10 +16,10 @@ CoordinatorEvents CoordinatorEvents::Read(const Path& run_dir, uint64_t from) {
   using proto::Event;
   ReadEvents(run_dir, from, [&](const Event& event) {
     const Event::Kind kind = event.event();
-    if (kind == Event::CHECKPOINT || kind == Event::RESUMED) {
+    if (kind == Event::CHECKPOINT || kind == Event::RESUMED || kind == Event::FAILED_OVER) {
       events.has_checkpoint = true;
     } else if ((kind == Event::SHARD_LOST || kind == Event::SHARD_JOINED) && event.has_shard() &&
-               event.shard() == 0) {
+               event.shard() == 0 && event.replica() == 0) {
       events.reported_own_loss = kind == Event::SHARD_LOST;
     } else if (kind == Event::RUN_FAILED) {
       events.reported_failure = event.cause();

@@ -20,6 +20,7 @@ ProcessManager::ProcessManager(const proto::Job& job, ChildList child_list, std:
                 [&host](int64_t pid) { return host.GroupOf(pid); }),
       children_(child_list_.size()),
       clock_(2 * timing_.beat),
+      has_twins_(job.cluster().replicas() > 1),
       restarts_(child_list_.size(), max_restarts_) {}
 
 void ProcessManager::Observe(Time time) {
@@ -150,7 +151,8 @@ void ProcessManager::Judge(size_t index) {
               "pawl.torch.join, pawl.join or Client::Join, and stays in its loop"
             : "the run had not ended";
   }
-  const std::optional<Duration> delay = restarts_.OnFailure(index, child.lifetime);
+  const std::optional<Duration> delay =
+      restarts_.OnFailure(index, child.lifetime, has_twins_ && child_list_.IsShard(index));
   if (!delay) {
     const std::string cause = DescribeGivingUp(departure);
     host_.Say(cause);

@@ -142,6 +142,7 @@ class ProcessManager {
   void Drain();
 
   RunningClock clock_;
+  const bool has_twins_;
   RestartPolicy restarts_;
   Time phase_since_;
   std::optional<Time> first_signal_time_;

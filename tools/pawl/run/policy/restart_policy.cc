@@ -13,11 +13,12 @@ void RestartPolicy::OnStatus(const proto::RunStatus& status) {
   for (History& history : children_) history.restarts = 0;
 }
 
-std::optional<Duration> RestartPolicy::OnFailure(size_t child, Duration lifetime) {
+std::optional<Duration> RestartPolicy::OnFailure(size_t child, Duration lifetime, bool urgent) {
   History& history = children_[child];
   if (history.restarts >= max_restarts_) return std::nullopt;
-  ++history.restarts;
-  const Duration delay = lifetime >= kDecentLifetime ? Duration() : history.next_delay;
+  const bool progressed = history.restarts++ == 0;
+  const Duration delay =
+      lifetime >= kDecentLifetime || (urgent && progressed) ? Duration() : history.next_delay;
   history.next_delay = std::clamp(2 * delay, kFirstDelay, kLongestDelay);
   return delay;
 }

@@ -25,8 +25,9 @@ class RestartPolicy {
   // does a run that is well and has nothing to do.
   void OnStatus(const proto::RunStatus& status);
 
-  // The delay before the restart, or nothing if the child has used its allowance.
-  std::optional<Duration> OnFailure(size_t child, Duration lifetime);
+  // The delay before the restart, or nothing if the child has used its allowance. One that is
+  // `urgent` has no delay if the run has got further since its last failure.
+  std::optional<Duration> OnFailure(size_t child, Duration lifetime, bool urgent = false);
 
  private:
   struct History {

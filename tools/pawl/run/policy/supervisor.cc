@@ -59,6 +59,7 @@ void Supervisor::RecordCoordinatorLoss() {
   Event event;
   event.set_event(Event::SHARD_LOST);
   event.set_shard(kCoordinator);
+  event.set_replica(0);
   if (child.kill) {
     event.set_reason(child.kill->reason);
     event.set_detail(child.kill->why);
@@ -77,6 +78,8 @@ void Supervisor::OnBadInput(const Departure& departure) {
 
 void Supervisor::GiveUpOn(size_t child, const std::string& cause) {
   const Departure& departure = children_[child].departure;
+  const std::optional<size_t> twin = child_list_.TwinOf(child);
+  if (twin && child != kCoordinator && children_[*twin].state != Child::State::kGone) return;
   if (!child_list_.IsShard(child)) {
     if (HasEnoughWorkers()) return;
     if (max_restarts_ == 0) {

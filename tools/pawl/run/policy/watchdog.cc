@@ -46,7 +46,10 @@ void Watchdog::NoteDeath(size_t child) {
   // In one host's part, a member of another name may be another container's.
   const bool own_name = child_list_.whole && !watched.member_name.empty();
   process.set_name(own_name ? watched.member_name : child_list_.Name(child));
-  if (child_list_.IsShard(child)) process.set_shard(child_list_.ShardIndex(child));
+  if (child_list_.IsShard(child)) {
+    process.set_shard(child_list_.ShardIndex(child));
+    process.set_replica(child_list_.Replica(child));
+  }
   deaths_[child] = {std::move(process), monotonic_};
 }
 
@@ -104,7 +107,8 @@ std::optional<size_t> Watchdog::FindByGroup(const Listed& process) const {
   if (child_list_.whole) return child;
   // Containers may share a host name, and number their processes alike.
   const bool fits = child_list_.IsShard(child)
-                        ? process.has_shard() && process.shard() == child_list_.ShardIndex(child)
+                        ? process.has_shard() && process.shard() == child_list_.ShardIndex(child) &&
+                              process.replica() == child_list_.Replica(child)
                         : !process.has_shard() &&
                               (!found->goes_by_name || process.name() == child_list_.Name(child));
   return fits ? std::optional(child) : std::nullopt;

@@ -1,0 +1,50 @@
+#include "ps/coordinator/failover/step_log.h"
+
+#include <utility>
+#include <variant>
+
+#include "common/base/checked_state.h"
+
+namespace pawl {
+
+using proto::Event;
+
+void StepLog::Advance() {
+  std::vector<Outbox::LogEntry> entries = std::exchange(outbox_.log, {});
+  if (!step_ || is_safe_(step_->step())) ReleaseStep();
+  for (Outbox::LogEntry& entry : entries) {
+    if (auto* event = std::get_if<Event>(&entry)) {
+      Take(std::move(*event));
+    } else {
+      outbox_.log.push_back(std::move(entry));
+    }
+  }
+}
+
+void StepLog::Take(Event event) {
+  const Event::Kind kind = event.event();
+  const bool saves_it = kind == Event::CHECKPOINT && step_ && event.step() >= step_->step();
+  if (saves_it ||
+      IsOneOf(kind, Event::STEP, Event::EVAL, Event::STEP_SKIPPED, Event::RESUMED,
+              Event::FAILED_OVER, Event::RUN_FINISHED, Event::RUN_STOPPED, Event::RUN_FAILED)) {
+    ReleaseStep();
+  }
+  if (kind == Event::STEP && !is_safe_(event.step())) {
+    step_ = std::move(event);
+    return;
+  }
+  behind_.push_back(std::move(event));
+  if (!step_ || !IsOneOf(kind, Event::CHECKPOINT, Event::SHARD_JOINED, Event::WORKER_JOINED))
+    ReleaseOthers();
+}
+
+void StepLog::ReleaseStep() {
+  if (step_) outbox_.log.emplace_back(*std::exchange(step_, std::nullopt));
+  ReleaseOthers();
+}
+
+void StepLog::ReleaseOthers() {
+  for (Event& event : std::exchange(behind_, {})) outbox_.log.emplace_back(std::move(event));
+}
+
+}  // namespace pawl
