@@ -53,7 +53,7 @@ def hit(run: Run, number: signal.Signals, *, shard: int | None = None, worker: i
     workers.sort(key=lambda process: process.arguments)
     victim = workers[worker % len(workers)] if shard is None and workers else None
     if shard is not None:
-        victim = shards.get(shard)
+        victim = shards.get((shard, 0))
     if victim is None:
         return math.inf
     now = time.time()

@@ -5,7 +5,7 @@ Every run has a scratch folder under TMPDIR, so the job's own run folder and sto
 touched. Only processes that this tool has started, and their descendants, are signalled.
 
 targets: worker   a worker, with the processes that it started
-         shard    a shard other than shard 0
+         shard    a shard or a twin other than shard 0
          shard0   shard 0, which holds the coordinator
          job      `pawl run` and all under it; after a kill, the same command is run again
          store    only on request: an S3 server on loopback that holds the checkpoints, and can only
@@ -17,6 +17,9 @@ kinds:   kill     SIGKILL
 Pawl gives up, as it should, when faults.max_restarts restarts in a row bring no progress, or when
 one slice has lost three workers. So after --burst faults the tool waits for a step beyond the
 highest so far, and faults can be further apart than --interval.
+
+With --failover, for a job with cluster.replicas = 2 or with its own update, it kills or freezes one
+shard at a time, once the one before has been replaced. A run then fails if it repeats a step.
 
 Exit status: 0 if every run finished with the clean run's digest, 2 for bad arguments, 128 + N
 after signal N, and otherwise 1.
@@ -74,8 +77,8 @@ def candidates(supervisor: Process, store: Process | None, target: str) -> list[
     elif target == "worker":
         groups = [worker.family() for worker in workers]
     else:
-        wanted = [index for index in sorted(shards) if (index == 0) == (target == "shard0")]
-        groups = [[shards[index]] for index in wanted]
+        wanted = [seat for seat in sorted(shards) if (seat == (0, 0)) == (target == "shard0")]
+        groups = [[shards[seat]] for seat in wanted]
     return [group for group in groups if not group[0].stopped]
 
 
@@ -83,12 +86,15 @@ class Injector:
     """The faults of one run."""
 
     def __init__(
-        self, run: Run, arguments: argparse.Namespace, seed: int, store: Server | None
+        self, run: Run, arguments: argparse.Namespace, seed: int, store: Server | None, seats: int
     ) -> None:
+        """`seats` is how many shards the job has, with their twins."""
         self.faults: Counter[tuple[str, str]] = Counter()
         self._run = run
         self._arguments = arguments
         self._store = store
+        self._seats = seats
+        self._victims: set[int] = set()
         self._random = random.Random(seed)
         self._paused: list[tuple[float, list[Process]]] = []  # With the time to continue them.
         self._last_fault_time = 0.0
@@ -103,12 +109,18 @@ class Injector:
                 self._faults_since_progress = 0
             if self._faults_since_progress >= self._arguments.burst:
                 continue
+            if self._arguments.failover and not self._is_whole():
+                continue
             if due is None:
                 due = now + self._random.expovariate(1 / self._arguments.interval)
             elif now >= due and not self._run.times_of("run_finished"):
                 self._inject()
                 due = None
         self._continue_paused(math.inf)
+
+    def _is_whole(self) -> bool:
+        shards = set(self._run.joined_shards().values()) - self._victims
+        return len(shards) == self._seats and self._run.progress_time > self._last_fault_time
 
     def _continue_paused(self, now: float) -> None:
         for until, processes in self._paused:
@@ -134,6 +146,7 @@ class Injector:
             process_tree.send(victims, signal.SIGKILL if kind == "kill" else signal.SIGSTOP)
         if kind == "pause":
             self._paused.append((time.monotonic() + pause_seconds, victims))
+        self._victims.add(victims[0].pid)
         self.faults[target, kind] += 1
         self._faults_since_progress += 1
         self._last_fault_time = time.time()
@@ -145,12 +158,14 @@ class Tally:
     runs: int = 0
     seconds: float = 0
     longest_pause: float = 0
+    repeated_steps: int = 0
     faults: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, run: Run, faults: Counter[tuple[str, str]]) -> None:
         self.runs += 1
         self.seconds += run.seconds
         self.longest_pause = max(self.longest_pause, run.longest_pause())
+        self.repeated_steps += run.repeated_steps
         self.faults += faults
 
     def report(self) -> None:
@@ -159,6 +174,7 @@ class Tally:
             print(f"{target:8}" + "".join(f"{self.faults[target, kind]:8}" for kind in KINDS))
         print(f"\nfaults: {self.faults.total()}")
         print(f"runs: {self.runs}, all with the clean digest")
+        print(f"repeated steps: {self.repeated_steps}")
         print(f"goodput: {self.runs * self.clean_seconds / self.seconds:.1%}")
         print(f"longest pause: {self.longest_pause:.2f} s")
 
@@ -168,7 +184,7 @@ def replay_command(arguments: argparse.Namespace, seed: int) -> str:
     for name in ("interval", "burst", "longest_pause", "hang_after", "bin"):
         words.append(f"--{name}={getattr(arguments, name)}")
     words += [f"--targets={','.join(arguments.targets)}", f"--kinds={','.join(arguments.kinds)}"]
-    return shlex.join(words)
+    return shlex.join(words + ["--failover"] * arguments.failover)
 
 
 def compare(setup: Setup, arguments: argparse.Namespace, store: Server | None) -> Tally:
@@ -182,9 +198,11 @@ def compare(setup: Setup, arguments: argparse.Namespace, store: Server | None) -
     while tally.faults.total() < arguments.faults:
         try:
             with Run(setup, f"seed-{seed}", replay_seconds=2 * clean.seconds) as run:
-                injector = Injector(run, arguments, seed, store)
+                injector = Injector(run, arguments, seed, store, len(clean.joined_shards()))
                 injector.inject_until_the_end()
                 run.finish(digest)
+                if arguments.failover and (run.repeated_steps or run.times_of("resumed")):
+                    raise run.failure(f"went back, and repeated {run.repeated_steps} steps")
         except Failure as failure:
             raise Failure(
                 f"{failure}\nTo inject the same faults again, at about the same times:\n"
@@ -254,9 +272,17 @@ def main() -> None:
         metavar="SECONDS",
         help="a pause lasts from a hundredth of this to all of it (default: %(default)g)",
     )
+    add("--failover", action="store_true", help="one shard at a time, and no step may repeat")
     arguments = parse_arguments(parser)
+    if arguments.failover:
+        arguments.targets = [name for name in arguments.targets if name.startswith("shard")]
+        arguments.kinds = [name for name in arguments.kinds if name != "pause"]
     if not fault_choices(arguments):
-        parser.error("nothing could recover that; use the kind 'pause'")
+        parser.error(
+            "--failover kills or freezes shards"
+            if arguments.failover
+            else "nothing could recover that; use the kind 'pause'"
+        )
     with experiment(arguments) as setup:
         if "store" not in arguments.targets:
             compare(setup, arguments, None).report()

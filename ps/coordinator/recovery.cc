@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/strings.h"
 #include "ps/checkpoint/format/names.h"
 
 namespace pawl {
@@ -98,6 +99,7 @@ Recovery::Gathering Recovery::TryBeginGeneration(Time now) {
   }
   if (!knows_checkpoint_ && !(living_ && living_->shards_hold_it))
     return Gathering::kNeedsCheckpoint;
+  if (!generation_.has_counter()) WarnOfEmptySeats();
   ChooseRoles();
   BeginGeneration(now);
   return Gathering::kDone;
@@ -125,6 +127,18 @@ bool Recovery::AwaitsMembers(Duration waited) const {
   }
   return succeeds_ && needs_workers && waited < timing_.heartbeat_timeout &&
          roster_.workers() < survivors.FormerWorkers().value_or(plan.job.cluster().workers());
+}
+
+void Recovery::WarnOfEmptySeats() const {
+  std::vector<std::string> missing;
+  for (uint32_t index = 0; admission_.plan()->has_twins() && index < roster_.shards(); ++index) {
+    if (roster_.twin(index) == nullptr)
+      missing.push_back(ShardLabel(index, 1 - roster_.shard(index)->replica));
+  }
+  if (missing.empty()) return;
+  outbox_.Note(fmt::format(
+      "warning: the run goes on without shard {}, and a shard that has no twin cannot fail over",
+      ListFew(missing)));
 }
 
 void Recovery::ChooseRoles() {

@@ -89,6 +89,7 @@ class Recovery {
   Survivors MakeSurvivors() const;
   // Whether more may yet be heard that is worth the wait.
   bool AwaitsMembers(Duration waited) const;
+  void WarnOfEmptySeats() const;
   void ChooseRoles();
   void BeginGeneration(Time now);
 

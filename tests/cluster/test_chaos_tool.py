@@ -115,6 +115,14 @@ def test_mixed_faults_leave_the_digest_and_no_trace(tools):
     assert list(tools.scratch.iterdir()) == []
 
 
+def test_with_failover_a_repeated_step_fails_and_twins_repeat_none(tools):
+    words = ["--failover", "--faults=8", "train.steps=3000", "checkpoint.interval=1h"]
+    output = tools.chaos(*words, "cluster.replicas=2")
+    assert "repeated steps: 0" in output
+    assert {target for target, _ in fault_table(output)} == {"shard", "shard0"}
+    assert "went back, and repeated" in tools.chaos(*words, "--faults=1", status=1)
+
+
 def test_a_killed_job_is_run_again_and_a_job_with_its_own_secret_gets_another(tools):
     output = tools.chaos("--targets=job", "--kinds=kill", "cluster.secret_file=/does/not/exist")
     assert list(fault_table(output)) == [("job", "kill")]

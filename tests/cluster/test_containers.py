@@ -123,6 +123,27 @@ def test_the_jobs_complete_without_a_built_in_worker_that_never_starts(cluster, 
     assert run.finish() == run.clean_digest()
 
 
+def test_twins_keep_off_the_shards_nodes_and_all_jobs_complete(cluster, tmp_path):
+    run = Run(tmp_path / "job", replicas=2)
+    gate = run.hold(5)
+    jobs = create(cluster, run)
+    apart = jobs["twin"]["spec"]["template"]["spec"]["affinity"]["podAntiAffinity"]
+    (rule,) = apart["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert rule["topologyKey"] == "kubernetes.io/hostname"
+    pods = {role: cluster.waiting_pods(role, 2) for role in ("shard", "twin", "worker")}
+    for role, (pod, _) in pods.items():
+        matches = rule["labelSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        assert matches == (role == "shard")
+    for pod in (pod for each in pods.values() for pod in each):
+        cluster.start(pod)
+    gate.wait(2)
+    gate.release()
+    for role in pods:
+        cluster.wait_for_job(role, "Complete")
+    assert len(run.events("shard_joined", replica=1)) == 2
+    assert run.events("run_finished")[0].digest == run.clean_digest()
+
+
 def test_with_a_store_the_jobs_complete_on_no_volume(cluster, tmp_path):
     inside = types.SimpleNamespace(address="127.0.0.2", via=cluster.sandbox.enter)
     with contextlib.closing(S3Server(tmp_path / "s3", inside)) as server:

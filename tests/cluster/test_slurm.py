@@ -109,6 +109,21 @@ def test_shards_share_cores_on_their_own_nodes_and_workers_get_all_of_their_job(
     expect_clean_end(slurm, run, job)
 
 
+@pytest.mark.parametrize("nodes", [3 * ["CPUs=16"]], ids=["3"])
+def test_twins_are_on_other_nodes_and_outlive_one(slurm, new_run):
+    run = new_run(replicas=2, max_restarts=0)
+    gate = run.hold(5)
+    job = slurm.submit(write_script(slurm, run, 'launch.worker.slurm_args=["--nodelist=n2"]'))
+    gate.wait(2)
+    pids = [run.shard_pid(index, replica) for replica in (0, 1) for index in (0, 1)]
+    assert [variable_of(pid, "SLURMD_NODENAME") for pid in pids] == ["n0", "n0", "n1", "n1"]
+    slurm.call("scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=test")
+    wait_for(slurm, run, "failed_over", 2)
+    gate.release()
+    expect_clean_end(slurm, run, job)
+    assert run.repeats_no_step() and slurm.field(job, "RestartCnt") == "0"
+
+
 @pytest.mark.parametrize("cause", ["requeue", "preemption"])
 def test_a_requeued_job_saves_first_and_resumes(slurm, new_run, cause):
     run = new_run()

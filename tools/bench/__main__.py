@@ -20,6 +20,8 @@ sections, with the parts that --only can pick:
               base, checks
   replicas    workers with their own optimizer: a step against PyTorch DDP, and one that joins
               gpt, joining
+  twins       a step with cluster.replicas = 2 against one without, and the pause after a kill
+              fashion, lora, finetune, bare, killed_dense, killed_rows
 
 The default sizes need about 12 GB of memory and 8 GB of disk.
 
@@ -53,6 +55,7 @@ from bench import (
     step,
     store,
     tables,
+    twins,
 )
 from bench.context import Context
 from bench.pawl_run import TRANSPORTS
@@ -71,6 +74,7 @@ SECTIONS = {
     "audits": audits,
     "frozen": frozen,
     "replicas": replicas,
+    "twins": twins,
 }
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -95,7 +99,7 @@ def parse_options() -> argparse.Namespace:
         ("only", list_of(parts), "A,B", None, "these parts of their sections"),
         ("rounds", count, "N", None, f"default: {rounds}"),
         ("steps", count, "N", None, "timed steps in a run; the default depends on the size"),
-        ("sizes", sizes, "A,B", "100MB,1MB,4kB", "step: the models"),
+        ("sizes", sizes, "A,B", "100MB,1MB,4kB", "step, twins: the models"),
         ("mlp_epochs", count, "N", None, "jobs, modes: the default is the example's"),
         ("cnn_epochs", count, "N", "1", "jobs"),
         ("checkpoint_size", size, "SIZE", "1GiB", "checkpoint, store: the model"),
@@ -110,7 +114,7 @@ def parse_options() -> argparse.Namespace:
             counts,
             "A,B",
             "5000000,50000000",
-            "tables: the first is for DDP and large_tables",
+            "tables: the first is for DDP, large_tables and twins",
         ),
         ("base_size", size, "SIZE", "256MB", "frozen: the base"),
         ("gpt_width", count, "N", "384", "replicas: the model's, a multiple of 6"),

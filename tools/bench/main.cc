@@ -10,7 +10,7 @@
 namespace pawl::bench {
 namespace {
 
-constexpr char kUsage[] = R"(Usage: pawl_bench worker JOB ELEMENTS TENSORS
+constexpr char kUsage[] = R"(Usage: pawl_bench worker|survivor JOB ELEMENTS TENSORS
        pawl_bench table JOB ROWS FILL_STEPS USES
        pawl_bench sleeper JOB MICROSECONDS
        pawl_bench bare-zmq|bare-shm ELEMENTS STEPS
@@ -25,9 +25,9 @@ uint64_t ParseCount(const std::string& word, uint64_t most) {
 
 Status Main(const std::vector<std::string>& arguments) {
   PAWL_ASSIGN_OR_RETURN(const auto words, ParseFlags(arguments, {}, kUsage));
-  if (words.size() == 4 && words[0] == "worker") {
+  if (words.size() == 4 && (words[0] == "worker" || words[0] == "survivor")) {
     const uint64_t elements = ParseCount(words[2], kMaxModelElements);
-    return RunWorker(words[1], elements, ParseCount(words[3], elements));
+    return RunWorker(words[1], elements, ParseCount(words[3], elements), words[0] == "survivor");
   }
   if (words.size() == 5 && words[0] == "table") {
     return RunTableWorker(words[1], ParseCount(words[2], kMaxModelElements),

@@ -59,25 +59,14 @@ def job_file(folder: Path) -> Path:
     return folder / "job.toml"
 
 
-def run_cluster(
-    context: Context,
-    folder: Path,
-    steps: int | None,
-    settings: Settings,
-    commands: Sequence[Sequence[object]],
-    watch_shard: Callable[[int], None] | None = None,
-) -> tuple[Child, list[Child], Events]:
-    """Trains in `folder`/run, or resumes there, with one shard and a worker for each command.
-
-    Unless `settings` say otherwise, only the first and the last step are saved. With no
-    `steps`, the workers stop the run.
-    """
+def write_job(folder: Path, steps: int | None, workers: int, settings: Settings) -> Path:
+    """Unless `settings` say otherwise, only the first and the last step are saved."""
     values = {
         "run.dir": "run",
-        "cluster.workers": len(commands),
-        "cluster.min_workers": len(commands),
+        "cluster.workers": workers,
+        "cluster.min_workers": workers,
         "train.steps": steps or 10**9,
-        "train.batch_size": len(commands),
+        "train.batch_size": workers,
         "optimizer.lr": 0.5,
         "checkpoint.interval": 10**6,
         "checkpoint.keep": 10,
@@ -88,8 +77,27 @@ def run_cluster(
     }
     job = job_file(folder)
     job.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
+    return job
+
+
+def run_cluster(
+    context: Context,
+    folder: Path,
+    steps: int | None,
+    settings: Settings,
+    commands: Sequence[Sequence[object]],
+    watch_shard: Callable[[int], None] | None = None,
+) -> tuple[Child, list[Child], Events]:
+    """Trains in `folder`/run, or resumes there, with one shard and a worker for each command.
+
+    With no `steps`, the workers stop the run.
+    """
+    job = write_job(folder, steps, len(commands), settings)
     with context.group(folder) as group:
-        shard = group.start("shard", context.program("ps_server"), "--job", job, "--shard", 0)
+        server = [context.program("ps_server"), "--job", job, "--shard", 0]
+        shard = group.start("shard", *server)
+        if settings.get("cluster.replicas") == 2:
+            group.start("twin", *server, "--replica", 1)
         workers = [
             group.start(f"worker-{index}", *command, environment=python_environment(context))
             for index, command in enumerate(commands)

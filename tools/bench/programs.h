@@ -9,8 +9,9 @@
 // The parts of pawl_bench. Each prints its measurements as lines of JSON.
 namespace pawl::bench {
 
-// A worker that computes nothing. The job must have as many slices as workers.
-Status RunWorker(const std::string& job, uint64_t elements, uint64_t tensors);
+// A worker that computes nothing. The job must have as many slices as workers. Unless it
+// expects `faults`, it fails if it does not get exactly one task of each step.
+Status RunWorker(const std::string& job, uint64_t elements, uint64_t tensors, bool faults);
 
 // One of two workers of a table with rows of 16. They make `rows` rows in the first `fill_steps`,
 // and then each uses `uses` of them at random in every step.

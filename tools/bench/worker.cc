@@ -58,7 +58,7 @@ class Gradients {
 
 }  // namespace
 
-Status RunWorker(const std::string& job, uint64_t elements, uint64_t tensors) {
+Status RunWorker(const std::string& job, uint64_t elements, uint64_t tensors, bool faults) {
   PAWL_ASSIGN_OR_RETURN(const auto client, JoinRun(job, elements, tensors));
   Gradients gradients(*client, tensors);
   StepLog log;
@@ -67,7 +67,7 @@ Status RunWorker(const std::string& job, uint64_t elements, uint64_t tensors) {
     PAWL_ASSIGN_OR_RETURN(const Task* task, client->Next());
     if (task == nullptr) break;
     log.BeginStep();
-    if (steps && task->step != *steps) {
+    if (!faults && steps && task->step != *steps) {
       return Status::Failed(fmt::format("got step {} in place of {}", task->step, *steps));
     }
     steps = task->step + 1;

@@ -27,6 +27,9 @@ POLL_SECONDS = 0.01
 DYING_SECONDS = 5
 
 
+Seat = tuple[int, int]  # A shard's index, and which of its replicas.
+
+
 class Failure(Exception):
     """Pawl broke a promise, or the experiment could not be made."""
 
@@ -53,6 +56,7 @@ class Run:
         self.events: list[dict[str, Any]] = []  # All but the steps.
         self.step_times: list[float] = []
         self.highest_step = 0
+        self.repeated_steps = 0
         self.progress_time = 0.0  # Of the newest step beyond the highest before it.
         self.seconds = 0.0  # From the first start to the end.
         self._setup = setup
@@ -163,6 +167,20 @@ class Run:
             self.highest_step = event["step"]
             self.progress_time = event["time"]
             self._last_progress = self._last_step
+        else:
+            self.repeated_steps += 1
+
+    def joined_shards(self) -> dict[Seat, int]:
+        """The pid of each that has joined the latest coordinator, and is not lost."""
+        pids: dict[Seat, int] = {}
+        for event in self.events:
+            if event["event"] == "run_started":
+                pids.clear()
+            elif event["event"] == "shard_joined":
+                pids[event["shard"], event["replica"]] = event["pid"]
+            elif event["event"] == "shard_lost":
+                pids.pop((event["shard"], event["replica"]), None)
+        return pids
 
     def times_of(self, kind: str, after: float = 0) -> list[float]:
         return [e["time"] for e in self.events if e["event"] == kind and e["time"] > after]
@@ -194,13 +212,13 @@ class Run:
         return Failure(f"run {self.name} {what}\n{self._log} ends with:{tail}")
 
 
-def members(supervisor: Process) -> tuple[dict[int, Process], list[Process]]:
-    """The shards by index, and the workers, whether or not they have joined yet."""
+def members(supervisor: Process) -> tuple[dict[Seat, Process], list[Process]]:
+    """The shards, and the workers, whether or not they have joined yet."""
     shards, workers = {}, []
     for child in supervisor.children:
         words = child.arguments
         if words[0].endswith(b"/ps_server") and b"--shard" in words:
-            shards[int(words[words.index(b"--shard") + 1])] = child
+            shards[int(words[words.index(b"--shard") + 1]), words.count(b"--replica=1")] = child
         # A fork of the supervisor has its arguments, and a process that is dying has none.
         elif words[0] and words != supervisor.arguments:
             workers.append(child)

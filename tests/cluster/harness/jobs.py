@@ -5,7 +5,7 @@ import json
 _KEYS_BY_SECTION = {
     "run": "dir seed log_every_steps metrics_port",
     "cluster": "shards workers min_workers worker_command coordinator secret_file "
-    "transport encrypt table_memory scratch_dir",
+    "transport encrypt table_memory scratch_dir replicas",
     "data": "train train_labels eval eval_labels shuffle drop_last format label positive "
     "numeric numeric_transform categorical columns delimiter lists list_separator weight follow "
     "wait_for_files",

@@ -15,6 +15,9 @@ from .processes import BIN, Process
 from .sandbox import scheduler_program
 
 
+FIRST_ADDRESSES = {"shard": 10, "twin": 50, "worker": 100}
+
+
 def container_program(name):
     return scheduler_program(f"containers/bin/{name}")
 
@@ -172,7 +175,7 @@ class Kubernetes:
 
     def _address(self, hostname):
         *_, role, index = hostname.split("-")
-        return f"10.0.0.{int(index) + (10 if role == 'shard' else 100)}"
+        return f"10.0.0.{int(index) + FIRST_ADDRESSES[role]}"
 
     def _hosts(self):
         """The names that a headless Service gives to the pods that it selects."""

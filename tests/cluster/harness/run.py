@@ -78,7 +78,11 @@ class Run:
         return self.spawn(f"shard-{index}", command, pass_fds=descriptors)
 
     def start_shards(self):
-        return [self.start_shard(index) for index in range(self.settings["shards"])]
+        """With cluster.replicas = 2, the twins come last."""
+        flags = [[], ["--replica=1"]][: self.settings.get("replicas", 1)]
+        return [
+            self.start_shard(k, *each) for each in flags for k in range(self.settings["shards"])
+        ]
 
     def start_shard_behind(self, index, new_proxy):
         """Starts a shard whose data traffic goes through a new proxy, and returns the proxy."""
@@ -163,9 +167,19 @@ class Run:
     def name_of(self, pid):
         return self.wait_for("worker_joined", pid=pid).worker
 
-    def shard_pid(self, index):
-        self.wait_for("shard_joined", shard=index)
-        return self.events("shard_joined", shard=index)[-1].pid
+    def shard_pid(self, index, replica=0):
+        self.wait_for("shard_joined", shard=index, replica=replica)
+        return self.events("shard_joined", shard=index, replica=replica)[-1].pid
+
+    def replace_shard(self, fault, index, replica):
+        """Under `pawl run`. Returns once its successor has joined."""
+        count = len(self.events("shard_joined", shard=index, replica=replica))
+        fault(self.shard_pid(index, replica))
+        self.wait_for("shard_joined", count + 1, shard=index, replica=replica)
+
+    def repeats_no_step(self):
+        steps = self.steps_of("step")
+        return steps == sorted(set(steps)) and not self.events("resumed")
 
     def coordinator_port(self):
         wait_until((self.dir / "coordinator").exists, "the coordinator's address")

@@ -54,6 +54,13 @@ def test_every_contender_ends_a_step_with_the_exact_weights(measure, tmp_path):
     assert "PyTorch gloo" in ElementTree.parse(tmp_path / "step.svg").getroot().itertext()
 
 
+def test_twins_are_timed_and_their_kills_repeat_no_step(measure):
+    results = measure("twins", "--only=bare,killed_dense,killed_rows", "--sizes=4kB", "--rows=9000")
+    assert {"4 kB over shm: twins / alone", "4 kB over tcp: twins / alone"} == {*results["ratios"]}
+    assert {"pause with 4 kB: shard 0", "pause with 9,000 rows: its twin"} < {*results["rows"]}
+    assert results["exact_copies"] == 8
+
+
 def test_a_checkpoint_is_timed_and_resumed_from(measure):
     results = measure("checkpoint", "--checkpoint_size=1MiB")
     assert {"pause: pawl / torch.save, with fsync", "load: pawl / plain read"} < {

@@ -136,6 +136,25 @@ def test_a_lost_shard_and_a_stop_change_nothing(served, fork_worker):
     assert run.finish() == expected and ended_well([worker])
 
 
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("name", ["gan", "plateau"])
+def test_the_workers_carry_the_run_over_a_lost_shard(served, fork_worker, name, replicas):
+    expected = local_result(name)[1]["digest"]
+    run = served(**UNSET, shards=2, min_workers=2, replicas=replicas)
+    shards, gates = run.processes[:2], [run.hold(5), run.hold(9)]
+    workers = [fork_worker(run, worker, training(name)) for worker in "ab"]
+    for index, (gate, step) in enumerate(zip(gates, (5, 9), strict=True)):
+        gate.wait()
+        run.wait_for("step", step=step)
+        shards[index].kill()
+        gate.release()
+        run.wait_for("shard_joined", pid=run.start_shard(index).pid)
+
+    assert run.finish() == expected and ended_well(workers)
+    assert run.repeats_no_step() and not run.evictions()
+    assert [(event.shard, event.step) for event in run.events("failed_over")] == [(0, 5), (1, 9)]
+
+
 def test_a_replica_that_drifts_is_named_and_reloads(served, fork_worker):
     def train(name, **options):
         recipe = recipes.Averaged()

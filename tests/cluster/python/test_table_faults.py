@@ -71,6 +71,20 @@ def test_rows_counts_and_ages_survive_a_lost_shard_and_other_numbers_of_shards(n
     assert run.steps_of("resumed")[:2] == [5, 11]
 
 
+@pytest.mark.parametrize("table_memory", [None, 1024], ids=["warm", "cold"])
+def test_f58_rows_counts_and_ages_pass_from_twin_to_twin(new_run, table_memory):
+    run = new_run(**SPARSE, workers=1, replicas=2, every_steps=3, table_memory=table_memory)
+    gates = {seat: run.hold(step) for step, seat in enumerate([(1, 0), (1, 1), (0, 0), (0, 1)], 7)}
+    run.start()
+    for seat, gate in gates.items():
+        gate.wait()
+        run.replace_shard(kill, *seat)
+        gate.release()
+
+    assert run.finish() == run.clean_digest()
+    assert run.repeats_no_step() and run.steps_of("failed_over") == [7, 8, 9, 10]
+
+
 def assert_each_sample_counts_once_an_epoch(run):
     saved = pawl.load(run.dir)
     assert saved["visits.keys"].tolist() == list(range(table_worker.SAMPLES))

@@ -94,7 +94,7 @@ spec:
       # As process 1, the supervisor would miss an early SIGTERM and be left with orphans to reap.
       shareProcessNamespace: true
 {pod_settings}      containers:
-        - name: {role}
+        - name: {component}
           image: {image}
           workingDir: /job
           command: [pawl, run, /job/job.toml]
@@ -307,7 +307,7 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
       kJobObject, fmt::arg("scratch_mount", scratch_mount),
       fmt::arg("scratch_volume", scratch_volume),
       fmt::arg("metadata", Metadata(request, "-" + component)), fmt::arg("component", component),
-      fmt::arg("name", request.name), fmt::arg("role", role.name), fmt::arg("count", role.count),
+      fmt::arg("name", request.name), fmt::arg("count", role.count),
       fmt::arg("max_restarts",
                std::min<uint32_t>(request.job.settings.faults().max_restarts(), INT32_MAX)),
       fmt::arg("ending", EndingOfJob(request, role)), fmt::arg("grace", kGraceSeconds),

@@ -21,7 +21,7 @@ folder={folder}
 pawl_run=({command})
 max_restarts={max_restarts}
 shards={shards}
-twins={twins}
+replicas={replicas}
 workers={workers}
 min_workers={min_workers}
 workers_in_a_task={workers_in_a_task}
@@ -165,9 +165,15 @@ run_shards() {
     SLURM_THREADS_PER_CORE SRUN_CPUS_PER_TASK
   # Slurm signals the steps itself. The job must last until they have saved.
   trap : TERM
-  for ((index = 0; index < shards; index++)); do
+  for ((index = 0; index < shards * replicas; index++)); do
     step_options=(--gres=none --nodelist="${nodes[index % ${#nodes[@]}]}")
-    run_task shard "$index" --listen 0.0.0.0:0 &
+    if ((index < shards)); then
+      run_task shard "$index" --listen 0.0.0.0:0 &
+    else
+      [[ ${step_options[1]} != "--nodelist=${nodes[(index - shards) % ${#nodes[@]}]}" ]] ||
+        echo "warning: shard $((index - shards)) is on the same node as its twin" >&2
+      run_task shard $((index - shards)) --replica 1 --listen 0.0.0.0:0 &
+    fi
     tasks+=($!)
   done
   while ((${#tasks[@]} > 0)); do
@@ -185,6 +191,8 @@ run_shards() {
       wait "${tasks[index]}"
       status=$?
       unset 'tasks[index]'
+      # The run goes on with a twin, and shard 0 tells how it ends.
+      ((replicas == 1 || index == 0 || status == 2)) || continue
       # Bad input says more than a failure, and that more than the stop that follows it.
       ((worst == 0 || status == 2 || (status == 1 && worst != 2))) && worst=$status
     done
@@ -252,11 +260,16 @@ Result<std::string> SlurmScript(const Request& request, const std::filesystem::p
     return Status::BadInput("Slurm chooses the coordinator's node, so remove this key")
         .Within(job.Where("cluster.coordinator"));
   }
+  std::vector<std::string> options = {
+      "--job-name=" + request.name, "--dependency=singleton",
+      fmt::format("--ntasks={}", request.shard.count + request.twins.count),
+      fmt::format("--signal=TERM@{}", kGraceSeconds)};
+  // Tasks are numbered node by node, so two that are this far apart never share one.
+  if (request.twins.count > 0)
+    options.insert(options.end(),
+                   {fmt::format("--ntasks-per-node={}", request.shard.count), "--no-kill"});
   PAWL_ASSIGN_OR_RETURN(const auto shard_options,
-                        SbatchOptions(job, request.shard,
-                                      {"--job-name=" + request.name, "--dependency=singleton",
-                                       fmt::format("--ntasks={}", request.shard.count),
-                                       fmt::format("--signal=TERM@{}", kGraceSeconds)}));
+                        SbatchOptions(job, request.shard, std::move(options)));
   PAWL_ASSIGN_OR_RETURN(const auto worker_options,
                         SbatchOptions(job, request.worker, {"--nodes=1", "--ntasks=1"}));
   std::string directives;
@@ -266,15 +279,17 @@ Result<std::string> SlurmScript(const Request& request, const std::filesystem::p
   std::vector<std::string> command = {program, "run", job.file};
   command.insert(command.end(), request.overrides.begin(), request.overrides.end());
   const uint32_t in_a_task = request.WorkersInATask();
-  return fmt::format(
-             kScriptHead, fmt::arg("directives", directives),
-             fmt::arg("folder", BashWord(folder.string())), fmt::arg("command", BashWords(command)),
-             fmt::arg("max_restarts", job.settings.faults().max_restarts()),
-             fmt::arg("shards", request.shard.count), fmt::arg("workers", request.worker.count),
-             fmt::arg("min_workers",
-                      (job.settings.cluster().min_workers() + in_a_task - 1) / in_a_task),
-             fmt::arg("workers_in_a_task", in_a_task), fmt::arg("name", request.name),
-             fmt::arg("worker_options", BashWords(worker_options))) +
+  return fmt::format(kScriptHead, fmt::arg("directives", directives),
+                     fmt::arg("folder", BashWord(folder.string())),
+                     fmt::arg("command", BashWords(command)),
+                     fmt::arg("max_restarts", job.settings.faults().max_restarts()),
+                     fmt::arg("shards", request.shard.count),
+                     fmt::arg("replicas", job.settings.cluster().replicas()),
+                     fmt::arg("workers", request.worker.count),
+                     fmt::arg("min_workers",
+                              (job.settings.cluster().min_workers() + in_a_task - 1) / in_a_task),
+                     fmt::arg("workers_in_a_task", in_a_task), fmt::arg("name", request.name),
+                     fmt::arg("worker_options", BashWords(worker_options))) +
          std::string(kScriptBody);
 }
 
