@@ -264,13 +264,15 @@ void Coordinator::Advance() {
   if (const auto blind = saver_.TakeBlindShard(); blind && stepper_) {
     Dismiss({roster_.shard(blind->shard)->id, Event::ERROR, blind->detail});
   }
-  const auto in = [&](RecoveryPhase phase) { return end_.open() && recovery_.phase() == phase; };
+  const auto in = [&](RecoveryPhase phase) {
+    return (end_.open() || SavesAfterFailover()) && recovery_.phase() == phase;
+  };
   if (in(RecoveryPhase::kGathering)) AdvanceGathering();
   if (in(RecoveryPhase::kLoading)) AdvanceLoading();
-  if (twins_) twins_->Advance(now());
+  if (twins_) twins_->Advance(now(), /*fed=*/recovery_.standpoint() != nullptr);
   AnnounceShards();
   AdvanceReplicas();
-  if (in(RecoveryPhase::kRunning)) AdvanceRunning();
+  if (end_.open() && stepper_) AdvanceRunning();
   if (end_.stage() == RunEnd::Stage::kStopping) AdvanceStopping();
   AdvanceReplicas();  // The saver may have asked for a snapshot.
   if (end_.Advance(now())) orders_.OweAll(roster_);
@@ -299,6 +301,7 @@ void Coordinator::AdvanceLoading() {
     return;
   }
   const LivingStart* living = recovery_.living();
+  if (living == nullptr) board_.ForgetSteps();
   step_log_.GoOnFrom(recovery_.first_step());
   TrainState state = recovery_.first_state();
   auditor_.BeginGeneration(admission_.plan(), state);
@@ -391,11 +394,20 @@ void Coordinator::AdvanceReplicas() {
   RollBack();
 }
 
+// No shard is started again during a stop, so it cannot wait for one.
+bool Coordinator::SavesAfterFailover() const {
+  if (end_.stage() != RunEnd::Stage::kStopping || recovery_.standpoint() == nullptr) return false;
+  for (uint32_t index = 0; index < roster_.shards(); ++index) {
+    if (roster_.shard(index) == nullptr && roster_.twin(index) == nullptr) return false;
+  }
+  return true;
+}
+
 void Coordinator::AdvanceStopping() {
   std::optional<Status> saved;
   if (stepper_) {
     saved = saver_.Require(now(), stepper_->state());
-  } else if (recovery_.phase() != RecoveryPhase::kFinding) {
+  } else if (recovery_.phase() != RecoveryPhase::kFinding && !SavesAfterFailover()) {
     saved = Status();  // There is nothing newer than the checkpoint.
   }
   const bool complete = stepper_ && stepper_->done() && !finale_.IsOwed(*admission_.plan());
@@ -406,7 +418,7 @@ void Coordinator::AdvanceStopping() {
 void Coordinator::AnnounceShards() {
   if (end_.settled()) return;
   roster_.AnnounceShards([&](const Member& shard) {
-    if (job().cluster().replicas() == 1 || !recovery_.MayFailOver()) return true;
+    if (job().cluster().replicas() == 1 || !recovery_.HasStepsAtStake()) return true;
     return twins_ && (&shard == roster_.shard(*shard.shard) || twins_->Protects(*shard.shard));
   });
 }
@@ -429,9 +441,7 @@ void Coordinator::DealTasks() {
 // Shards first: their commit is what the workers' next tasks wait for.
 void Coordinator::FlushOrders() {
   bool stepped = stepper_ && stepper_->TakeNews();
-  if (proto::Standpoint* standpoint = recovery_.standpoint();
-      standpoint != nullptr && stepper_ && saver_.saved())
-    stepped |= Follow(*standpoint, *stepper_, *admission_.plan(), roster_, saver_.saved()->state);
+  if (stepper_ && recovery_.Follow(*stepper_)) stepped = true;
   if (saver_.TakeNews() || stepped) {
     for (uint32_t index = 0; index < roster_.shards(); ++index) {
       const Member* shard = roster_.shard(index);
@@ -458,7 +468,6 @@ void Coordinator::SendOrder(const Member& member) {
   }
   relay_.Describe(member.id, order);
   const proto::Standpoint* standpoint = recovery_.standpoint();
-  if (standpoint != nullptr && !standpoint->has_state()) standpoint = nullptr;
   if (replicas_ && !member.shard)
     replicas_->Describe(member.id, admission_.plan()->WorkersAreTwins() ? standpoint : nullptr,
                         order);
@@ -527,14 +536,16 @@ void Coordinator::LoseShard(const Member& shard, Roster::Dismissal dismissal) {
   recovery_.NoteLoss(index);
   if (!served || !recovery_.in_generation()) return;
   saver_.NoteLoss();
-  Recover(/*with_twins=*/roster_.twin(index) != nullptr && end_.open());
+  Recover(/*with_twins=*/roster_.twin(index) != nullptr);
 }
 
 void Coordinator::LoseWorker(const Member& worker, const Verdict& verdict,
                              Roster::Dismissal dismissal) {
-  const bool training = stepper_ && saver_.saved() && !stepper_->done();
+  const bool training =
+      stepper_ ? saver_.saved() && !stepper_->done() : recovery_.standpoint() != nullptr;
   const bool contributed = training && board_.Contributed(worker.id, saver_.saved_step(), step());
-  const bool touched_step = training && board_.Contributed(worker.id, step(), step() + 1);
+  const bool touched_step =
+      training && stepper_ && board_.Contributed(worker.id, step(), step() + 1);
   if (const Assignment* lost = board_.TaskOf(worker.id)) {
     const Blame::SliceRuling ruling =
         blame_.OnLoss(now(), *admission_.plan(), worker, *lost, verdict.reason);

@@ -61,6 +61,7 @@ class Coordinator final : public Machine {
   void TryCommit();
   void AdvanceToFinish();
   void AdvanceReplicas();
+  bool SavesAfterFailover() const;
   void AdvanceStopping();
   void AnnounceShards();
   // Whether no single loss could now undo the step.

@@ -8,7 +8,7 @@
 namespace pawl {
 
 uint64_t Recovery::first_step() const {
-  return standpoint_ && standpoint_->has_state() ? StepOf(*standpoint_) : saver_.saved_step();
+  return standpoint() != nullptr ? StepOf(*standpoint_) : saver_.saved_step();
 }
 
 TrainState Recovery::first_state() const {
@@ -16,12 +16,17 @@ TrainState Recovery::first_state() const {
   return saver_.saved() ? saver_.saved()->state : TrainState{.files = continued_files_};
 }
 
-bool Recovery::MayFailOver() const {
+bool Recovery::HasStepsAtStake() const {
   const auto has_nothing = [](const Member* shard) {
     return shard != nullptr && shard->order_sequence > 0 && !shard->report.has_holding();
   };
   if (succeeds_) return !std::ranges::all_of(roster_.seats(), has_nothing);
-  return saver_.saved() && standpoint_ && standpoint_->has_state();
+  return standpoint() != nullptr;
+}
+
+bool Recovery::Follow(const Stepper& stepper) {
+  return standpoint_ && saver_.saved() &&
+         pawl::Follow(*standpoint_, stepper, *admission_.plan(), roster_, saver_.saved()->state);
 }
 
 void Recovery::GiveUpSteps() {
@@ -86,20 +91,18 @@ Recovery::Gathering Recovery::TryBeginGeneration(Time now) {
   if (!complete) return Gathering::kPending;
   if (plan_hash_.empty()) plan_hash_ = HashOfPlan(*admission_.plan());
   if (!complete_since_) complete_since_ = now;
-  const bool may_fail_over = admission_.plan()->FailsOver() && saver_.saved() &&
-                             (succeeds_ || (standpoint_ && standpoint_->has_state()));
   // The first generation should be safe from its first step.
   if (!generation_.has_counter() && !std::ranges::all_of(roster_.seats(), answers) &&
       now - *complete_since_ < timing_.heartbeat_timeout) {
     return Gathering::kPending;
   }
-  if (may_fail_over) {
+  if (admission_.plan()->FailsOver() && (succeeds_ || standpoint() != nullptr)) {
     living_ = MakeSurvivors().Find();
     if (AwaitsMembers(now - *complete_since_)) return Gathering::kPending;
   }
   if (!knows_checkpoint_ && !(living_ && living_->shards_hold_it))
     return Gathering::kNeedsCheckpoint;
-  if (!generation_.has_counter()) WarnOfEmptySeats();
+  if (!generation_.has_counter()) WarnOfFirstGeneration();
   ChooseRoles();
   BeginGeneration(now);
   return Gathering::kDone;
@@ -109,7 +112,7 @@ Survivors Recovery::MakeSurvivors() const {
   return {roster_,
           *admission_.plan(),
           saver_.saved()->state,
-          {plan_hash_, rollbacks_, last_order_, standpoint_ ? &*standpoint_ : nullptr}};
+          {plan_hash_, rollbacks_, last_order_, standpoint()}};
 }
 
 bool Recovery::AwaitsMembers(Duration waited) const {
@@ -120,16 +123,30 @@ bool Recovery::AwaitsMembers(Duration waited) const {
       plan.replicated() && !(living_ && (standpoint_ ? living_->state.step == StepOf(*standpoint_)
                                                      : living_->shards_hold_it));
   // One that is busy tells when it is through, and one that is dead is soon dismissed.
+  const Duration patience =
+      living_ ? timing_.shard_timeout : std::max(timing_.shard_timeout, timing_.startup_timeout);
   for (const auto& [id, member] : roster_.members()) {
-    if (!survivors.HasTold(member) && (member.shard || needs_workers) &&
-        waited < timing_.shard_timeout)
+    if (!survivors.HasTold(member) && (member.shard || needs_workers) && waited < patience)
       return true;
+  }
+  // A twin on another host may be slow to find a new coordinator.
+  if (succeeds_ && !living_ && waited < timing_.shard_timeout &&
+      std::ranges::count(roster_.seats(), nullptr) > 0) {
+    return true;
   }
   return succeeds_ && needs_workers && waited < timing_.heartbeat_timeout &&
          roster_.workers() < survivors.FormerWorkers().value_or(plan.job.cluster().workers());
 }
 
-void Recovery::WarnOfEmptySeats() const {
+void Recovery::WarnOfFirstGeneration() const {
+  const auto holds = [](const Member* shard) {
+    return shard != nullptr && shard->report.has_holding();
+  };
+  if (!living_ && std::ranges::any_of(roster_.seats(), holds)) {
+    outbox_.Note(
+        "the run returns to its checkpoint, since the living shards hold only a part of a later "
+        "step, or one of another job, or one that was given up");
+  }
   std::vector<std::string> missing;
   for (uint32_t index = 0; admission_.plan()->has_twins() && index < roster_.shards(); ++index) {
     if (roster_.twin(index) == nullptr)
@@ -147,7 +164,8 @@ void Recovery::ChooseRoles() {
     const Member* twin = roster_.twin(index);
     if (twin == nullptr || !twin->reachable) continue;
     if (!living_ || !living_->shards_hold_it) {
-      if (!living_) first_twins_.push_back(twin->id);
+      if (twin->replica == 0) roster_.SwapTwins(index);
+      if (!living_) first_twins_.push_back(roster_.twin(index)->id);
       continue;
     }
     const auto holds = [&](const Member* shard) {

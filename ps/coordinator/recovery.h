@@ -55,12 +55,16 @@ class Recovery {
   TrainState first_state() const;
   // Null if it starts from the checkpoint, or afresh.
   const LivingStart* living() const { return living_ ? &*living_ : nullptr; }
-  // Null unless the run can fail over.
-  proto::Standpoint* standpoint() { return standpoint_ ? &*standpoint_ : nullptr; }
+  // Null unless the run can fail over, and has a checkpoint.
+  const proto::Standpoint* standpoint() const {
+    return standpoint_ && standpoint_->has_state() ? &*standpoint_ : nullptr;
+  }
+  // After every input while the generation runs. Returns whether the standpoint has moved.
+  bool Follow(const Stepper& stepper);
   // The twins that hold the first step, or that can be given it with no step at stake.
   const std::vector<Incarnation>& first_twins() const { return first_twins_; }
-  // Whether steps may be at stake that only some of the shards hold.
-  bool MayFailOver() const;
+  // Whether shards may hold steps that no checkpoint has.
+  bool HasStepsAtStake() const;
   // The files that the run had begun after its first `count`, before it went back to a checkpoint.
   std::vector<proto::DataFile> FilesAfter(uint64_t count) const;
   uint64_t number() const { return number_; }
@@ -89,7 +93,7 @@ class Recovery {
   Survivors MakeSurvivors() const;
   // Whether more may yet be heard that is worth the wait.
   bool AwaitsMembers(Duration waited) const;
-  void WarnOfEmptySeats() const;
+  void WarnOfFirstGeneration() const;
   void ChooseRoles();
   void BeginGeneration(Time now);
 

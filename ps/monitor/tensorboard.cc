@@ -27,9 +27,12 @@ uint32_t MaskedCrc(std::string_view bytes) {
 
 Status TensorBoardLog::Append(const proto::Event& event, double unix_seconds) {
   const proto::Event::Kind kind = event.event();
-  // A new coordinator's start must not hide the steps that it then takes over.
-  if (kind == proto::Event::FAILED_OVER && resumed_step_) resumed_step_ = event.step();
-  if (kind == proto::Event::RUN_STARTED || kind == proto::Event::RESUMED) {
+  // Only what follows shows whether a new coordinator goes on from its checkpoint, or fails over.
+  if (kind == proto::Event::RUN_STARTED || (kind == proto::Event::FAILED_OVER && resumed_step_)) {
+    resumed_step_ = event.step();
+    return {};
+  }
+  if (kind == proto::Event::RESUMED) {
     resumed_step_ = event.step();
   } else if (kind != proto::Event::STEP && kind != proto::Event::EVAL) {
     return {};

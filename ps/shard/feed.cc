@@ -57,9 +57,8 @@ void Feed::Advance() {
 }
 
 void Feed::Describe(proto::ShardReport& report) const {
-  if (!copy_) return;
-  report.set_copy_progress(copy_->progress());
-  report.set_feed_full(waiting_bytes_ > most_waiting_bytes_);
+  if (copy_) report.set_copy_progress(copy_->progress());
+  if (waiting_bytes_ > most_waiting_bytes_) report.set_feed_full(true);
 }
 
 void Feed::AddSums() {

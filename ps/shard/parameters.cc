@@ -1,7 +1,6 @@
 #include "ps/shard/parameters.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <mutex>
 

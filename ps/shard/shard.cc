@@ -156,7 +156,11 @@ void Shard::LeaveGeneration(bool hold) {
   loading_.reset();
   saver_.Abandon();
   feed_.reset();
-  hold&& standpoint_&& load_failure_.ok() ? Hold() : DropState();
+  if (hold && standpoint_ && load_failure_.ok()) {
+    Hold();
+  } else {
+    DropState();
+  }
   changed_ = true;
   generation_.Clear();
   load_failure_ = {};
@@ -473,7 +477,7 @@ void Shard::SendReport() {
   DescribeForFailover(report);
   if (report.state() != proto::ShardReport::SERVING) return;
   report.set_step(parameters_->step());
-  if (feed_link_) return;
+  if (is_twin()) return;
   saver_.Describe(report);
   parameters_->tables().Describe(report);
   if (parameters_->ready()) {

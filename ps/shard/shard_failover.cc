@@ -14,7 +14,7 @@ void Shard::Hold() {
   *holding.mutable_generation() = generation_;
   holding.set_step(parameters_->step());
   if (parameters_->ready()) holding.set_ready_attempt(parameters_->attempt());
-  holding.set_served(!feed_link_);
+  holding.set_served(!is_twin());
 }
 
 void Shard::GoOnFromHolding(const proto::Setup& setup) {

@@ -136,7 +136,7 @@ def test_twins_keep_off_the_shards_nodes_and_all_jobs_complete(cluster, tmp_path
         assert matches == (role == "shard")
     for pod in (pod for each in pods.values() for pod in each):
         cluster.start(pod)
-    gate.wait(2)
+    gate.wait()
     gate.release()
     for role in pods:
         cluster.wait_for_job(role, "Complete")

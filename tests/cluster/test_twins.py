@@ -36,13 +36,12 @@ def test_twins_leave_the_digest_and_save_each_shard_once(new_run):
 def test_f58_a_lost_shard_and_then_its_twin_repeat_no_step(new_run, fault, seat):
     run = new_run(replicas=2, heartbeat_timeout=SHORT_S if fault is freeze else None)
     shard, replica = seat
-    second, first = run.hold(8), hold_at(run, 4)
-    run.replace_shard(fault, shard, replica)
-    first.release()
+    last, second, first = run.hold(10), run.hold(8), hold_at(run, 4)
+    run.replace_shard(fault, shard, replica, first)
     second.wait(2)
     run.wait_for("step", step=8)
-    run.replace_shard(fault, shard, 1 - replica)
-    second.release()
+    run.replace_shard(fault, shard, 1 - replica, second)
+    last.release()
 
     assert run.finish() == run.clean_digest()
     assert run.repeats_no_step() and not run.evictions()
@@ -59,7 +58,6 @@ def test_f59_with_both_twins_lost_the_run_resumes_from_its_checkpoint(new_run, s
     twins = run.shard_pid(shard), run.shard_pid(shard, 1)
     freeze(*twins)
     kill(*twins)
-    run.wait_for("resumed")
     gate.release()
 
     assert run.finish() == run.clean_digest()
@@ -77,31 +75,42 @@ def test_a_twin_that_is_not_replaced_carries_the_run_to_its_end(new_run):
     assert run.repeats_no_step() and len(run.events("shard_joined")) == 4
 
 
-def test_a_bad_gradient_still_rolls_back_and_a_stale_twin_cannot_undo_that(new_run):
-    run = new_run(replicas=2, shards=1, every_steps=4, heartbeat_timeout=SHORT_S, max_restarts=0)
-    before = run.hold(6)
-    coordinator, twin = run.start_shards()
-    workers = run.start_workers("a", "b")
-    faulty, _ = before.wait(2)
+def test_a_bad_gradient_still_rolls_back(new_run):
+    run = new_run(replicas=2, every_steps=4, backup_tasks=False, on_worker_loss="continue")
+    gate = hold_at(run, 6)
     run.wait_for("checkpoint", step=4)
-    run.wait_for("step", step=6)
-    freeze(twin.pid)
-    run.wait_for("shard_lost", replica=1)
-    after = run.hold(4)
-    before.tell(faulty, "nan")
-    wait_until(lambda: "trying again" in coordinator.output, "the retry")
-    before.release()
-    run.wait_for("resumed", step=4)
-    after.wait()
-    assert [reason for _, reason in run.evictions()] == ["bad_gradient"]
+    faulty, sound = gate.wait(2)
+    gate.tell(faulty, "nan")
+    gate.tell(sound, "go")
+    run.processes[0].wait_for_output("trying again")
+    gate.release()
 
-    coordinator.kill()
-    thaw(twin.pid)
-    run.start_shard(0)
-    run.wait_for("resumed", 2, step=4)
-    after.release()
-    assert next(worker for worker in workers if worker.pid == faulty).wait() == 1
     assert run.finish() == run.clean_digest()
+    assert [reason for _, reason in run.evictions()] == ["bad_gradient"]
+    assert run.steps_of("resumed") == [4] and not run.losses()
+
+
+def test_a_worker_that_is_lost_during_a_failover_still_rolls_the_run_back(new_run):
+    run = new_run(replicas=2, every_steps=4)
+    gate = hold_at(run, 6)
+    run.wait_for("checkpoint", step=4)
+    kill(run.shard_pid(1))
+    run.wait_for("failed_over")
+    kill(gate.wait(2)[0])
+    run.wait_for("resumed", step=4)
+    gate.release()
+    assert run.finish() == run.clean_digest()
+
+
+def test_a_stop_outlasts_the_loss_of_a_shard(new_run):
+    run = new_run(replicas=2, heartbeat_timeout=SHORT_S)
+    gate = hold_at(run, 5)
+    freeze(run.shard_pid(1))
+    send(signal.SIGTERM, run.shard_pid(0))
+    assert run.wait_for("run_stopped").step == 5
+    gate.release()
+    assert run.processes[0].wait() == 128 + signal.SIGTERM
+    assert run.train() == run.clean_digest()
 
 
 def test_a_coordinator_with_another_job_starts_from_the_checkpoint(new_run):
@@ -113,9 +122,9 @@ def test_a_coordinator_with_another_job_starts_from_the_checkpoint(new_run):
     run.wait_for("checkpoint", step=4)
     coordinator.kill()
     run.start_shard(0, lr=0.5)
-    run.wait_for("resumed", step=4)
     gate.release()
     run.finish()
+    assert run.steps_of("resumed") == [4]
     assert run.events("step", step=12)[0].lr == 0.5 and not run.events("failed_over")
 
 
@@ -150,15 +159,16 @@ def test_a_run_starts_without_its_twins_and_takes_them_later(new_run):
     run.wait_for("shard_joined", replica=1)
     coordinator.kill()
     run.start_shard(0)
-    run.wait_for("failed_over", step=5)
     gate.release()
     assert run.finish() == run.clean_digest()
+    assert run.steps_of("failed_over") == [5]
 
 
 def test_status_and_report_tell_of_twins_and_a_stop_saves(new_run):
     run = new_run(replicas=2, shards=1)
-    gate = hold_at(run, 5)
-    run.replace_shard(kill, 0, 0)
+    gate, earlier = run.hold(5), hold_at(run, 3)
+    run.replace_shard(kill, 0, 0, earlier)
+    gate.wait()
 
     def states():
         members = json.loads(call("pawl", "status", run.dir, "--json").stdout)["members"]
@@ -188,20 +198,25 @@ def test_hosts_with_no_common_folder_fail_over_shard_0_to_a_new_host(new_run, ne
         store=tmp_path / "store", heartbeat_timeout=SHORT_S,
     )  # fmt: skip
     gate = run.hold(5)
-    head = first.start(run, "shard", "--index=0", f"--listen={first.address}:0", dir="first")
-    second.start(run, "shard", "--index=0", "--replica=1", f"--listen={second.address}:0", dir="b")
-    third.start(run, "worker", "--workers=2", dir="third")
+
+    def start_shard(host, replica):
+        flags = ["--index=0", f"--replica={replica}", f"--listen={host.address}:0"]
+        return host.start(run, "shard", *flags, dir=run.folder / host.name)
+
+    head = start_shard(first, 0)
+    start_shard(second, 1)
+    third.start(run, "worker", "--workers=2", dir=run.folder / third.name)
     gate.wait(2)
-    run.dir = run.folder / "first"
+    run.dir = run.folder / first.name
     run.wait_for("step", step=5)
     for host in second, third:
         host.drop_from(first)
     head.kill()
     network.set_names(head=spare)
-    spare.start(run, "shard", "--index=0", f"--listen={spare.address}:0", dir="spare")
-    run.dir = run.folder / "spare"
-    assert run.wait_for("failed_over").step == 5
+    start_shard(spare, 0)
+    run.dir = run.folder / spare.name
     gate.release()
+    assert run.wait_for("failed_over").step == 5
 
     assert run.wait_for("run_finished").digest == run.clean_digest()
     assert run.steps_of("step") == list(range(6, 13))

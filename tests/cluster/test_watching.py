@@ -196,6 +196,21 @@ def read_as_the_server_does(folder, tag):
     ]
 
 
+def test_tensorboard_keeps_the_steps_that_a_new_coordinator_takes_over(new_run):
+    run = new_run(replicas=2)
+    gate = run.hold(7)
+    run.start()
+    run.wait_for("step", step=7)
+    wait_until(lambda: len(read_scalars(run.dir / "tensorboard", "train/loss")) == 7, "the board")
+    kill(run.shard_pid(0))
+    gate.release()
+    run.finish()
+
+    assert run.steps_of("failed_over") == [7]
+    for read in read_scalars, read_as_the_server_does:
+        assert [step for step, _ in read(run.dir / "tensorboard", "train/loss")] == [*range(1, 13)]
+
+
 def test_tensorboard_has_each_step_once_across_a_rollback_and_a_new_coordinator(new_run):
     command = scripted_worker(eval_samples=9)
     run = new_run(every_steps=4, eval_every_steps=5, worker_command=command, min_workers=2)

@@ -26,8 +26,20 @@ void CountUpdates(const Plan& plan, const Roster& roster, proto::Standpoint& sta
 }  // namespace
 
 std::string HashOfPlan(const Plan& plan) {
+  // Only what a shard computes and saves with, since paths and sizes may differ between hosts.
   proto::Job job = plan.job;
   job.mutable_run()->clear_dir();
+  job.mutable_run()->clear_metrics_port();
+  job.clear_launch();
+  job.mutable_cluster()->Clear();
+  job.mutable_cluster()->set_shards(plan.layout.shards());
+  job.mutable_faults()->Clear();
+  job.mutable_faults()->set_on_nonfinite(plan.job.faults().on_nonfinite());
+  job.mutable_data()->Clear();
+  job.mutable_data()->set_drop_last(plan.job.data().drop_last());
+  job.mutable_data()->set_follow(plan.follows());
+  job.mutable_model()->clear_init_from();
+  job.mutable_model()->clear_continue_from();
   // The rest of a model may differ between the workers of one run.
   proto::ModelSpec model;
   *model.mutable_tensors() = plan.model.tensors();

@@ -18,7 +18,7 @@ Twins::Twins(const Timing& timing, const Roster& roster, const Stepper& stepper,
       awaited_(std::move(awaited)),
       twins_(roster.shards()) {}
 
-void Twins::Advance(Time now) {
+void Twins::Advance(Time now, bool fed) {
   for (uint32_t index = 0; index < twins_.size(); ++index) {
     Twin& twin = twins_[index];
     const Member* member = roster_.twin(index);
@@ -37,7 +37,8 @@ void Twins::Advance(Time now) {
     const uint64_t progress = report.bytes_loaded() + shard.report.copy_progress();
     const bool has_work =
         twin.stage != Stage::kInStep || (stepper_.IsReady(shard) && LacksSum(index));
-    if (std::exchange(twin.progress, progress) != progress || !has_work) twin.advanced = now;
+    if (std::exchange(twin.progress, progress) != progress || !has_work || !fed)
+      twin.advanced = now;
   }
 }
 
@@ -51,7 +52,7 @@ std::vector<uint32_t> Twins::Awaited() const {
 
 bool Twins::HoldsCommit(uint32_t index) const {
   const Twin& twin = twins_[index];
-  if (twin.id == 0) return false;
+  if (twin.id == 0 || roster_.twin(index) == nullptr) return false;
   if (twin.stage == Stage::kInStep) return LacksSum(index);
   if (std::ranges::count(awaited_, twin.id) > 0) return true;
   if (twin.stage == Stage::kCopying) return roster_.shard(index)->report.feed_full();

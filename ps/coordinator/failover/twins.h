@@ -16,8 +16,8 @@ class Twins {
   Twins(const Timing& timing, const Roster& roster, const Stepper& stepper,
         proto::Generation generation, std::vector<Incarnation> awaited);
 
-  // After every input.
-  void Advance(Time now);
+  // After every input. A new run's twins are not `fed` until it has a checkpoint.
+  void Advance(Time now, bool fed);
   // The shards whose twins the commit must wait for.
   std::vector<uint32_t> Awaited() const;
   // Verdicts on twins that have work to do, and get nowhere.

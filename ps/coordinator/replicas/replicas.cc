@@ -40,7 +40,6 @@ Replicas::Replicas(Time now, Outbox& outbox, const Timing& timing, const Roster&
 void Replicas::AddWorker(Time now, Incarnation worker) {
   replicas_[worker].idle = now;
   board_.SetLagging(worker, true);
-  Keep(now, worker, replicas_[worker]);
 }
 
 void Replicas::RemoveWorker(Incarnation worker) {
@@ -167,8 +166,11 @@ void Replicas::Restore(Time now, Incarnation id, Replica& replica) {
 }
 
 bool Replicas::Keep(Time now, Incarnation id, Replica& replica) {
-  const std::optional<proto::KeptReplica>& kept = roster_.members().at(id).kept;
-  if (living_ == nullptr || replica.restore.has_number() || !kept || !CanGoOn(*kept, *living_) ||
+  const Member& worker = roster_.members().at(id);
+  // In an earlier generation, it has yet to tell where its replica has come to.
+  if (living_ == nullptr || LeadsTo(worker.generation, living_->standpoint)) return false;
+  const std::optional<proto::KeptReplica>& kept = worker.kept;
+  if (replica.restore.has_number() || !kept || !CanGoOn(*kept, *living_) ||
       !IsInReach(kept->moment().step())) {
     return false;
   }

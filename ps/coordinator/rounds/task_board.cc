@@ -87,10 +87,11 @@ void TaskBoard::Close() {
 void TaskBoard::EndGeneration() {
   Close();
   last_expired_id_ = last_task_id_;
-  for (auto& [id, worker] : workers_) {
-    worker.steps = {};
-    SetLagging(id, false);
-  }
+  for (const auto& [id, worker] : workers_) SetLagging(id, false);
+}
+
+void TaskBoard::ForgetSteps() {
+  for (auto& [id, worker] : workers_) worker.steps = {};
 }
 
 void TaskBoard::Avoid(uint64_t slice, Incarnation worker) {

@@ -89,6 +89,8 @@ class TaskBoard {
   void Close();
   // Closes the round, and has every worker abandon its task.
   void EndGeneration();
+  // The run has gone back to its checkpoint, so nobody has contributed.
+  void ForgetSteps();
   // Keeps a slice of this round from a worker, unless there is no other.
   void Avoid(uint64_t slice, Incarnation worker);
 
@@ -141,7 +143,7 @@ class TaskBoard {
   const Assignment* TaskOf(Incarnation worker) const;
   // Whether any worker has such a task, even of an earlier generation.
   bool IsOut(proto::Task::Kind kind) const;
-  // Whether the worker was given a slice of a step in [from, to) in this generation.
+  // Whether the worker was given a slice of a step in [from, to).
   bool Contributed(Incarnation worker, uint64_t from, uint64_t to) const;
 
   // How long the task's clock may run, and how long before a warning is due.

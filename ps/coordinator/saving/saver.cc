@@ -63,7 +63,8 @@ void Saver::SaveIfDue(Time now, const TrainState& state) {
 
 bool Saver::Holds(Time now, const TrainState& state) {
   // A loss would end the save, and a run that fails over never returns to this step.
-  if (plan_->FailsOver() && IsBest(state) && !IsSaved(state) && busy()) return true;
+  if (plan_->FailsOver() && IsBest(state) && !IsSaved(state) && busy() && timed_out_ <= started_)
+    return true;
   if (!IsScheduled(state) || !IsNew(state)) return false;
   if (!held_since_) held_since_ = now;
   return true;

@@ -14,7 +14,6 @@ from . import processes
 from .processes import BIN, Process
 from .sandbox import scheduler_program
 
-
 FIRST_ADDRESSES = {"shard": 10, "twin": 50, "worker": 100}
 
 

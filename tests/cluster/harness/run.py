@@ -171,10 +171,12 @@ class Run:
         self.wait_for("shard_joined", shard=index, replica=replica)
         return self.events("shard_joined", shard=index, replica=replica)[-1].pid
 
-    def replace_shard(self, fault, index, replica):
-        """Under `pawl run`. Returns once its successor has joined."""
+    def replace_shard(self, fault, index, replica, gate):
+        """Under `pawl run`. It releases the gate, since a new coordinator needs a worker, and
+        returns once the shard's successor has joined."""
         count = len(self.events("shard_joined", shard=index, replica=replica))
         fault(self.shard_pid(index, replica))
+        gate.release()
         self.wait_for("shard_joined", count + 1, shard=index, replica=replica)
 
     def repeats_no_step(self):

@@ -146,9 +146,12 @@ def test_the_workers_carry_the_run_over_a_lost_shard(served, fork_worker, name, 
     for index, (gate, step) in enumerate(zip(gates, (5, 9), strict=True)):
         gate.wait()
         run.wait_for("step", step=step)
+        if index > 0:
+            run.wait_for("shard_joined", pid=run.processes[-1].pid)
         shards[index].kill()
         gate.release()
-        run.wait_for("shard_joined", pid=run.start_shard(index).pid)
+        if index == 0 or replicas == 1:
+            run.start_shard(index)
 
     assert run.finish() == expected and ended_well(workers)
     assert run.repeats_no_step() and not run.evictions()

@@ -75,11 +75,12 @@ def test_rows_counts_and_ages_survive_a_lost_shard_and_other_numbers_of_shards(n
 def test_f58_rows_counts_and_ages_pass_from_twin_to_twin(new_run, table_memory):
     run = new_run(**SPARSE, workers=1, replicas=2, every_steps=3, table_memory=table_memory)
     gates = {seat: run.hold(step) for step, seat in enumerate([(1, 0), (1, 1), (0, 0), (0, 1)], 7)}
+    last = run.hold(15)
     run.start()
     for seat, gate in gates.items():
         gate.wait()
-        run.replace_shard(kill, *seat)
-        gate.release()
+        run.replace_shard(kill, *seat, gate)
+    last.release()
 
     assert run.finish() == run.clean_digest()
     assert run.repeats_no_step() and run.steps_of("failed_over") == [7, 8, 9, 10]

@@ -152,7 +152,7 @@ void ProcessManager::Judge(size_t index) {
             : "the run had not ended";
   }
   const std::optional<Duration> delay =
-      restarts_.OnFailure(index, child.lifetime, has_twins_ && child_list_.IsShard(index));
+      restarts_.OnFailure(index, child.lifetime, has_twins_ && child_list_.IsCoordinator(index));
   if (!delay) {
     const std::string cause = DescribeGivingUp(departure);
     host_.Say(cause);
