@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from harness.processes import call, freeze, kill, send, thaw, wait_until
+from harness.processes import call, freeze, kill, send, wait_until
 from harness.proxy import DOWN, UP
 from harness.run import SHORT_S
 

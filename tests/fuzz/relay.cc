@@ -20,7 +20,7 @@ Relay::Relay(const proto::Job& job, proto::ModelSpec model, uint64_t parcel_elem
     : job_(job),
       model_(std::move(model)),
       parcel_elements_(parcel_elements),
-      nodes_(1 + job.cluster().shards() + job.cluster().workers()) {
+      nodes_(1 + seats() + job.cluster().workers()) {
   CHECK(disk_.MakeFolder(job_.run().dir()).ok());
   for (size_t index = 0; index < nodes(); ++index) Start(index);
 }
@@ -38,8 +38,9 @@ void Relay::Start(size_t index) {
   if (index == 0) {
     const Coordinator::Options options = {job_, node.id, "run", parcel_elements_};
     node.coordinator = keep(std::make_unique<Coordinator>(options, disk_.storage()));
-  } else if (index <= job_.cluster().shards()) {
-    hello.set_shard(index - 1);
+  } else if (index <= seats()) {
+    hello.set_shard((index - 1) % job_.cluster().shards());
+    hello.set_replica((index - 1) / job_.cluster().shards());
     hello.mutable_endpoint()->set_address(node.address);
     node.shard = keep(std::make_unique<Shard>(job_, node.id, hello, disk_.storage()));
   } else {
@@ -58,7 +59,7 @@ void Relay::Start(size_t index) {
 
 void Relay::Restart(size_t node) {
   std::erase_if(disk_jobs_, [&](const auto& job) { return job.first == node; });
-  for (size_t listener = 0; listener <= job_.cluster().shards(); ++listener) {
+  for (size_t listener = 0; listener <= seats(); ++listener) {
     queue_.push_back({listener, {Incoming::Kind::kGone, Peer::Caller(nodes_[node].id)}});
   }
   Start(node);

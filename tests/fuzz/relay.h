@@ -24,7 +24,7 @@ class Relay {
   // What is wrong with a node, until it is restarted or cured.
   enum class Flaw { kNone, kMute, kDeaf, kStuck, kNaN, kSparse, kError, kLeave, kCount };
 
-  // Nodes are numbered: the coordinator, the shards, the workers.
+  // Nodes are numbered: the coordinator, the shards, their twins, the workers.
   struct Packet {
     size_t to = 0;
     Incoming incoming;
@@ -69,6 +69,7 @@ class Relay {
     bool ended() const;
   };
 
+  size_t seats() const { return size_t{job_.cluster().shards()} * job_.cluster().replicas(); }
   void Start(size_t index);
   void AfterInput(size_t index);
   void Work(Node& worker);

@@ -20,7 +20,7 @@ namespace {
 using proto::Envelope;
 
 // The first byte of a script is a set of these,
-enum Mode : uint8_t { kTables = 1, kAsync = 2, kReplicas = 4 };
+enum Mode : uint8_t { kTables = 1, kAsync = 2, kReplicas = 4, kTwins = 8 };
 
 // and the second of these.
 enum Variant : uint8_t {
@@ -99,6 +99,7 @@ Relay MakeRelay(Choices& choices) {
     model.set_has_finale(true);
     job.mutable_optimizer()->clear_group();
   }
+  if (mode & kTwins) job.mutable_cluster()->set_replicas(2);
   if (mode & kAsync) job.mutable_train()->set_mode(proto::TrainSettings::ASYNC);
   if (variant & kTwoShards) job.mutable_cluster()->set_shards(2);
   if (variant & kThreeSlices) job.mutable_train()->set_slices(3);
@@ -288,7 +289,7 @@ std::vector<Seed> WireSeeds() {
   };
   constexpr int kMuted = static_cast<int>(Relay::Flaw::kMute);
   std::vector<Seed> seeds = {
-      {"plain", Words({0})},
+      {"plain", Words({0}) + to_the_end},
       {"every_variant", Words({255}) + to_the_end},
       {"new_coordinator", training + Words({kRestart, 0}) + to_the_end},
       {"new_shard", training + Words({kRestart, 1}) + to_the_end},
@@ -334,7 +335,7 @@ std::vector<Seed> WireSeeds() {
     }
   }
   std::vector<Seed> in_each_mode;
-  for (const int mode : {0, int{kTables}, kTables | kAsync, int{kReplicas}}) {
+  for (const int mode : {0, int{kTables}, kTables | kAsync, int{kReplicas}, kTables | kTwins}) {
     for (Seed seed : seeds) {
       if (mode != 0 && seed.name != "plain") seed.accepted.reset();
       seed.name += fmt::format("_{}", mode);

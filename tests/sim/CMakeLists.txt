@@ -5,7 +5,7 @@ target_link_libraries(simulator PRIVATE pawl_ps pawl_worker_client pawl_tests_su
 # Sanitizers make a seed many times slower.
 set(seeds 2000)
 if(PAWL_SANITIZE)
-  set(seeds 500)
+  set(seeds 1000)
 endif()
 add_test(NAME simulator COMMAND simulator --seeds ${seeds} --tally)
 set_tests_properties(simulator PROPERTIES TIMEOUT 900)

@@ -22,6 +22,30 @@ SEEDS = 20000
 # The rule, its file, the code that keeps it, and what replaces that code.
 RULES = [
     (
+        "a commit waits until the twin has the sum",
+        "ps/coordinator/failover/twins.cc",
+        "if (twin.stage == Stage::kInStep) return LacksSum(index);",
+        "if (twin.stage == Stage::kInStep) return false;",
+    ),
+    (
+        "a step is logged only once it would survive a loss",
+        "ps/coordinator/failover/step_log.cc",
+        "kind == Event::STEP && !is_safe_(event.step())",
+        "false",
+    ),
+    (
+        "a new twin's tables forget what its shard's have",
+        "ps/tables/copy_tables.cc",
+        "stores_[store]->Expire(header.horizons(store));",
+        "stores_[store]->Expire(header.horizons(store) + 1);",
+    ),
+    (
+        "shards that skip to the replicas' step count its updates",
+        "ps/shard/shard_start.cc",
+        "*updates++ = standpoint.updates(static_cast<int>(chunk.tensor));",
+        ";",
+    ),
+    (
         "a store keeps every object that its index names",
         "ps/checkpoint/remote/owned_store.cc",
         "used.insert(entry.object);",
@@ -48,8 +72,8 @@ RULES = [
     (
         "a checkpoint has what the evaluations have shown",
         "ps/checkpoint/format/catalog.cc",
-        "if (state.steering.has_monitor())",
-        "if (false)",
+        "  state.Describe(manifest);",
+        "state.Describe(manifest); manifest.clear_steering();",
     ),
     (
         "fencing: a shard refuses a push of another generation",
