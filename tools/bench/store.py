@@ -1,5 +1,6 @@
 """Saves to an S3 server on loopback, against rclone and against saves to a folder."""
 
+import os
 import shutil
 import time
 from pathlib import Path
@@ -11,6 +12,16 @@ from bench.context import Context
 
 PARTS = ()
 ROUNDS = 2
+
+# A real store takes no CPU time from the run.
+YIELDING = "store at the lowest priority"
+
+
+def give_way(pid: int) -> None:
+    """The server leads a session, which the kernel may schedule as one group."""
+    os.setpriority(os.PRIO_PGRP, pid, 19)
+    if (group := Path(f"/proc/{pid}/autogroup")).exists():
+        group.write_text("19")
 
 
 def time_rclone(context: Context, site: s3_server.Site, folder: Path, *words: object) -> float:
@@ -34,15 +45,18 @@ def measure_folder_and_rclone(context: Context, site: s3_server.Site, folder: Pa
 
 def run(context: Context) -> None:
     results, model = context.results, context.options.checkpoint_size
-    for contender in context.interleave(["store", "folder"]):
+    for contender in context.interleave(["store", YIELDING, "folder"]):
         # Each has a new server, since one frees its disk only slowly.
-        with context.folder() as folder, s3_server.serving(folder / "s3") as (site, _):
-            if contender == "store":
-                checkpoint.measure_pawl(context, folder, "store", "s3://bucket/run")
+        with context.folder() as folder, s3_server.serving(folder / "s3") as (site, server):
+            if contender == YIELDING:
+                give_way(server.pid)
+            if contender != "folder":
+                checkpoint.measure_pawl(context, folder, contender, "s3://bucket/run")
             else:
                 measure_folder_and_rclone(context, site, folder)
     judged = model == checkpoint.TARGET_SIZE
     results.compare("write: store", "write: rclone copy", at_most=1.3 if judged else None)
     results.compare("pause: store", "pause: folder", at_most=1 if judged else None)
+    results.compare(f"pause: {YIELDING}", "pause: folder", at_most=1 if judged else None)
     results.compare("load: store", "load: rclone copy", at_most=1.5 if judged else None)
     results.note(f"The weights are {model}. The server is SeaweedFS, on the same cores and disk.")

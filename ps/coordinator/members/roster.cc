@@ -213,6 +213,13 @@ bool Roster::IsOverdue(Time now, const Member& member, Time due) const {
   return !just_back || now - due > timing_.heartbeat_timeout + 2 * timing_.reconnect;
 }
 
+bool Roster::IsAnyShardSilent(Time now) const {
+  for (uint32_t index = 0; index < shards(); ++index) {
+    if (shard(index) != nullptr && now - shard(index)->echoed > timing_.grace) return true;
+  }
+  return false;
+}
+
 std::optional<Verdict> Roster::JudgeLife(Time now, const Member& member) const {
   const Duration silence = now - member.heard;
   // The word alone is not enough. It can overtake a goodbye, or name a twin in another container.

@@ -132,6 +132,8 @@ class Roster {
   // to its heartbeat's deadline, which names the real cause. One that is just back from an outage
   // gets time to connect again, but not for ever.
   bool IsOverdue(Time now, const Member& member, Time due) const;
+  // Whether a shard that serves has stopped answering. Nobody is to blame for waiting on it.
+  bool IsAnyShardSilent(Time now) const;
 
  private:
   // It is also the link on which that shard is probed.

@@ -130,7 +130,8 @@ void Replicas::Review(Time now, Incarnation id, Replica& replica) {
   const bool uploads = upload_ && upload_->worker == id;
   if (task != nullptr && round_ && (uploads || !round_->first_copy())) task_in_the_way_ = now;
   if (!HasWork(id, replica) || task != nullptr ||
-      roster_.members().at(id).heartbeat.activity() == proto::PAUSED) {
+      roster_.members().at(id).heartbeat.activity() == proto::PAUSED ||
+      roster_.IsAnyShardSilent(now)) {
     replica.idle = now;
   }
   if (replica.stage != Stage::kLacking) {

@@ -73,7 +73,7 @@ def test_a_checkpoint_is_timed_and_resumed_from(measure):
 def test_a_store_is_timed_beside_rclone_and_a_folder(measure):
     results = measure("store", "--checkpoint_size=1MiB")
     assert {"write: store / rclone copy", "load: store / rclone copy"} < set(results["ratios"])
-    assert results["exact_copies"] == 8
+    assert results["exact_copies"] == 12
 
 
 def test_growth_reports_every_part(measure):

@@ -56,6 +56,20 @@ TEST_F(RosterTest, AClosedConnectionProvesADeathOnThisHost) {
   EXPECT_EQ(ReasonAt(0.7), proto::Event::DISCONNECTED);
 }
 
+TEST_F(RosterTest, AShardIsSilentLongBeforeItIsDismissed) {
+  proto::Hello hello;
+  hello.set_name("shard");
+  hello.set_shard(0);
+  roster_.Add(At(0), 2, hello);
+  EXPECT_FALSE(roster_.IsAnyShardSilent(At(0.5)));
+  EXPECT_TRUE(roster_.IsAnyShardSilent(At(0.7)));
+
+  proto::Probe echo;
+  echo.set_shard_incarnation(2);
+  roster_.OnEcho(At(0.8), 0, echo);
+  EXPECT_FALSE(roster_.IsAnyShardSilent(At(0.9)));
+}
+
 TEST_F(RosterTest, ElsewhereItHoldsNothingUpAndHasTheTimeoutToReturn) {
   Close(0);
   EXPECT_FALSE(roster_.any_disconnected());
