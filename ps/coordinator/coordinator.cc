@@ -318,6 +318,7 @@ void Coordinator::AdvanceLoading() {
   if (admission_.plan()->has_twins())
     twins_.emplace(timing(), roster_, *stepper_, recovery_.generation(), recovery_.first_twins());
   saver_.BeginGeneration(now(), admission_.plan(), replicas_ ? &*replicas_ : nullptr);
+  if (living != nullptr) saver_.NameLostSave(step());
   deadlines_.OnStepBegan(now());
 }
 

@@ -67,6 +67,7 @@ constexpr const char* kMustHappen[] = {
     "replica far behind",
     "replica kept",
     "rows copied",
+    "save cut short",
     "set aside",
     "shard goes on",
     "shard skips ahead",

@@ -176,6 +176,12 @@ void Referee::OnEvent(const proto::Event& event) {
                  event.digest() == oracle_->DigestAt(event.step(), /*evaluated=*/false),
              "a checkpoint differs from the fault-free run's");
       break;
+    case Event::CHECKPOINT_FAILED:
+      if (!event.cause().starts_with("a shard was lost")) break;
+      ++tally_["save cut short"];
+      Expect(damage_allowed_ || lied_ || saved_step_ < event.step(),
+             "a save that succeeded was called lost");
+      break;
     default:
       break;
   }

@@ -40,6 +40,15 @@ void Saver::Abandon() {
   save_.reset();
 }
 
+void Saver::NameLostSave(uint64_t step) {
+  const uint64_t every = plan_->job.checkpoint().every_steps();
+  if (every == 0 || step == 0) return;
+  const uint64_t due = (step - 1) / every * every;
+  if (due <= saved_step() || due == told_step_) return;
+  EmitFailure(due,
+              Status::Failed("a shard was lost during its save, and the run is past that step"));
+}
+
 void Saver::SetRecentLosses(uint32_t losses) { recent_losses_ = std::min(losses, kMostLosses); }
 
 void Saver::NoteFiles(std::span<const proto::DataFile> files) {
@@ -224,6 +233,7 @@ void Saver::Start(Time now, const TrainState& state) {
 
 void Saver::Publish() {
   Save save = *std::exchange(save_, std::nullopt);
+  told_step_ = save.state.step;
   std::vector<proto::SavedShard> shards;
   shards.reserve(save.written.size());
   for (auto& written : save.written) shards.push_back(*std::move(written));
@@ -264,6 +274,7 @@ void Saver::Tidy() {
 
 void Saver::EmitFailure(uint64_t step, const Status& cause) {
   last_failure_ = cause;
+  told_step_ = step;
   proto::Event& event = outbox_.Emit(proto::Event::CHECKPOINT_FAILED);
   event.set_step(step);
   event.set_cause(cause.message());

@@ -50,6 +50,9 @@ class Saver {
   // Records, sooner than a checkpoint can, the files that the run has begun.
   void NoteFiles(std::span<const proto::DataFile> files);
 
+  // After a failover to `step`. Tells of a step of checkpoint.every_steps whose save it has ended.
+  void NameLostSave(uint64_t step);
+
   // Starts a save if one is due and the one before it is over.
   void SaveIfDue(Time now, const TrainState& state);
   // Whether the step must not be left yet, because its save has still to begin, or must not be
@@ -122,7 +125,8 @@ class Saver {
   uint64_t started_step_ = 0;
   Time started_;  // The latest save, or the generation.
   std::optional<Moment> tried_;
-  int tries_ = 0;  // At that moment.
+  int tries_ = 0;           // At that moment.
+  uint64_t told_step_ = 0;  // Of the latest save that has its event, or is about to.
   Status last_failure_;
   std::optional<Time> result_failed_;  // When its save first did, while it is being waited for.
   Status diverged_;
