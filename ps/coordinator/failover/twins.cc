@@ -25,6 +25,8 @@ void Twins::Advance(Time now, bool fed) {
     const Incarnation id = member != nullptr && member->reachable ? member->id : 0;
     if (twin.id != id) twin = {.id = id, .advanced = now};
     if (id == 0) continue;
+    // It counts as joined at once, since no step is at stake yet.
+    if (!fed && std::ranges::count(awaited_, id) == 0) awaited_.push_back(id);
     const proto::ShardReport& report = member->report;
     if (twin.stage == Stage::kCopying && IsServing(*member)) {
       twin.stage.Become(Stage::kCatchingUp);

@@ -55,7 +55,7 @@ class Twins {
   const Roster& roster_;
   const Stepper& stepper_;
   const proto::Generation generation_;
-  const std::vector<Incarnation> awaited_;
+  std::vector<Incarnation> awaited_;
   std::vector<Twin> twins_;  // By shard.
 };
 

@@ -53,6 +53,14 @@ void Roster::AnnounceShards(const std::function<bool(const Member&)>& ready) {
   }
 }
 
+void Roster::SwapTwins(uint32_t index) {
+  serving_[index] = replicas_ - 1 - serving_[index];
+  // The workers' complaints were of the other one.
+  for (auto& [id, member] : members_) {
+    if (member.silent_shard == index) member.silent_shard.reset();
+  }
+}
+
 void Roster::Dismiss(Incarnation id, Dismissal dismissal) {
   if (const auto node = members_.extract(id)) {
     const Member& member = node.mapped();

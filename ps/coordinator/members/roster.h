@@ -90,7 +90,7 @@ class Roster {
   // Announces each shard that answers and is `ready`, once.
   void AnnounceShards(const std::function<bool(const Member&)>& ready);
   // Makes the shard's twin the one that serves, and the other way round.
-  void SwapTwins(uint32_t index) { serving_[index] = replicas_ - 1 - serving_[index]; }
+  void SwapTwins(uint32_t index);
   // From now on, `ending` is all that this incarnation is told.
   void Dismiss(Incarnation id, Dismissal dismissal);
 

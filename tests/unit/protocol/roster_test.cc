@@ -70,6 +70,20 @@ TEST_F(RosterTest, AShardIsSilentLongBeforeItIsDismissed) {
   EXPECT_FALSE(roster_.IsAnyShardSilent(At(0.9)));
 }
 
+TEST_F(RosterTest, AComplaintAboutAShardDoesNotPassToItsTwin) {
+  Roster roster(outbox_, timing_, 2, 2);
+  Member& worker = roster.Add(At(0), 1, {});
+  proto::Report report;
+  report.mutable_worker()->set_silent_shard(1);
+  roster.OnReport(At(1), worker, report);
+  roster.SwapTwins(0);
+  roster.OnReport(At(2), worker, report);
+  EXPECT_EQ(worker.silent_since, At(1));
+  roster.SwapTwins(1);
+  roster.OnReport(At(3), worker, report);
+  EXPECT_EQ(worker.silent_since, At(3));
+}
+
 TEST_F(RosterTest, ElsewhereItHoldsNothingUpAndHasTheTimeoutToReturn) {
   Close(0);
   EXPECT_FALSE(roster_.any_disconnected());
