@@ -104,6 +104,7 @@ class Injector:
         due = None
         while self._run.poll():
             now = time.monotonic()
+            self.check_steps()
             self._continue_paused(now)
             if self._run.progress_time > self._last_fault_time:
                 self._faults_since_progress = 0
@@ -117,6 +118,11 @@ class Injector:
                 self._inject()
                 due = None
         self._continue_paused(math.inf)
+
+    def check_steps(self) -> None:
+        run = self._run
+        if self._arguments.failover and (run.repeated_steps or run.times_of("resumed")):
+            raise run.failure("went back to a checkpoint, or repeated a step")
 
     def _is_whole(self) -> bool:
         shards = set(self._run.joined_shards().values()) - self._victims
@@ -201,8 +207,7 @@ def compare(setup: Setup, arguments: argparse.Namespace, store: Server | None) -
                 injector = Injector(run, arguments, seed, store, len(clean.joined_shards()))
                 injector.inject_until_the_end()
                 run.finish(digest)
-                if arguments.failover and (run.repeated_steps or run.times_of("resumed")):
-                    raise run.failure(f"went back, and repeated {run.repeated_steps} steps")
+                injector.check_steps()
         except Failure as failure:
             raise Failure(
                 f"{failure}\nTo inject the same faults again, at about the same times:\n"

@@ -120,7 +120,7 @@ def test_with_failover_a_repeated_step_fails_and_twins_repeat_none(tools):
     output = tools.chaos(*words, "cluster.replicas=2")
     assert "repeated steps: 0" in output
     assert {target for target, _ in fault_table(output)} == {"shard", "shard0"}
-    assert "went back, and repeated" in tools.chaos(*words, "--faults=1", status=1)
+    assert "went back to a checkpoint" in tools.chaos(*words, "--faults=1", status=1)
 
 
 def test_a_killed_job_is_run_again_and_a_job_with_its_own_secret_gets_another(tools):

@@ -67,7 +67,9 @@ TEST(Events, AreRecognisedInTheLogAndOnTheConsole) {
     ASSERT_TRUE(log.Append(event, 1.5).ok());
     const CoordinatorEvents heard = CoordinatorEvents::Read(folder, from);
     EXPECT_EQ(IsStepLine(line), kind == Event::STEP) << line;
-    EXPECT_EQ(heard.has_checkpoint, kind == Event::CHECKPOINT || kind == Event::RESUMED) << line;
+    EXPECT_EQ(heard.has_checkpoint,
+              kind == Event::CHECKPOINT || kind == Event::RESUMED || kind == Event::FAILED_OVER)
+        << line;
     EXPECT_EQ(heard.reported_own_loss, kind == Event::SHARD_LOST) << line;
     EXPECT_EQ(heard.reported_failure, kind == Event::RUN_FAILED ? "why" : "") << line;
   }

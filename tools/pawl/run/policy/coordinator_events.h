@@ -16,7 +16,7 @@ struct CoordinatorEvents {
   // What cannot be read counts as not logged.
   static CoordinatorEvents Read(const Path& run_dir, uint64_t from);
 
-  bool has_checkpoint = false;  // It saved or loaded one.
+  bool has_checkpoint = false;  // It saved or loaded one, or took over a run that has one.
   bool reported_own_loss = false;
   std::string reported_failure;  // The cause in its run_failed event.
 };
