@@ -469,9 +469,7 @@ void Coordinator::SendOrder(const Member& member) {
   }
   relay_.Describe(member.id, order);
   const proto::Standpoint* standpoint = recovery_.standpoint();
-  if (replicas_ && !member.shard)
-    replicas_->Describe(member.id, admission_.plan()->WorkersAreTwins() ? standpoint : nullptr,
-                        order);
+  if (replicas_ && !member.shard) replicas_->Describe(member.id, standpoint, order);
   recovery_.Describe(member, order);
   if (member.shard && stepper_ && &member == roster_.shard(*member.shard)) {
     if (twins_ && standpoint != nullptr) {

@@ -50,18 +50,34 @@ Faults::Faults(const Scenario& scenario, Scheduler& scheduler, World& world, Clu
 void Faults::LoseOneShard(Time until) {
   if (scheduler_.now() > until) return;
   Duration pause = scheduler_.Seconds(0.001, 0.3);
-  Process& victim = AnyShard();
-  if (victim.alive && referee_.AllShardsHaveJoined()) {
+  const auto& shards = cluster_.shards();
+  const size_t seat = scheduler_.random().Below(shards.size());
+  if (shards[seat] != nullptr && shards[seat]->process->alive && referee_.AllShardsHaveJoined()) {
     referee_.Count("fault: one shard");
+    Process& victim = *shards[seat]->process;
     if (scheduler_.Chance(0.2)) {
       Pause({&victim});
       pause += FromSeconds(kLongestSeconds + 1);
+    } else if (scenario_.has_twins() && scheduler_.Chance(0.5)) {
+      // Its twin gets nothing of what it does in its last moments.
+      const Duration length = scheduler_.Seconds(0.05, 0.3);
+      const Process& twin = *shards[(seat + cluster_.shard_count()) % shards.size()]->process;
+      const auto cut = world_.conditions().cuts.emplace(victim.name, twin.name);
+      scheduler_.After(length, [this, cut, &victim] {
+        world_.conditions().cuts.erase(cut);
+        KillShard(victim);
+      });
+      pause += length;
     } else {
-      referee_.OnShardKilled(victim.name);
-      world_.Kill(victim, scheduler_.Chance(0.8));
+      KillShard(victim);
     }
   }
   scheduler_.After(pause, [this, until] { LoseOneShard(until); });
+}
+
+void Faults::KillShard(Process& shard) {
+  referee_.OnShardKilled(shard.name);
+  world_.Kill(shard, scheduler_.Chance(0.8));
 }
 
 void Faults::InjectHarmless() {

@@ -24,6 +24,7 @@ class Faults {
   void InjectAny();
   // Waits until the run has got over the last one, and then goes on to the next.
   void LoseOneShard(Time until);
+  void KillShard(Process& shard);
   void DisturbNetwork();
   // Puts one host behind a long link for a while, and troubles that link.
   void TroubleLink(LinkTrouble trouble);

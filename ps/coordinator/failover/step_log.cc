@@ -11,7 +11,7 @@ using proto::Event;
 
 void StepLog::Advance() {
   std::vector<Outbox::LogEntry> entries = std::exchange(outbox_.log, {});
-  if (!step_ || is_safe_(step_->step())) ReleaseStep();
+  if (steps_.empty() || is_safe_(steps_.front().step())) ReleaseStep();
   for (Outbox::LogEntry& entry : entries) {
     if (auto* event = std::get_if<Event>(&entry)) {
       Take(std::move(*event));
@@ -23,23 +23,23 @@ void StepLog::Advance() {
 
 void StepLog::Take(Event event) {
   const Event::Kind kind = event.event();
-  const bool saves_it = kind == Event::CHECKPOINT && step_ && event.step() >= step_->step();
-  if (saves_it ||
-      IsOneOf(kind, Event::STEP, Event::EVAL, Event::STEP_SKIPPED, Event::RESUMED,
-              Event::FAILED_OVER, Event::RUN_FINISHED, Event::RUN_STOPPED, Event::RUN_FAILED)) {
+  if (!steps_.empty() && IsOneOf(kind, Event::EVAL, Event::STEP_SKIPPED))
+    return steps_.push_back(std::move(event));
+  const bool saves_it =
+      kind == Event::CHECKPOINT && !steps_.empty() && event.step() >= steps_.front().step();
+  if (saves_it || IsOneOf(kind, Event::STEP, Event::RESUMED, Event::FAILED_OVER,
+                          Event::RUN_FINISHED, Event::RUN_STOPPED, Event::RUN_FAILED)) {
     ReleaseStep();
   }
-  if (kind == Event::STEP && !is_safe_(event.step())) {
-    step_ = std::move(event);
-    return;
-  }
+  if (kind == Event::STEP && !is_safe_(event.step())) return steps_.push_back(std::move(event));
   behind_.push_back(std::move(event));
-  if (!step_ || !IsOneOf(kind, Event::CHECKPOINT, Event::SHARD_JOINED, Event::WORKER_JOINED))
+  if (steps_.empty() ||
+      !IsOneOf(kind, Event::CHECKPOINT, Event::SHARD_JOINED, Event::WORKER_JOINED))
     ReleaseOthers();
 }
 
 void StepLog::ReleaseStep() {
-  if (step_) outbox_.log.emplace_back(*std::exchange(step_, std::nullopt));
+  for (Event& event : std::exchange(steps_, {})) outbox_.log.emplace_back(std::move(event));
   ReleaseOthers();
 }
 

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <vector>
 
 #include "common/protocol/machine.h"
@@ -20,7 +19,7 @@ class StepLog {
 
   // The run goes on from this step, so a later one never was.
   void GoOnFrom(uint64_t step) {
-    if (step_ && step_->step() > step) step_.reset();
+    if (!steps_.empty() && steps_.front().step() > step) steps_.clear();
   }
   // After every input, once the outbox's events have been read.
   void Advance();
@@ -32,7 +31,8 @@ class StepLog {
 
   Outbox& outbox_;
   const std::function<bool(uint64_t)> is_safe_;
-  std::optional<proto::Event> step_;
+  std::vector<proto::Event>
+      steps_;  // The one that is held, and the evaluations and skips after it.
   std::vector<proto::Event> behind_;  // They keep their order, unless there is a fault to tell.
 };
 

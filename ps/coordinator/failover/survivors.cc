@@ -28,8 +28,11 @@ bool Survivors::CanReach(const Member* shard, const proto::Standpoint& standpoin
 }
 
 std::optional<LivingStart> Survivors::Find() const {
-  std::optional<LivingStart> shards = FromShards();
-  std::optional<LivingStart> workers = plan_.WorkersAreTwins() ? FromWorkers() : std::nullopt;
+  const proto::Standpoint* of_workers = FurthestOfWorkers();
+  std::optional<LivingStart> shards = FromShards(FurthestOfShards());
+  // The replicas may have had a commit or an evaluation that never reached a twin.
+  if (!shards && terms_.own == nullptr) shards = FromShards(of_workers);
+  std::optional<LivingStart> workers = plan_.WorkersAreTwins() ? StartAt(of_workers) : std::nullopt;
   return shards && (!workers || shards->state.step >= workers->state.step) ? shards : workers;
 }
 
@@ -55,7 +58,7 @@ std::optional<LivingStart> Survivors::StartAt(const proto::Standpoint* standpoin
   return LivingStart{*standpoint, *std::move(state), false, StepOf(*standpoint)};
 }
 
-std::optional<LivingStart> Survivors::FromShards() const {
+const proto::Standpoint* Survivors::FurthestOfShards() const {
   const proto::Standpoint* furthest = terms_.own;
   for (const Member* shard : roster_.seats()) {
     if (terms_.own == nullptr && shard != nullptr && HasTold(*shard) &&
@@ -63,7 +66,11 @@ std::optional<LivingStart> Survivors::FromShards() const {
       KeepFurthest(furthest, shard->report.holding().standpoint());
     }
   }
-  std::optional<LivingStart> start = StartAt(furthest);
+  return furthest;
+}
+
+std::optional<LivingStart> Survivors::FromShards(const proto::Standpoint* standpoint) const {
+  std::optional<LivingStart> start = StartAt(standpoint);
   if (!start) return std::nullopt;
   start->shards_hold_it = true;
   bool all_have_sum = start->standpoint.records_size() > 1;
@@ -71,7 +78,7 @@ std::optional<LivingStart> Survivors::FromShards() const {
     bool held = false;
     bool has_sum = false;
     for (const Member* shard : {roster_.shard(index), roster_.twin(index)}) {
-      if (!CanReach(shard, *furthest)) continue;
+      if (!CanReach(shard, *standpoint)) continue;
       held = true;
       has_sum =
           has_sum || shard->report.has_sum() || shard->report.holding().step() < start->state.step;
@@ -88,7 +95,7 @@ std::optional<LivingStart> Survivors::FromShards() const {
   return start;
 }
 
-std::optional<LivingStart> Survivors::FromWorkers() const {
+const proto::Standpoint* Survivors::FurthestOfWorkers() const {
   const proto::Standpoint* furthest = nullptr;
   for (const auto& [id, worker] : roster_.members()) {
     if (!HasTold(worker) || !worker.kept) continue;
@@ -102,7 +109,7 @@ std::optional<LivingStart> Survivors::FromWorkers() const {
       KeepFurthest(furthest, standpoint);
     }
   }
-  return StartAt(furthest);
+  return furthest;
 }
 
 }  // namespace pawl

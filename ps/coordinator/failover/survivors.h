@@ -48,8 +48,11 @@ class Survivors {
  private:
   bool IsOfThisRun(const proto::Standpoint& standpoint) const;
   std::optional<LivingStart> StartAt(const proto::Standpoint* standpoint) const;
-  std::optional<LivingStart> FromShards() const;
-  std::optional<LivingStart> FromWorkers() const;
+  // Null if none has a standpoint of this run.
+  const proto::Standpoint* FurthestOfShards() const;
+  const proto::Standpoint* FurthestOfWorkers() const;
+  // Nothing unless every shard has a holder that can reach it.
+  std::optional<LivingStart> FromShards(const proto::Standpoint* standpoint) const;
 
   const Roster& roster_;
   const Plan& plan_;

@@ -63,6 +63,33 @@ TEST_F(SurvivorsTest, AHolderThatLacksOnlyTheCommitComesAlong) {
   EXPECT_EQ(Step(), std::nullopt);
 }
 
+TEST_F(SurvivorsTest, AReplicaThatIsAheadOfTheTwinsTakesThemAlong) {
+  proto::ModelSpec model = plan->model;
+  model.set_replicated(true);
+  model.add_tables()->set_name("e");
+  model.mutable_tables(0)->set_dim(1);
+  plan = *Plan::Make(plan->job, model);
+  const proto::Holding& twin = Hold(0, 1, 8);
+  Hold(1, 1, 8);
+  Member& worker = roster.Add({}, 9, proto::Hello());
+  worker.order_sequence = 1;
+  const auto keep = [&](Moment moment) {
+    proto::KeptReplica& kept = worker.kept.emplace();
+    *kept.mutable_generation() = twin.generation();
+    moment.Describe(*kept.mutable_moment());
+    proto::Standpoint& standpoint = *kept.mutable_standpoint() = twin.standpoint();
+    standpoint.mutable_state()->set_step(moment.step);
+    standpoint.mutable_commit()->set_step(moment.step - 1);
+    if (moment.evaluated) standpoint.mutable_state()->set_evaluated(true);
+  };
+  keep({8, /*evaluated=*/true});
+  EXPECT_EQ(Step(), 8);
+  keep({9});
+  EXPECT_EQ(Step(), 9);
+  keep({10});
+  EXPECT_EQ(Step(), std::nullopt);
+}
+
 TEST_F(SurvivorsTest, TwinsThatSleptThroughARollbackDoNotCount) {
   Hold(0, 1, 9);
   Hold(1, 1, 9);
