@@ -46,6 +46,15 @@ void LeaveAndDelete(Participant* participant) {
   delete participant;
 }
 
+template <typename Call>
+auto AsInputError(Call call) {
+  try {
+    return call();
+  } catch (const std::logic_error& error) {
+    Raise(Status::BadInput(error.what()));
+  }
+}
+
 // Lets go of the GIL while the client waits, and lets Python's signal handlers end the wait.
 class PythonClient {
  public:
@@ -108,19 +117,16 @@ class PythonClient {
     });
   }
 
-  Floats Weights(size_t tensor) const {
-    const std::span<const float> values = client().Weights(tensor);
-    // PyTorch has no read-only tensors. The package never hands out a view that can be written.
-    return {{const_cast<float*>(values.data()), values.size()}, client_};
-  }
+  Floats Weights(size_t tensor) const { return Lend(client().Weights(tensor)); }
+  Floats AllWeights() const { return Lend(client().weights()); }
 
   template <bool kBuffer>
   Floats Output(size_t tensor) const {
-    try {
-      return {client().Output(tensor, kBuffer), client_};
-    } catch (const std::logic_error& error) {
-      Raise(Status::BadInput(error.what()));
-    }
+    return {AsInputError([&] { return client().Output(tensor, kBuffer); }), client_};
+  }
+  Floats AllGradients() const { return {contribution().memory(), client_}; }
+  Contribution& contribution() const {
+    return *AsInputError([&] { return &client().contribution(); });
   }
 
   void Lookup(size_t table, const py::buffer& ids, const py::buffer& rows) {
@@ -131,12 +137,10 @@ class PythonClient {
   }
 
   void AddRowGradients(size_t table, const py::buffer& ids, const py::buffer& gradients) const {
-    try {
+    AsInputError([&] {
       client().AddRowGradients(table, Elements<const int64_t>(ids.request()),
                                Elements<const float>(gradients.request()));
-    } catch (const std::logic_error& error) {
-      Raise(Status::BadInput(error.what()));
-    }
+    });
   }
 
   bool RecheckFrozen(size_t tensor) {
@@ -177,6 +181,11 @@ class PythonClient {
   }
 
  private:
+  // PyTorch has no read-only tensors. The package never hands out a view that can be written.
+  Floats Lend(std::span<const float> values) const {
+    return {{const_cast<float*>(values.data()), values.size()}, client_};
+  }
+
   template <typename Call>
   void Wait(Call call) {
     Status status;
@@ -295,6 +304,30 @@ void DefineClient(py::module_& module) {
       .def("weights", &PythonClient::Weights)
       .def("gradient", &PythonClient::Output<false>)
       .def("new_values", &PythonClient::Output<true>)
+      .def("all_weights", &PythonClient::AllWeights)
+      .def("all_gradients", &PythonClient::AllGradients)
+      .def("take_shortcut",
+           [](Self self) {
+             Contribution& contribution = self.contribution();
+             return std::pair(contribution.TakeShortcut(),
+                              contribution.weight() == 0 ? 0 : contribution.Share());
+           })
+      .def_property_readonly("took_shortcut",
+                             [](Self self) { return self.contribution().took_shortcut(); })
+      .def_property_readonly("slices_summed",
+                             [](Self self) { return self.client().slices_summed(); })
+      .def("withhold",
+           [](Self self, std::map<size_t, float> magnitudes) {
+             if (!magnitudes.empty() &&
+                 magnitudes.rbegin()->first >= self.client().model().tensors.size())
+               Raise(Status::BadInput("no such tensor"));
+             self.contribution().Withhold(std::move(magnitudes));
+             return self.contribution().IsLastSlice();
+           })
+      .def_property_readonly("memory_version",
+                             [](Self self) { return self.client().memory_version(); })
+      .def_property_readonly("weights_version",
+                             [](Self self) { return self.client().weights_version(); })
       .def("send_ahead", [](Self self, size_t tensor) { self.client().SendAhead(tensor); })
       .def("lookup", &PythonClient::Lookup)
       .def("add_row_gradients", &PythonClient::AddRowGradients)
@@ -330,10 +363,16 @@ void Define(py::module_& module) {
       .value("AVERAGED", Tensor::Role::kAveraged)
       .value("EXACT", Tensor::Role::kExact)
       .value("LOCAL", Tensor::Role::kLocal);
+  py::enum_<Contribution::Shortcut>(module, "Shortcut")
+      .value("NONE", Contribution::Shortcut::kNone)
+      .value("SUM", Contribution::Shortcut::kSum)
+      .value("PACK", Contribution::Shortcut::kPack);
   py::class_<Floats>(module, "Floats", py::buffer_protocol())
       .def_buffer([](Floats& floats) {
         return py::buffer_info(floats.values.data(), std::ssize(floats.values));
       })
+      .def_property_readonly("nbytes",
+                             [](const Floats& floats) { return floats.values.size_bytes(); })
       .def_property_readonly("address", [](const Floats& floats) {
         return reinterpret_cast<uintptr_t>(floats.values.data());
       });

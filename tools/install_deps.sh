@@ -23,6 +23,8 @@ packages=(
 )
 python_packages=()
 wheels=()
+peers=(torchft-nightly vowpalwabbit)
+[[ $(uname -m) != x86_64 ]] || peers+=(fbgemm-gpu-cpu)
 schedulers=
 s3_server=
 parquet=yes
@@ -39,7 +41,7 @@ for purpose in "$@"; do
       python_packages+=(bitsandbytes datasets peft torchdata transformers)
       python_packages+=(accelerate mlflow-skinny)
       python_packages+=(duckdb pandas polars pyarrow)
-      python_packages+=(onnx onnxruntime onnxscript scikit-learn)
+      python_packages+=(onnx onnxruntime onnxscript scikit-learn "${peers[@]}")
       s3_server=yes
       wheels=(auditwheel numpy patchelf pyarrow pybind11 scikit-build-core)
       ;;
@@ -48,8 +50,8 @@ for purpose in "$@"; do
       python_packages+=(matplotlib mypy numpy ruff scikit-build-core torch)
       ;;
     bench)
-      packages+=(rclone)
-      python_packages+=(matplotlib numpy pyarrow torch)
+      packages+=(iproute2 rclone)
+      python_packages+=(matplotlib numpy pyarrow torch "${peers[@]}")
       s3_server=yes
       ;;
     fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;

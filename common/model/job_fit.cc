@@ -30,6 +30,9 @@ Status CheckJobFits(const proto::Job& job, const proto::ModelSpec& model) {
        "train.monitor needs an evaluation, and the workers have none"},
       {async && model.replicated(),
        R"(train.mode = "async" cannot be used with the workers' own update)"},
+      {train.weight_dtype() == proto::TrainSettings::INT8 && !model.replicated(),
+       R"(train.weight_dtype = "int8" needs workers that join with their own update, which pull )"
+       R"(gradients and not weights; use "bf16")"},
       {passes && !model.replicated(),
        R"(faults.on_nonfinite = "update" needs workers that join with their own update)"},
       {passes && !model.tables().empty(),

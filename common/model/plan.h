@@ -89,11 +89,11 @@ struct Plan {
   bool MayPresum() const { return !NarrowsGradients() && !has_tables(); }
 
   bool NarrowsGradients() const {
-    return job.train().gradient_dtype() == proto::TrainSettings::BF16;
+    return job.train().gradient_dtype() != proto::TrainSettings::F32;
   }
   // The final weights, which workers evaluate and keep, are pulled whole.
   bool NarrowsWeights(uint64_t step) const {
-    return job.train().weight_dtype() == proto::TrainSettings::BF16 &&
+    return job.train().weight_dtype() != proto::TrainSettings::F32 &&
            (replicated() || step < batching.total_steps());
   }
 

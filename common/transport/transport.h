@@ -34,9 +34,11 @@ class Transport {
   virtual void Wake() = 0;
 };
 
-// Listeners see this transport's connections as Peer{kind, self}.
+// Listeners see this transport's connections as Peer{kind, self}. Those that it accepts, or else
+// those that it dials to shards, are spread over `threads`, which also do their encryption.
 Result<std::unique_ptr<Transport>> MakeZmqTransport(Incarnation self,
-                                                    Peer::Kind kind = Peer::Kind::kCaller);
+                                                    Peer::Kind kind = Peer::Kind::kCaller,
+                                                    int threads = 1);
 
 Incarnation NewIncarnation();
 

@@ -30,8 +30,8 @@ void SetCommonOptions(zmq::socket_t& socket, Duration linger) {
   socket.set(zmq::sockopt::tcp_keepalive_idle, 60);
 }
 
-ZmqServer::ZmqServer(zmq::context_t& context, Listener listener, bool encrypted, Keys keys,
-                     Duration linger)
+ZmqServer::ZmqServer(zmq::context_t& context, int threads, Listener listener, bool encrypted,
+                     Keys keys, Duration linger)
     : keys_(std::move(keys)),
       gate_(context, zmq::socket_type::router),
       router_(context, zmq::socket_type::router),
@@ -42,7 +42,7 @@ ZmqServer::ZmqServer(zmq::context_t& context, Listener listener, bool encrypted,
   BindSocket(gate_, "inproc://zeromq.zap.01");
 
   SetCommonOptions(router_, linger);
-  router_.set(zmq::sockopt::affinity, uint64_t{0b01});
+  router_.set(zmq::sockopt::affinity, (uint64_t{1} << threads) - 1);
   router_.set(zmq::sockopt::router_mandatory, true);
   router_.set(zmq::sockopt::router_handover, true);
   router_.set(zmq::sockopt::zap_domain, "pawl");

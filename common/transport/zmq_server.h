@@ -22,8 +22,9 @@ void SetCommonOptions(zmq::socket_t& socket, Duration linger);
 // they go.
 class ZmqServer {
  public:
-  // Throws zmq::error_t.
-  ZmqServer(zmq::context_t& context, Listener listener, bool encrypted, Keys keys, Duration linger);
+  // Each caller gets the least busy of the context's first `threads`. Throws zmq::error_t.
+  ZmqServer(zmq::context_t& context, int threads, Listener listener, bool encrypted, Keys keys,
+            Duration linger);
 
   // Appends the sockets to wait on.
   void Watch(std::vector<zmq_pollitem_t>& items);

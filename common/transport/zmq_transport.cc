@@ -28,11 +28,14 @@ constexpr Duration kLookPeriodPerLink = std::chrono::milliseconds(1);
 // end of an outage within 2 s.
 constexpr int kConnectTimeoutMs = 3500;
 
-// Each has a context, and so an I/O thread, of its own: bulk data never delays a heartbeat.
+// Each has a context, and so I/O threads, of its own: bulk data never delays a heartbeat.
 class ZmqTransport final : public Transport {
  public:
-  ZmqTransport(Peer self, Descriptor wake)
-      : self_(self), wake_(std::move(wake)), context_(1, /*max_sockets_=*/8192) {}
+  ZmqTransport(Peer self, Descriptor wake, int threads)
+      : self_(self),
+        threads_(threads),
+        wake_(std::move(wake)),
+        context_(threads, /*max_sockets_=*/8192) {}
 
   ~ZmqTransport() override {
     const auto link = links_.find(kCoordinatorLink);
@@ -50,8 +53,8 @@ class ZmqTransport final : public Transport {
     AllowManyOpenFiles();
     try {
       // Dialling resolves names on the I/O thread, so a slow resolver gets a thread of its own.
-      context_.set(zmq::ctxopt::io_threads, 2);
-      server_.emplace(context_, std::move(listener), encrypted, keys_, kFarewellLinger);
+      context_.set(zmq::ctxopt::io_threads, threads_ + 1);
+      server_.emplace(context_, threads_, std::move(listener), encrypted, keys_, kFarewellLinger);
     } catch (const zmq::error_t& error) {
       return Status::Failed(fmt::format("cannot listen on {}: {}", address, error.what()));
     }
@@ -66,6 +69,7 @@ class ZmqTransport final : public Transport {
     if (links_.size() >= kManyLinks) AllowManyOpenFiles();
     try {
       zmq::socket_t socket = MakeDealer(endpoint);
+      socket.set(zmq::sockopt::affinity, uint64_t{1} << (server_ ? threads_ : link % threads_));
       auto watch = std::make_unique<LinkWatch>(context_, socket, link, dials_);
       ConnectSocket(socket, endpoint.address());
       links_[link] = {std::move(socket), std::move(watch)};
@@ -120,7 +124,6 @@ class ZmqTransport final : public Transport {
   zmq::socket_t MakeDealer(const proto::Endpoint& endpoint) {
     zmq::socket_t socket(context_, zmq::socket_type::dealer);
     SetCommonOptions(socket, Duration());
-    if (server_) socket.set(zmq::sockopt::affinity, uint64_t{0b10});
     const auto route = Route{self_, ++dials_, stack_}.Encode();
     socket.set(zmq::sockopt::routing_id, zmq::buffer(route));
     socket.set(zmq::sockopt::reconnect_ivl, 50);
@@ -159,6 +162,7 @@ class ZmqTransport final : public Transport {
   }
 
   Peer self_;
+  const int threads_;
   const uint64_t stack_ = NetworkStackId();
   Descriptor wake_;
   Keys keys_;
@@ -175,12 +179,13 @@ class ZmqTransport final : public Transport {
 
 }  // namespace
 
-Result<std::unique_ptr<Transport>> MakeZmqTransport(Incarnation self, Peer::Kind kind) {
+Result<std::unique_ptr<Transport>> MakeZmqTransport(Incarnation self, Peer::Kind kind,
+                                                    int threads) {
   Descriptor wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake.valid()) return SystemError("cannot start the network", errno);
   try {
     return std::unique_ptr<Transport>(
-        std::make_unique<ZmqTransport>(Peer{kind, self}, std::move(wake)));
+        std::make_unique<ZmqTransport>(Peer{kind, self}, std::move(wake), threads));
   } catch (const zmq::error_t& error) {
     return Status::Failed(fmt::format("cannot start the network: {}", error.what()));
   }

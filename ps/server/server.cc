@@ -23,6 +23,8 @@ namespace {
 
 // More would only wait for memory.
 constexpr size_t kMostThreads = 16;
+// Each encrypts about 1 GB/s, and costs nothing while it has no caller.
+constexpr int kNetworkThreads = 8;
 
 // A scheduler may start a process before it has given out its name. The wait ends well before a
 // supervisor's does, and without an error, since others may know a name that this host does not.
@@ -66,7 +68,8 @@ Result<proto::Ending> RunShard(const proto::Job& job, const RunIdentity& identit
   const Incarnation incarnation = NewIncarnation();
   PAWL_ASSIGN_OR_RETURN(const auto heartbeats,
                         HeartbeatThread::Start(incarnation, job.faults(), identity.secret));
-  PAWL_ASSIGN_OR_RETURN(const auto transport, MakeZmqTransport(incarnation));
+  PAWL_ASSIGN_OR_RETURN(const auto transport,
+                        MakeZmqTransport(incarnation, Peer::Kind::kCaller, kNetworkThreads));
   transport->SetSecret(identity.secret);
   const std::string bound_host = listener.address.host;
   PAWL_RETURN_IF_ERROR(transport->Listen(std::move(listener), hello.endpoint().encrypted()));

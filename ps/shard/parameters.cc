@@ -25,33 +25,19 @@ std::span<const uint32_t> AbsentChunks(const proto::Push& push, const Parcel& pa
 }  // namespace
 
 Parameters::Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, InitialState start,
-                       std::shared_ptr<Tables> tables, BufferPool spares, ThreadTeam& team)
+                       std::shared_ptr<Tables> tables, ThreadTeam& team)
     : plan_(std::move(plan)),
       shard_(shard),
       frozen_(plan_->frozen_layout, shard, start),
       state_(std::move(start.state)),
       tables_(std::move(tables)),
-      spares_(std::move(spares)),
+      spares_(*plan_, shard),
       team_(team),
       given_(std::move(start.given)),
       awaited_(owned().size(), !given_.empty()),
       awaited_count_(given_.empty() ? 0 : owned().size()) {
   tables_->UseThreads(team_);
   BeginAttempt(0, false);
-}
-
-BufferPool Parameters::MakeSpares(const Plan& plan, uint32_t shard, TransferProgress& progress) {
-  BufferPool pool;
-  std::vector<Buffer> spares;
-  for (const uint32_t index : plan.layout.ParcelsOf(shard)) {
-    const Parcel& parcel = plan.layout.parcels()[index];
-    if (progress.cancelled || plan.IsConstant(parcel) || plan.replicated()) continue;
-    for (size_t array = 0; array <= plan.SlotsOf(parcel); ++array) {
-      std::ranges::fill(spares.emplace_back(pool.Take(parcel.size)).mutable_values(), 0.0F);
-      progress.bytes += parcel.size * sizeof(float);
-    }
-  }
-  return pool;
 }
 
 const Parcel* Parameters::Find(uint32_t parcel) const {
@@ -73,12 +59,15 @@ bool Parameters::Fits(const proto::Push& push, const Buffer& payload) const {
     absent += AbsentChunks(push, *Find(index)).size();
   }
   if (absent != static_cast<size_t>(push.absent_chunks_size())) return false;
+  if (push.packed() && plan_->job.train().gradient_dtype() != proto::TrainSettings::BF16)
+    return false;
   if (push.has_segment()) return payload.empty() && !push.initial_weights();
   if (push.parcels_size() != 1) return false;
   const Parcel& parcel = *Find(push.parcels(0));
   if (push.initial_weights()) return absent == 0 && payload.size() == parcel.size;
   if (absent == parcel.chunks) return payload.empty();
-  return payload.size() == (plan_->NarrowsGradients() ? PackedSize(*plan_, parcel) : parcel.size);
+  return payload.size() ==
+         Narrowing::OfGradient(*plan_, push.step(), push.index()).PackedSize(parcel);
 }
 
 void Parameters::TakeInitialWeights(const proto::Push& push, const Buffer& payload) {
@@ -103,9 +92,8 @@ void Parameters::TakeGradient(Incarnation worker, const proto::Push& push, Buffe
     const Parcel& parcel = *Find(push.parcels(static_cast<int>(i)));
     GradientSum& sum = sums_[parcel.position];
     if (sum.complete()) return;
-    PartialSum partial = ToPartialSum(
-        parcel, push,
-        push.has_segment() ? payload.Part(parcel.offset, parcel.size) : std::move(payload));
+    PartialSum partial =
+        ToPartialSum(parcel, push, push.has_segment() ? payload : std::move(payload));
     if (push.level() == 0) {
       partial.source.emplace().set_worker(worker);
       partial.source->set_slice(push.index());
@@ -134,7 +122,8 @@ PartialSum Parameters::ToPartialSum(const Parcel& parcel, const proto::Push& pus
   for (const uint32_t chunk : absent) partial.present[chunk - parcel.first_chunk] = false;
   if (absent.size() == parcel.chunks) return partial;
   if (!plan_->NarrowsGradients()) {
-    partial.values = std::move(payload);
+    partial.values =
+        push.has_segment() ? payload.Part(parcel.offset, parcel.size) : std::move(payload);
     partial.share = push.share();
     if (push.has_segment()) {
       partial.keep =
@@ -143,10 +132,14 @@ PartialSum Parameters::ToPartialSum(const Parcel& parcel, const proto::Push& pus
     return partial;
   }
   partial.values = pool_.Take(parcel.size);
-  if (push.has_segment()) {
-    RoundParcel(*plan_, parcel, {payload.values(), push.share()}, partial.values.mutable_values());
+  const std::span<float> values = partial.values.mutable_values();
+  const Narrowing narrowing = Narrowing::OfGradient(*plan_, push.step(), push.index());
+  if (!push.has_segment()) {
+    narrowing.Unpack(parcel, payload.values(), values);
+  } else if (push.packed()) {
+    narrowing.Unpack(parcel, narrowing.Gather(parcel, payload.values(), pool_).values(), values);
   } else {
-    UnpackParcel(*plan_, parcel, payload.values(), partial.values.mutable_values());
+    narrowing.Round(parcel, {parcel.In({}, payload.values()), push.share()}, values);
   }
   return partial;
 }
@@ -196,8 +189,8 @@ std::vector<GradientSum> Parameters::TakeCommitted() {
 Buffer Parameters::Weights(const Parcel& parcel) {
   Apply(parcel.position);
   const Buffer& weights = state_.parcels[parcel.position].weights;
-  if (!plan_->NarrowsWeights(step())) return weights;
-  return PackParcel(*plan_, parcel, {weights.values()}, pool_);
+  const Narrowing narrowing = Narrowing::OfPull(*plan_, step());
+  return narrowing.narrows() ? narrowing.Pack(parcel, {weights.values()}, pool_) : weights;
 }
 
 Result<proto::Segment> Parameters::Publish() {
@@ -205,7 +198,7 @@ Result<proto::Segment> Parameters::Publish() {
   if (!published_) published_ = PublishedWeights::Make(*plan_, shard_);
   if (!published_->ok()) return published_->status();
   PublishedWeights& published = **published_;
-  if (published.Expect(plan_->NarrowsWeights(step()))) {
+  if (published.Expect(Narrowing::OfPull(*plan_, step()))) {
     ForEach(owned().size(),
             [&](size_t i) { published.Write(At(i), state_.parcels[i].weights.values()); });
   }
@@ -214,6 +207,7 @@ Result<proto::Segment> Parameters::Publish() {
 
 ShardState Parameters::Snapshot() {
   ApplyAll();
+  spares_.NoteSnapshot(step());
   return {state_.step,    state_.parcels,     frozen_.parcels(),
           frozen_.lost(), state_.state_bytes, state_.state_blocks};
 }
@@ -237,17 +231,22 @@ void Parameters::Apply(size_t position) {
   const Parcel& parcel = At(position);
   ParcelState& state = state_.parcels[position];
   // An array that a snapshot or a pull has pinned is read, and a spare is written.
+  ParcelState& spares = spares_.At(position);
   std::array<Buffer, kMaxSlots + 1> pinned;
-  const auto prepare = [&](Buffer& array, Buffer& old) {
-    if (!array.empty() && !array.unique()) old = std::exchange(array, spares_.Take(parcel.size));
+  const auto prepare = [&](Buffer& array, Buffer& spare, Buffer& old) {
+    if (!array.empty() && !array.unique()) {
+      old = array;
+      array = spare.unique() ? std::exchange(spare, old) : pool_.Take(parcel.size);
+    }
     return std::pair((old.empty() ? array : old).values().data(), array.mutable_values().data());
   };
   ChunkArrays<const float> parcel_from;
   ChunkArrays<float> parcel_to;
-  std::tie(parcel_from.weights, parcel_to.weights) = prepare(state.weights, pinned.back());
+  std::tie(parcel_from.weights, parcel_to.weights) =
+      prepare(state.weights, spares.weights, pinned.back());
   for (size_t slot = 0; slot < kMaxSlots; ++slot) {
     std::tie(parcel_from.slots[slot], parcel_to.slots[slot]) =
-        prepare(state.slots[slot], pinned[slot]);
+        prepare(state.slots[slot], spares.slots[slot], pinned[slot]);
   }
 
   const std::span<const Chunk> chunks = plan_->layout.ChunksOf(parcel);

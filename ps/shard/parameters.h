@@ -15,6 +15,7 @@
 #include "ps/shard/frozen_parcels.h"
 #include "ps/shard/gradient_sum.h"
 #include "ps/shard/published_weights.h"
+#include "ps/shard/spares.h"
 #include "ps/tables/tables.h"
 
 namespace pawl {
@@ -26,13 +27,9 @@ namespace pawl {
 class Parameters {
  public:
   // With `start.given` empty, the state is complete. Otherwise it awaits a worker's weights.
-  // `spares` comes from MakeSpares, and `team` outlives this.
+  // `team` outlives this.
   Parameters(std::shared_ptr<const Plan> plan, uint32_t shard, InitialState start,
-             std::shared_ptr<Tables> tables, BufferPool spares, ThreadTeam& team);
-
-  // The memory that an update writes into while a snapshot is being saved. It is touched here, so
-  // that no step waits for its page faults.
-  static BufferPool MakeSpares(const Plan& plan, uint32_t shard, TransferProgress& progress);
+             std::shared_ptr<Tables> tables, ThreadTeam& team);
 
   uint64_t step() const { return state_.step; }
   uint32_t attempt() const { return attempt_; }
@@ -46,6 +43,7 @@ class Parameters {
   Tables& tables() const { return *tables_; }
 
   FrozenParcels& frozen() { return frozen_; }
+  Spares& spares() { return spares_; }
 
   // Null unless this shard has that parcel.
   const Parcel* Find(uint32_t parcel) const;
@@ -110,7 +108,7 @@ class Parameters {
   FrozenParcels frozen_;
   ShardState state_;  // Without its frozen parcels.
   std::shared_ptr<Tables> tables_;
-  BufferPool spares_;
+  Spares spares_;
   BufferPool pool_;
   ThreadTeam& team_;
   std::optional<Result<PublishedWeights>> published_;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "common/model/plan.h"
+#include "common/model/narrowing.h"
 #include "common/transport/shared_memory.h"
 
 namespace pawl {
@@ -14,24 +14,22 @@ namespace pawl {
 // shard's own arrays move whenever a snapshot pins them, and may be wider than what is pulled.
 class PublishedWeights {
  public:
-  // `plan` outlives it.
   static Result<PublishedWeights> Make(const Plan& plan, uint32_t shard);
 
   const proto::Segment& name() const { return segment_.name(); }
 
-  // Sets whether writes round to bf16. Returns whether every parcel must be written anew.
-  bool Expect(bool narrow) { return std::exchange(narrow_, narrow) != narrow; }
+  // Sets how writes round. Returns whether every parcel must be written anew.
+  bool Expect(Narrowing narrowing);
   // Threads may write different parcels at once.
   void Write(const Parcel& parcel, std::span<const float> weights);
 
  private:
-  PublishedWeights(const Plan& plan, Segment segment, Buffer values)
-      : plan_(&plan), segment_(std::move(segment)), values_(std::move(values)) {}
+  PublishedWeights(Segment segment, Buffer values)
+      : segment_(std::move(segment)), values_(std::move(values)) {}
 
-  const Plan* plan_;
   Segment segment_;
   Buffer values_;
-  std::optional<bool> narrow_;
+  std::optional<Narrowing> narrowing_;
 };
 
 }  // namespace pawl

@@ -232,8 +232,7 @@ void Shard::Install(ShardStart start) {
     outbox().Note(fmt::format("warning: {}; shard {} asks a worker for its copy",
                               lost.front().damage.message(), index_));
   }
-  parameters_.emplace(plan_, index_, std::move(start.start), std::move(start.tables), start.spares,
-                      team_);
+  parameters_.emplace(plan_, index_, std::move(start.start), std::move(start.tables), team_);
   if (!plan_->replicated()) return;
   sums_.emplace(*plan_, index_, team_);
   snapshot_.emplace(outbox(), plan_->layout, index_, parameters_->state());

@@ -33,7 +33,12 @@ ShardSaver::ShardSaver(Outbox& outbox, Storage storage, Path checkpoints, uint32
 void ShardSaver::Obey(const proto::ShardOrder& order, const std::shared_ptr<const Plan>& plan,
                       Parameters& parameters) {
   if (save_ && save_->report.id() != order.save().id()) Abandon();
-  if (!order.has_save()) return;
+  if (!order.has_save()) {
+    Spares& spares = parameters.spares();
+    if (auto work = order.save_near() ? spares.Prepare() : spares.Release(parameters.step()))
+      outbox_.OnDisk(kBackgroundLane, std::move(work));
+    return;
+  }
   if (!save_) {
     if (order.save().step() != parameters.step()) return;
     save_ = Save{.plan = plan,

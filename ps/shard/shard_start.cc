@@ -1,7 +1,6 @@
 #include "ps/shard/shard_start.h"
 
 #include "common/protocol/standpoint.h"
-#include "ps/shard/parameters.h"
 #include "ps/shard/shard_saver.h"
 
 namespace pawl {
@@ -45,7 +44,6 @@ Result<ShardStart> ReadStart(Storage storage, const proto::Setup& setup,
       PAWL_RETURN_IF_ERROR(SkipTo(setup.standpoint(), *plan, shard, read.start.state));
     PAWL_ASSIGN_OR_RETURN(read.tables, Tables::Load(storage, checkpoint, plan, shard, progress));
   }
-  read.spares = Parameters::MakeSpares(*plan, shard, progress);
   return read;
 }
 

@@ -15,7 +15,6 @@ namespace pawl {
 struct ShardStart {
   InitialState start;
   std::shared_ptr<Tables> tables;
-  BufferPool spares;
 };
 
 // Reads it from `checkpoint`, or makes a new run's. If the setup's source is the feed, it has only

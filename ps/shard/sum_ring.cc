@@ -31,6 +31,7 @@ void SumRing::Add(const proto::Commit& commit, std::vector<GradientSum> sums) {
 
 SumRing::ParcelSum SumRing::Finish(const Parcel& parcel, const GradientSum* sum,
                                    const proto::Commit& commit) {
+  const Narrowing narrowing = Narrowing::OfPull(plan_, newest_);
   ParcelSum finished = {pool_.Take(parcel.size)};
   for (uint32_t i = 0; i < parcel.chunks; ++i) {
     const Chunk& chunk = plan_.layout.ChunksOf(parcel)[i];
@@ -45,11 +46,7 @@ SumRing::ParcelSum SumRing::Finish(const Parcel& parcel, const GradientSum* sum,
     Sum(terms, values);
     if (rule.buffer()) continue;
     const auto factor = static_cast<float>(ClipOf(commit, static_cast<int>(chunk.tensor)));
-    if (plan_.NarrowsWeights(newest_)) {
-      RoundToBf16({values, factor}, values);
-    } else if (factor != 1) {
-      Sum({{values, factor}}, values);
-    }
+    if (narrowing.narrows() || factor != 1) narrowing.Round(chunk, {values, factor}, values);
   }
   if (finished.absent_chunks.size() == parcel.chunks) finished.values = {};
   return finished;
@@ -59,7 +56,7 @@ Buffer SumRing::Describe(uint64_t step, const Parcel& parcel, proto::Weights& he
   const ParcelSum& sum = sums_.rbegin()[static_cast<ptrdiff_t>(newest_ - step)][parcel.position];
   header.mutable_absent_chunks()->Add(sum.absent_chunks.begin(), sum.absent_chunks.end());
   if (sum.values.empty() || !plan_.NarrowsWeights(step)) return sum.values;
-  return PackParcel(plan_, parcel, {sum.values.values()}, pool_);
+  return Narrowing::OfPull(plan_, step).Pack(parcel, {sum.values.values()}, pool_);
 }
 
 Result<proto::Segment> SumRing::Publish(proto::Weights& header) {

@@ -17,6 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
+
 from harness import processes
 from harness.links import Wan, why_no_links
 from harness.run import Run, scripted_worker

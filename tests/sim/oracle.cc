@@ -9,6 +9,7 @@
 #include "common/base/random.h"
 #include "common/math/vector_ops.h"
 #include "common/model/model_spec.h"
+#include "common/model/narrowing.h"
 #include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/catalog.h"
 #include "ps/checkpoint/shard_io/shard_io.h"
@@ -24,6 +25,12 @@ float NearestBf16(float value) {
   int exponent = 0;
   const float fraction = std::frexp(value, &exponent);
   return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+}
+
+// int8 has a test of its own against plain arithmetic. A tensor here is one chunk.
+void RoundInt8(const Plan& plan, const Narrowing& narrowing, size_t tensor,
+               std::span<float> values) {
+  narrowing.Round(plan.layout.ChunksOfTensor(tensor).front(), {values}, values);
 }
 
 }  // namespace
@@ -231,6 +238,8 @@ std::vector<float> Oracle::Sum(uint64_t step, size_t tensor, uint32_t first, uin
   const bool narrow =
       plan_->job.train().gradient_dtype() == proto::TrainSettings::BF16 && !spec.buffer();
   for (float& value : gradient) value = narrow ? NearestBf16(value * share) : value * share;
+  if (plan_->job.train().gradient_dtype() == proto::TrainSettings::INT8 && !gradient.empty())
+    RoundInt8(*plan_, Narrowing::OfGradient(*plan_, step, first), tensor, gradient);
   return gradient;
 }
 
@@ -272,6 +281,10 @@ Oracle::State Oracle::Next(uint64_t step, bool skip) const {
       std::ranges::transform(gradients[tensor], &sum[offset], [&](float value) {
         return narrow ? NearestBf16(value * factor) : value * factor;
       });
+      if (job.train().weight_dtype() == proto::TrainSettings::INT8) {
+        RoundInt8(*plan_, Narrowing::OfPull(*plan_, step + 1), tensor,
+                  plan_->layout.tensors()[tensor].In({}, std::span(sum)));
+      }
       present[tensor] = true;
       ++next.updates[tensor];
       continue;

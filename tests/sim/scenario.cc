@@ -246,6 +246,14 @@ void ChooseFailover(Dice& dice, Scenario& scenario) {
     scenario.weather = Scenario::Weather::kOneShard;
 }
 
+void ChooseInt8(Dice& dice, Scenario& scenario) {
+  proto::TrainSettings& train = *scenario.job.mutable_train();
+  if (train.has_gradient_dtype() && !scenario.async() && dice.OneIn(2))
+    train.set_gradient_dtype(proto::TrainSettings::INT8);
+  if (train.has_weight_dtype() && scenario.model.replicated() && dice.OneIn(2))
+    train.set_weight_dtype(proto::TrainSettings::INT8);
+}
+
 }  // namespace
 
 double Scenario::ScoreAt(uint64_t step) const {
@@ -295,6 +303,7 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   if (scenario.first_step == 0 && dice.OneIn(4))
     scenario.job.mutable_checkpoint()->set_store("s3://bucket/run");
   ChooseFailover(dice, scenario);
+  ChooseInt8(dice, scenario);
   return scenario;
 }
 

@@ -3,6 +3,8 @@
 sections, with the parts that --only can pick:
   step        one sync step of 2 workers and 1 shard, with no computation
               pawl (shared memory), pawl-tcp, pawl-bf16, pawl-curve, gloo, bare-zmq, bare-shm
+  links       the same between hosts on slow links, against gloo; it needs root
+              four_hosts, eight_hosts, far_hosts, threads
   jobs        the examples from start to exit, against PyTorch DDP
               mlp, cnn
   checkpoint  the pause, the write and the load, against torch.save and a plain file
@@ -11,6 +13,8 @@ sections, with the parts that --only can pick:
               bytes, tensors, memory, workers, coordinator
   tables      sparse tables: memory, saves and time at scale, and a step against PyTorch DDP
               rows, skewed
+  peers       rows a second against FBGEMM, and one pass over clicks against Vowpal Wabbit
+              fbgemm, vowpal_wabbit
   large_tables  a row's memory with rowwise_adagrad, and a table ten times cluster.table_memory
               rowwise, cold
   modes       async mode against sync mode
@@ -20,6 +24,7 @@ sections, with the parts that --only can pick:
               base, checks
   replicas    workers with their own optimizer: a step against PyTorch DDP, and one that joins
               gpt, joining
+  fault_pause  the pause when a replica is killed, against torchft; it needs root
   twins       a step with cluster.replicas = 2 against one without, and the pause after a kill
               fashion, lora, finetune, bare, killed_dense, killed_rows
 
@@ -46,11 +51,14 @@ from driver.watched_run import ROOT, Failure, count, list_of, positive
 from bench import (
     audits,
     checkpoint,
+    fault_pause,
     frozen,
     growth,
     jobs,
     large_tables,
+    links,
     modes,
+    peers,
     replicas,
     step,
     store,
@@ -64,16 +72,19 @@ from bench.sizes import size, sizes
 
 SECTIONS = {
     "step": step,
+    "links": links,
     "jobs": jobs,
     "checkpoint": checkpoint,
     "store": store,
     "growth": growth,
     "tables": tables,
+    "peers": peers,
     "large_tables": large_tables,
     "modes": modes,
     "audits": audits,
     "frozen": frozen,
     "replicas": replicas,
+    "fault_pause": fault_pause,
     "twins": twins,
 }
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -100,6 +111,7 @@ def parse_options() -> argparse.Namespace:
         ("rounds", count, "N", None, f"default: {rounds}"),
         ("steps", count, "N", None, "timed steps in a run; the default depends on the size"),
         ("sizes", sizes, "A,B", "100MB,1MB,4kB", "step, twins: the models"),
+        ("link_size", size, "SIZE", "8MB", "links: the model"),
         ("mlp_epochs", count, "N", None, "jobs, modes: the default is the example's"),
         ("cnn_epochs", count, "N", "1", "jobs"),
         ("checkpoint_size", size, "SIZE", "1GiB", "checkpoint, store: the model"),
@@ -114,8 +126,9 @@ def parse_options() -> argparse.Namespace:
             counts,
             "A,B",
             "5000000,50000000",
-            "tables: the first is for DDP, large_tables and twins",
+            "tables: the first is for DDP, peers, large_tables and twins",
         ),
+        ("clicks", count, "N", "1000000", "peers: the rows of the file"),
         ("base_size", size, "SIZE", "256MB", "frozen: the base"),
         ("gpt_width", count, "N", "384", "replicas: the model's, a multiple of 6"),
         ("gpt_tokens", count, "N", "128", "replicas: in a slice, at most 1024"),

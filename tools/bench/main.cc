@@ -11,6 +11,8 @@ namespace pawl::bench {
 namespace {
 
 constexpr char kUsage[] = R"(Usage: pawl_bench worker|survivor JOB ELEMENTS TENSORS
+       pawl_bench replica JOB ELEMENTS
+       pawl_bench zipf JOB IDS_FILE USES WIDTH
        pawl_bench table JOB ROWS FILL_STEPS USES
        pawl_bench sleeper JOB MICROSECONDS
        pawl_bench bare-zmq|bare-shm ELEMENTS STEPS
@@ -29,6 +31,11 @@ Status Main(const std::vector<std::string>& arguments) {
     const uint64_t elements = ParseCount(words[2], kMaxModelElements);
     return RunWorker(words[1], elements, ParseCount(words[3], elements), words[0] == "survivor");
   }
+  if (words.size() == 3 && words[0] == "replica")
+    return RunReplica(words[1], ParseCount(words[2], kMaxModelElements));
+  if (words.size() == 5 && words[0] == "zipf")
+    return RunZipfWorker(words[1], words[2], ParseCount(words[3], 1 << 24),
+                         ParseCount(words[4], 4096));
   if (words.size() == 5 && words[0] == "table") {
     return RunTableWorker(words[1], ParseCount(words[2], kMaxModelElements),
                           ParseCount(words[3], kMostSteps), ParseCount(words[4], 1 << 20));

@@ -13,6 +13,14 @@ namespace pawl::bench {
 // expects `faults`, it fails if it does not get exactly one task of each step.
 Status RunWorker(const std::string& job, uint64_t elements, uint64_t tensors, bool faults);
 
+// The same with its own update.
+Status RunReplica(const std::string& job, uint64_t elements);
+
+// One of two workers of a table, each of whose slices takes the next `uses` ids of the file.
+// Its loss is half the squared distance of each row that it uses from all ones.
+Status RunZipfWorker(const std::string& job, const std::string& ids_file, uint64_t uses,
+                     uint64_t width);
+
 // One of two workers of a table with rows of 16. They make `rows` rows in the first `fill_steps`,
 // and then each uses `uses` of them at random in every step.
 Status RunTableWorker(const std::string& job, uint64_t rows, uint64_t fill_steps, uint64_t uses);

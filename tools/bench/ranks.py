@@ -1,10 +1,10 @@
-"""Starts PyTorch processes, on loopback and with one thread each."""
+"""Starts PyTorch processes, by default on loopback, and with one thread each."""
 
 import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,19 @@ HERE = Path(__file__).resolve().parent
 
 
 def start_ranks(
-    group: Group, folder: Path, count: int, *script: object, variables: Mapping[str, object] = {}
+    group: Group,
+    folder: Path,
+    count: int,
+    *script: object,
+    variables: Mapping[str, object] = {},
+    vias: Sequence[Sequence[str]] = (),
 ) -> list[Child]:
+    """Each of `vias` goes in front of a rank's command."""
     environment = {"OMP_NUM_THREADS": 1, "GLOO_SOCKET_IFNAME": "lo", **variables}
     launcher = [sys.executable, HERE / "torch_launch.py", folder / "store", count]
     return [
-        group.start(f"rank-{rank}", *launcher, rank, *script, environment=environment)
-        for rank in range(count)
+        group.start(f"rank-{rank}", *via, *launcher, rank, *script, environment=environment)
+        for rank, via in enumerate(vias or [()] * count)
     ]
 
 
@@ -40,7 +46,7 @@ class Servants:
 
 
 @contextlib.contextmanager
-def servants(context: Context, count: int) -> Iterator[Servants]:
+def servants(context: Context, count: int, vias: Sequence[Sequence[str]] = (), device: str = "lo") -> Iterator[Servants]:
     with context.folder() as folder, contextlib.ExitStack() as stack:
 
         def pipe(name: str) -> int:
@@ -52,7 +58,7 @@ def servants(context: Context, count: int) -> Iterator[Servants]:
 
         pipes = [(pipe(f"requests-{rank}"), pipe(f"answers-{rank}")) for rank in range(count)]
         group = stack.enter_context(context.group(folder))
-        start_ranks(group, folder, count, HERE / "torch_servant.py", folder)
+        start_ranks(group, folder, count, HERE / "torch_servant.py", folder, variables={"GLOO_SOCKET_IFNAME": device}, vias=vias)
         ready = Servants(group, pipes)
         context.results.note(f"PyTorch is version {ready.ask('version')[0]['version']}.")
         yield ready

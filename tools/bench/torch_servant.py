@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-# An all-reduce in place doubles the gradients. Each update allows for that, which is exact, and
-# they are written again, off the clock, long before they would overflow.
-STEPS_BETWEEN_WRITES = 64
+# An all-reduce in place multiplies the gradients by the number of ranks, a power of two. Each update
+# allows for that, which is exact, and they are written again, off the clock, long before they would
+# overflow.
+STEPS_BETWEEN_WRITES = 32
 
 
 def version() -> dict[str, object]:
@@ -32,10 +33,10 @@ def all_reduce(elements: int, steps: int) -> dict[str, object]:
     weights, gradient = initial.clone(), torch.empty(elements)
     seconds = []
     for step in range(steps):
-        doublings = step % STEPS_BETWEEN_WRITES
-        if doublings == 0:
-            torch.mul(descent, 1 + 2 * dist.get_rank(), out=gradient)
-        rate = -0.25 / 2**doublings
+        reductions = step % STEPS_BETWEEN_WRITES
+        if reductions == 0:
+            torch.mul(descent, 1 + 2 * (dist.get_rank() % 2), out=gradient)
+        rate = -0.5 / dist.get_world_size() ** (1 + reductions)
         began = time.perf_counter()
         dist.all_reduce(gradient)
         weights.add_(gradient, alpha=rate)

@@ -1,15 +1,24 @@
 #include "worker/client/connection.h"
 
+#include <algorithm>
+
 #include "common/run_folder/run_folder.h"
 
 namespace pawl {
+namespace {
+
+constexpr uint32_t kMostNetworkThreads = 8;
+
+}  // namespace
 
 Result<std::unique_ptr<Connection>> Connection::Open(const proto::Job& job,
                                                      const proto::Hello& hello,
                                                      WorkerMemory& memory,
                                                      std::function<void(std::string_view)> log) {
   const Incarnation incarnation = NewIncarnation();
-  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<Transport> transport, MakeZmqTransport(incarnation));
+  const auto threads = static_cast<int>(std::min(job.cluster().shards(), kMostNetworkThreads));
+  PAWL_ASSIGN_OR_RETURN(std::unique_ptr<Transport> transport,
+                        MakeZmqTransport(incarnation, Peer::Kind::kCaller, threads));
   std::unique_ptr<Connection> connection(
       new Connection(job, hello, memory, incarnation, std::move(transport),
                      [log = std::move(log)](const Outbox::LogEntry& entry) {

@@ -6,6 +6,7 @@
 
 #include "common/base/bytes.h"
 #include "common/math/vector_ops.h"
+#include "common/model/narrowing.h"
 
 namespace pawl {
 
@@ -28,16 +29,39 @@ Contribution::Contribution(const Plan& plan, WorkerMemory& memory, const proto::
 }
 
 std::span<float> Contribution::Output(size_t tensor) {
-  stack_.back().present[tensor] = !plan_.rules[tensor].frozen;
-  return Values(stack_.back(), tensor);
+  Partial& partial = plan_.rules[tensor].buffer() ? stack_.back() : Receiver();
+  partial.present[tensor] = !plan_.rules[tensor].frozen;
+  return Values(partial, tensor);
+}
+
+Contribution::Shortcut Contribution::TakeShortcut() {
+  // Checks and hashes are of each slice as the program computed it.
+  if (careful_ || hashes_) return Shortcut::kNone;
+  if (plan_.job.train().gradient_dtype() == proto::TrainSettings::BF16) {
+    taken_ = Shortcut::kPack;
+  } else if (!alone_ && slice_ == plan_.SlicesOf(task_).first) {
+    taken_ = Shortcut::kSum;
+  }
+  if (took_shortcut()) stack_.back().share = 1;
+  return taken_;
+}
+
+void Contribution::Withhold(std::map<size_t, float> magnitudes) {
+  std::erase_if(magnitudes,
+                [&](const auto& entry) { return weight_ == 0 || plan_.rules[entry.first].frozen; });
+  for (const auto& [tensor, magnitude] : magnitudes) {
+    if (!std::isfinite(magnitude)) NoteUnfit(tensor);
+  }
+  magnitudes_ = std::move(magnitudes);
 }
 
 void Contribution::SetWeight(double weight) {
   weight_ = weight;
-  if (!careful_) stack_.back().share = Share();
+  if (!careful_ && !took_shortcut()) stack_.back().share = Share();
 }
 
 bool Contribution::HasGradient() const {
+  if (magnitudes_) return !magnitudes_->empty();
   for (size_t tensor = 0; tensor < closed_.size(); ++tensor) {
     if (stack_.back().present[tensor] && !plan_.rules[tensor].buffer()) return true;
   }
@@ -45,9 +69,17 @@ bool Contribution::HasGradient() const {
 }
 
 bool Contribution::AllGradientsZero() {
+  if (magnitudes_)
+    return std::ranges::all_of(*magnitudes_, [](const auto& entry) { return entry.second == 0; });
   for (size_t tensor = 0; tensor < closed_.size(); ++tensor) {
     if (!stack_.back().present[tensor] || plan_.rules[tensor].buffer()) continue;
-    if (SquaredNorm(Values(stack_.back(), tensor)) != 0) return false;
+    std::span<const float> values = Values(stack_.back(), tensor);
+    std::vector<float> unpacked(taken_ == Shortcut::kPack ? values.size() : 0);
+    if (taken_ == Shortcut::kPack) {
+      UnpackBf16(values.first(PackedBf16Size(values.size())), unpacked);
+      values = unpacked;
+    }
+    if (SquaredNorm(values) != 0) return false;
   }
   return true;
 }
@@ -82,7 +114,7 @@ bool Contribution::EndSlice(std::vector<uint32_t>& complete) {
   if (hashes_ && weight_) hashes_->AddWeight(*weight_);
   if (alone_) return true;
   // A slice that will wait for its sibling is checked now, while it can still be named.
-  const bool last = slice_ + 1 == end_;
+  const bool last = IsLastSlice();
   const auto pair_on_top = [&] {
     return stack_.size() > 1 && (last || stack_.back().level == stack_[stack_.size() - 2].level);
   };
@@ -113,6 +145,7 @@ Outgoing Contribution::outgoing() const {
   header.set_level(alone_ ? 0 : task_.level());
   header.set_index(alone_ ? slice_ : task_.slice());
   header.set_share(sum.share);
+  if (taken_ == Shortcut::kPack) header.set_packed(true);
   if (slot_.segment) {
     *header.mutable_segment() = slot_.segment->name();
     header.set_lent(lent_);
@@ -126,6 +159,7 @@ void Contribution::OnDelivered() {
 
 void Contribution::BeginSlice(const WorkerMemory::Slot& slot) {
   weight_.reset();
+  magnitudes_.reset();
   closed_.assign(plan_.rules.size(), false);
   stack_.push_back({0, slot.values, closed_, careful_ ? 1 : Share()});
 }
@@ -145,7 +179,11 @@ bool Contribution::Prepare(size_t tensor) {
   // NaN has its own remedy, and must not pass for a difference in an audit.
   if (!careful_) return !hashes_ || AllFinite(values);
   if (!plan_.NarrowsGradients()) return Sum({{values, Share()}}, values).first_finite;
-  RoundToBf16({values, Share()}, values);
+  const Narrowing narrowing = Narrowing::OfGradient(plan_, task_.step(), slice_);
+  for (const Chunk& chunk : plan_.layout.ChunksOfTensor(tensor)) {
+    const std::span<float> part = chunk.In(plan_.layout.tensors()[tensor], values);
+    narrowing.Round(chunk, {part, Share()}, part);
+  }
   return AllFinite(values);
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -32,6 +33,29 @@ class Contribution {
   // For the tensor's gradient, or a buffer's new values. Not after Close.
   std::span<float> Output(size_t tensor);
   bool IsClosed(size_t tensor) const { return closed_[tensor]; }
+
+  // Of the whole model, where Output's trained tensors lie.
+  std::span<float> memory() { return Receiver().values.mutable_values(); }
+
+  // What a program may do on its own device, to copy fewer bytes from there. The result is the
+  // same.
+  enum class Shortcut {
+    kNone,
+    kSum,   // It multiplies each slice by its Share, adds them along the tree, and gives the sum.
+    kPack,  // It multiplies by the Share, and gives bf16 at the start of each tensor's Output.
+  };
+  // Takes the one that the slice in hand may, before any gradient is asked for. Once a slice has
+  // taken kSum, the rest of the task must.
+  Shortcut TakeShortcut();
+  bool took_shortcut() const { return taken_ != Shortcut::kNone; }
+  // Before the one in hand.
+  uint32_t slices_summed() const {
+    return taken_ == Shortcut::kSum ? slice_ - plan_.SlicesOf(task_).first : 0;
+  }
+  bool OwesShortcut() const { return taken_ == Shortcut::kSum && !magnitudes_; }
+  // With kSum, in the place of the slice's gradients: the largest magnitude in each that it has.
+  void Withhold(std::map<size_t, float> magnitudes);
+  bool IsLastSlice() const { return slice_ + 1 == end_; }
 
   // Gives the slice in hand another weight than its samples. Not after Close. With 0, it has no
   // gradients, whatever the program writes.
@@ -69,6 +93,8 @@ class Contribution {
   };
 
   void BeginSlice(const WorkerMemory::Slot& slot);
+  // The one that gets the program's gradients.
+  Partial& Receiver() { return taken_ == Shortcut::kSum ? stack_.front() : stack_.back(); }
   // Of the top of the stack.
   void Hash(size_t tensor);
   void NoteUnfit(size_t tensor);
@@ -92,6 +118,8 @@ class Contribution {
   std::optional<double> weight_;       // Of the slice in hand, if the program gave one.
   std::vector<bool> closed_;           // By tensor.
   std::vector<uint32_t> open_chunks_;  // By parcel.
+  Shortcut taken_ = Shortcut::kNone;
+  std::optional<std::map<size_t, float>> magnitudes_;  // Of the slice in hand, if it is withheld.
   std::optional<size_t> unfit_;
   std::optional<GradientHashes> hashes_;
 };

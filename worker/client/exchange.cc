@@ -251,9 +251,8 @@ void Exchange::OnWeights(Time now, const proto::Weights& weights, const Buffer& 
     return;
   const Parcel& parcel = plan_->layout.parcels()[weights.parcel()];
   ShardLink& link = shards_[parcel.shard];
-  if (link.window ||
-      !UnpackPulled(*plan_, parcel, weights.step(), payload.values(), memory_.weights()))
-    return;
+  const Narrowing narrowing = Narrowing::OfPull(*plan_, weights.step());
+  if (link.window || !narrowing.UnpackInto(parcel, payload.values(), memory_.weights())) return;
   link.wants_window = false;
   Hold(now, weights.parcel(), weights.step());
   if (link.asked_for_step == weights.step()) AskForMore(parcel.shard, 1);
@@ -315,7 +314,10 @@ bool Exchange::Holds(uint32_t parcel, uint64_t step) const {
 }
 
 void Exchange::Hold(Time now, uint32_t parcel, uint64_t step) {
-  held_steps_[parcel] = std::max(held_steps_[parcel], std::optional(step));
+  if (held_steps_[parcel] < step) {
+    held_steps_[parcel] = step;
+    memory_.NoteNewWeights();
+  }
   if (!plan_->async()) newest_step_ = std::max(newest_step_, step);
   if (!push_ && Holds(parcel, wait_step_)) Settle(now, parcel);
 }
@@ -524,8 +526,11 @@ void Exchange::SendToShard(const Outgoing& outgoing, std::span<const uint32_t> p
   Buffer payload;
   if (!push.has_segment() && static_cast<uint32_t>(push.absent_chunks_size()) < parcel.chunks) {
     payload = outgoing.values.Part(parcel.offset, parcel.size);
-    if (plan_->NarrowsGradients() && !push.initial_weights()) {
-      payload = PackParcel(*plan_, parcel, {payload.values(), push.share()}, packed_);
+    const Narrowing narrowing = Narrowing::OfGradient(*plan_, push.step(), push.index());
+    if (push.packed()) {
+      payload = narrowing.Gather(parcel, outgoing.values.values(), packed_);
+    } else if (narrowing.narrows() && !push.initial_weights()) {
+      payload = narrowing.Pack(parcel, {payload.values(), push.share()}, packed_);
     }
   }
   *outbox_.SendTo(Peer::Dialled(parcel.shard), std::move(payload)).mutable_push() = std::move(push);

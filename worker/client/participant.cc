@@ -159,6 +159,8 @@ Status Participant::SetStreamPosition(std::string position, bool ended) {
 Status Participant::Push(double loss, const Metrics& metrics, const Metrics& weights) {
   PAWL_RETURN_IF_ERROR(CheckAnswer(/*evaluation=*/false));
   PAWL_RETURN_IF_ERROR(CheckMetrics(metrics, weights, /*evaluation=*/false));
+  if (contribution().OwesShortcut())
+    return Status::BadInput("the gradients of this task's earlier slices are still on the device");
   session().Push(Now(), loss, metrics, weights);
   return SendAnswer();
 }
@@ -215,6 +217,11 @@ std::span<float> Participant::Output(size_t tensor, bool buffer) {
     throw std::logic_error("a buffer has NewValues, and any other tensor a Gradient");
   }
   return session().Output(tensor);
+}
+
+Contribution& Participant::contribution() {
+  RequireTraining();
+  return session().contribution();
 }
 
 Status Participant::SetWeight(double weight) {

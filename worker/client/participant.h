@@ -42,6 +42,14 @@ class Participant {
   // For a replica's averaged buffer, it takes the start minus the end.
   std::span<float> Output(size_t tensor, bool buffer);
   Status SetWeight(double weight);
+  // In a training task, for a program that takes its shortcuts.
+  Contribution& contribution();
+  // 0 outside a training task.
+  uint32_t slices_summed() {
+    return CheckTask().ok() && !task_->evaluation ? contribution().slices_summed() : 0;
+  }
+  // All of the model's.
+  std::span<const float> weights() const { return memory_.weights(); }
   // In a training task on streams: what its slice's last reader left, and what this one leaves.
   std::string StreamPosition();
   // In a training task: train.slices.
@@ -70,6 +78,7 @@ class Participant {
   const WorkerIdentity& identity() const { return identity_; }
   const DeclaredModel& model() const { return model_; }
   uint64_t memory_version() const { return memory_.version(); }
+  uint64_t weights_version() const { return memory_.weights_version(); }
   bool forked() const { return ForkCount() != forks_at_join_; }
   Client::State state() const { return state_; }
   int stop_signal() const { return stop_signal_; }

@@ -8,7 +8,8 @@ namespace pawl {
 
 bool PulledSum::Take(const Parcel& parcel, const proto::Weights& header, const Buffer& payload) {
   if (!NotePresent(parcel, header)) return payload.empty();
-  return UnpackPulled(plan_, parcel, header.step(), payload.values(), memory_.weights());
+  return Narrowing::OfPull(plan_, header.step())
+      .UnpackInto(parcel, payload.values(), memory_.weights());
 }
 
 Result<bool> PulledSum::Copy(uint32_t shard, std::span<const uint32_t> parcels,

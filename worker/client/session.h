@@ -80,6 +80,7 @@ class Session final : public Machine {
   }
   // While training. For the tensor's gradient, or a buffer's new values.
   std::span<float> Output(size_t tensor);
+  Contribution& contribution() { return *contribution_; }
   bool IsClosed(size_t tensor) const { return contribution_->IsClosed(tensor); }
   bool IsAnyClosed() const { return contribution_->IsAnyClosed(); }
   // While training, and before any tensor is closed.

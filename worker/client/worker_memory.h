@@ -51,6 +51,9 @@ class WorkerMemory {
   FrozenTensors& frozen() { return frozen_; }
   // Counts the times that pages were replaced.
   uint64_t version() const { return version_; }
+  // Changes whenever the weights do.
+  uint64_t weights_version() const { return weights_version_; }
+  void NoteNewWeights() { ++weights_version_; }
 
   // Lets go of all that was shared before. Weights that were mapped become zeros.
   void BeginGeneration();
@@ -75,6 +78,7 @@ class WorkerMemory {
   bool has_windows_ = false;
   std::deque<Slot> slots_;
   uint64_t version_ = 0;
+  uint64_t weights_version_ = 0;
 };
 
 }  // namespace pawl

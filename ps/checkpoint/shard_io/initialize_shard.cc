@@ -189,11 +189,8 @@ bool HasNan(const std::string& dtype, std::span<const float> chunk) {
 // Zeros, except for the weights that `matches` finds in `source`.
 Result<ParcelState> InitialParcel(const Plan& plan, const Layout& layout, const Parcel& parcel,
                                   WeightSource* source,
-                                  const std::vector<std::optional<int>>& matches) {
-  ParcelState state = {Buffer::Zeros(parcel.size)};
-  for (size_t slot = plan.SlotsOf(layout, parcel); slot-- > 0;) {
-    state.slots[slot] = Buffer::Zeros(parcel.size);
-  }
+                                  const std::vector<std::optional<int>>& matches, Slab& slab) {
+  ParcelState state = TakeParcel(plan, layout, parcel, slab);
   state.updates.resize(parcel.chunks);
   for (const Chunk& chunk : layout.ChunksOf(parcel)) {
     const std::optional<int>& match = matches[chunk.tensor];
@@ -233,11 +230,12 @@ Result<InitialState> BuildInitialState(Storage storage, const Plan& plan, uint32
   }
   for (const auto& [layout, parcels] : {std::pair(&plan.layout, &initial.state.parcels),
                                         std::pair(&plan.frozen_layout, &initial.state.frozen)}) {
+    Slab slab = SlabForParcels(plan, *layout, shard);
     for (const uint32_t index : layout->ParcelsOf(shard)) {
       if (progress.cancelled) return cancelled;
       const Parcel& parcel = layout->parcels()[index];
       PAWL_ASSIGN_OR_RETURN(parcels->emplace_back(),
-                            InitialParcel(plan, *layout, parcel, source.get(), matches));
+                            InitialParcel(plan, *layout, parcel, source.get(), matches, slab));
       progress.bytes += parcel.size * sizeof(float);
     }
   }

@@ -81,14 +81,11 @@ Result<std::vector<int>> MatchSavedTensors(const CheckpointReader& reader, const
   return matches;
 }
 
-// Allocates a parcel, zeroes what the checkpoint lacks, and adds the rest to `work`.
+// Takes a parcel of zeros, and adds to `work` what the checkpoint has of it.
 ParcelState PrepareParcel(const CheckpointReader& reader, const Plan& plan, const Layout& layout,
-                          const Parcel& parcel, const std::vector<int>& matches,
+                          const Parcel& parcel, const std::vector<int>& matches, Slab& slab,
                           PendingWork& work) {
-  ParcelState state;
-  const size_t slots = plan.SlotsOf(layout, parcel);
-  state.weights = Buffer::Allocate(parcel.size);
-  for (size_t slot = 0; slot < slots; ++slot) state.slots[slot] = Buffer::Allocate(parcel.size);
+  ParcelState state = TakeParcel(plan, layout, parcel, slab);
   for (const Chunk& chunk : layout.ChunksOf(parcel)) {
     const auto part = [&](Buffer& buffer) {
       return buffer.mutable_values().subspan(chunk.offset - parcel.offset, chunk.size);
@@ -113,15 +110,12 @@ ParcelState PrepareParcel(const CheckpointReader& reader, const Plan& plan, cons
       updates = reader.MostUpdates(tensor);
     }
     const std::vector<std::string>& needed = plan.rules[chunk.tensor].slots;
-    for (size_t slot = 0; slot < slots; ++slot) {
-      if (slot < needed.size()) {
-        if (const std::optional<ArrayId> id = reader.FindArray(tensor, needed[slot])) {
-          read(*id, state.slots[slot]);
-          continue;
-        }
+    for (size_t slot = 0; slot < needed.size(); ++slot) {
+      if (const std::optional<ArrayId> id = reader.FindArray(tensor, needed[slot])) {
+        read(*id, state.slots[slot]);
+      } else {
         updates = 0;
       }
-      std::ranges::fill(part(state.slots[slot]), 0.0F);
     }
     state.updates.push_back(updates);
   }
@@ -143,10 +137,11 @@ Result<ShardState> LoadShard(Storage storage, const Path& checkpoint, const Plan
   reads.resize(reader.manifest().shards_size());
   for (const auto& [layout, parcels] :
        {std::pair(&plan.layout, &state.parcels), std::pair(&plan.frozen_layout, &state.frozen)}) {
+    Slab slab = SlabForParcels(plan, *layout, shard);
     for (const uint32_t parcel : layout->ParcelsOf(shard)) {
       if (progress.cancelled) return cancelled;
       parcels->push_back(
-          PrepareParcel(reader, plan, *layout, layout->parcels()[parcel], matches, work));
+          PrepareParcel(reader, plan, *layout, layout->parcels()[parcel], matches, slab, work));
     }
   }
 

@@ -8,6 +8,7 @@
 
 #include "common/base/buffer.h"
 #include "common/model/plan.h"
+#include "common/os/slab.h"
 
 namespace pawl {
 
@@ -18,6 +19,11 @@ struct ParcelState {
   std::array<Buffer, kMaxSlots> slots;
   std::vector<uint64_t> updates;  // By chunk.
 };
+
+// For the weights and the slots of each of the shard's parcels, in order.
+Slab SlabForParcels(const Plan& plan, const Layout& layout, uint32_t shard);
+// Zeros, from that slab.
+ParcelState TakeParcel(const Plan& plan, const Layout& layout, const Parcel& parcel, Slab& slab);
 
 // A frozen chunk that was damaged on the disk. Every checkpoint shares it, but a worker may have
 // it.

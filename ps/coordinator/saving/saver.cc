@@ -12,6 +12,9 @@ constexpr Duration kLongestRetryPause = std::chrono::seconds(10);
 // After one loss; each further one divides it by four.
 constexpr Duration kEarlySave = std::chrono::seconds(4);
 constexpr uint32_t kMostLosses = 8;
+// How long before a save the shards begin to make room for its snapshot.
+constexpr double kLeadSeconds = 1;
+constexpr double kPreparedWeightsPerSecond = 50e6;
 
 }  // namespace
 
@@ -29,7 +32,8 @@ void Saver::BeginGeneration(Time now, std::shared_ptr<const Plan> plan, SaveSour
   blind_.reset();
   diverged_ = {};
   held_since_.reset();
-  save_soon_ = false;
+  save_soon_ = near_ = false;
+  pace_start_.reset();
   NoteRunning();
   // The last coordinator may have died before it had kept the best.
   if (saved_ && plan_->job.checkpoint().keep_best()) Tidy();
@@ -62,12 +66,30 @@ void Saver::NoteFiles(std::span<const proto::DataFile> files) {
 
 void Saver::SaveIfDue(Time now, const TrainState& state) {
   if (IsSaved(state)) save_soon_ = false;
+  near_ = IsNear(now, state.step);
   if (busy() || !IsNew(state)) return;
-  Duration interval = FromSeconds(plan_->job.checkpoint().interval());
-  if (recent_losses_ > 0) {
-    interval = std::min(interval / 2, kEarlySave) / (1 << (2 * (recent_losses_ - 1)));
-  }
-  if (save_soon_ || IsScheduled(state) || now - started_ >= interval) Start(now, state);
+  if (save_soon_ || IsScheduled(state) || now - started_ >= Interval()) Start(now, state);
+}
+
+Duration Saver::Interval() const {
+  const Duration interval = FromSeconds(plan_->job.checkpoint().interval());
+  if (recent_losses_ == 0) return interval;
+  return std::min(interval / 2, kEarlySave) / (1 << (2 * (recent_losses_ - 1)));
+}
+
+bool Saver::IsNear(Time now, uint64_t step) {
+  if (!pace_start_) pace_start_ = {now, step};
+  const double step_seconds =
+      ToSeconds(now - pace_start_->first) / static_cast<double>(step - pace_start_->second + 1);
+  const double lead = kLeadSeconds + static_cast<double>(plan_->layout.elements()) /
+                                         plan_->layout.shards() / kPreparedWeightsPerSecond;
+  const auto is_near = [&](uint64_t every) {
+    return every > 0 && static_cast<double>(every - 1 - (step + every - 1) % every) * step_seconds <
+                            lead + step_seconds;
+  };
+  return ToSeconds(Interval() - (now - started_)) < lead ||
+         is_near(plan_->job.checkpoint().every_steps()) ||
+         (plan_->job.checkpoint().keep_best() && is_near(plan_->job.train().eval_every_steps()));
 }
 
 bool Saver::Holds(Time now, const TrainState& state) {
@@ -174,6 +196,7 @@ void Saver::Tick(Time now) {
 }
 
 void Saver::Describe(proto::ShardOrder& order) const {
+  if (near_) order.set_save_near(true);
   if (!save_) return;
   proto::ShardOrder::Save& save = *order.mutable_save();
   save.set_id(save_->id);

@@ -96,6 +96,9 @@ class Saver {
     std::vector<std::optional<proto::SavedShard>> written;
   };
 
+  Duration Interval() const;
+  // Whether a save may begin within the time that the shards need to make room for it.
+  bool IsNear(Time now, uint64_t step);
   bool IsSaved(const TrainState& state) const;
   bool IsNew(const TrainState& state) const;
   bool IsScheduled(const TrainState& state) const;
@@ -136,6 +139,8 @@ class Saver {
   std::optional<Time> held_since_;
   uint32_t recent_losses_ = 0;
   bool save_soon_ = false;
+  bool near_ = false;
+  std::optional<std::pair<Time, uint64_t>> pace_start_;  // The generation's first step.
   bool news_ = false;
   bool gained_ = false;
 };

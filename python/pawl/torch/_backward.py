@@ -9,11 +9,10 @@ from torch import Tensor
 
 from pawl._errors import InputError
 from pawl._native import Role
+from pawl.torch import _card
 from pawl.torch._model import Entry
 
-# On a GPU each bucket costs a wait for the device.
 _CPU_BUCKET_VALUES = 1 << 18
-_GPU_BUCKET_VALUES = 1 << 22
 
 
 def backward_sending(
@@ -37,7 +36,8 @@ def backward_sending(
             seen.add(index)
             bucket.append(index)
             values += parameter.numel()
-            if values >= (_CPU_BUCKET_VALUES if parameter.is_cpu else _GPU_BUCKET_VALUES):
+            # On a GPU, only now is the stream that makes this gradient the current one.
+            if values >= _CPU_BUCKET_VALUES or _card.card_of(parameter):
                 send(bucket)
                 sent.update(bucket)
                 bucket.clear()

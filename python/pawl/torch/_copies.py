@@ -1,66 +1,101 @@
 """Copies between the client's memory and a model's devices."""
 
-import torch
+import weakref
+from collections.abc import Iterable
+
 from torch import Tensor
+
+from pawl import _errors, _native
+from pawl.torch import _card
+from pawl.torch._card import Card, Transfer
 
 Pairs = list[tuple[Tensor, Tensor]]
 
 
-def _copy_each(pairs: Pairs, non_blocking: bool = False) -> None:
-    for target, source in pairs:
-        target.copy_(source, non_blocking=non_blocking)
+def _cards(tensors: Iterable[Tensor]) -> set[Card]:
+    return {card for tensor in tensors if (card := _card.card_of(tensor))}
 
 
-class Copier:
-    """A GPU's tensors pass through pinned memory, so that all their transfers are queued at once
-    and waited for together. Call it without gradients."""
+def is_accelerated(tensors: Iterable[Tensor]) -> bool:
+    return any(not tensor.is_cpu or _card.card_of(tensor) for tensor in tensors)
 
-    def __init__(self) -> None:
-        self._pinned = torch.empty(0)
-        self._busy: set[torch.device] = set()
 
-    def to_model(self, pairs: Pairs) -> None:
-        """Each pair is a tensor of the model, and the client's values for it."""
-        staged = self._stage(pairs)
-        _copy_each([(ours, theirs) for ours, theirs in pairs if not self._needs_staging(ours)])
-        for ours, theirs, pinned in staged:
-            ours.copy_(pinned.copy_(theirs), non_blocking=True)
-        self._wait()  # The model may use streams of its own.
+class Download:
+    """Each pair is a tensor on the model's device, and the client's memory for it."""
 
-    def from_model(self, pairs: Pairs) -> None:
-        """Each pair is a tensor on the model's device, and the client's memory for it."""
-        staged = self._stage(pairs)
-        for device in self._busy:  # Another stream may still be writing a gradient.
-            torch.cuda.synchronize(device)
-        _copy_each([(pinned, ours) for ours, _, pinned in staged], non_blocking=True)
-        _copy_each([(theirs, ours) for ours, theirs in pairs if not self._needs_staging(ours)])
-        self._wait()
-        _copy_each([(theirs, pinned) for _, theirs, pinned in staged])
+    def __init__(self, pairs: Pairs) -> None:
+        self._transfers: list[tuple[Transfer, Tensor]] = []
+        for ours, theirs in pairs:
+            if card := _card.card_of(ours):
+                source = ours.to(theirs.dtype).contiguous()
+                self._transfers.append((card.download(theirs, source), source))
+            else:
+                theirs.copy_(ours)
 
-    def _stage(self, pairs: Pairs) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """The pairs that need pinned memory, each with some."""
-        self._wait()
-        pairs = [pair for pair in pairs if self._needs_staging(pair[0])]
-        if not pairs:
-            return []
-        sizes = [ours.numel() for ours, _ in pairs]
-        if sum(sizes) > self._pinned.numel():
-            self._pinned = self._allocate(sum(sizes))
-        self._busy = {ours.device for ours, _ in pairs}
-        parts = self._pinned[: sum(sizes)].split(sizes)  # type: ignore[no-untyped-call]
-        return [
-            (ours, theirs, part.view(ours.shape))
-            for (ours, theirs), part in zip(pairs, parts, strict=True)
-        ]
+    def is_over(self) -> bool:
+        return all(transfer.query() for transfer, _ in self._transfers)
 
-    def _wait(self) -> None:
-        while self._busy:
-            torch.cuda.synchronize(self._busy.pop())
+    def wait(self) -> None:
+        for transfer, _ in self._transfers:
+            transfer.synchronize()
+        self._transfers = []
 
-    @staticmethod
-    def _needs_staging(tensor: Tensor) -> bool:
-        return tensor.is_cuda
 
-    @staticmethod
-    def _allocate(size: int) -> Tensor:
-        return torch.empty(size, dtype=torch.float32, device="cpu", pin_memory=True)
+def from_model(pairs: Pairs) -> None:
+    """A Download that is waited for. Call it without gradients."""
+    settle(ours for ours, _ in pairs)
+    Download(pairs).wait()
+
+
+def to_model(pairs: Pairs) -> None:
+    """Each pair is a tensor of the model, and the client's values for it."""
+    for ours, theirs in pairs:
+        if card := _card.card_of(ours):
+            card.upload(ours, theirs)
+        else:
+            ours.copy_(theirs)
+    settle(ours for ours, _ in pairs)
+
+
+def settle(tensors: Iterable[Tensor]) -> None:
+    """Waits for their GPUs, since a model may use streams of its own."""
+    for card in _cards(tensors):
+        card.synchronize()
+
+
+class Registry:
+    """Keeps the client's memory registered with the GPUs, which then copy to it and from it
+    directly. Whenever the client has put other pages there, it is registered anew."""
+
+    def __init__(self, client: _native.Client) -> None:
+        self._client = client
+        self._version = client.memory_version
+        self._held: dict[int, tuple[Card, _native.Floats] | None] = {}  # By address.
+        self._warned = False
+        weakref.finalize(self, _release, self._held)
+
+    def drop_stale(self) -> None:
+        """After each wait of the client's, and before any copy. A GPU would use the old pages."""
+        if self._version != self._client.memory_version:
+            self._version = self._client.memory_version
+            _release(self._held)
+
+    def cover(self, card: Card, memory: _native.Floats) -> None:
+        """While no copy is under way."""
+        self.drop_stale()
+        if memory.address in self._held or memory.nbytes == 0:
+            return
+        taken = card.register(memory.address, memory.nbytes)
+        self._held[memory.address] = (card, memory) if taken else None
+        if not taken and not self._warned:
+            self._warned = True
+            _errors.warn(
+                "the GPU's driver will not register this worker's memory, so copies are slower; "
+                'cluster.transport = "tcp" or a higher `ulimit -l` may help'
+            )
+
+
+def _release(held: dict[int, tuple[Card, _native.Floats] | None]) -> None:
+    for card, memory in filter(None, held.values()):
+        card.unregister(memory.address)
+    held.clear()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pawl import _native
+from pawl.torch import _card
 from pawl.torch._model import to_bytes
 
 Key = TypeVar("Key")
@@ -44,7 +45,7 @@ def fingerprints(tensors: Mapping[Key, Tensor]) -> dict[Key, Fingerprint]:
 
 
 def _is_in_host_memory(tensor: Tensor) -> bool:
-    return tensor.is_cpu
+    return tensor.is_cpu and not _card.card_of(tensor)
 
 
 def _has_norm(tensor: Tensor) -> bool:

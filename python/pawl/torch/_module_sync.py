@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pawl import _native
 from pawl._native import Role
-from pawl.torch._copies import Pairs
+from pawl.torch._copies import Pairs, from_model, is_accelerated, to_model
 from pawl.torch._fingerprints import Fingerprint, can_overwrite, fingerprints, overwrite
 from pawl.torch._model import Entry, from_bytes
 from pawl.torch._outputs import Outputs, view_of
@@ -19,18 +19,24 @@ class ModuleSync(Outputs):
         self._weights = {i: view_of(client.weights(i), e) for i, e in self._entries.items()}
         # Of the values that the run knows. Any others are lost at the next restore.
         self._known = self._fingerprints(self._entries)
+        # What each trained tensor that is not in host memory was last given.
+        self._uploaded: dict[int, object] = {}
 
     @torch.no_grad()
     def restore(self) -> list[Entry]:
+        self._registry.drop_stale()
         trained = {i: self._entries[i].checked() for i in self._trained}
         direct = {i: ts[0] for i, ts in trained.items() if len(ts) == 1 and can_overwrite(ts[0])}
-        found = self._fingerprints(i for i in self._known if i not in direct)
+        watched = self._known.keys() | self._uploaded.keys()
+        found = self._fingerprints(i for i in sorted(watched) if i not in direct)
         known, self._known = self._known, {}
         for i, tensor in direct.items():
             tensor.grad = None
             found[i], self._known[i] = overwrite(tensor, self._weights[i])
         torch.autograd.graph.increment_version(list(direct.values()))
 
+        # An earlier task of the step has left these as they were.
+        kept = {i for i, was in self._uploaded.items() if was == self._state(i, found.get(i))}
         pairs: Pairs = []
         for i, entry in self._entries.items():
             if i in direct:
@@ -40,18 +46,31 @@ class ModuleSync(Outputs):
                 tensor.grad = None
                 if entry.role == Role.EXACT:
                     tensor.copy_(from_bytes(weights, entry.dtype, entry.shape))
-                else:
+                elif i not in kept:
                     pairs.append((tensor, weights))
-        self._copier.to_model(pairs)
-        self._known |= fingerprints({i: ts[0] for i, ts in trained.items() if i not in direct})
         self._restored = True
-        self.accelerated = not all(tensor.is_cpu for tensor, _ in pairs)
+        self.accelerated = is_accelerated([*(t for t, _ in pairs), *(trained[i][0] for i in kept)])
+        if card := self._find_card():
+            self._registry.cover(card, self._client.all_weights())
+        to_model(pairs)
+        fresh = {i: ts[0] for i, ts in trained.items() if i not in direct and i not in kept}
+        self._known |= fingerprints(fresh) | {i: found[i] for i in kept}
+        self._uploaded = {
+            i: self._state(i, self._known[i])
+            for i, tensors in trained.items()
+            if i in self._known and len(tensors) == 1 and is_accelerated(tensors)
+        }
         # An autocast block around the whole loop would go on using its casts of the old weights.
         torch.clear_autocast_cache()
         return [self._entries[i] for i in sorted(found) if found[i].contradicts(known.get(i))]
 
     def forget_changes(self) -> None:
         self._known = {}
+
+    def _state(self, index: int, fingerprint: Fingerprint | None) -> object:
+        """Torch's count of changes misses those through `.data`, which the fingerprint shows."""
+        tensors = [(t.data_ptr(), t._version) for t in self._entries[index].tensors()]
+        return self._client.weights_version, tensors, fingerprint
 
     def _fingerprints(self, indices: Iterable[int]) -> dict[int, Fingerprint]:
         tensors = {i: self._entries[i].tensors()[0] for i in indices}
@@ -63,12 +82,20 @@ class ModuleSync(Outputs):
 
     @torch.no_grad()
     def write_deltas(self) -> list[Tensor]:
+        if self._client.took_shortcut:
+            ends = {i: self._entries[i].checked()[0] for i in self._trained}
+            deltas = {i: self._weights[i].to(end).float() - end.float() for i, end in ends.items()}
+            self._write(deltas)
+            self._known = self._fingerprints(self._entries)
+            return list(deltas.values())
+        if card := self._find_card():
+            self._registry.cover(card, self._client.all_gradients())
         trained = [
             (entry.checked()[0], self._output(self._client.gradient(i), entry), self._weights[i])
             for i, entry in self._entries.items()
             if entry.role == Role.TRAINED
         ]
-        self._copier.from_model(
+        from_model(
             [*self._buffer_pairs(), *((end, delta) for end, delta, _ in trained)]
         )
         self._known = self._fingerprints(self._entries)

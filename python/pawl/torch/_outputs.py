@@ -1,6 +1,7 @@
 """Writes what a module's task gives: its gradients and buffers."""
 
 import abc
+import collections
 from collections.abc import Container, Iterable, Iterator
 
 import torch
@@ -9,11 +10,13 @@ from torch import Tensor
 from pawl import _native
 from pawl._checkpoint import as_array
 from pawl._errors import InputError
-from pawl._native import Role
+from pawl._native import Role, Shortcut
+from pawl.torch import _card
 from pawl.torch._backward import backward_sending
-from pawl.torch._copies import Copier, Pairs
+from pawl.torch._copies import Download, Pairs, Registry, from_model, settle
 from pawl.torch._frozen import frozen_has_gradient
 from pawl.torch._model import FROZEN_ROLES, Entry, same_memory, to_bytes
+from pawl.torch._shortcuts import Gradients, SliceSum, packed
 
 
 def shaped(flat: Tensor, entry: Entry) -> Tensor:
@@ -49,7 +52,8 @@ class Outputs(abc.ABC):
             if not entry.is_parameter
         }
         self._restored = False
-        self._copier = Copier()
+        self._registry = Registry(client)
+        self._sum = SliceSum(client)
         self.accelerated = False
 
     @abc.abstractmethod
@@ -69,29 +73,88 @@ class Outputs(abc.ABC):
     def _buffer_pairs(self) -> Pairs:
         """What the task gives of its buffers, each with the client's memory for it."""
 
+    def begin_slice(self) -> None:
+        """Before each task, also one that computes nothing."""
+        self._registry.drop_stale()
+        self._sum.begin_slice()
+
     def backward(self, loss: Tensor) -> None:
         """loss.backward() and write_gradients(), with gradients sent as they become final."""
-        self.write_gradients(backward_sending(loss, self._entries, self._send_ahead))
+        shortcut, share = self._take_shortcut()
+        if shortcut == Shortcut.SUM:
+            loss.backward()  # type: ignore[no-untyped-call]
+            return self.write_gradients()
+        downloads: collections.deque[tuple[list[int], Download]] = collections.deque()
+
+        def send_first() -> None:
+            indices, download = downloads.popleft()
+            download.wait()
+            for index in indices:
+                self._client.send_ahead(index)
+
+        @torch.no_grad()
+        def send(indices: list[int]) -> None:
+            pairs = self._pairs(self._gradients(indices), shortcut, share)
+            downloads.append((list(indices), Download(pairs)))
+            while downloads and downloads[0][1].is_over():
+                send_first()
+
+        try:
+            sent = backward_sending(loss, self._entries, send)
+            while downloads:
+                send_first()
+        finally:
+            for _, download in downloads:
+                download.wait()
+        self.write_gradients(sent)
 
     @torch.no_grad()
     def write_gradients(self, sent: Container[int] = ()) -> None:
-        rest = (i for i in self._trained if i not in sent)
-        self._copier.from_model([*self._buffer_pairs(), *self._gradients(rest)])
+        self._write(self._gradients(i for i in self._trained if i not in sent))
 
-    @torch.no_grad()
-    def _send_ahead(self, indices: list[int]) -> None:
-        self._copier.from_model(list(self._gradients(indices)))
-        for index in indices:
-            self._client.send_ahead(index)
+    def write_nothing(self) -> None:
+        """For a slice of weight 0 that was never begun. Its task may have earlier ones."""
+        if self._client.took_shortcut:
+            from_model(self._pairs({}, *self._take_shortcut()))
 
-    def _gradients(self, indices: Iterable[int]) -> Iterator[tuple[Tensor, Tensor]]:
+    def _write(self, gradients: Gradients) -> None:
+        shortcut, share = self._take_shortcut()
+        buffers = self._buffer_pairs()
+        settle([*gradients.values(), *(values for values, _ in buffers)])
+        Download([*buffers, *self._pairs(gradients, shortcut, share)]).wait()
+
+    def _find_card(self) -> _card.Card | None:
+        """One of the model's, if every trained tensor is on one."""
+        if not self.accelerated:
+            return None
+        cards = [_card.card_of(self._entries[i].tensors()[0]) for i in self._trained]
+        return cards[0] if cards and all(cards) else None
+
+    def _take_shortcut(self) -> tuple[Shortcut, float]:
+        """Also makes the client's memory ready. The number is the slice's share of the batch."""
+        if card := self._find_card():
+            self._registry.cover(card, self._client.all_gradients())
+        elif not self._client.took_shortcut:
+            return Shortcut.NONE, 1
+        return self._client.take_shortcut()
+
+    def _pairs(self, gradients: Gradients, shortcut: Shortcut, share: float) -> Pairs:
+        if shortcut == Shortcut.SUM:
+            gradients = self._sum.add(gradients, share)
+        pairs = [
+            (values, self._output(self._client.gradient(i), self._entries[i]))
+            for i, values in gradients.items()
+        ]
+        return [packed(v, share, to) for v, to in pairs] if shortcut == Shortcut.PACK else pairs
+
+    def _gradients(self, indices: Iterable[int]) -> Gradients:
+        totals = {}
         for i in indices:
-            entry = self._entries[i]
             # One that is no leaf is computed from a parameter, as after pruning.
-            leaves = (tensor for tensor in entry.checked() if tensor.is_leaf)
+            leaves = (tensor for tensor in self._entries[i].checked() if tensor.is_leaf)
             if gradients := [t.grad.to_dense() for t in leaves if t.grad is not None]:
-                total = sum(gradients[1:], start=gradients[0])
-                yield total, self._output(self._client.gradient(i), entry)
+                totals[i] = sum(gradients[1:], start=gradients[0])
+        return totals
 
     def _buffers(self) -> Iterator[tuple[int, Tensor]]:
         """Each one's index and values. An exact one's are bytes."""

@@ -11,8 +11,8 @@ from pawl._checkpoint import as_array
 from pawl._errors import InputError
 from pawl._native import Role
 from pawl.torch._budget import Budget
-from pawl.torch._copies import Pairs
-from pawl.torch._fingerprints import Fingerprint, fingerprints
+from pawl.torch._copies import Pairs, from_model, is_accelerated, to_model
+from pawl.torch._fingerprints import Fingerprint, can_overwrite, fingerprints
 from pawl.torch._model import Entry, from_bytes, to_bytes
 from pawl.torch._outputs import Outputs, shaped
 
@@ -39,6 +39,7 @@ class ReplicaSync(Outputs):
 
     @torch.no_grad()
     def restore(self) -> list[Entry]:
+        self._registry.drop_stale()
         self._refuse_changed_parameters()
         for i, start in self._starts.items():
             self._tensor(i).copy_(start)
@@ -83,12 +84,15 @@ class ReplicaSync(Outputs):
                 tensor.copy_(from_bytes(values, entry.dtype, entry.shape))
             elif entry.role == Role.AVERAGED:
                 tensor.copy_(tensor.float() - values.to(tensor.device))
-            elif tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous():
+            elif can_overwrite(tensor):
                 tensor.grad = values
             else:
                 tensor.grad = torch.empty_like(tensor)
                 copies.append((tensor.grad, values))
-        self._copier.to_model(copies)
+        # With a tensor on the CPU, the script could keep the sum, and it would then move.
+        if card := self._find_card():
+            self._registry.cover(card, self._client.all_weights())
+        to_model(copies)
 
     @torch.no_grad()
     def load(self, weights: _native.Floats) -> None:
@@ -100,16 +104,16 @@ class ReplicaSync(Outputs):
                     tensor.copy_(from_bytes(parts[i], entry.dtype, entry.shape))
                 else:
                     copies.append((tensor, shaped(parts[i], entry)))
-        self._copier.to_model(copies)
+        to_model(copies)
         self._restored = True
-        self.accelerated = not all(tensor.is_cpu for tensor, _ in copies)
+        self.accelerated = is_accelerated(tensor for tensor, _ in copies)
         self._kept = {}
 
     @torch.no_grad()
     def save(self, weights: _native.Floats) -> None:
         parts = self._split(weights)
         tensors = {i: self._tensor(i) for i in self._trained} | self._starts
-        self._copier.from_model(
+        from_model(
             [
                 (to_bytes(tensors[i]) if e.role == Role.EXACT else tensors[i], shaped(parts[i], e))
                 for i, e in self._entries.items()

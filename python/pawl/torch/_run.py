@@ -230,6 +230,7 @@ class Run(Membership):
                 samples = streams.read(task, len(indices_of(task)))
                 if not samples:
                     self._client.set_weight(0)
+                    self._sync.write_nothing()
                     self._client.push(0, {}, {})
                     continue
                 seed_cpu(random.Random(f"batch of {task.seed}").getrandbits(64))
@@ -274,6 +275,7 @@ class Run(Membership):
         if latest is not None:
             self._kinds_done.add(latest.evaluation)
         self._latest = super()._next()
+        self._sync.begin_slice()
         self._frozen.settle()
         if self._latest is None and self._kinds_done:
             self._watched = True

@@ -1,8 +1,4 @@
-"""`pawl run --role`, and hosts for it that are network namespaces on a bridge.
-
-A namespace has no name and no link to the machine's own network. It lasts as long as the process
-that holds it, so nothing is left behind however a test ends, and tests cannot meet each other.
-"""
+"""`pawl run --role`, and hosts for it that are network namespaces on a bridge."""
 
 import functools
 import json
@@ -10,16 +6,12 @@ import os
 import shutil
 import subprocess
 
+from driver.namespace import PATH, UNSHARE, Namespace
+
 from . import jobs
 from .processes import BIN, PATIENCE_S
 
 INDEX_VARIABLES = ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "JOB_COMPLETION_INDEX", "TF_CONFIG"]
-_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
-_UNSHARE = ["unshare", "--net", "--mount", "--uts"]
-
-
-def _environment():
-    return {**os.environ, "PATH": _PATH}
 
 
 def start_role(run, role, *flags, via=(), inherit=None, variables=None, **settings):
@@ -36,17 +28,17 @@ def start_role(run, role, *flags, via=(), inherit=None, variables=None, **settin
 def why_no_namespaces():
     """None if this process can make them."""
     for tool in "unshare", "nsenter", "ip", "ss", "nft":
-        if not shutil.which(tool, path=_PATH):
+        if not shutil.which(tool, path=PATH):
             return f"{tool} is not installed; tools/install_deps.sh test installs it"
     trial = (
         "ip link add name left type veth peer name right && ip link add name hub type bridge && "
         "nft add table inet trial && mount -t tmpfs none /tmp"
     )
     tried = subprocess.run(
-        [*_UNSHARE, "sh", "-c", trial],
+        [*UNSHARE, "sh", "-c", trial],
         capture_output=True,
         text=True,
-        env=_environment(),
+        env={**os.environ, "PATH": PATH},
         timeout=PATIENCE_S,
     )
     if tried.returncode != 0:
@@ -54,32 +46,7 @@ def why_no_namespaces():
     return None
 
 
-class _Namespace:
-    def __init__(self):
-        self._holder = subprocess.Popen(
-            [*_UNSHARE, "sh", "-c", "echo ready && exec cat"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        # Until then, entering would lead to the machine's own namespaces.
-        assert self._holder.stdout.readline() == b"ready\n"
-        self.pid = self._holder.pid
-        self.via = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--uts"]
-
-    def shell(self, script, *arguments):
-        command = [*self.via, "sh", "-ec", script, "sh", *map(str, arguments)]
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=_environment(), timeout=PATIENCE_S
-        )
-        assert done.returncode == 0, f"{script}: {done.stderr}"
-        return done.stdout
-
-    def close(self):
-        self._holder.kill()
-        self._holder.communicate()
-
-
-class Host(_Namespace):
+class Host(Namespace):
     def __init__(self, name, number, ipv6):
         super().__init__()
         self.name = name
@@ -134,7 +101,7 @@ class Network:
         self._lookup = folder / "nsswitch.conf"
         self._lookup.write_text("hosts: files\n")
         self.set_names()
-        self._namespaces = [_Namespace()]
+        self._namespaces = [Namespace()]
         self._switch = self._namespaces[0]
         self._switch.shell("ip link add name hub type bridge mcast_snooping 0; ip link set hub up")
 

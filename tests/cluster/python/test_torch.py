@@ -14,7 +14,6 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 import pawl.torch
-from pawl.torch._copies import Copier
 
 # Some tasks here change only buffers, or nothing. test_mistakes.py tests the warning.
 pytestmark = pytest.mark.filterwarnings("ignore:the model that joined has no gradient")
@@ -320,18 +319,6 @@ def test_push_backward_refuses_a_gradient_that_comes_in_two_parts(served):
                 hidden = torch.utils.checkpoint.checkpoint(model, hidden, use_reentrant=True)
             task.push_backward(hidden.sum())
     run.processes[0].terminate()
-
-
-def test_the_path_through_pinned_memory_gives_the_same_weights(served, monkeypatch):
-    direct, staged = Awkward(), Awkward()
-    train(served(), direct)
-    waits = []
-    monkeypatch.setattr(Copier, "_needs_staging", staticmethod(lambda tensor: tensor.ndim != 1))
-    monkeypatch.setattr(Copier, "_allocate", staticmethod(torch.empty))
-    monkeypatch.setattr(torch.cuda, "synchronize", waits.append)
-    train(served(), staged)
-    assert_same(staged.state_dict(), direct.state_dict())
-    assert waits
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
