@@ -7,6 +7,7 @@
 #include <zmq.hpp>
 
 #include "common/protocol/message.h"
+#include "common/transport/tcp_connection.h"
 #include "common/transport/zmq_socket.h"
 
 namespace pawl {
@@ -23,7 +24,7 @@ class LinkWatch {
 
  private:
   struct Connection {
-    int descriptor = -1;  // ZeroMQ's.
+    TcpConnection tcp;
     bool secured = false;
     uint32_t packets_seen = 0;
     uint64_t bytes_told = 0;

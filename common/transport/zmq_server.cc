@@ -35,7 +35,8 @@ ZmqServer::ZmqServer(zmq::context_t& context, int threads, Listener listener, bo
     : keys_(std::move(keys)),
       gate_(context, zmq::socket_type::router),
       router_(context, zmq::socket_type::router),
-      monitor_(context, router_, ZMQ_EVENT_DISCONNECTED | kHandshakeFailures, 0),
+      monitor_(context, router_, ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED | kHandshakeFailures,
+               0),
       stack_(NetworkStackId()) {
   // ZeroMQ asks this address about each handshake. It comes first, or everyone would be admitted.
   gate_.set(zmq::sockopt::linger, 0);
@@ -68,6 +69,7 @@ void ZmqServer::Serve(const zmq_pollitem_t* items, std::vector<Incoming>& arrive
   if (items[1].revents != 0) AnswerHandshakes(arrived);
   if (items[2].revents != 0) ReadMonitor(arrived);
   if (checks_left_ > 0 && Now() >= next_check_) CheckCallers();
+  LookAtConnections();
   for (Incoming& gone : std::exchange(gone_, {})) {
     if (!callers_.contains(gone.peer)) arrived.push_back(std::move(gone));
   }
@@ -95,6 +97,13 @@ void ZmqServer::CheckCallers() {
   }
   --checks_left_;
   next_check_ = Now() + std::chrono::milliseconds(1 << (2 * (kCallerChecks - checks_left_)));
+}
+
+void ZmqServer::LookAtConnections() {
+  const Time now = Now();
+  if (now < next_look_) return;
+  next_look_ = now + LookPeriod(connections_.size());
+  for (auto& [descriptor, connection] : connections_) connection.Look(now);
 }
 
 void ZmqServer::ReadMessages(std::vector<Incoming>& arrived) {
@@ -142,7 +151,10 @@ void ZmqServer::AnswerHandshakes(std::vector<Incoming>& arrived) {
 
 void ZmqServer::ReadMonitor(std::vector<Incoming>& arrived) {
   while (const std::optional<Monitor::Event> event = monitor_.Next()) {
-    if (event->kind == ZMQ_EVENT_DISCONNECTED) {
+    if (event->kind == ZMQ_EVENT_ACCEPTED) {
+      connections_.insert_or_assign(event->value, TcpConnection(static_cast<int>(event->value)));
+    } else if (event->kind == ZMQ_EVENT_DISCONNECTED) {
+      connections_.erase(event->value);
       checks_left_ = kCallerChecks;
       next_check_ = std::min(next_check_, Now() + std::chrono::milliseconds(1));
     } else if (event->kind == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL) {

@@ -11,6 +11,7 @@
 #include "common/protocol/message.h"
 #include "common/transport/address.h"
 #include "common/transport/keys.h"
+#include "common/transport/tcp_connection.h"
 #include "common/transport/zmq_socket.h"
 
 namespace pawl {
@@ -49,6 +50,7 @@ class ZmqServer {
   void ReadMonitor(std::vector<Incoming>& arrived);
   void ReadMessages(std::vector<Incoming>& arrived);
   void CheckCallers();
+  void LookAtConnections();
   // Starts a message to a caller. If it is gone, remembers that instead.
   bool SendRoute(Peer peer);
 
@@ -58,9 +60,11 @@ class ZmqServer {
   Monitor monitor_;
   const uint64_t stack_;
   std::map<Peer, Caller> callers_;
+  std::map<uint32_t, TcpConnection> connections_;  // By descriptor.
   std::vector<Incoming> gone_;
   int checks_left_ = 0;
   Time next_check_;
+  Time next_look_;
 };
 
 }  // namespace pawl

@@ -21,9 +21,6 @@ constexpr Duration kFarewellLinger = std::chrono::milliseconds(200);
 constexpr int kRepliesPerPoll = 32;
 // With fewer links, a user's process keeps the limit on descriptors that it came with.
 constexpr size_t kManyLinks = 64;
-// Between two looks at the links. With many links they are rarer, and cost the same.
-constexpr Duration kLookPeriod = std::chrono::milliseconds(25);
-constexpr Duration kLookPeriodPerLink = std::chrono::milliseconds(1);
 // TCP asks for a connection after 0, 1 and 3 s, and then ever more rarely. Starting again finds the
 // end of an outage within 2 s.
 constexpr int kConnectTimeoutMs = 3500;
@@ -157,7 +154,7 @@ class ZmqTransport final : public Transport {
   void LookAtLinks(std::vector<Incoming>& arrived) {
     const Time now = Now();
     if (now < next_look_) return;
-    next_look_ = now + std::max<Duration>(kLookPeriod, std::ssize(links_) * kLookPeriodPerLink);
+    next_look_ = now + LookPeriod(links_.size());
     for (auto& [link, dialled] : links_) dialled.watch->Look(arrived);
   }
 

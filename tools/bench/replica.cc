@@ -35,7 +35,8 @@ Status RunReplica(const std::string& job, uint64_t elements) {
     } else if (duty.kind == Duty::Kind::kRestore) {
       std::ranges::copy(duty.snapshot.weights.values(), weights.begin());
     } else if (duty.kind == Duty::Kind::kSnapshot) {
-      outcome.snapshot = Snapshot::Allocate(elements, 0);
+      outcome.snapshot = Snapshot::Allocate(elements, 1);  // It must have some state.
+      outcome.snapshot.state.mutable_values()[0] = 0;
       std::ranges::copy(weights, outcome.snapshot.weights.mutable_values().begin());
     }
     work = {};  // The next sum then goes to the same memory.
