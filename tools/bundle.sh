@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Packs the built programs and tests, the shared libraries that they need and the GPU benchmark, for
-# a host where nothing can be installed. The archive runs wherever it is unpacked.
+# Packs the built programs and tests, the shared libraries that they need, the Python package and the
+# GPU checks, for a host where nothing can be installed. The archive runs wherever it is unpacked.
 set -euo pipefail
 
 readonly usage="Usage: tools/bundle.sh [BUILD_DIR [ARCHIVE]]
@@ -73,6 +73,34 @@ mkdir "$tree/lib/pawl"
 for plugin in lib/pawl/libpawl_{parquet,s3}.so; do
   [[ ! -f $build/$plugin ]] || pack "$build/$plugin" "$tree/$plugin" "\$ORIGIN/.."
 done
+
+# Hosts with GPUs often have Python 3.12, which Debian lacks.
+build_for_python_312() {
+  local headers=$root/.deps/python3.12 conda
+  if [[ ! -f $headers/Python.h ]]; then
+    conda=$(type -P micromamba mamba conda | head -n 1) || true
+    if [[ -z $conda ]]; then
+      echo "warning: there is no conda, so the package is only for the build's own Python" >&2
+      return
+    fi
+    "$conda" create --quiet --yes --prefix "$stage/python" --override-channels \
+      --channel conda-forge python=3.12 >/dev/null
+    mkdir -p "$root/.deps" && cp -rT "$stage/python/include/python3.12" "$headers"
+  fi
+  cmake --log-level=WARNING "$build" >/dev/null
+  cmake --build "$build" --parallel "$(nproc)" --target pawl_python_312 >/dev/null
+}
+
+if compgen -G "$build/python/pawl/_native.*.so" >/dev/null; then
+  build_for_python_312
+  mkdir "$tree/python"
+  cp -r "$root/python/pawl" "$tree/python/"
+  find "$tree/python" -name __pycache__ -prune -exec rm -rf {} +
+  ln -s ../../bin "$tree/python/pawl/bin"
+  for module in "$build"/python/{312,pawl}/_native.*.so; do
+    [[ ! -f $module ]] || pack "$module" "$tree/python/pawl/$(basename "$module")" "\$ORIGIN/../../lib"
+  done
+fi
 
 tar -C "$stage" --owner=0 --group=0 --sort=name -c pawl | xz -T0 -3 >"$stage/archive"
 bytes=$(stat -c %s "$stage/archive")

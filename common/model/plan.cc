@@ -178,6 +178,15 @@ std::pair<uint32_t, uint32_t> Plan::SlicesOf(const proto::Task& task) const {
           std::min(slices, (uint64_t{task.slice()} + 1) << task.level())};
 }
 
+std::optional<size_t> Plan::WidthOf(const proto::Lookup& lookup) const {
+  size_t width = 0;
+  for (const uint32_t table : TablesOf(lookup)) {
+    if (table >= table_rules.size()) return std::nullopt;
+    width += model.tables(static_cast<int>(table)).dim();
+  }
+  return width;
+}
+
 float Plan::Share(uint64_t batch, double weight) const {
   return static_cast<float>(weight / static_cast<double>(batching.BatchSize(batch)));
 }

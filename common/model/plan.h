@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/math/vector_ops.h"
 #include "common/model/batching.h"
 #include "common/model/layout.h"
 #include "proto/job.pb.h"
@@ -91,6 +93,11 @@ struct Plan {
   bool NarrowsGradients() const {
     return job.train().gradient_dtype() != proto::TrainSettings::F32;
   }
+  bool NarrowsRows() const {
+    return job.train().row_dtype() == proto::TrainSettings::ROW_DTYPE_BF16;
+  }
+  // The floats that so many values of rows take on their way.
+  size_t RowFloats(size_t values) const { return NarrowsRows() ? PackedBf16Size(values) : values; }
   // The final weights, which workers evaluate and keep, are pulled whole.
   bool NarrowsWeights(uint64_t step) const {
     return job.train().weight_dtype() != proto::TrainSettings::F32 &&
@@ -102,6 +109,9 @@ struct Plan {
   // What a slice of this weight is multiplied by before it is added. Unless the worker says
   // otherwise, a slice weighs as much as it has samples.
   float Share(uint64_t batch, double weight) const;
+
+  // The values that the lookup wants of each id. Nothing if it names a table that there is not.
+  std::optional<size_t> WidthOf(const proto::Lookup& lookup) const;
 
   // Outputs are numbered through the tensors, and then the tables.
   size_t outputs() const { return rules.size() + table_rules.size(); }
@@ -127,6 +137,12 @@ struct Plan {
 // The step of a sync run whose samples the task has.
 inline uint64_t BatchOf(const proto::Task& task) {
   return task.has_batch() ? task.batch() : task.step();
+}
+
+inline std::vector<uint32_t> TablesOf(const proto::Lookup& lookup) {
+  std::vector<uint32_t> tables = {lookup.table()};
+  tables.insert(tables.end(), lookup.more_tables().begin(), lookup.more_tables().end());
+  return tables;
 }
 
 // Whether a tensor's name matches a shell-style pattern.

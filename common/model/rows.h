@@ -68,7 +68,7 @@ inline constexpr int kRanksInCensus = 2 * kLots;
 // Keeps a lookup and its answer to 16 MiB each.
 inline size_t MostIdsInLookup(size_t dim) { return (size_t{1} << 22) / std::max<size_t>(dim, 2); }
 
-// A row as it is pushed: its id, how often it was used, and its gradient.
+// A row as it is pushed: its id, how often it was used, and its gradient, which may be packed.
 inline constexpr size_t kPushedRowHeader = 3;
 inline uint32_t PushedUses(const float* row) { return LoadNumber<uint32_t>(row + 2); }
 inline void SetPushedUses(float* row, uint32_t uses) { StoreNumber(uses, row + 2); }

@@ -318,15 +318,14 @@ void Shard::OnLookup(Peer worker, Message message) {
     return;
   }
   std::vector<int64_t> ids(message.payload.size() / kFloatsOf<int64_t>);
-  if (lookup.table() >= plan_->table_rules.size() ||
-      ids.size() > MostIdsInLookup(plan_->model.tables(static_cast<int>(lookup.table())).dim())) {
+  const std::optional<size_t> width = plan_->WidthOf(lookup);
+  if (!width || ids.size() > MostIdsInLookup(*width))
     return Reject("a lookup that does not fit the model");
-  }
   for (size_t i = 0; i < ids.size(); ++i) {
     ids[i] = LoadNumber<int64_t>(&message.payload.values()[i * kFloatsOf<int64_t>]);
   }
   if (lookup.ahead()) return FetchAhead(lookup.table(), ids);
-  Buffer found = parameters_->tables().Lookup(lookup.table(), ids, lookup.training());
+  Buffer found = parameters_->tables().Answer(lookup, ids);
   if (!CheckTables()) return;
   proto::Rows& rows = *outbox().SendTo(worker, std::move(found)).mutable_rows();
   *rows.mutable_generation() = generation_;

@@ -1,6 +1,7 @@
 #include "ps/tables/row_sum.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "common/math/exact_sum.h"
@@ -11,6 +12,43 @@ namespace {
 
 size_t PushedWidth(const Plan& plan, size_t table) {
   return kPushedRowHeader + plan.model.tables(static_cast<int>(table)).dim();
+}
+
+size_t WidthOnTheWay(const Plan& plan, size_t table) {
+  return kPushedRowHeader + plan.RowFloats(plan.model.tables(static_cast<int>(table)).dim());
+}
+
+Buffer Widened(const Plan& plan, size_t table, Buffer pushed) {
+  if (!plan.NarrowsRows()) return pushed;
+  const size_t narrow = WidthOnTheWay(plan, table);
+  const size_t wide = PushedWidth(plan, table);
+  Buffer rows = Buffer::Allocate(pushed.size() / narrow * wide);
+  for (size_t i = 0; i < pushed.size() / narrow; ++i) {
+    const std::span<const float> from = pushed.values().subspan(i * narrow, narrow);
+    const std::span<float> to = rows.mutable_values().subspan(i * wide, wide);
+    std::memcpy(to.data(), from.data(), kPushedRowHeader * sizeof(float));
+    UnpackBf16(from.subspan(kPushedRowHeader), to.subspan(kPushedRowHeader));
+  }
+  return rows;
+}
+
+// Four rows at a time, since each one's sum must wait for its last addition.
+ExactSum SquaredNormOfRows(std::span<const float> rows, size_t width) {
+  constexpr size_t kAtOnce = 4;
+  ExactSum norm;
+  for (size_t first = 0; first < rows.size(); first += kAtOnce * width) {
+    const size_t count = std::min(kAtOnce, (rows.size() - first) / width);
+    std::array<double, kAtOnce> squares = {};
+    for (size_t i = kPushedRowHeader; i < width; ++i) {
+#pragma GCC unroll 4
+      for (size_t k = 0; k < kAtOnce; ++k) {
+        const double value = rows[first + std::min(k, count - 1) * width + i];
+        squares[k] += value * value;
+      }
+    }
+    for (size_t k = 0; k < count; ++k) norm.Add(squares[k]);
+  }
+  return norm;
 }
 
 Buffer MergeRows(const Buffer& left, const Buffer& right, size_t width) {
@@ -49,7 +87,7 @@ bool RowSum::Fits(const Plan& plan, uint32_t shard, const proto::Push& push,
   }
   std::span<const float> rest = payload.values();
   for (int table = 0; table < push.table_rows_size(); ++table) {
-    const size_t width = PushedWidth(plan, table);
+    const size_t width = WidthOnTheWay(plan, table);
     if (push.table_rows(table) > rest.size() / width) return false;
     for (size_t row = 0; row < push.table_rows(table); ++row) {
       const int64_t id = RecordId(&rest[row * width]);
@@ -68,24 +106,16 @@ void RowSum::Add(const proto::Push& push, const Buffer& payload) {
   std::vector<Buffer>& tables = pushes_[push.index()];
   size_t offset = 0;
   for (const uint64_t rows : push.table_rows()) {
-    tables.push_back(payload.Part(offset, rows * PushedWidth(*plan_, tables.size())));
-    offset += tables.back().size();
+    const size_t size = rows * WidthOnTheWay(*plan_, tables.size());
+    tables.push_back(Widened(*plan_, tables.size(), payload.Part(offset, size)));
+    offset += size;
   }
   if (--missing_ > 0) return;
 
   for (size_t table = 0; table < plan_->table_rules.size(); ++table) {
     const std::span<const float> total =
         totals_.emplace_back(SumOf(table, 0, std::bit_ceil(pushes_.size()))).values();
-    const size_t width = PushedWidth(*plan_, table);
-    ExactSum norm;
-    for (size_t row = 0; row < total.size(); row += width) {
-      double squares = 0;
-      for (const double value : total.subspan(row, width).subspan(kPushedRowHeader)) {
-        squares += value * value;
-      }
-      norm.Add(squares);
-    }
-    norm.Describe(squared_norms_.emplace_back());
+    SquaredNormOfRows(total, PushedWidth(*plan_, table)).Describe(squared_norms_.emplace_back());
   }
   pushes_.clear();
 }

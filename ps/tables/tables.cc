@@ -16,6 +16,7 @@ uint64_t TableSeed(uint64_t run_seed, const proto::TableSpec& table) {
 }
 
 void FillRow(uint64_t table_seed, double scale, int64_t id, std::span<float> row) {
+  if (scale == 0) return void(std::ranges::fill(row, 0.0F));
   Random random(DeriveSeed(table_seed, static_cast<uint64_t>(id)));
   for (float& value : row) value = static_cast<float>((2 * random.Uniform() - 1) * scale + 0.0);
 }
@@ -45,7 +46,21 @@ Tables::Tables(std::shared_ptr<const Plan> plan, std::shared_ptr<ColdRows> cold)
   }
 }
 
-Buffer Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training) {
+Buffer Tables::Answer(const proto::Lookup& lookup, std::span<const int64_t> ids) {
+  Buffer rows = Buffer::Allocate(ids.size() * *plan_->WidthOf(lookup));
+  std::span<float> rest = rows.mutable_values();
+  for (const uint32_t table : TablesOf(lookup)) {
+    Lookup(table, ids, lookup.training(), rest);
+    rest = rest.subspan(ids.size() * plan_->model.tables(static_cast<int>(table)).dim());
+  }
+  if (!plan_->NarrowsRows()) return rows;
+  Buffer packed = Buffer::Allocate(PackedBf16Size(rows.size()));
+  PackBf16({rows.values()}, packed.mutable_values());
+  return packed;
+}
+
+void Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training,
+                    std::span<float> rows) {
   const auto index = static_cast<int>(table);
   const proto::TableSpec& spec = plan_->model.tables(index);
   const size_t dim = spec.dim();
@@ -56,14 +71,13 @@ Buffer Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training)
   std::vector<uint32_t> counts;
   if (may_admit && min_count > 1) counts = CountsOf(index, ids, records);
 
-  Buffer rows = Buffer::Allocate(ids.size() * dim);
   ForRanges(team_, ids.size(), [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
       if (i + kLookAhead < end && records[i + kLookAhead] != nullptr) {
         __builtin_prefetch(records[i + kLookAhead] + kRecordHeader);
         __builtin_prefetch(records[i + kLookAhead] + kRecordHeader + dim - 1);
       }
-      const std::span<float> row = rows.mutable_values().subspan(i * dim, dim);
+      const std::span<float> row = rows.subspan(i * dim, dim);
       if (records[i] != nullptr) {
         std::copy_n(records[i] + kRecordHeader, dim, row.begin());
       } else if (may_admit && (min_count <= 1 || uint64_t{counts[i]} + 1 >= min_count)) {
@@ -73,7 +87,6 @@ Buffer Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training)
       }
     }
   });
-  return rows;
 }
 
 std::vector<std::function<Completion()>> Tables::FetchAhead(size_t table,

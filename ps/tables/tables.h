@@ -42,8 +42,9 @@ class Tables {
   // A failure of the disk with the cold rows. What any call gave since then is of no use.
   Status status() const { return cold_ ? cold_->status() : Status(); }
 
-  // An id without a row gives zeros; or its initial row, if `training` and one more use admits it.
-  Buffer Lookup(size_t table, std::span<const int64_t> ids, bool training);
+  // The payload of the reply to a lookup that fits the model. An id without a row gives zeros; or
+  // its initial row, if the lookup is for training and one more use admits it.
+  Buffer Answer(const proto::Lookup& lookup, std::span<const int64_t> ids);
   // Work for another thread that makes a later lookup of these ids quick.
   std::vector<std::function<Completion()>> FetchAhead(size_t table, std::span<const int64_t> ids);
 
@@ -76,6 +77,7 @@ class Tables {
  private:
   class Loader;
 
+  void Lookup(size_t table, std::span<const int64_t> ids, bool training, std::span<float> rows);
   uint64_t BytesOfTable(int table) const;
   // What a commit does with the rows that were pushed for a table.
   struct Admissions {

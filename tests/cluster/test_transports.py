@@ -61,13 +61,29 @@ def test_with_no_room_for_shared_memory_a_process_says_so_and_uses_tcp(new_run):
     assert not any("falls back" in process.output for process in others)
 
 
-@pytest.mark.parametrize("key", ["gradient_dtype", "weight_dtype"])
-def test_bf16_is_close_to_f32_and_the_same_on_both_transports(new_run, dataset, key):
+@pytest.mark.parametrize(
+    ("key", "dtype"), [("gradient_dtype", "bf16"), ("weight_dtype", "bf16"), ("gradient_dtype", "int8")]
+)
+def test_a_narrow_type_is_close_to_f32_and_the_same_on_both_transports(new_run, dataset, key, dtype):
     settings = dataset.mlp(optimizer="sgd", lr=0.1, slices=3)
-    wide, shared = new_run(**settings), new_run(**settings, **{key: "bf16"}, transport="auto")
+    wide, shared = new_run(**settings), new_run(**settings, **{key: dtype}, transport="auto")
     assert shared.train() == shared.clean_digest() != wide.train()
     for name, weights in wide.weights().items():
         np.testing.assert_allclose(shared.weights()[name], weights, atol=2e-3)
+
+
+@pytest.mark.parametrize("fault", ["die", "nan"])
+def test_a_fault_leaves_the_digest_of_int8_as_it_was(new_run, policy, fault):
+    run = new_run(gradient_dtype="int8", on_worker_loss=policy, transport="auto")
+    cue = run.cue(fault, step=5, slice=1, times=1)
+    assert run.train(min_workers=2) == run.clean_digest() and cue.hits()
+
+
+def test_int8_weights_need_the_workers_own_update(new_run):
+    run = new_run(weight_dtype="int8")
+    supervisor = run.start()
+    assert supervisor.wait() == 2
+    assert 'weight_dtype = "int8" needs workers that join with their own' in supervisor.output
 
 
 @pytest.mark.parametrize("workers", [2, 3, 4])

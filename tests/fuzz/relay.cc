@@ -142,7 +142,7 @@ void Relay::Work(Node& worker) {
   if (!session.computing() || session.looking_up()) return;
   if (!model_.tables().empty()) {
     std::vector<float> rows(kIds.size() * model_.tables(0).dim());
-    session.EndLookup(0, rows);
+    session.EndLookup(rows);
     session.AddRowGradients(0, kIds, rows);
   }
   Compute(worker, *worker.task);

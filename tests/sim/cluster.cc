@@ -339,7 +339,7 @@ bool Cluster::ReadStream(WorkerProcess& worker, const Task& task) {
 bool Cluster::LookUpRows(WorkerProcess& worker) {
   while (!worker.session->looking_up()) {
     const int table = std::ssize(worker.rows);
-    if (table > 0) worker.session->EndLookup(table - 1, worker.rows.back());
+    if (table > 0) worker.session->EndLookup(worker.rows.back());
     if (table == scenario_.model.tables_size()) return true;
     const std::vector<int64_t> ids = IdsOfSlice(table, worker.task->seed);
     if (worker.session->looks_ahead())

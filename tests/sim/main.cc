@@ -61,6 +61,7 @@ constexpr const char* kMustHappen[] = {
     "lent push",
     "step of weight 0",
     "lookup",
+    "lookup of several tables",
     "out of patience",
     "pre-summed push",
     "push of another generation",

@@ -71,6 +71,7 @@ void Referee::OnMessage(const proto::Envelope& header) {
   if (const proto::Setup& setup = header.order().setup(); setup.has_standpoint())
     Count(setup.source() == proto::Setup::HOLDING ? "shard goes on" : "shard skips ahead");
   if (header.has_lookup()) Count("lookup");
+  if (!header.lookup().more_tables().empty()) Count("lookup of several tables");
   if (header.snapshot_reply().gone()) Count("snapshot gone");
   if (header.has_snapshot_request() && header.snapshot_request().snapshot() > 0)
     Count(header.snapshot_request().has_state_bytes() ? "snapshot uploaded"

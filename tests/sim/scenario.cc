@@ -246,12 +246,14 @@ void ChooseFailover(Dice& dice, Scenario& scenario) {
     scenario.weather = Scenario::Weather::kOneShard;
 }
 
-void ChooseInt8(Dice& dice, Scenario& scenario) {
+void ChooseNarrowing(Dice& dice, Scenario& scenario) {
   proto::TrainSettings& train = *scenario.job.mutable_train();
   if (train.has_gradient_dtype() && !scenario.async() && dice.OneIn(2))
     train.set_gradient_dtype(proto::TrainSettings::INT8);
   if (train.has_weight_dtype() && scenario.model.replicated() && dice.OneIn(2))
     train.set_weight_dtype(proto::TrainSettings::INT8);
+  if (!scenario.model.tables().empty() && !scenario.async() && dice.OneIn(4))
+    train.set_row_dtype(proto::TrainSettings::ROW_DTYPE_BF16);
 }
 
 }  // namespace
@@ -303,7 +305,7 @@ Scenario Scenario::FromSeed(uint64_t seed) {
   if (scenario.first_step == 0 && dice.OneIn(4))
     scenario.job.mutable_checkpoint()->set_store("s3://bucket/run");
   ChooseFailover(dice, scenario);
-  ChooseInt8(dice, scenario);
+  ChooseNarrowing(dice, scenario);
   return scenario;
 }
 

@@ -12,7 +12,8 @@
 namespace pawl::sim {
 
 std::vector<int64_t> IdsOfSlice(size_t table, uint64_t seed) {
-  Random random(DeriveSeed(seed, 100 + table));
+  // Mostly the tables have the same ids, and then share a lookup.
+  Random random(DeriveSeed(seed, 100 + (seed % 3 == 0 ? table : 0)));
   std::vector<int64_t> ids(random.Below(5));
   for (int64_t& id : ids) id = static_cast<int64_t>(Scramble(random.Below(12)));
   return ids;
@@ -56,10 +57,12 @@ TableOracle::Gradients TableOracle::Sum(uint64_t step, uint32_t first, uint32_t 
       FillInitialRow(plan_->job.run().seed(), spec(), ids[i], row);
     }
   }
+  if (plan_->NarrowsRows()) RoundToBf16({rows}, rows);
   ComputeRowGradients(plan_->async(), table_, seed, rows);
   for (size_t i = 0; i < ids.size(); ++i) add(ids[i], 1, &rows[i * dim]);
   for (auto& [id, gradient] : sum) {
     for (float& value : gradient.values) value *= plan_->Share(step, weight);
+    if (plan_->NarrowsRows()) RoundToBf16({gradient.values}, gradient.values);
   }
   return sum;
 }

@@ -10,7 +10,7 @@ sections, with the parts that --only can pick:
   checkpoint  the pause, the write and the load, against torch.save and a plain file
   store       the same with an S3 server on loopback, against rclone and a folder
   growth      larger models, more tensors and more workers
-              bytes, tensors, memory, workers, coordinator
+              bytes, tensors, memory, stated, workers, coordinator
   tables      sparse tables: memory, saves and time at scale, and a step against PyTorch DDP
               rows, skewed
   peers       rows a second against FBGEMM, and one pass over clicks against Vowpal Wabbit
@@ -22,6 +22,8 @@ sections, with the parts that --only can pick:
   audits      a run with audits against one without
   frozen      a PyTorch worker with a frozen base against one with none, and the checks of a script
               base, checks
+  gpt         the shards' AdamW against PyTorch DDP, and the bytes that would cross to a GPU
+              against_ddp, traffic
   replicas    workers with their own optimizer: a step against PyTorch DDP, and one that joins
               gpt, joining
   fault_pause  the pause when a replica is killed, against torchft; it needs root
@@ -53,6 +55,7 @@ from bench import (
     checkpoint,
     fault_pause,
     frozen,
+    gpt,
     growth,
     jobs,
     large_tables,
@@ -83,6 +86,7 @@ SECTIONS = {
     "modes": modes,
     "audits": audits,
     "frozen": frozen,
+    "gpt": gpt,
     "replicas": replicas,
     "fault_pause": fault_pause,
     "twins": twins,
@@ -130,8 +134,8 @@ def parse_options() -> argparse.Namespace:
         ),
         ("clicks", count, "N", "1000000", "peers: the rows of the file"),
         ("base_size", size, "SIZE", "256MB", "frozen: the base"),
-        ("gpt_width", count, "N", "384", "replicas: the model's, a multiple of 6"),
-        ("gpt_tokens", count, "N", "128", "replicas: in a slice, at most 1024"),
+        ("gpt_width", count, "N", "384", "gpt, replicas: the model's, a multiple of 6"),
+        ("gpt_tokens", count, "N", "128", "gpt, replicas: in a slice, at most 1024"),
         ("hang_after", positive, "SECONDS", "600", "the longest that one run may take"),
         ("build", Path, "FOLDER", None, "the build to measure; default: build"),
         ("scratch", Path, "FOLDER", None, "on the disk to measure; default: the build"),

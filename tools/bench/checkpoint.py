@@ -111,7 +111,7 @@ def run(context: Context) -> None:
     )
     results.compare("write: pawl", "write: plain, with fsync", at_most=1.3 if judged else None)
     results.compare("write: pawl, during training", "write: plain, with fsync")
-    results.compare("load: pawl", "load: plain read")
+    results.compare("load: pawl", "load: plain read", at_most=3 if judged else None)
     results.note(f"The weights are {model}, and a checkpoint has {stored_bytes:,} bytes.")
     results.note("Pawl's pause is the longest step from snapshot to end of write, less the median.")
     results.note("Loads start with the files out of the page cache.")

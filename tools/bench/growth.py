@@ -1,6 +1,7 @@
 """How costs grow with the model's bytes, its tensors, and the number of workers."""
 
 import functools
+import re
 import statistics
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from bench.memory import PeakMemory
 from bench.pawl_run import TRANSPORTS
 from bench.sizes import Size, size, sizes
 
-PARTS = ("bytes", "tensors", "memory", "workers", "coordinator")
+PARTS = ("bytes", "tensors", "memory", "stated", "workers", "coordinator")
 ROUNDS = 3
 
 TARGET_BYTE_SIZES = sizes("100MB,1GB")
@@ -53,6 +54,20 @@ def memory(context: Context, transport: str) -> None:
     context.results.note(f"Memory is that of a shard with {model} of weights, saving as it trains.")
 
 
+def stated_bound(context: Context, model: Size, tensors: int) -> None:
+    """A run that saves as it trains, and another that resumes it."""
+    peak = PeakMemory()
+    settings = {"checkpoint.every_steps": 2}
+    with context.folder() as folder:
+        for steps in 4, 8:
+            pawl_run.train(context, folder, model, steps, settings, tensors=tensors, watch_shard=peak.sample)
+        [stated] = re.findall(r"needs at most ([\d.]+) MiB", (folder / "shard.log").read_text())
+    name = f"shard's memory, {model} in {tensors:,} tensors"
+    context.results.record(f"{name}: stated", "MB", float(stated) * 2**20 / 1e6)
+    context.results.record(f"{name}: peak", "MB", peak.own_bytes / 1e6)
+    context.results.compare(f"{name}: peak", f"{name}: stated", at_most=1)
+
+
 def many_workers(context: Context, workers: int) -> None:
     seconds = time_step(context, CROWD_SIZE, workers=workers)
     context.results.record(f"step at {CROWD_SIZE}: {workers} workers", "ms", 1e3 * seconds)
@@ -84,6 +99,10 @@ def run(context: Context) -> None:
         "bytes": [trial(per_byte, model) for model in options.byte_sizes],
         "tensors": [trial(many_tensors, m, n) for m in options.tensor_sizes for n in tensor_counts],
         "memory": [trial(memory, transport) for transport in TRANSPORTS],
+        "stated": [
+            trial(stated_bound, options.memory_size, 2),
+            trial(stated_bound, options.tensor_sizes[-1], 10 * options.tensors),
+        ],
         "workers": [trial(many_workers, workers) for workers in options.workers],
         "coordinator": [trial(coordinator, workers) for workers in options.simulated_workers],
     }

@@ -8,11 +8,19 @@ from pathlib import Path
 # A shard maps its own segment writable, and the workers' read-only.
 WORKER_SEGMENT = re.compile(r"^\S+ r--s .* /memfd:pawl-.*\n(?:.*\n)*?Rss: +(\d+) kB", re.MULTILINE)
 MAPPING = re.compile(r"^Rss: +(\d+) kB", re.MULTILINE)
+SHARE = re.compile(r"^Pss: +(\d+) kB", re.MULTILINE)
 HIGH_WATER = re.compile(r"^VmHWM:\s+(\d+) kB", re.MULTILINE)
 
 
 def sum_bytes(pattern: re.Pattern[str], text: str) -> int:
     return 1024 * sum(map(int, pattern.findall(text)))
+
+
+def proportional_bytes(pid: int) -> int:
+    """A page that processes share counts for each in part. 0 once the process has ended."""
+    with contextlib.suppress(OSError):
+        return sum_bytes(SHARE, Path(f"/proc/{pid}/smaps_rollup").read_text())
+    return 0
 
 
 @dataclass

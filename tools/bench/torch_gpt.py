@@ -2,6 +2,7 @@
 
 torch_gpt.py WIDTH TOKENS ddp STEPS    a rank of DDP
 torch_gpt.py WIDTH TOKENS pawl JOB     a worker that trains on the same batches
+torch_gpt.py WIDTH TOKENS shards JOB   the same, with the shards' AdamW
 torch_gpt.py WIDTH TOKENS first JOB N  a worker that trains alone for N steps, and then calls for
 torch_gpt.py WIDTH TOKENS late JOB     this one, which stops the run soon after its first task
 """
@@ -65,10 +66,11 @@ class Training:
             model(self.text(step, dist.get_rank())).backward()
             self.optimizer.step()
 
-    def under_pawl(self, job: str) -> Iterator[None]:
+    def under_pawl(self, job: str, own_update: bool) -> Iterator[None]:
         import pawl.torch
 
-        with pawl.torch.join(self.model, samples=2, job=job, optimizer=self.optimizer) as run:
+        optimizer = self.optimizer if own_update else None
+        with pawl.torch.join(self.model, samples=2, job=job, optimizer=optimizer) as run:
             for task in run:
                 yield
                 task.push_backward(self.model(self.text(task.step, task.slice)))
@@ -136,7 +138,9 @@ def main() -> dict[str, Any]:
     training = Training(int(width), int(tokens))
     if role in ("first", "late"):
         return time_joining(training, argument, int(rest[0]) if rest else None)
-    steps = training.under_ddp(int(argument)) if role == "ddp" else training.under_pawl(argument)
+    if role == "ddp":
+        return time_steps(training, int(width), training.under_ddp(int(argument)))
+    steps = training.under_pawl(argument, own_update=role == "pawl")
     return time_steps(training, int(width), steps)
 
 

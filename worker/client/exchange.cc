@@ -65,8 +65,7 @@ void Exchange::Pull(Time now, uint64_t step) {
   }
 }
 
-void Exchange::Lookup(Time now, uint64_t step, uint32_t table, bool training,
-                      std::vector<Buffer> ids) {
+void Exchange::Lookup(Time now, uint64_t step, bool training, TaskRows::Request request) {
   BeginWait(now, Errand::kLookup, step);
   rows_.assign(shards_.size(), {});
   proto::Envelope header;
@@ -74,10 +73,11 @@ void Exchange::Lookup(Time now, uint64_t step, uint32_t table, bool training,
   *lookup.mutable_generation() = generation_;
   lookup.set_number(++lookups_);
   lookup.set_step(step);
-  lookup.set_table(table);
+  lookup.set_table(request.tables.front());
+  lookup.mutable_more_tables()->Add(request.tables.begin() + 1, request.tables.end());
   lookup.set_training(training);
-  for (uint32_t shard = 0; shard < ids.size(); ++shard) {
-    if (!ids[shard].empty()) Request(shard, {header, std::move(ids[shard])});
+  for (uint32_t shard = 0; shard < request.ids.size(); ++shard) {
+    if (!request.ids[shard].empty()) Request(shard, {header, std::move(request.ids[shard])});
   }
 }
 
@@ -329,9 +329,11 @@ void Exchange::OnRows(Time now, uint32_t shard, const Message& message) {
       !SameGeneration(rows.generation(), generation_)) {
     return;
   }
-  const size_t dim = plan_->model.tables(static_cast<int>(request->header.lookup().table())).dim();
-  if (message.payload.size() != request->payload.size() / kFloatsOf<int64_t> * dim) return;
-  rows_[shard] = message.payload;
+  const size_t values =
+      request->payload.size() / kFloatsOf<int64_t> * *plan_->WidthOf(request->header.lookup());
+  if (message.payload.size() != plan_->RowFloats(values)) return;
+  rows_[shard] = plan_->NarrowsRows() ? Buffer::Allocate(values) : message.payload;
+  if (plan_->NarrowsRows()) UnpackBf16(message.payload.values(), rows_[shard].mutable_values());
   SettleRequest(now, shard);
 }
 

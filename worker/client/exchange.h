@@ -14,6 +14,7 @@
 #include "worker/client/frozen_transfer.h"
 #include "worker/client/pulled_sum.h"
 #include "worker/client/snapshot_transfer.h"
+#include "worker/client/task_rows.h"
 #include "worker/client/worker_memory.h"
 
 namespace pawl {
@@ -44,11 +45,11 @@ class Exchange {
   void Pull(Time now, uint64_t step);
   // Of the same step, because the program has changed a frozen tensor.
   void PullAgain(Time now) { Pull(now, wait_step_); }
-  // Asks each shard for the rows of the ids in its payload, if it has any, and waits for them.
-  void Lookup(Time now, uint64_t step, uint32_t table, bool training, std::vector<Buffer> ids);
+  // Asks each shard for its part, if it has any, and waits for the rows.
+  void Lookup(Time now, uint64_t step, bool training, TaskRows::Request request);
   // Tells the shards that these ids will be looked up. Nothing waits for it, and it may be lost.
   void LookAhead(size_t table, std::span<const int64_t> ids);
-  // By shard, once that is done.
+  // By shard, once that is done. They are f32.
   std::span<const Buffer> rows() const { return rows_; }
   // Memory for a task's gradient, shared if any shard could read it there.
   WorkerMemory::Slot& TakeSlot(const proto::Task& task);

@@ -256,7 +256,7 @@ Status Participant::Lookup(size_t table, std::span<const int64_t> ids, std::span
       }
       if (!connection_) return failure_;
     } while (session().looking_up());
-    session().EndLookup(table, rows.subspan(done * dim, count * dim));
+    session().EndLookup(rows.subspan(done * dim, count * dim));
   }
   SetActivity(proto::COMPUTING);
   return {};

@@ -174,18 +174,18 @@ std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) cons
 void Session::BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids) {
   Tick(monotonic);
   if (stage_ == Stage::kVoid) return;
-  exchange_->Lookup(now(), assigned_.step(), static_cast<uint32_t>(table), !task_.evaluation,
+  exchange_->Lookup(now(), assigned_.step(), !task_.evaluation,
                     rows_.BeginLookup(table, ids, exchange_->plan().layout.shards()));
   stage_.Become(Stage::kLookingUp);
   lookup_began_ = now();
   Advance();
 }
 
-void Session::EndLookup(size_t table, std::span<float> rows) {
+void Session::EndLookup(std::span<float> rows) {
   if (stage_ == Stage::kVoid) {
     std::ranges::fill(rows, 0.0F);
   } else {
-    rows_.EndLookup(table, exchange_->rows(), rows);
+    rows_.EndLookup(exchange_->rows(), rows);
   }
 }
 

@@ -71,7 +71,7 @@ class Session final : public Machine {
   // While computing. There are at most MostIdsInLookup. Once it is no longer looking_up(),
   // EndLookup fills a row for each id.
   void BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids);
-  void EndLookup(size_t table, std::span<float> rows);
+  void EndLookup(std::span<float> rows);
   // For a lookup that the program does not wait for. The task is then done again.
   void CancelLookup() { Void(); }
   void AddRowGradients(size_t table, std::span<const int64_t> ids,

@@ -24,10 +24,14 @@ class TaskRows {
 
   void Clear();
 
-  // Notes the ids of a lookup. Returns, by shard, a payload with those that are not here yet.
-  std::vector<Buffer> BeginLookup(size_t table, std::span<const int64_t> ids, uint32_t shards);
-  // `replies` answers those payloads. Fills `rows`, which has one for each id.
-  void EndLookup(size_t table, std::span<const Buffer> replies, std::span<float> rows);
+  struct Request {
+    // The one that was asked for, and those in which the last task then looked up the same ids.
+    std::vector<uint32_t> tables;
+    std::vector<Buffer> ids;  // By shard: those that are not here yet.
+  };
+  Request BeginLookup(size_t table, std::span<const int64_t> ids, uint32_t shards);
+  // `replies` answers that request, in f32. Fills `rows`, which has one for each id.
+  void EndLookup(std::span<const Buffer> replies, std::span<float> rows);
 
   void AddGradients(size_t table, std::span<const int64_t> ids, std::span<const float> gradients);
 
@@ -43,24 +47,31 @@ class TaskRows {
 
  private:
   struct Table {
-    absl::flat_hash_map<int64_t, uint32_t, RowHash> places;
+    // The table whose first lookup in a task brings this one's rows too, while that proves right.
+    std::optional<uint32_t> leader;
+    bool looked_up = false;
+    absl::flat_hash_map<int64_t, uint32_t, RowHash> places;  // A leader's ids may be missing.
     // The latest ids, and their places. Gradients usually come for those of the last lookup.
     std::vector<int64_t> latest_ids;
     std::vector<uint32_t> latest_places;
     // By place.
     std::vector<int64_t> ids;
-    std::vector<bool> pulled;
+    std::vector<uint8_t> pulled;
     std::vector<float> weights;
     std::vector<uint32_t> uses;
     std::vector<float> gradients;
   };
 
   size_t Dim(size_t table) const { return model_.tables(static_cast<int>(table)).dim(); }
+  void ChooseLeader(uint32_t table, std::span<const int64_t> ids);
+  void AddFollowers(uint32_t leader);
   std::span<const uint32_t> Place(size_t table, std::span<const int64_t> ids);
 
   const proto::ModelSpec& model_;
   std::vector<Table> tables_;
-  std::vector<std::vector<uint32_t>> asked_;  // By shard.
+  // Of the latest lookup.
+  std::vector<uint32_t> asked_tables_;
+  std::vector<std::vector<uint32_t>> asked_;  // Places, by shard.
 };
 
 }  // namespace pawl

@@ -73,10 +73,10 @@ Status TaskLoop::Train(const Task& task) {
   PAWL_ASSIGN_OR_RETURN(Samples* const samples, TrainingSamples());
   if (std::ranges::equal(task.indices, ahead_.indices)) {
     std::swap(batch_, ahead_.batch);
-    ahead_.indices.clear();
   } else {
     PAWL_RETURN_IF_ERROR(Gather(*samples, task));
   }
+  ahead_.indices.clear();
   PinWeights();
   if (const std::optional<double> weight = SliceWeight(batch_))
     PAWL_RETURN_IF_ERROR(client_.SetWeight(*weight));
@@ -95,7 +95,14 @@ Status TaskLoop::Train(const Task& task) {
       model_.Differentiate(weights_, look_up, batch_, gradients_,
                            std::bind_front(&Participant::SendAhead, &client_),
                            std::bind_front(&Participant::AddRowGradients, &client_)));
-  return client_.Push(score.loss);
+  // With a slice in each step, the next batch is read while the shards add and update.
+  const bool keeps_slice =
+      std::exchange(expected_, {task.step + 1, task.slice}) == std::pair(task.step, task.slice);
+  std::optional<SlicePreview> next;
+  if (keeps_slice && ahead_.indices.empty()) next = client_.Preview(task.step + 1, task.slice);
+  PAWL_RETURN_IF_ERROR(client_.Push(score.loss));
+  ReadAhead(*samples, std::move(next));
+  return {};
 }
 
 Result<Samples*> TaskLoop::TrainingSamples() {
@@ -122,12 +129,15 @@ void TaskLoop::PinWeights() {
   device_.Pin(EndToEnd(weights_), Device::Use::kInput, client_.memory_version());
 }
 
-void TaskLoop::LookAhead(Samples& samples, const Task& task) {
-  ahead_.indices.clear();
-  std::optional<SlicePreview> next = client_.Preview(task.step + 1, task.slice);
+void TaskLoop::ReadAhead(Samples& samples, std::optional<SlicePreview> next) {
   // A failure shows again in that task.
-  if (!next || !samples.Gather(next->indices, ahead_.batch).ok()) return;
-  ahead_.indices = std::move(next->indices);
+  if (next && samples.Gather(next->indices, ahead_.batch).ok())
+    ahead_.indices = std::move(next->indices);
+}
+
+void TaskLoop::LookAhead(Samples& samples, const Task& task) {
+  ReadAhead(samples, client_.Preview(task.step + 1, task.slice));
+  if (ahead_.indices.empty()) return;
   const absl::flat_hash_set<int64_t> distinct(ahead_.batch.ids.begin(), ahead_.batch.ids.end());
   const std::vector<int64_t> ids(distinct.begin(), distinct.end());
   for (size_t table = 0; table < model_.tables().size(); ++table) client_.LookAhead(table, ids);

@@ -36,6 +36,7 @@ class TaskLoop {
   Result<Samples*> TrainingSamples();
   Status Gather(Samples& samples, const Task& task);
   void PinWeights();
+  void ReadAhead(Samples& samples, std::optional<SlicePreview> next);
   // Tells the shards the ids that this slice will have in the next step.
   void LookAhead(Samples& samples, const Task& task);
   // Suspends this worker's deadlines meanwhile.
@@ -52,6 +53,7 @@ class TaskLoop {
   std::vector<std::span<float>> gradients_;
   Batch batch_;
   Ahead ahead_;
+  std::pair<uint64_t, uint32_t> expected_;  // The step after the last task's, and its slice.
 };
 
 }  // namespace pawl

@@ -28,6 +28,23 @@ Manifests ManifestsWith(std::vector<std::string> overrides) {
   return *KubernetesManifests(*RequestWith(std::move(overrides)), "secret");
 }
 
+TEST(LaunchKubernetesTest, EachWorkerGetsAShardBesideItUnlessTheJobSaysOtherwise) {
+  const auto yaml = [](const std::string& more) {
+    return ManifestsWith({"cluster.workers=5", "launch.worker.tolerations=['gpu']", more}).yaml;
+  };
+  const auto has_shards = [](int count) {
+    return testing::ContainsRegex(
+        fmt::format("-shard\n[^-]*(-[a-z0-9][^-]*)*completions: {}\n", count));
+  };
+  EXPECT_THAT(yaml("run.seed=1"),
+              AllOf(has_shards(5), HasSubstr("cluster.shards=5"), HasSubstr("podAffinity:"),
+                    testing::ContainsRegex("key: \"gpu\".*key: \"gpu\"")));
+  for (const char* sized : {"cluster.shards=1", "launch.shard.memory=32G"})
+    EXPECT_THAT(yaml(sized), AllOf(has_shards(1), HasSubstr("podAffinity:")));
+  for (const char* placed : {"cluster.replicas=2", "launch.shard.node_selector={pool='stable'}"})
+    EXPECT_THAT(yaml(placed), AllOf(has_shards(1), Not(HasSubstr("podAffinity:"))));
+}
+
 TEST(LaunchRequestTest, SizesArePowersOf1024) {
   EXPECT_EQ(RequestWith({"launch.shard.memory=512M"})->shard.memory_mib, 512);
   EXPECT_EQ(RequestWith({"launch.worker.memory=32Gi"})->worker.memory_mib, 32 << 10);

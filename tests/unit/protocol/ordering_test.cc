@@ -112,7 +112,7 @@ TEST(Ordering, WeightsThatComeDuringAnAsyncTasksLookupAreLeftForTheNextTask) {
   LoneExchange lone(OneWeight(), "train = {mode = 'async', steps = 9}");
   auto& [job, outbox, timing, memory, exchange] = lone;
   exchange.Prefetch(5);
-  exchange.Lookup({}, 4, 0, true, {});
+  exchange.Lookup({}, 4, true, {{0}});
 
   Incoming next = {.peer = Peer::Dialled(0), .message = {{}, Buffer::CopyOf(std::vector{7.0F})}};
   next.message.header.mutable_weights()->set_step(5);
@@ -171,7 +171,7 @@ TEST(Ordering, ALookupAfterGradientsWereSentAheadCostsNoTimeout) {
     float row = 0;
     bench.worker->BeginLookup(bench.now(), 0, {&id, 1});
     ASSERT_TRUE(bench.RunUntil([&] { return !bench.worker->looking_up(); }));
-    bench.worker->EndLookup(0, {&row, 1});
+    bench.worker->EndLookup({&row, 1});
     bench.worker->Push(bench.now(), 1, {});
     bench.Beat();
     EXPECT_EQ(bench.shard->parameters()->step(), 1);

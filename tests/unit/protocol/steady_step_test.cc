@@ -62,8 +62,26 @@ TEST(SteadyStep, SendsNoMoreThanItMust) {
   EXPECT_EQ(TrafficOfAStep({"cluster.workers=1"}), std::pair(2, 2 * kModel));
   EXPECT_EQ(TrafficOfAStep({"train.gradient_dtype=bf16", "train.weight_dtype=bf16"}),
             std::pair(8, 5 * kModel / 2));
+  EXPECT_EQ(TrafficOfAStep({"train.gradient_dtype=int8"}), std::pair(8, 2 * kModel + kModel / 64));
   EXPECT_EQ(TrafficOfAStep({"optimizer.group=[{match='w', frozen=true}]"}).second, 0);
   EXPECT_EQ(TrafficOfAStep({"cluster.workers=4"}, "host"), std::pair(4, size_t{0}));
+}
+
+TEST(SteadyStep, ShardsHearOfASaveShortlyBeforeIt) {
+  Bench bench(10, {"train.slices=1", "checkpoint.every_steps=8", "checkpoint.interval=1000"});
+  std::set<uint64_t> told;
+  bench.tamper = [&](Incarnation /*from*/, Message& message) {
+    const proto::ShardOrder& order = message.header.order().shard();
+    if (order.save_near() && !order.has_save()) told.insert(order.step());
+    return true;
+  };
+  for (int step = 0; step < 8; ++step) {
+    const Time until = bench.now() + std::chrono::milliseconds(600);
+    bench.RunUntil([&] { return bench.now() >= until; });
+    bench.Work();
+  }
+  EXPECT_TRUE(told.contains(7));
+  EXPECT_FALSE(told.contains(3));
 }
 
 TEST(SteadyStep, KeepsItsSharedMemory) {

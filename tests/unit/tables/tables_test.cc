@@ -82,7 +82,9 @@ class TableRun {
   }
 
   std::vector<float> Row(int64_t id, bool training = false) const {
-    const Buffer row = shards_[ShardOfRow(id, shards_.size())]->Lookup(0, {&id, 1}, training);
+    proto::Lookup lookup;
+    lookup.set_training(training);
+    const Buffer row = shards_[ShardOfRow(id, shards_.size())]->Answer(lookup, {&id, 1});
     return {row.values().begin(), row.values().end()};
   }
 

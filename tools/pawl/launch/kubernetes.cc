@@ -140,6 +140,53 @@ constexpr std::string_view kApartFromShards = R"(      affinity:
                   app.kubernetes.io/component: shard
 )";
 
+// Preferred and not required, so that a shard is never left without a node. The scheduler also
+// draws workers that come later towards these pods.
+constexpr std::string_view kBesideWorkers = R"(      affinity:
+        podAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 50
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/instance: {0}
+                    app.kubernetes.io/component: worker
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/instance: {0}
+                    app.kubernetes.io/component: shard
+)";
+
+// Twins need nodes that have no shard.
+bool PlacesShardsBesideWorkers(const Request& request) {
+  const proto::LaunchSettings::Role& shard = request.shard.settings;
+  return shard.node_selector().empty() && shard.tolerations().empty() && request.twins.count == 0 &&
+         request.worker.count > 0;
+}
+
+// Then no link carries more than its share of a step.
+Request WithShardsBesideWorkers(Request request) {
+  constexpr uint32_t kMostShards = 64;
+  if (!PlacesShardsBesideWorkers(request)) return request;
+  request.shard.beside_workers = true;
+  proto::LaunchSettings::Role& shard = request.shard.settings;
+  *shard.mutable_tolerations() = request.worker.settings.tolerations();
+  // What a job asks for one shard, it may not be able to have many times.
+  if (request.job.settings.cluster().has_shards() || shard.has_cpus() || shard.has_memory() ||
+      shard.gpus() > 0) {
+    return request;
+  }
+  request.shard.count = std::min(request.worker.count, kMostShards);
+  request.overrides.push_back(fmt::format("cluster.shards={}", request.shard.count));
+  return request;
+}
+
 std::string Metadata(const Request& request, std::string_view suffix = "") {
   return fmt::format(R"(metadata:
   name: {0}{1}
@@ -278,6 +325,7 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
   } else if (role.name == "shard") {
     pod_settings += fmt::format("      subdomain: {}\n", request.name);
   }
+  if (role.beside_workers) pod_settings += fmt::format(kBesideWorkers, request.name);
   const std::string component = role.twin ? "twin" : role.name;
   // This changes the group of every file, which the user's own volume must be spared.
   if (!launch.has_volume_claim()) {
@@ -319,7 +367,8 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
 
 }  // namespace
 
-Result<Manifests> KubernetesManifests(const Request& request, std::string_view secret) {
+Result<Manifests> KubernetesManifests(const Request& given, std::string_view secret) {
+  const Request request = WithShardsBesideWorkers(given);
   PAWL_RETURN_IF_ERROR(CheckPaths(request.job));
   Manifests manifests;
   const proto::LaunchSettings& launch = request.job.settings.launch();

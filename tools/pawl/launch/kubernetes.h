@@ -17,7 +17,7 @@ struct Manifests {
 
 // An indexed Job of shards and one of workers, with their Service, job file, secret and volume.
 // In a pod, the volume takes the place of the job file's folder.
-Result<Manifests> KubernetesManifests(const Request& request, std::string_view secret);
+Result<Manifests> KubernetesManifests(const Request& given, std::string_view secret);
 
 }  // namespace pawl::launch
 

@@ -22,6 +22,7 @@ struct Role {
   proto::LaunchSettings::Role settings;
   std::optional<uint64_t> memory_mib;
   bool twin = false;  // The shards with replica 1.
+  bool beside_workers = false;
 };
 
 struct Request {

@@ -19,6 +19,9 @@ std::optional<double> DecimalOf(std::string_view cell) {
 
 // Checkpoints hold ids that follow from this rule, so it cannot be iconv's, which varies by system.
 bool IsUtf8(std::string_view text) {
+  unsigned char all = 0;
+  for (const unsigned char c : text) all |= c;
+  if (all < 0x80) return true;
   int expected = 0;  // Continuation bytes.
   for (const unsigned char c : text) {
     if ((expected > 0) != ((c & 0xc0) == 0x80) || c == 0xc0 || c == 0xc1 || c > 0xf4) return false;
