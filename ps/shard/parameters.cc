@@ -309,16 +309,4 @@ void Parameters::DescribeMissing(proto::ShardReport& report) const {
   }
 }
 
-uint64_t Parameters::WorstCaseBytes(const Plan& plan, uint32_t shard) {
-  const bool may_publish = plan.job.cluster().transport() != proto::ClusterSettings::TRANSPORT_TCP;
-  const uint64_t others = (uint64_t{plan.job.train().slices()} + 1) / 2 + (may_publish ? 1 : 0);
-  uint64_t elements = 0;
-  for (const uint32_t index : plan.layout.ParcelsOf(shard)) {
-    const Parcel& parcel = plan.layout.parcels()[index];
-    elements += parcel.size * (2 * (1 + plan.SlotsOf(parcel)) + others + plan.most_kept_sums);
-  }
-  for (const Extent& extent : plan.frozen_layout.ExtentsOf(shard)) elements += extent.size;
-  return elements * sizeof(float);
-}
-
 }  // namespace pawl

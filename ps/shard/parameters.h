@@ -91,9 +91,6 @@ class Parameters {
   void DescribeReady(proto::ShardReport::Ready& ready) const;
   void DescribeMissing(proto::ShardReport& report) const;
 
-  // The most memory that a shard needs for values.
-  static uint64_t WorstCaseBytes(const Plan& plan, uint32_t shard);
-
  private:
   PartialSum ToPartialSum(const Parcel& parcel, const proto::Push& push, Buffer payload);
   bool IsApplied(size_t position) const;

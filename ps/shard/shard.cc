@@ -1,7 +1,6 @@
 #include "ps/shard/shard.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "common/base/limits.h"
 #include "common/model/rows.h"
@@ -9,6 +8,7 @@
 #include "common/protocol/endings.h"
 #include "common/run_folder/run_record.h"
 #include "ps/checkpoint/format/names.h"
+#include "ps/shard/memory_bound.h"
 
 namespace pawl {
 namespace {
@@ -184,13 +184,8 @@ void Shard::Load(const proto::Setup& setup) {
   }
   plan_ = *std::move(plan);
   if (!std::exchange(told_memory_, true)) {
-    outbox().Note(fmt::format(
-        "shard {} needs at most {:.1f} MiB for its part of the model{}{}",
-        ShardLabel(index_, replica_),
-        std::ceil(static_cast<double>(Parameters::WorstCaseBytes(*plan_, index_)) / 0x1p20 * 10) /
-            10,
-        plan_->has_tables() ? ", besides the rows of its tables" : "",
-        plan_->replicated() ? ", plus its part of two copies of the workers' state" : ""));
+    outbox().Note(fmt::format("shard {} needs {}", ShardLabel(index_, replica_),
+                              DescribeMemoryBound(*plan_, index_)));
   }
   loading_ = std::make_shared<TransferProgress>();
   TryLoading(setup, std::nullopt);

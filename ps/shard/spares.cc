@@ -3,6 +3,8 @@
 #include <memory>
 #include <utility>
 
+#include <malloc.h>
+
 namespace pawl {
 namespace {
 
@@ -37,7 +39,10 @@ std::function<void()> Spares::Release(uint64_t step) {
   if (small_ || step < needed_until_ || !std::exchange(made_, false)) return {};
   auto parcels = std::make_shared<std::vector<ParcelState>>(parcels_.size());
   parcels->swap(parcels_);
-  return [parcels] { parcels->clear(); };
+  return [parcels] {
+    parcels->clear();
+    malloc_trim(0);  // For what the save itself has freed.
+  };
 }
 
 }  // namespace pawl

@@ -14,14 +14,15 @@ from bench.context import Context
 from bench.replicas import SCRIPT, STEPS, TARGET_WIDTH, WARM_UP_STEPS, gaps
 
 PARTS = ("against_ddp", "traffic")
-ROUNDS = 4
+ROUNDS = 3
 
 ADAMW = {"optimizer.kind": "adamw", "optimizer.lr": 1e-4, "optimizer.weight_decay": 0.01}
-SAMPLE_SECONDS = 1.5  # To read a process's memory takes time from it.
+SAMPLE_SECONDS = 0.13
 
 
-def measure_step(context: Context, system: str) -> float:
-    """Returns how far the weights have moved."""
+def measure_step(context: Context, system: str, what: str) -> float:
+    """Returns how far the weights have moved. Reading a process's memory slows it, so `what` is
+    either "step" or "memory"."""
     options = context.options
     steps = WARM_UP_STEPS + (options.steps or STEPS) + 1
     script = [SCRIPT, options.gpt_width, options.gpt_tokens]
@@ -41,13 +42,14 @@ def measure_step(context: Context, system: str) -> float:
                 used = sum(memory.proportional_bytes(child.process.pid) for child in children)
                 samples.append((time.perf_counter(), used))
 
-        group.wait(sample)
+        group.wait(sample if what == "memory" else None)
         report = children[0].reports()[0]
         times = report["times"]
         if system == "pawl":
             # A worker's own times are those of tasks, of which it may have two in a step.
             times = [event["time"] for event in pawl_run.Events(folder / "run").every("step")]
-    context.results.record(f"step: {system}", "ms", 1e3 * statistics.median(gaps(times)[WARM_UP_STEPS:]))
+    if what == "step":
+        context.results.record(f"step: {system}", "ms", 1e3 * statistics.median(gaps(times)[WARM_UP_STEPS:]))
     first, last = report["times"][WARM_UP_STEPS], report["times"][-1]
     if steady := [used for when, used in samples if first < when < last]:
         context.results.record(f"memory between saves: {system}", "MB", statistics.mean(steady) / 1e6)
@@ -69,7 +71,8 @@ def count_traffic(context: Context, updater: str, slices: int, dtype: str) -> No
 def run(context: Context) -> None:
     results, judged = context.results, context.options.gpt_width == TARGET_WIDTH
     if "against_ddp" in context.parts:
-        changes = [measure_step(context, system) for system in context.interleave(["pawl", "ddp"])]
+        trials = list(itertools.product(["pawl", "ddp"], ["step", "memory"]))
+        changes = [measure_step(context, *trial) for trial in context.interleave(trials)]
         if not all(one > 0 and math.isclose(one, changes[0], rel_tol=1e-4) for one in changes):
             raise Failure(f"Pawl and DDP moved the weights by different distances: {changes}")
         results.compare("step: ddp", "step: pawl", at_least=1.3 if judged else None)

@@ -48,4 +48,6 @@ class PeakMemory:
     @property
     def own_bytes(self) -> int:
         """Without the workers' segments. The record catches a peak that fell between samples."""
-        return max(self._sampled_own_bytes, self.total_bytes - self._borrowed_bytes)
+        # A sample can count a mapping twice if mappings change while it is read.
+        sampled = min(self._sampled_own_bytes, self.total_bytes)
+        return max(sampled, self.total_bytes - self._borrowed_bytes)
