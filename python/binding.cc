@@ -307,13 +307,15 @@ void DefineClient(py::module_& module) {
       .def("all_weights", &PythonClient::AllWeights)
       .def("all_gradients", &PythonClient::AllGradients)
       .def("take_shortcut",
-           [](Self self) {
+           [](Self self, bool may_sum) {
              Contribution& contribution = self.contribution();
-             return std::pair(contribution.TakeShortcut(),
+             return std::pair(contribution.TakeShortcut(may_sum),
                               contribution.weight() == 0 ? 0 : contribution.Share());
            })
       .def_property_readonly("took_shortcut",
                              [](Self self) { return self.contribution().took_shortcut(); })
+      .def_property_readonly("slices_in_task",
+                             [](Self self) { return self.contribution().slices(); })
       .def_property_readonly("slices_summed",
                              [](Self self) { return self.client().slices_summed(); })
       .def("withhold",

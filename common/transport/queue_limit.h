@@ -16,7 +16,7 @@ namespace pawl {
 // Small buffers keep them level. A link that is fast or long needs large ones, and keeps them.
 class QueueLimit {
  public:
-  static constexpr int kBytes = 64 << 10;
+  static constexpr int kBytes = 44 << 10;
 
   struct Sample {
     Time time;
@@ -29,7 +29,8 @@ class QueueLimit {
   // Returns whether the limit is now on, if that has changed.
   std::optional<bool> Take(const Sample& sample) {
     constexpr Duration kLongQueue = std::chrono::milliseconds(10);
-    constexpr uint32_t kLeastSegments = 7;
+    constexpr Duration kOthersQueue = std::chrono::milliseconds(60);
+    constexpr uint32_t kLeastSegments = 5;
     constexpr Duration kSlack = std::chrono::milliseconds(1);
     if (const std::optional<Sample> last = std::exchange(last_, sample);
         last && sample.time > last->time) {
@@ -37,10 +38,15 @@ class QueueLimit {
       best_rate_ = std::max(best_rate_, moved / ToSeconds(sample.time - last->time));
     }
     queued_ = queued_ || sample.round_trip > sample.least_round_trip + kLongQueue;
+    // A queue that the limit does not shorten is someone else's, and takes large buffers to cross.
+    const bool crowded = on_ && sample.round_trip > sample.least_round_trip + kOthersQueue;
+    if (!crowded) uncrowded_at_ = sample.time;
+    given_up_ = given_up_ || sample.time - uncrowded_at_ > std::chrono::seconds(1);
     // So the limit leaves room for twice the best rate, and a link that gets faster lifts it.
     const bool enough = best_rate_ * ToSeconds(2 * sample.least_round_trip + kSlack) < kBytes;
     // With room for few segments, as on loopback, the peer would delay its acknowledgements.
-    const bool on = queued_ && enough && kLeastSegments * sample.segment_bytes <= kBytes;
+    const bool on =
+        queued_ && !given_up_ && enough && kLeastSegments * sample.segment_bytes <= kBytes;
     return std::exchange(on_, on) == on ? std::nullopt : std::optional(on);
   }
 
@@ -48,6 +54,8 @@ class QueueLimit {
   std::optional<Sample> last_;
   double best_rate_ = 0;  // In bytes a second.
   bool queued_ = false;
+  Time uncrowded_at_;
+  bool given_up_ = false;
   bool on_ = false;
 };
 

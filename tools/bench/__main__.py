@@ -5,6 +5,8 @@ sections, with the parts that --only can pick:
               pawl (shared memory), pawl-tcp, pawl-bf16, pawl-curve, gloo, bare-zmq, bare-shm
   links       the same between hosts on slow links, against gloo; it needs root
               four_hosts, eight_hosts, far_hosts, threads
+  narrow      the examples' results with int8 gradients against f32
+              int8_fashion, int8_diloco, int8_finetune
   jobs        the examples from start to exit, against PyTorch DDP
               mlp, cnn
   checkpoint  the pause, the write and the load, against torch.save and a plain file
@@ -61,6 +63,7 @@ from bench import (
     large_tables,
     links,
     modes,
+    narrow,
     peers,
     replicas,
     step,
@@ -76,6 +79,7 @@ from bench.sizes import size, sizes
 SECTIONS = {
     "step": step,
     "links": links,
+    "narrow": narrow,
     "jobs": jobs,
     "checkpoint": checkpoint,
     "store": store,

@@ -34,6 +34,7 @@ class CountingCard:
     # Changes when other pages are put behind the client's memory.
     memory_version: Callable[[], int] = lambda: 0
     refuses: bool = False
+    room: int = 1 << 40
     uploaded_bytes: int = 0
     downloaded_bytes: int = 0
     unregistered_bytes: int = 0  # Among both.
@@ -45,7 +46,6 @@ class CountingCard:
     def upload(self, target: Tensor, source: Tensor) -> None:
         self.uploaded_bytes += source.nbytes
         self._note_use(source)
-        torch.autograd.graph.increment_version(target)
         self._queued.append(LateCopy(target, source))
 
     def download(self, target: Tensor, source: Tensor) -> LateCopy:
@@ -70,8 +70,11 @@ class CountingCard:
             self.registered[address] = size, self.memory_version()
         return not self.refuses
 
-    def unregister(self, address: int) -> None:
-        del self.registered[address]
+    def unregister(self, address: int) -> bool:
+        return self.registered.pop(address, None) is not None
+
+    def free_bytes(self) -> int:
+        return self.room
 
     def _note_use(self, host: Tensor) -> None:
         for address, (size, version) in self.registered.items():

@@ -34,12 +34,12 @@ std::span<float> Contribution::Output(size_t tensor) {
   return Values(partial, tensor);
 }
 
-Contribution::Shortcut Contribution::TakeShortcut() {
+Contribution::Shortcut Contribution::TakeShortcut(bool may_sum) {
   // Checks and hashes are of each slice as the program computed it.
   if (careful_ || hashes_) return Shortcut::kNone;
   if (plan_.job.train().gradient_dtype() == proto::TrainSettings::BF16) {
     taken_ = Shortcut::kPack;
-  } else if (!alone_ && slice_ == plan_.SlicesOf(task_).first) {
+  } else if (may_sum && !alone_ && slice_ == plan_.SlicesOf(task_).first) {
     taken_ = Shortcut::kSum;
   }
   if (took_shortcut()) stack_.back().share = 1;

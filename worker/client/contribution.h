@@ -46,7 +46,8 @@ class Contribution {
   };
   // Takes the one that the slice in hand may, before any gradient is asked for. Once a slice has
   // taken kSum, the rest of the task must.
-  Shortcut TakeShortcut();
+  Shortcut TakeShortcut(bool may_sum);
+  uint32_t slices() const { return end_ - plan_.SlicesOf(task_).first; }
   bool took_shortcut() const { return taken_ != Shortcut::kNone; }
   // Before the one in hand.
   uint32_t slices_summed() const {

@@ -59,9 +59,14 @@ class Card:
                 for access in (0, _READ_ONLY)
             )
 
-    def unregister(self, address: int) -> None:
-        if driver := _driver():
-            driver.cuMemHostUnregister(ctypes.c_void_p(address))
+    def unregister(self, address: int) -> bool:
+        driver = _driver()
+        with torch.cuda.device(self._device):
+            return driver is not None and driver.cuMemHostUnregister(ctypes.c_void_p(address)) == 0
+
+    def free_bytes(self) -> int:
+        """Beside all that PyTorch has needed so far, which it keeps."""
+        return torch.cuda.mem_get_info(self._device)[0]
 
 
 @functools.cache

@@ -11,6 +11,9 @@ from pawl.torch._card import Card, Transfer
 
 Pairs = list[tuple[Tensor, Tensor]]
 
+# What is on its way from a GPU may be a copy in another type, which takes memory there.
+MOST_HELD_BYTES = 256 << 20
+
 
 def _cards(tensors: Iterable[Tensor]) -> set[Card]:
     return {card for tensor in tensors if (card := _card.card_of(tensor))}
@@ -23,14 +26,18 @@ def is_accelerated(tensors: Iterable[Tensor]) -> bool:
 class Download:
     """Each pair is a tensor on the model's device, and the client's memory for it."""
 
-    def __init__(self, pairs: Pairs) -> None:
+    def __init__(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
         self._transfers: list[tuple[Transfer, Tensor]] = []
+        self.held_bytes = 0  # On a GPU, until it is waited for.
         for ours, theirs in pairs:
-            if card := _card.card_of(ours):
-                source = ours.to(theirs.dtype).contiguous()
-                self._transfers.append((card.download(theirs, source), source))
-            else:
+            if not (card := _card.card_of(ours)):
                 theirs.copy_(ours)
+                continue
+            if self.held_bytes > MOST_HELD_BYTES:
+                self.wait()
+            source = ours.to(theirs.dtype).contiguous()
+            self._transfers.append((card.download(theirs, source), source))
+            self.held_bytes += source.nbytes
 
     def is_over(self) -> bool:
         return all(transfer.query() for transfer, _ in self._transfers)
@@ -38,7 +45,7 @@ class Download:
     def wait(self) -> None:
         for transfer, _ in self._transfers:
             transfer.synchronize()
-        self._transfers = []
+        self._transfers, self.held_bytes = [], 0
 
 
 def from_model(pairs: Pairs) -> None:
@@ -78,7 +85,8 @@ class Registry:
         """After each wait of the client's, and before any copy. A GPU would use the old pages."""
         if self._version != self._client.memory_version:
             self._version = self._client.memory_version
-            _release(self._held)
+            if not _release(self._held):
+                raise _errors.Error("the GPU's driver will not let go of this worker's old memory")
 
     def cover(self, card: Card, memory: _native.Floats) -> None:
         """While no copy is under way."""
@@ -95,7 +103,7 @@ class Registry:
             )
 
 
-def _release(held: dict[int, tuple[Card, _native.Floats] | None]) -> None:
-    for card, memory in filter(None, held.values()):
-        card.unregister(memory.address)
+def _release(held: dict[int, tuple[Card, _native.Floats] | None]) -> bool:
+    released = [card.unregister(memory.address) for card, memory in filter(None, held.values())]
     held.clear()
+    return all(released)

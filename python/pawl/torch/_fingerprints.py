@@ -1,9 +1,11 @@
 """Tells whether a tensor's values have changed, by whatever route."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,43 +15,51 @@ from pawl.torch._model import to_bytes
 
 Key = TypeVar("Key")
 
+_WORDS_IN_A_PART = 1 << 21
+
 
 class Fingerprint(NamedTuple):
     layout: Hashable  # After a cast or a move, the numbers cannot be compared.
-    number: int | bytes
+    number: int | tuple[int, ...]
 
     def contradicts(self, earlier: "Fingerprint | None") -> bool:
         return earlier is not None and self.layout == earlier.layout and self != earlier
 
 
 def fingerprints(tensors: Mapping[Key, Tensor]) -> dict[Key, Fingerprint]:
-    """On the CPU they are checksums. Elsewhere they are the sums of the magnitudes, which a few
-    kernels give for all tensors, and which miss a change of nothing but signs or order."""
+    """They are checksums of the bits. A device makes its own, and gives only the numbers."""
     prints = {}
-    groups: defaultdict[Hashable, dict[Key, Tensor]] = defaultdict(dict)
+    parts: defaultdict[torch.device, dict[Key, list[Tensor]]] = defaultdict(dict)
     for key, tensor in tensors.items():
         if _is_in_host_memory(tensor):
             flat = tensor.contiguous()
             prints[key] = Fingerprint(tensor.dtype, _native.checksum(flat.data_ptr(), flat.nbytes))
         elif tensor.numel() > 0:
-            groups[tensor.device, tensor.dtype][key] = tensor.detach()
-    for layout, group in groups.items():
-        floats = [t if _has_norm(t) else to_bytes(t).float() for t in group.values()]
-        dtype = torch.float32 if floats[0].is_mps else torch.float64  # Apple's GPUs lack f64.
-        sums = torch.stack(torch._foreach_norm(floats, 1, dtype=dtype)).cpu().numpy()
-        # As bytes, so that NaN equals itself.
-        prints |= {
-            key: Fingerprint(layout, s.tobytes()) for key, s in zip(group, sums, strict=True)
-        }
+            parts[tensor.device][key] = _checksums(tensor)
+    for device, by_key in parts.items():
+        numbers = iter(torch.stack([n for sums in by_key.values() for n in sums]).tolist())
+        for key, sums in by_key.items():
+            prints[key] = Fingerprint((device, tensors[key].dtype), tuple(next(numbers) for _ in sums))
     return prints
+
+
+def _checksums(tensor: Tensor) -> list[Tensor]:
+    """Of each part: the sum of its words times random numbers, modulo 2^64. A change is missed with
+    a chance of at most 2^-32."""
+    words = to_bytes(tensor).view({1: torch.uint8, 2: torch.int16}.get(tensor.itemsize, torch.int32))
+    factors = _factors(tensor.device)
+    return [(part * factors[: len(part)]).sum() for part in words.split(len(factors))]  # type: ignore[no-untyped-call]
+
+
+@functools.cache
+def _factors(device: torch.device) -> Tensor:
+    numbers = np.random.default_rng(0).integers(-(1 << 63), 1 << 63, _WORDS_IN_A_PART)
+    with torch.inference_mode(False):
+        return torch.from_numpy(numbers).to(device)
 
 
 def _is_in_host_memory(tensor: Tensor) -> bool:
     return tensor.is_cpu and not _card.card_of(tensor)
-
-
-def _has_norm(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.itemsize > 1
 
 
 def can_overwrite(tensor: Tensor) -> bool:

@@ -50,8 +50,7 @@ class ModuleSync(Outputs):
                     pairs.append((tensor, weights))
         self._restored = True
         self.accelerated = is_accelerated([*(t for t, _ in pairs), *(trained[i][0] for i in kept)])
-        if card := self._find_card():
-            self._registry.cover(card, self._client.all_weights())
+        self._cover_weights()
         to_model(pairs)
         fresh = {i: ts[0] for i, ts in trained.items() if i not in direct and i not in kept}
         self._known |= fingerprints(fresh) | {i: found[i] for i in kept}
@@ -64,13 +63,20 @@ class ModuleSync(Outputs):
         torch.clear_autocast_cache()
         return [self._entries[i] for i in sorted(found) if found[i].contradicts(known.get(i))]
 
+    def begin_slice(self) -> None:
+        super().begin_slice()
+        # Before a loader forks, which would leave the pages shared with its processes.
+        self._cover_weights()
+
+    def _cover_weights(self) -> None:
+        if card := self._find_card():
+            self._registry.cover(card, self._client.all_weights())
+
     def forget_changes(self) -> None:
         self._known = {}
 
     def _state(self, index: int, fingerprint: Fingerprint | None) -> object:
-        """Torch's count of changes misses those through `.data`, which the fingerprint shows."""
-        tensors = [(t.data_ptr(), t._version) for t in self._entries[index].tensors()]
-        return self._client.weights_version, tensors, fingerprint
+        return self._client.weights_version, len(self._entries[index].tensors()), fingerprint
 
     def _fingerprints(self, indices: Iterable[int]) -> dict[int, Fingerprint]:
         tensors = {i: self._entries[i].tensors()[0] for i in indices}

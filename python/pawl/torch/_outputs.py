@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import itertools
 from collections.abc import Container, Iterable, Iterator
 
 import torch
@@ -13,7 +14,7 @@ from pawl._errors import InputError
 from pawl._native import Role, Shortcut
 from pawl.torch import _card
 from pawl.torch._backward import backward_sending
-from pawl.torch._copies import Download, Pairs, Registry, from_model, settle
+from pawl.torch._copies import MOST_HELD_BYTES, Download, Pairs, Registry, from_model, settle
 from pawl.torch._frozen import frozen_has_gradient
 from pawl.torch._model import FROZEN_ROLES, Entry, same_memory, to_bytes
 from pawl.torch._shortcuts import Gradients, SliceSum, packed
@@ -96,7 +97,9 @@ class Outputs(abc.ABC):
         def send(indices: list[int]) -> None:
             pairs = self._pairs(self._gradients(indices), shortcut, share)
             downloads.append((list(indices), Download(pairs)))
-            while downloads and downloads[0][1].is_over():
+            while downloads and (
+                downloads[0][1].is_over() or sum(d.held_bytes for _, d in downloads) > MOST_HELD_BYTES
+            ):
                 send_first()
 
         try:
@@ -115,20 +118,22 @@ class Outputs(abc.ABC):
     def write_nothing(self) -> None:
         """For a slice of weight 0 that was never begun. Its task may have earlier ones."""
         if self._client.took_shortcut:
-            from_model(self._pairs({}, *self._take_shortcut()))
+            from_model(list(self._pairs({}, *self._take_shortcut())))
 
     def _write(self, gradients: Gradients) -> None:
         shortcut, share = self._take_shortcut()
         buffers = self._buffer_pairs()
         settle([*gradients.values(), *(values for values, _ in buffers)])
-        Download([*buffers, *self._pairs(gradients, shortcut, share)]).wait()
+        Download(itertools.chain(buffers, self._pairs(gradients, shortcut, share))).wait()
 
     def _find_card(self) -> _card.Card | None:
         """One of the model's, if every trained tensor is on one."""
-        if not self.accelerated:
-            return None
-        cards = [_card.card_of(self._entries[i].tensors()[0]) for i in self._trained]
-        return cards[0] if cards and all(cards) else None
+        card = None
+        for i in self._trained:
+            tensor = self._entries[i].tensors()[0]
+            if not isinstance(tensor, Tensor) or not (card := _card.card_of(tensor)):
+                return None
+        return card
 
     def _take_shortcut(self) -> tuple[Shortcut, float]:
         """Also makes the client's memory ready. The number is the slice's share of the batch."""
@@ -136,16 +141,14 @@ class Outputs(abc.ABC):
             self._registry.cover(card, self._client.all_gradients())
         elif not self._client.took_shortcut:
             return Shortcut.NONE, 1
-        return self._client.take_shortcut()
+        return self._client.take_shortcut(card is not None and self._sum.fits(card))
 
-    def _pairs(self, gradients: Gradients, shortcut: Shortcut, share: float) -> Pairs:
+    def _pairs(self, gradients: Gradients, shortcut: Shortcut, share: float) -> Iterator[tuple[Tensor, Tensor]]:
         if shortcut == Shortcut.SUM:
             gradients = self._sum.add(gradients, share)
-        pairs = [
-            (values, self._output(self._client.gradient(i), self._entries[i]))
-            for i, values in gradients.items()
-        ]
-        return [packed(v, share, to) for v, to in pairs] if shortcut == Shortcut.PACK else pairs
+        for i, values in gradients.items():
+            memory = self._output(self._client.gradient(i), self._entries[i])
+            yield packed(values, share, memory) if shortcut == Shortcut.PACK else (values, memory)
 
     def _gradients(self, indices: Iterable[int]) -> Gradients:
         totals = {}

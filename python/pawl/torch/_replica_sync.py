@@ -73,6 +73,7 @@ class ReplicaSync(Outputs):
     @torch.no_grad()
     def take_sum(self, duty: _native.Duty) -> None:
         """Gives each parameter its gradient, and each buffer its new values."""
+        self._sum.clear()
         parts = self._split(duty.sum)
         copies: Pairs = []
         for i, present in enumerate(duty.present):

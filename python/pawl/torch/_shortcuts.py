@@ -4,7 +4,11 @@ client would have made."""
 import torch
 from torch import Tensor
 
-from pawl import _native
+from pawl import _errors, _native
+from pawl.torch._card import Card
+
+# In f32 copies of the model: for gradients and an optimizer's state that may be yet to come.
+_SPARE_COPIES = 3
 
 Gradients = dict[int, Tensor]  # By the tensor's index.
 
@@ -30,13 +34,34 @@ class SliceSum:
         self._slices = 0  # That the stack has added.
         self._stack: list[Gradients] = []  # Of ever smaller subtrees.
         self._latest: Gradients | None = None  # Apart, since a refused push may be made again.
+        self._copies_that_fit = 0
+        self._warned = False
+
+    def fits(self, card: Card) -> bool:
+        """Whether the card has room for the task's sums. The client can make them too, and must,
+        since a fault may give a worker more slices than it ever had."""
+        slices = self._client.slices_in_task
+        copies = (slices - 1).bit_length() + 1
+        if slices == 1 or copies <= self._copies_that_fit:
+            return True
+        if card.free_bytes() >= (copies + _SPARE_COPIES) * self._client.all_gradients().nbytes:
+            self._copies_that_fit = copies
+        elif not self._warned:
+            self._warned = True
+            _errors.warn(
+                f"the GPU has no room to add up {slices} slices, so each is copied to the host; "
+                "the result is the same"
+            )
+        return copies <= self._copies_that_fit
+
+    def clear(self) -> None:
+        self._slices, self._stack, self._latest = 0, [], None
 
     def begin_slice(self) -> None:
         """Before each task, so that the forward pass has the memory that this frees."""
         latest, self._latest = self._latest, None
         if latest is None or self._client.slices_summed == 0:
-            self._slices, self._stack = 0, []
-            return
+            return self.clear()
         self._slices += 1
         whole_subtrees = (self._slices & -self._slices).bit_length() - 1
         for _ in range(whole_subtrees):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 from driver.s3_server import WEED
+from harness.links import why_no_links
 from harness.processes import BIN, PATIENCE_S
 
 TOOLS = Path(__file__).resolve().parents[3] / "tools"
@@ -119,6 +121,47 @@ def test_replicas_train_as_under_ddp_and_one_joins(measure):
     assert list(results["ratios"]) == ["step: ddp / pawl", "joining: pause / copy of a snapshot"]
 
 
+needs_links = pytest.mark.skipif(bool(why_no_links()), reason=str(why_no_links()))
+
+
+@needs_links
+def test_every_type_crosses_slow_links_to_the_exact_weights(measure):
+    results = measure("links", "--only=four_hosts,threads", "--link_size=100kB")
+    assert results["exact_copies"] == 4 * 5 + 8
+    assert "4 hosts: gloo / update= with int8" in results["ratios"]
+
+
+@needs_links
+def test_the_pause_after_a_kill_is_measured_beside_torchft(measure):
+    assert list(measure("fault_pause")["ratios"]) == ["longest step: torchft / pawl"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="FBGEMM has no wheel for this CPU")
+def test_tables_end_as_fbgemms_and_clicks_are_learnt_as_by_vowpal_wabbit(measure):
+    results = measure("peers", "--rows=2600", "--clicks=3000")
+    assert "rows of 64: pawl / fbgemm" in results["ratios"]
+    assert results["ratios"]["log loss: pawl / vowpal wabbit"]["value"] == pytest.approx(1, abs=0.2)
+
+
+def test_the_shards_adamw_trains_as_under_ddp(measure):
+    results = measure("gpt", "--only=against_ddp", "--gpt_width=6", "--gpt_tokens=4")
+    assert list(results["ratios"]) == ["step: ddp / pawl"]
+
+
+def test_int8_is_compared_with_f32(measure):
+    rows = measure("narrow", "--only=int8_fashion")["rows"]
+    wide, narrow = (rows[f"fashion_mnist.toml: {dtype}"]["median"] for dtype in ("f32", "int8"))
+    assert narrow == pytest.approx(wide, abs=3) and wide > 20
+
+
+def test_the_gpu_check_kills_a_worker_and_compares_with_pytorch():
+    command = [sys.executable, TOOLS / "gpu_bench/check.py", "--device=cpu", "--build", BIN.parent]
+    done = subprocess.run(
+        [*command, "--only=own update, bf16"], capture_output=True, text=True, timeout=3 * PATIENCE_S
+    )
+    assert done.returncode == 0 and done.stdout.startswith("== ok"), done.stdout + done.stderr
+
+
 def test_a_rank_that_has_done_its_work_skips_finalization(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
@@ -175,7 +218,7 @@ def test_wrong_weights_fail_the_benchmark(bench, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["steps"], "'steps' is not one of step, jobs"),
+        (["steps"], "'steps' is not one of step, links"),
         (["--sizes=100"], "'100' is not a whole number of one of kB"),
         (["jobs", "--only=gloo"], "--only names a part of step"),
         (["--workers=3"], "'3' is not one of 2, 4"),

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 import pawl
 import pawl.torch
-from pawl.torch import _card
+from pawl.torch import _card, _copies, _outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model that joined has no gradient")
 
@@ -124,9 +124,9 @@ def refused_once(task, model):
 
 def changes_through_data(task, model):
     push(task, model)
-    model[0].weight.data.mul_(2)
-    with torch.no_grad():
-        model[0].bias.neg_()
+    # Neither changes torch's count of changes, or any sum of magnitudes.
+    model[0].weight.data.copy_(model[0].weight.data.flip(0))
+    model[0].bias.data.neg_()
 
 
 @pytest.mark.filterwarnings("ignore:the script changed")
@@ -167,6 +167,26 @@ def test_a_stream_that_ends_in_a_tasks_last_slice_keeps_the_earlier_ones(served,
         return run.finish()
 
     assert digest(CountingCard()) == digest(None)
+
+
+def test_a_card_with_no_room_leaves_the_sum_to_the_host(train):
+    card, settings = CountingCard(room=4 * size_of(mlp())), dict(slices=4, workers=1)
+    with pytest.warns(UserWarning, match="no room to add up 4 slices"):
+        assert train(mlp(), card, **settings) == train(mlp(), **settings)
+    assert card.downloaded_bytes == 4 * STEPS * size_of(mlp())
+
+
+@pytest.mark.parametrize("work", [push, push_backward])
+def test_a_bf16_model_whose_downloads_wait_for_each_other_gets_the_hosts_bits(train, monkeypatch, work):
+    def model():
+        narrow = mlp().bfloat16()
+        narrow.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+        return narrow
+
+    for module in _copies, _outputs:
+        monkeypatch.setattr(module, "MOST_HELD_BYTES", 20)
+    settings = dict(slices=3, workers=2, work=work)
+    assert train(model(), CountingCard(), **settings) == train(model(), **settings)
 
 
 def test_memory_that_the_driver_refuses_changes_no_bit(train):

@@ -39,7 +39,8 @@ TEST(LaunchKubernetesTest, EachWorkerGetsAShardBesideItUnlessTheJobSaysOtherwise
   EXPECT_THAT(yaml("run.seed=1"),
               AllOf(has_shards(5), HasSubstr("cluster.shards=5"), HasSubstr("podAffinity:"),
                     testing::ContainsRegex("key: \"gpu\".*key: \"gpu\"")));
-  for (const char* sized : {"cluster.shards=1", "launch.shard.memory=32G"})
+  for (const char* sized :
+       {"cluster.shards=1", "launch.shard.memory=32G", "cluster.table_memory=1G"})
     EXPECT_THAT(yaml(sized), AllOf(has_shards(1), HasSubstr("podAffinity:")));
   for (const char* placed : {"cluster.replicas=2", "launch.shard.node_selector={pool='stable'}"})
     EXPECT_THAT(yaml(placed), AllOf(has_shards(1), Not(HasSubstr("podAffinity:"))));

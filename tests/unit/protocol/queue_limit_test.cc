@@ -30,6 +30,15 @@ TEST(QueueLimitTest, ASlowLinkGetsItOnceItQueuesAndLosesItOnceItIsFast) {
   EXPECT_EQ(link.Carry(1e6, microseconds(30'000)), std::nullopt);
 }
 
+TEST(QueueLimitTest, ItIsLiftedBehindTheQueueOfOthers) {
+  WatchedLink link;
+  EXPECT_EQ(link.Carry(3e5, microseconds(200'000)), true);
+  for (int look = 0; look < 40; ++look)
+    EXPECT_EQ(link.Carry(3e5, microseconds(200'000)), std::nullopt);
+  EXPECT_EQ(link.Carry(3e5, microseconds(200'000)), false);
+  EXPECT_EQ(link.Carry(3e5, microseconds(20'000)), std::nullopt);
+}
+
 TEST(QueueLimitTest, LongLinksAndLoopbackNeverGetIt) {
   WatchedLink far;
   far.sample.least_round_trip = microseconds(100'000);

@@ -171,19 +171,25 @@ bool PlacesShardsBesideWorkers(const Request& request) {
 }
 
 // Then no link carries more than its share of a step.
-Request WithShardsBesideWorkers(Request request) {
+Request WithShardsBesideWorkers(Request request, std::vector<std::string>& warnings) {
   constexpr uint32_t kMostShards = 64;
   if (!PlacesShardsBesideWorkers(request)) return request;
   request.shard.beside_workers = true;
   proto::LaunchSettings::Role& shard = request.shard.settings;
-  *shard.mutable_tolerations() = request.worker.settings.tolerations();
+  const proto::ClusterSettings& cluster = request.job.settings.cluster();
   // What a job asks for one shard, it may not be able to have many times.
-  if (request.job.settings.cluster().has_shards() || shard.has_cpus() || shard.has_memory() ||
-      shard.gpus() > 0) {
+  if (cluster.has_shards() || cluster.has_table_memory() || shard.has_cpus() ||
+      shard.has_memory() || shard.gpus() > 0) {
     return request;
   }
   request.shard.count = std::min(request.worker.count, kMostShards);
   request.overrides.push_back(fmt::format("cluster.shards={}", request.shard.count));
+  *shard.mutable_tolerations() = request.worker.settings.tolerations();
+  if (!shard.tolerations().empty()) {
+    warnings.emplace_back(
+        "the shards go on the workers' nodes, and the loss of one returns the run to its "
+        "checkpoint; for spot workers, set launch.shard.node_selector");
+  }
   return request;
 }
 
@@ -368,9 +374,9 @@ Result<std::string> JobObject(const Request& request, const Role& role, std::str
 }  // namespace
 
 Result<Manifests> KubernetesManifests(const Request& given, std::string_view secret) {
-  const Request request = WithShardsBesideWorkers(given);
-  PAWL_RETURN_IF_ERROR(CheckPaths(request.job));
+  PAWL_RETURN_IF_ERROR(CheckPaths(given.job));
   Manifests manifests;
+  const Request request = WithShardsBesideWorkers(given, manifests.warnings);
   const proto::LaunchSettings& launch = request.job.settings.launch();
   const bool makes_claim = MakesClaim(request.job.settings);
   if (launch.has_storage_class() && !makes_claim)
