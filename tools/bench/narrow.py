@@ -28,7 +28,7 @@ def measure(context: Context, part: str, contender: str, seed: int) -> float:
         environment = pawl_run.python_environment(context)
         group.start("pawl", *command, *CONTENDERS[contender], environment=environment)
         group.wait()
-        return float(pawl_run.Events(folder / "run").last("eval")["metrics"][metric])
+        return float(pawl_run.Events(folder / "run").last("eval")[metric])
 
 
 def run(context: Context) -> None:
