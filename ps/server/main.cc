@@ -1,4 +1,5 @@
 #include <gflags/gflags.h>
+#include <malloc.h>
 #include <sys/prctl.h>
 
 #include <csignal>
@@ -74,6 +75,8 @@ Result<proto::Ending> ServeFromFlags(const std::vector<std::string>& arguments) 
 int main(int argc, char** argv) {
   pawl::CatchStopSignals();
   pawl::InitProgram(argv[0]);
+  // With an arena for each I/O thread, each would keep as many frames as it ever had at once.
+  mallopt(M_ARENA_MAX, 1);
   const pawl::Result<pawl::proto::Ending> ending = pawl::ServeFromFlags({argv + 1, argv + argc});
   int status = pawl::ExitStatus(ending.status());
   if (ending.ok() && ending->kind() == pawl::proto::Ending::STOPPED) {
