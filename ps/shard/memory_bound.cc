@@ -12,9 +12,9 @@ namespace {
 constexpr uint64_t kProgramBytes = 64 << 20;
 // What describes a tensor in the plan, in a manifest and in a save's order, and in each worker's
 // greeting. These were measured on the coordinator's shard, which needs the most.
-constexpr uint64_t kBytesOfTensor = 7000;
-constexpr uint64_t kBytesOfTensorForWorker = 800;
-constexpr uint64_t kCopiesOfModel = 32;
+constexpr uint64_t kBytesOfTensor = 3500;
+constexpr uint64_t kBytesOfTensorForWorker = 600;
+constexpr uint64_t kCopiesOfModel = 24;
 // Of one worker, that have arrived and wait to be added.
 constexpr uint64_t kQueuedParcels = 32;
 

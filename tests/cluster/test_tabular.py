@@ -158,6 +158,15 @@ def test_a_step_follows_the_gradient_of_the_float64_reference(new_run, clicks):
         assert moved == pytest.approx(slope, rel=1e-3, abs=1e-7), name
 
 
+def test_rows_in_bf16_are_close_to_f32_and_the_same_on_any_shards(new_run, clicks):
+    settings = clicks.job(**DEEPFM, optimizer="sgd", lr=0.5, steps=10)
+    wide, narrow = new_run(**settings), new_run(**settings, row_dtype="bf16", shards=3)
+    assert narrow.train() == narrow.clean_digest() != wide.train()
+    expected, found = exported(wide, 10), exported(narrow, 10)
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=5e-4, rtol=0)
+
+
 def test_the_digest_survives_a_killed_worker_and_another_number_of_shards(new_run, clicks):
     settings = dict(DEEPFM, min_count=3, expire_after_steps=6, steps=10**9, every_steps=20)
     run = new_run(**clicks.job(**settings), min_workers=2, shards=2)

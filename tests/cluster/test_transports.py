@@ -62,9 +62,12 @@ def test_with_no_room_for_shared_memory_a_process_says_so_and_uses_tcp(new_run):
 
 
 @pytest.mark.parametrize(
-    ("key", "dtype"), [("gradient_dtype", "bf16"), ("weight_dtype", "bf16"), ("gradient_dtype", "int8")]
+    ("key", "dtype"),
+    [("gradient_dtype", "bf16"), ("weight_dtype", "bf16"), ("gradient_dtype", "int8")],
 )
-def test_a_narrow_type_is_close_to_f32_and_the_same_on_both_transports(new_run, dataset, key, dtype):
+def test_a_narrow_type_is_close_to_f32_and_the_same_on_both_transports(
+    new_run, dataset, key, dtype
+):
     settings = dataset.mlp(optimizer="sgd", lr=0.1, slices=3)
     wide, shared = new_run(**settings), new_run(**settings, **{key: dtype}, transport="auto")
     assert shared.train() == shared.clean_digest() != wide.train()

@@ -38,7 +38,16 @@ def measure(context: Context, system: str) -> None:
         environment = {**pawl_run.python_environment(context), "GLOO_SOCKET_IFNAME": "lo"}
         script = [sys.executable, ranks.HERE / "torch_survivor.py"]
         replicas = [
-            group.start(f"replica-{k}", *space.via, *DIES * (k == REPLICAS - 1), *script, k, steps, *job, environment=environment)
+            group.start(
+                f"replica-{k}",
+                *space.via,
+                *DIES * (k == REPLICAS - 1),
+                *script,
+                k,
+                steps,
+                *job,
+                environment=environment,
+            )
             for k in range(REPLICAS)
         ]
         group.wait()

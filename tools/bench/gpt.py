@@ -32,8 +32,12 @@ def measure_step(context: Context, system: str, what: str) -> float:
             job = pawl_run.write_job(folder, steps, 2, ADAMW | {"run.log_every_steps": 1})
             command = [sys.executable, *script, "shards", job]
             environment = pawl_run.python_environment(context)
-            children = [group.start(f"worker-{k}", *command, environment=environment) for k in (0, 1)]
-            children += [group.start("shard", context.program("ps_server"), "--job", job, "--shard", 0)]
+            children = [
+                group.start(f"worker-{k}", *command, environment=environment) for k in (0, 1)
+            ]
+            children += [
+                group.start("shard", context.program("ps_server"), "--job", job, "--shard", 0)
+            ]
         else:
             children = ranks.start_ranks(group, folder, 2, *script, "ddp", steps)
 
@@ -49,15 +53,24 @@ def measure_step(context: Context, system: str, what: str) -> float:
             # A worker's own times are those of tasks, of which it may have two in a step.
             times = [event["time"] for event in pawl_run.Events(folder / "run").every("step")]
     if what == "step":
-        context.results.record(f"step: {system}", "ms", 1e3 * statistics.median(gaps(times)[WARM_UP_STEPS:]))
+        context.results.record(
+            f"step: {system}", "ms", 1e3 * statistics.median(gaps(times)[WARM_UP_STEPS:])
+        )
     first, last = report["times"][WARM_UP_STEPS], report["times"][-1]
     if steady := [used for when, used in samples if first < when < last]:
-        context.results.record(f"memory between saves: {system}", "MB", statistics.mean(steady) / 1e6)
+        context.results.record(
+            f"memory between saves: {system}", "MB", statistics.mean(steady) / 1e6
+        )
     return float(report["change"])
 
 
 def count_traffic(context: Context, updater: str, slices: int, dtype: str) -> None:
-    settings = {**ADAMW, "train.batch_size": slices, "train.slices": slices, "train.gradient_dtype": dtype}
+    settings = {
+        **ADAMW,
+        "train.batch_size": slices,
+        "train.slices": slices,
+        "train.gradient_dtype": dtype,
+    }
     with context.folder() as folder:
         script = [ranks.HERE / "torch_traffic.py", context.options.gpt_width, updater]
         command = [sys.executable, *script, pawl_run.job_file(folder)]

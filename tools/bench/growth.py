@@ -60,7 +60,9 @@ def stated_bound(context: Context, model: Size, tensors: int) -> None:
     settings = {"checkpoint.every_steps": 2}
     with context.folder() as folder:
         for steps in 4, 8:
-            pawl_run.train(context, folder, model, steps, settings, tensors=tensors, watch_shard=peak.sample)
+            pawl_run.train(
+                context, folder, model, steps, settings, tensors=tensors, watch_shard=peak.sample
+            )
         [stated] = re.findall(r"needs at most ([\d.]+) MiB", (folder / "shard.log").read_text())
     name = f"shard's memory, {model} in {tensors:,} tensors"
     context.results.record(f"{name}: stated", "MB", float(stated) * 2**20 / 1e6)

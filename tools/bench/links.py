@@ -74,7 +74,9 @@ def measure_network(context: Context, part: str) -> None:
     ):
         for contender in context.interleave(["gloo", *contenders]):
             if contender == "gloo":
-                reports = gloo.ask("all_reduce", elements=model.elements, steps=count_steps(context))
+                reports = gloo.ask(
+                    "all_reduce", elements=model.elements, steps=count_steps(context)
+                )
                 for report in reports:
                     results.check_weights("gloo", report, model.elements)
                 seconds = reports[0]["seconds"]

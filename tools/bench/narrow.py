@@ -38,7 +38,9 @@ def run(context: Context) -> None:
         for seed in range(context.rounds):
             for contender in CONTENDERS:
                 value = measure(context, part, contender, seed)
-                results.record(f"{name}: {contender}", "%" * percent, value * (100 if percent else 1))
+                results.record(
+                    f"{name}: {contender}", "%" * percent, value * (100 if percent else 1)
+                )
         if percent:
             lost = results.rows[f"{name}: f32"]["median"] - results.rows[f"{name}: int8"]["median"]
             verdict = "met" if lost < MOST_POINTS_LOST else "MISSED"

@@ -31,7 +31,9 @@ def write_ids(path: Path, rows: int, steps: int) -> None:
 
 
 def squared_norm(context: Context, run_dir: Path) -> float:
-    script = "import pawl, sys; print((pawl.load(sys.argv[1])['rows.values'].astype(float) ** 2).sum())"
+    script = (
+        "import pawl, sys; print((pawl.load(sys.argv[1])['rows.values'].astype(float) ** 2).sum())"
+    )
     with context.group(run_dir) as group:
         environment = pawl_run.python_environment(context)
         child = group.start("norm", sys.executable, "-c", script, run_dir, environment=environment)
@@ -41,7 +43,10 @@ def squared_norm(context: Context, run_dir: Path) -> float:
 
 def measure_rows(context: Context, system: str, width: int) -> float:
     """Returns the table's squared norm."""
-    steps, rows = WARM_UP_STEPS + (context.options.steps or STEPS), context.options.rows[0] // FEATURES
+    steps, rows = (
+        WARM_UP_STEPS + (context.options.steps or STEPS),
+        context.options.rows[0] // FEATURES,
+    )
     with context.folder() as folder:
         write_ids(ids := folder / "ids", rows, steps)
         if system == "pawl":
@@ -54,7 +59,9 @@ def measure_rows(context: Context, system: str, width: int) -> float:
             with context.group(folder) as group:
                 script = [ranks.HERE / "torch_fbgemm.py", ids, rows, BATCH, FEATURES, width]
                 threads = {"OMP_NUM_THREADS": len(os.sched_getaffinity(0))}
-                child = group.start(system, sys.executable, *script, OPTIMIZER, LR, environment=threads)
+                child = group.start(
+                    system, sys.executable, *script, OPTIMIZER, LR, environment=threads
+                )
                 group.wait()
             norm = child.reports()[0]["squared_norm"]
         step = statistics.median(child.reports()[0]["seconds"][WARM_UP_STEPS:])
@@ -69,11 +76,24 @@ def measure_pass(context: Context, system: str, data: Path) -> None:
             batch, lr = BATCHES[system]
             job = clicks.write_job(folder, data, batch, lr)
             train = [context.program("pawl"), "run", job]
-            test = [context.program("pawl"), "eval", folder / "run", "--data", data / "test.csv", "--json"]
+            test = [
+                context.program("pawl"),
+                "eval",
+                folder / "run",
+                "--data",
+                data / "test.csv",
+                "--json",
+            ]
         else:
             wabbit = [sys.executable, ranks.HERE / "wabbit.py"]
             train = [*wabbit, data / "train.vw", "--final_regressor", folder / "model"]
-            test = [*wabbit, data / "test.vw", "--initial_regressor", folder / "model", "--testonly"]
+            test = [
+                *wabbit,
+                data / "test.vw",
+                "--initial_regressor",
+                folder / "model",
+                "--testonly",
+            ]
         began = time.perf_counter()
         group.start("train", *train)
         group.wait()

@@ -46,7 +46,9 @@ class Servants:
 
 
 @contextlib.contextmanager
-def servants(context: Context, count: int, vias: Sequence[Sequence[str]] = (), device: str = "lo") -> Iterator[Servants]:
+def servants(
+    context: Context, count: int, vias: Sequence[Sequence[str]] = (), device: str = "lo"
+) -> Iterator[Servants]:
     with context.folder() as folder, contextlib.ExitStack() as stack:
 
         def pipe(name: str) -> int:
@@ -58,7 +60,15 @@ def servants(context: Context, count: int, vias: Sequence[Sequence[str]] = (), d
 
         pipes = [(pipe(f"requests-{rank}"), pipe(f"answers-{rank}")) for rank in range(count)]
         group = stack.enter_context(context.group(folder))
-        start_ranks(group, folder, count, HERE / "torch_servant.py", folder, variables={"GLOO_SOCKET_IFNAME": device}, vias=vias)
+        start_ranks(
+            group,
+            folder,
+            count,
+            HERE / "torch_servant.py",
+            folder,
+            variables={"GLOO_SOCKET_IFNAME": device},
+            vias=vias,
+        )
         ready = Servants(group, pipes)
         context.results.note(f"PyTorch is version {ready.ask('version')[0]['version']}.")
         yield ready

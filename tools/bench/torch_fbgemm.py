@@ -1,4 +1,6 @@
-"""What pawl_bench zipf does, with FBGEMM: torch_fbgemm.py IDS_FILE ROWS BATCH FEATURES WIDTH OPTIMIZER LR
+"""What pawl_bench zipf does, with FBGEMM.
+
+torch_fbgemm.py IDS_FILE ROWS BATCH FEATURES WIDTH OPTIMIZER LR
 
 It prints the steps' lengths, and the squared norm of the table.
 """

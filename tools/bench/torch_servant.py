@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-# An all-reduce in place multiplies the gradients by the number of ranks, a power of two. Each update
-# allows for that, which is exact, and they are written again, off the clock, long before they would
-# overflow.
+# An all-reduce in place multiplies the gradients by the number of ranks, a power of two. Each
+# update allows for that, which is exact, and they are written again, off the clock, long before
+# they would overflow.
 STEPS_BETWEEN_WRITES = 32
 
 

@@ -39,7 +39,9 @@ class Replica:
 
         self._meet()
         self.optimizer.register_step_post_hook(lambda *_: self.times.append(time.monotonic()))
-        with pawl.torch.join(self.model, samples=REPLICAS, job=job, optimizer=self.optimizer) as run:
+        with pawl.torch.join(
+            self.model, samples=REPLICAS, job=job, optimizer=self.optimizer
+        ) as run:
             for task in run:
                 task.push_backward(self.loss(self.model, task.step))
 

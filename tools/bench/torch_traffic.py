@@ -26,7 +26,9 @@ def main() -> dict[str, float]:
             task.push_backward(training.model(training.text(task.step, task.slice)))
             counts[task.step] = card.uploaded_bytes, card.downloaded_bytes
     weights = sum(parameter.nbytes for parameter in training.model.parameters())
-    up, down = ((after - before) / weights for before, after in zip(counts[1], counts[2], strict=True))
+    up, down = (
+        (after - before) / weights for before, after in zip(counts[1], counts[2], strict=True)
+    )
     return {"up": up, "down": down, "waits": card.synchronizations_in_backward}
 
 

@@ -18,7 +18,9 @@ class Direction:
         self.carried_bytes = 0  # With the headers of IP and TCP.
         self.dropped_packets = 0
         self._idle_at = 0.0
-        self._travelling: collections.deque[tuple[float, bytes]] = collections.deque()  # By arrival.
+        self._travelling: collections.deque[tuple[float, bytes]] = (
+            collections.deque()
+        )  # By arrival.
 
     def accept(self, link: "Link", now: float) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -52,7 +54,14 @@ class Link:
 
     _BATCH_S = 0.002  # Packets move in batches, which saves most of the CPU time.
 
-    def __init__(self, hub_device: int, site_device: int, round_trip_s: float, bits_per_s: float, queue_s: float) -> None:
+    def __init__(
+        self,
+        hub_device: int,
+        site_device: int,
+        round_trip_s: float,
+        bits_per_s: float,
+        queue_s: float,
+    ) -> None:
         self.round_trip_s, self.bits_per_s, self.queue_s = round_trip_s, bits_per_s, queue_s
         self.down = False
         self.to_site = Direction(hub_device, site_device)

@@ -113,7 +113,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--build", type=Path, default=BUILD, help="the folder with bin and python")
-    parser.add_argument("--only", default="", metavar="WORDS", help="the checks with these in their name")
+    parser.add_argument(
+        "--only", default="", metavar="WORDS", help="the checks with these in their name"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="pawl-gpu-check-") as folder:
         checks = Checks(options.build.resolve(), options.device, Path(folder))

@@ -39,14 +39,18 @@ def fingerprints(tensors: Mapping[Key, Tensor]) -> dict[Key, Fingerprint]:
     for device, by_key in parts.items():
         numbers = iter(torch.stack([n for sums in by_key.values() for n in sums]).tolist())
         for key, sums in by_key.items():
-            prints[key] = Fingerprint((device, tensors[key].dtype), tuple(next(numbers) for _ in sums))
+            prints[key] = Fingerprint(
+                (device, tensors[key].dtype), tuple(next(numbers) for _ in sums)
+            )
     return prints
 
 
 def _checksums(tensor: Tensor) -> list[Tensor]:
     """Of each part: the sum of its words times random numbers, modulo 2^64. A change is missed with
     a chance of at most 2^-32."""
-    words = to_bytes(tensor).view({1: torch.uint8, 2: torch.int16}.get(tensor.itemsize, torch.int32))
+    words = to_bytes(tensor).view(
+        {1: torch.uint8, 2: torch.int16}.get(tensor.itemsize, torch.int32)
+    )
     factors = _factors(tensor.device)
     return [(part * factors[: len(part)]).sum() for part in words.split(len(factors))]  # type: ignore[no-untyped-call]
 

@@ -101,9 +101,7 @@ class ModuleSync(Outputs):
             for i, entry in self._entries.items()
             if entry.role == Role.TRAINED
         ]
-        from_model(
-            [*self._buffer_pairs(), *((end, delta) for end, delta, _ in trained)]
-        )
+        from_model([*self._buffer_pairs(), *((end, delta) for end, delta, _ in trained)])
         self._known = self._fingerprints(self._entries)
         for end, delta, start in trained:
             # A bf16 model started from rounded weights, and that rounding is no part of its change.

@@ -98,7 +98,8 @@ class Outputs(abc.ABC):
             pairs = self._pairs(self._gradients(indices), shortcut, share)
             downloads.append((list(indices), Download(pairs)))
             while downloads and (
-                downloads[0][1].is_over() or sum(d.held_bytes for _, d in downloads) > MOST_HELD_BYTES
+                downloads[0][1].is_over()
+                or sum(d.held_bytes for _, d in downloads) > MOST_HELD_BYTES
             ):
                 send_first()
 
@@ -143,7 +144,9 @@ class Outputs(abc.ABC):
             return Shortcut.NONE, 1
         return self._client.take_shortcut(card is not None and self._sum.fits(card))
 
-    def _pairs(self, gradients: Gradients, shortcut: Shortcut, share: float) -> Iterator[tuple[Tensor, Tensor]]:
+    def _pairs(
+        self, gradients: Gradients, shortcut: Shortcut, share: float
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         if shortcut == Shortcut.SUM:
             gradients = self._sum.add(gradients, share)
         for i, values in gradients.items():

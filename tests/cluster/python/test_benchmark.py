@@ -157,7 +157,10 @@ def test_int8_is_compared_with_f32(measure):
 def test_the_gpu_check_kills_a_worker_and_compares_with_pytorch():
     command = [sys.executable, TOOLS / "gpu_bench/check.py", "--device=cpu", "--build", BIN.parent]
     done = subprocess.run(
-        [*command, "--only=own update, bf16"], capture_output=True, text=True, timeout=3 * PATIENCE_S
+        [*command, "--only=own update, bf16"],
+        capture_output=True,
+        text=True,
+        timeout=3 * PATIENCE_S,
     )
     assert done.returncode == 0 and done.stdout.startswith("== ok"), done.stdout + done.stderr
 

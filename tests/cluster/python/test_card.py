@@ -177,7 +177,9 @@ def test_a_card_with_no_room_leaves_the_sum_to_the_host(train):
 
 
 @pytest.mark.parametrize("work", [push, push_backward])
-def test_a_bf16_model_whose_downloads_wait_for_each_other_gets_the_hosts_bits(train, monkeypatch, work):
+def test_a_bf16_model_whose_downloads_wait_for_each_other_gets_the_hosts_bits(
+    train, monkeypatch, work
+):
     def model():
         narrow = mlp().bfloat16()
         narrow.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())

@@ -93,6 +93,18 @@ def test_a_lost_worker_and_a_new_one_change_nothing(served, fork_worker, policy)
     assert not run.events("replica_differs")
 
 
+def test_a_lost_worker_changes_nothing_with_int8_both_ways(served, fork_worker):
+    narrow = dict(**UNSET, gradient_dtype="int8", weight_dtype="int8")
+    clean = served(**narrow, transport="tcp")
+    fork_worker(clean, "a", training("averaged"))
+    run = served(**narrow, shards=2, transport="auto", on_worker_loss="continue", min_workers=2)
+    run.cue("die", step=7, slice=0, times=1)
+    workers = {name: fork_worker(run, name, training("averaged")) for name in "abc"}
+    workers.pop(run.wait_for("worker_evicted").worker).join()
+    assert run.finish() == clean.finish() != local_result("averaged")[1]["digest"]
+    assert ended_well(list(workers.values()))
+
+
 def test_the_last_replica_takes_the_run_back_to_its_checkpoint(served, fork_worker):
     # The shards keep 32 sums, so a later step cannot be reached from the first snapshot.
     def train(**options):
