@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from driver.watched_run import Failure
+from driver.watched_run import ROOT, Failure
 
 from bench.context import Context
 from bench.processes import Child
@@ -46,7 +46,7 @@ def python_environment(context: Context) -> dict[str, object]:
     return {
         "OMP_NUM_THREADS": 1,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
-        "PYTHONPATH": context.options.build / "python",
+        "PYTHONPATH": f"{context.options.build}/python{os.pathsep}{ROOT}/tools",
     }
 
 

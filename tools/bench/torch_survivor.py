@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import time
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -51,7 +52,7 @@ class Replica:
 
         self._meet()
         lighthouse = LighthouseServer(LIGHTHOUSE, REPLICAS - 1) if self._number == 0 else None
-        parts = {"model": self.model, "optimizer": self.optimizer}
+        parts: dict[str, Any] = {"model": self.model, "optimizer": self.optimizer}
         store = dist.TCPStore("127.0.0.1", 0, is_master=True)  # type: ignore[attr-defined]
         manager = torchft.Manager(
             torchft.ProcessGroupGloo(),

@@ -6,10 +6,9 @@ It prints the counts for the third step, as copies of the weights.
 import json
 import sys
 
-from counting_card import CountingCard
-from torch_gpt import Training
-
 import pawl.torch
+from bench.counting_card import CountingCard
+from bench.torch_gpt import Training
 from pawl.torch import _card
 
 TOKENS = 4

@@ -12,7 +12,7 @@ _KEYS_BY_SECTION = {
     "model": "hidden init_from init_exclude min_count expire_after_steps embedding_dim loss "
     "continue_from",
     "train": "epochs steps batch_size slices clip_norm clip_scope eval_every_steps "
-    "gradient_dtype weight_dtype mode max_staleness monitor monitor_goal patience",
+    "gradient_dtype row_dtype weight_dtype mode max_staleness monitor monitor_goal patience",
     "optimizer": "lr weight_decay momentum nesterov betas eps alpha schedule warmup_steps "
     "schedule_steps min_lr decay_every_steps decay_factor plateau_patience group",
     "checkpoint": "interval every_steps keep keep_best store",

@@ -94,7 +94,7 @@ def test_a_lost_worker_and_a_new_one_change_nothing(served, fork_worker, policy)
 
 
 def test_a_lost_worker_changes_nothing_with_int8_both_ways(served, fork_worker):
-    narrow = dict(**UNSET, gradient_dtype="int8", weight_dtype="int8")
+    narrow = dict(**UNSET, gradient_dtype="int8", weight_dtype="int8", backup_tasks=False)
     clean = served(**narrow, transport="tcp")
     fork_worker(clean, "a", training("averaged"))
     run = served(**narrow, shards=2, transport="auto", on_worker_loss="continue", min_workers=2)
