@@ -99,8 +99,10 @@ def test_a_lost_worker_changes_nothing_with_int8_both_ways(served, fork_worker):
     fork_worker(clean, "a", training("averaged"))
     run = served(**narrow, shards=2, transport="auto", on_worker_loss="continue", min_workers=2)
     run.cue("die", step=7, slice=0, times=1)
+    gate = run.hold(9)
     workers = {name: fork_worker(run, name, training("averaged")) for name in "abc"}
     workers.pop(run.wait_for("worker_evicted").worker).join()
+    gate.release()
     assert run.finish() == clean.finish() != local_result("averaged")[1]["digest"]
     assert ended_well(list(workers.values()))
 
