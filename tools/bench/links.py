@@ -59,7 +59,8 @@ def time_pawl(context: Context, network: list[Host], contender: str) -> list[flo
         reports = [worker.reports()[0] for worker in workers]
     for report in reports:
         context.results.check_weights(f"Pawl with {contender}", report, model.elements)
-    return list(reports[0]["seconds"])
+    # A replica that is slow to start misses steps.
+    return list(max((report["seconds"] for report in reports), key=len))
 
 
 def measure_network(context: Context, part: str) -> None:

@@ -33,6 +33,7 @@ Status RunReplica(const std::string& job, uint64_t elements) {
       // Twice the sum at a quarter is the sum at the rate of 0.5.
       SumAndUpdate(duty.sum.values().data(), duty.sum.values().data(), weights);
     } else if (duty.kind == Duty::Kind::kRestore) {
+      steps = duty.step;  // One that is slow to start may get a later snapshot than the first.
       std::ranges::copy(duty.snapshot.weights.values(), weights.begin());
     } else if (duty.kind == Duty::Kind::kSnapshot) {
       outcome.snapshot = Snapshot::Allocate(elements, 1);  // It must have some state.

@@ -87,7 +87,7 @@ def test_growth_reports_every_part(measure):
         *results["ratios"]
     }
     assert rows["shard's memory, shm: bound"] == 24
-    assert results["exact_copies"] == 6 * 2 + 4
+    assert results["exact_copies"] == 10 * 2 + 4
 
 
 def test_cold_tables_are_measured_and_keep_their_digest(measure):
