@@ -97,6 +97,12 @@ Result<Catalog::Newest> Catalog::FindNewest() {
   return newest;
 }
 
+Result<std::vector<uint64_t>> Catalog::Steps() {
+  PAWL_RETURN_IF_ERROR(SettleReplacements());
+  PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames());
+  return StepsAmong(names);
+}
+
 Result<Path> Catalog::SetAside(uint64_t step) {
   PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames());
   const std::string first_choice = Prefixed(kDamagedPrefix, StepName(step));
@@ -157,9 +163,7 @@ Result<Path> Catalog::Publish(const Path& save_folder, const proto::Manifest& ma
 }
 
 Status Catalog::Prune(uint32_t keep, const std::vector<uint64_t>& needed_steps) {
-  PAWL_RETURN_IF_ERROR(SettleReplacements());
-  PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames());
-  const std::vector<uint64_t> steps = StepsAmong(names);
+  PAWL_ASSIGN_OR_RETURN(const std::vector<uint64_t> steps, Steps());
   std::vector<std::string> old;
   for (size_t i = 0; i + std::max(keep, 1U) < steps.size(); ++i) {
     const auto needs_it = [&](uint64_t step) { return steps[i] <= step && step < steps[i + 1]; };
@@ -204,9 +208,7 @@ Status Catalog::KeepAsBest(uint64_t step) {
 }
 
 Status Catalog::DiscardAfter(uint64_t steps) {
-  PAWL_RETURN_IF_ERROR(SettleReplacements());
-  PAWL_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames());
-  const std::vector<uint64_t> saved = StepsAmong(names);
+  PAWL_ASSIGN_OR_RETURN(const std::vector<uint64_t> saved, Steps());
   std::vector<std::string> later;
   for (const uint64_t step : saved) {
     if (step > std::max(steps, saved.front())) later.push_back(StepName(step));

@@ -47,6 +47,9 @@ class Catalog {
   // The newest checkpoint whose manifest is whole. One in a later format is a failure, not damage.
   Result<Newest> FindNewest();
 
+  // Of the checkpoints, ascending.
+  Result<std::vector<uint64_t>> Steps();
+
   // Renames a damaged checkpoint so that it is kept but never used, and returns the new path.
   Result<Path> SetAside(uint64_t step);
 

@@ -51,12 +51,31 @@ RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
                                     std::optional<uint64_t> trusted_steps, uint64_t rollbacks) {
   Start start;
   const uint64_t outages = files_.outages();
-  if (trusted_steps) start.status = catalog_.DiscardAfter(*trusted_steps);
+  if (trusted_steps) start.status = DiscardUntrusted(*trusted_steps);
   // It takes a best that it cannot read for none.
   if (start.status.ok()) start.status = CheckNoOutageSince(outages);
   if (start.status.ok()) start.status = Find(damaged, rollbacks, start);
   start.outage = files_.outages() != outages && (!start.status.ok() || start.false_alarm);
   return start;
+}
+
+// The oldest whole checkpoint stays, trusted or not. The run warns of the unaudited work in it.
+Status RunStore::DiscardUntrusted(uint64_t trusted_steps) {
+  const uint64_t outages = files_.outages();
+  PAWL_ASSIGN_OR_RETURN(const std::vector<uint64_t> steps, catalog_.Steps());
+  if (steps.size() > 1 && steps.back() > trusted_steps) {
+    const auto whole = std::ranges::find_if(
+        steps, [&](uint64_t step) { return Verify(step).code() != Status::Code::kDamaged; });
+    if (whole != steps.end()) trusted_steps = std::max(trusted_steps, *whole);
+  }
+  PAWL_RETURN_IF_ERROR(CheckNoOutageSince(outages));
+  return catalog_.DiscardAfter(trusted_steps);
+}
+
+Path RunStore::FolderOf(uint64_t step) const { return home_ / kCheckpointsName / StepName(step); }
+
+Status RunStore::Verify(uint64_t step) {
+  return VerifyCheckpoint({files_, databases_}, FolderOf(step), &reads_).status();
 }
 
 Status RunStore::Find(std::optional<uint64_t> damaged, uint64_t rollbacks, Start& start) {
@@ -145,11 +164,9 @@ void RunStore::WarnOfInitFrom(Start& start) {
 
 // One shard's word is not enough: its mount, its cache or its memory may be what is wrong.
 Status RunStore::SetAsideIfDamaged(uint64_t step, Start& start) {
-  const Path folder = home_ / kCheckpointsName / StepName(step);
-  const Status listed = files_.List(folder).status();
+  const Status listed = files_.List(FolderOf(step)).status();
   if (listed.code() == Status::Code::kNotFound) return {};
-  const Status verified =
-      listed.ok() ? VerifyCheckpoint({files_, databases_}, folder, &reads_).status() : listed;
+  const Status verified = listed.ok() ? Verify(step) : listed;
   if (verified.code() != Status::Code::kDamaged) {
     start.false_alarm = true;
     if (!verified.ok()) {

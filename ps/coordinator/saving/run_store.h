@@ -45,8 +45,9 @@ class RunStore {
   RunStore(Storage storage, const Path& run_dir, proto::Job job = {});
 
   // First reads all of the checkpoint of step `damaged`, and sets it aside if that is true. With
-  // `trusted_steps`, it removes the checkpoints that have more. A run that has had a checkpoint and
-  // has none left is a failure. `rollbacks` goes into the record, if that has fewer.
+  // `trusted_steps`, it removes the checkpoints that have more, unless no whole one would be left.
+  // A run that has had a checkpoint and has none left is a failure. `rollbacks` goes into the
+  // record, if that has fewer.
   Start FindStart(std::optional<uint64_t> damaged, std::optional<uint64_t> trusted_steps = {},
                   uint64_t rollbacks = 0);
   // Goes up during that reading. Any thread may call it.
@@ -70,6 +71,9 @@ class RunStore {
   Status Tidy(const proto::CheckpointSettings& settings, const TrainState& newest);
 
  private:
+  Status DiscardUntrusted(uint64_t trusted_steps);
+  Path FolderOf(uint64_t step) const;
+  Status Verify(uint64_t step);
   Status Find(std::optional<uint64_t> damaged, uint64_t rollbacks, Start& start);
   Status BindFolderToHome(const std::optional<Checkpoint>& newest);
   Status CheckNoOutageSince(uint64_t outages) const;

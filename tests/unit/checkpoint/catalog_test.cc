@@ -4,6 +4,7 @@
 #include "ps/checkpoint/format/manifest.h"
 #include "ps/checkpoint/format/resolve.h"
 #include "ps/checkpoint/format/verify.h"
+#include "ps/coordinator/saving/run_store.h"
 #include "tests/support/fake_disk.h"
 #include "tests/unit/checkpoint/fixture.h"
 
@@ -70,6 +71,18 @@ TEST(Catalog, DamagedCheckpointsAreSetAsideAndRemembered) {
 
   newest = *run.catalog.FindNewest();
   EXPECT_TRUE(!newest.checkpoint && newest.damaged.empty() && newest.any_set_aside);
+}
+
+TEST(Catalog, AConvictionKeepsTheOldestWholeCheckpoint) {
+  for (const bool damaged : {false, true}) {
+    SavedRun run;
+    ASSERT_TRUE(IsOk(run.Save(11)));
+    const Path table = run.dir / "checkpoints/step-9/shard-1" / FakeDisk::kTableName;
+    ASSERT_TRUE(IsOk(damaged ? run.disk.Truncate(table, 1) : Status()));
+    EXPECT_TRUE(
+        IsOk(RunStore(run.disk.storage(), run.dir).FindStart({}, /*trusted_steps=*/9).status));
+    EXPECT_EQ(run.Folders(), (damaged ? Names{"step-10", "step-9"} : Names{"step-9"}));
+  }
 }
 
 TEST(Catalog, ALaterFormatOrAReadErrorSetsNothingAside) {
