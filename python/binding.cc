@@ -129,6 +129,15 @@ class PythonClient {
     return *AsInputError([&] { return &client().contribution(); });
   }
 
+  void Prefetch(const std::vector<std::pair<size_t, py::buffer>>& tables) {
+    std::vector<py::buffer_info> held;
+    std::vector<TableIds> wanted;
+    wanted.reserve(tables.size());
+    for (const auto& [table, ids] : tables)
+      wanted.push_back({table, Elements<const int64_t>(held.emplace_back(ids.request()))});
+    Wait([&, &client = client()] { return client.Prefetch(wanted); });
+  }
+
   void Lookup(size_t table, const py::buffer& ids, const py::buffer& rows) {
     const py::buffer_info in = ids.request();
     const py::buffer_info out = rows.request(true);
@@ -331,6 +340,7 @@ void DefineClient(py::module_& module) {
       .def_property_readonly("weights_version",
                              [](Self self) { return self.client().weights_version(); })
       .def("send_ahead", [](Self self, size_t tensor) { self.client().SendAhead(tensor); })
+      .def("prefetch", &PythonClient::Prefetch)
       .def("lookup", &PythonClient::Lookup)
       .def("add_row_gradients", &PythonClient::AddRowGradients)
       .def("recheck_frozen", &PythonClient::RecheckFrozen)

@@ -178,13 +178,18 @@ std::pair<uint32_t, uint32_t> Plan::SlicesOf(const proto::Task& task) const {
           std::min(slices, (uint64_t{task.slice()} + 1) << task.level())};
 }
 
-std::optional<size_t> Plan::WidthOf(const proto::Lookup& lookup) const {
-  size_t width = 0;
-  for (const uint32_t table : TablesOf(lookup)) {
-    if (table >= table_rules.size()) return std::nullopt;
-    width += model.tables(static_cast<int>(table)).dim();
+std::optional<size_t> Plan::ValuesWanted(const proto::Lookup& lookup, size_t ids) const {
+  size_t values = 0;
+  for (const proto::Lookup::Part& part : lookup.parts()) {
+    if (part.ids() > ids) return std::nullopt;
+    ids -= part.ids();
+    for (const uint32_t table : part.tables()) {
+      if (table >= table_rules.size()) return std::nullopt;
+      values += size_t{part.ids()} * model.tables(static_cast<int>(table)).dim();
+      if (values > kMostFloatsInLookup) return std::nullopt;
+    }
   }
-  return width;
+  return ids == 0 ? std::optional(values) : std::nullopt;
 }
 
 float Plan::Share(uint64_t batch, double weight) const {

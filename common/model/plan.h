@@ -110,8 +110,9 @@ struct Plan {
   // otherwise, a slice weighs as much as it has samples.
   float Share(uint64_t batch, double weight) const;
 
-  // The values that the lookup wants of each id. Nothing if it names a table that there is not.
-  std::optional<size_t> WidthOf(const proto::Lookup& lookup) const;
+  // The values that a lookup of so many ids wants. Nothing if it does not fit the model, the ids or
+  // kMostFloatsInLookup.
+  std::optional<size_t> ValuesWanted(const proto::Lookup& lookup, size_t ids) const;
 
   // Outputs are numbered through the tensors, and then the tables.
   size_t outputs() const { return rules.size() + table_rules.size(); }
@@ -137,12 +138,6 @@ struct Plan {
 // The step of a sync run whose samples the task has.
 inline uint64_t BatchOf(const proto::Task& task) {
   return task.has_batch() ? task.batch() : task.step();
-}
-
-inline std::vector<uint32_t> TablesOf(const proto::Lookup& lookup) {
-  std::vector<uint32_t> tables = {lookup.table()};
-  tables.insert(tables.end(), lookup.more_tables().begin(), lookup.more_tables().end());
-  return tables;
 }
 
 // Whether a tensor's name matches a shell-style pattern.

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
-
 #include <string>
 #include <string_view>
+
 #include "common/base/bytes.h"
 #include "common/base/random.h"
 
@@ -66,7 +66,10 @@ inline uint64_t RankOf(const float* record) { return RankOf(RecordId(record), Re
 inline constexpr int kRanksInCensus = 2 * kLots;
 
 // Keeps a lookup and its answer to 16 MiB each.
-inline size_t MostIdsInLookup(size_t dim) { return (size_t{1} << 22) / std::max<size_t>(dim, 2); }
+inline constexpr size_t kMostFloatsInLookup = size_t{1} << 22;
+// What one id takes of that, if its rows have `width` values in all.
+inline size_t FloatsInLookup(size_t width) { return std::max(width, kFloatsOf<int64_t>); }
+inline size_t MostIdsInLookup(size_t dim) { return kMostFloatsInLookup / FloatsInLookup(dim); }
 
 // A row as it is pushed: its id, how often it was used, and its gradient, which may be packed.
 inline constexpr size_t kPushedRowHeader = 3;

@@ -105,7 +105,7 @@ Result<Segment> Segment::Open(const proto::Segment& name, uint64_t elements) {
   }
   PAWL_RETURN_IF_ERROR(check(fmt::format("/proc/self/fd/{}", file.get())));
   if (facts.st_size != BytesIn(WholePages(elements))) {
-    return Status::Failed(path + " is not as long as the model");
+    return Status::Failed(path + " has another length than expected");
   }
   return Segment(std::move(file), name, elements, false);
 }

@@ -19,7 +19,7 @@ namespace pawl {
 // Equal for processes that can open each other's segments. Empty if the job wants TCP alone.
 std::string SharingGroup(const proto::ClusterSettings& cluster);
 
-// A file in memory, as long as a model. It lasts while anybody has it open or mapped.
+// A file in memory. It lasts while anybody has it open or mapped.
 class Segment {
  public:
   // Zeros, with memory set aside for the parts that are `used`.

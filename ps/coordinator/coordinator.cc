@@ -163,8 +163,20 @@ void Coordinator::OnWorkerReport(const Member& worker, const proto::WorkerReport
   if (stepper_ && assignment != nullptr && report.computed_task() == assignment->task.id()) {
     stepper_->OnComputed(worker.id);
   }
-  const proto::TaskResult& result = report.result();
-  if (result.outcome() == proto::TaskResult::OUTCOME_UNKNOWN) return;
+  if (report.result().outcome() != proto::TaskResult::OUTCOME_UNKNOWN)
+    OnResult(worker, report.result());
+}
+
+// Shards that are ready have every gradient, so the step need not wait for their acknowledgements
+// to go round by the workers.
+void Coordinator::TakePushedResults() {
+  if (!board_.any_pushing() || !stepper_->AreShardsReady(roster_)) return;
+  for (const auto& [id, result] : board_.TakePushed(now())) {
+    if (const Member* worker = roster_.Find(id)) OnResult(*worker, result);
+  }
+}
+
+void Coordinator::OnResult(const Member& worker, const proto::TaskResult& result) {
   const std::optional<Assignment> answered =
       board_.Answer(now(), worker.id, result.task(), result.outcome() == proto::TaskResult::DONE);
   if (!answered) return;
@@ -272,6 +284,7 @@ void Coordinator::Advance() {
   if (twins_) twins_->Advance(now(), /*fed=*/recovery_.standpoint() != nullptr);
   AnnounceShards();
   AdvanceReplicas();
+  if (end_.open() && stepper_) TakePushedResults();
   if (end_.open() && stepper_) AdvanceRunning();
   if (end_.stage() == RunEnd::Stage::kStopping) AdvanceStopping();
   AdvanceReplicas();  // The saver may have asked for a snapshot.

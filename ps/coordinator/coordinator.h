@@ -50,6 +50,8 @@ class Coordinator final : public Machine {
   void OnStranger(Incarnation id, const proto::Report& report);
   void Admit(Incarnation id, const proto::Report& report);
   void OnWorkerReport(const Member& worker, const proto::WorkerReport& report);
+  void TakePushedResults();
+  void OnResult(const Member& worker, const proto::TaskResult& result);
   void OnShardReport(const Member& shard);
   void OnGoodbye(const Member& member, const proto::Goodbye& goodbye);
   void OnTick() override;

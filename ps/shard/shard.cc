@@ -302,35 +302,52 @@ void Shard::OnLookup(Peer worker, Message message) {
   if (!SameGeneration(lookup.generation(), generation_) || State() != proto::ShardReport::SERVING) {
     return;
   }
+  const size_t count = message.payload.size() / kFloatsOf<int64_t>;
+  const std::optional<size_t> values = plan_->ValuesWanted(lookup, count);
+  if (!values) return Reject("a lookup that does not fit the model");
   if (!lookup.ahead() && IsPast(lookup.step())) {
     SendStale(worker);
     return;
   }
+  // A worker waits only for its latest lookup.
+  if (const auto held = early_lookups_.find(worker);
+      !lookup.ahead() && held != early_lookups_.end()) {
+    if (held->second.header.lookup().number() > lookup.number()) return;
+    early_lookups_.erase(held);
+  }
   if (!lookup.ahead() && lookup.step() > parameters_->step()) {
-    if (early_lookups_.size() >= 2 * kMaxWorkers) return;
-    Message& held = early_lookups_[worker];
-    if (held.header.lookup().number() <= lookup.number()) held = std::move(message);
+    if (early_lookups_.size() < 2 * kMaxWorkers) early_lookups_[worker] = std::move(message);
     return;
   }
-  std::vector<int64_t> ids(message.payload.size() / kFloatsOf<int64_t>);
-  const std::optional<size_t> width = plan_->WidthOf(lookup);
-  if (!width || ids.size() > MostIdsInLookup(*width))
-    return Reject("a lookup that does not fit the model");
+  std::vector<int64_t> ids(count);
   for (size_t i = 0; i < ids.size(); ++i) {
     ids[i] = LoadNumber<int64_t>(&message.payload.values()[i * kFloatsOf<int64_t>]);
   }
-  if (lookup.ahead()) return FetchAhead(lookup.table(), ids);
-  Buffer found = parameters_->tables().Answer(lookup, ids);
-  if (!CheckTables()) return;
-  proto::Rows& rows = *outbox().SendTo(worker, std::move(found)).mutable_rows();
-  *rows.mutable_generation() = generation_;
-  rows.set_number(lookup.number());
+  lookup.ahead() ? FetchAhead(lookup, ids) : SendRows(worker, lookup, ids, *values);
 }
 
-void Shard::FetchAhead(size_t table, std::span<const int64_t> ids) {
+void Shard::SendRows(Peer worker, const proto::Lookup& lookup, std::span<const int64_t> ids,
+                     size_t values) {
+  const size_t size = plan_->RowFloats(values);
+  std::optional<Buffer> shared;
+  if (!sharing_group_.empty() && lookup.sharing_group() == sharing_group_) {
+    Result<Buffer> room = segments_.Answers(worker).Begin(size);
+    if (!room.ok()) NoteFallback(room.status());
+    if (room.ok()) shared = *std::move(room);
+  }
+  Buffer answer = shared ? *shared : Buffer::Allocate(size);
+  parameters_->tables().Answer(lookup, ids, answer.mutable_values());
+  if (!CheckTables()) return;
+  proto::Rows& rows = *outbox().SendTo(worker, shared ? Buffer() : answer).mutable_rows();
+  *rows.mutable_generation() = generation_;
+  rows.set_number(lookup.number());
+  if (shared) *rows.mutable_shared() = segments_.Answers(worker).End();
+}
+
+void Shard::FetchAhead(const proto::Lookup& lookup, std::span<const int64_t> ids) {
   // Beyond this the disk is behind, and the lookups will have overtaken it.
   if (fetches_ > 4 * plan_->job.train().slices() * plan_->table_rules.size()) return;
-  for (auto& fetch : parameters_->tables().FetchAhead(table, ids)) {
+  for (auto& fetch : parameters_->tables().FetchAhead(lookup, ids)) {
     ++fetches_;
     outbox().OnDisk(kForegroundLane, std::move(fetch), [this](const Completion& fill) {
       --fetches_;
@@ -397,6 +414,14 @@ void Shard::SendWeights(Peer worker, uint64_t step, proto::Weights weights, Buff
 
 void Shard::OnPush(Peer worker, const proto::Push& push, Buffer payload) {
   if (!SameGeneration(push.generation(), generation_) || !parameters_) return;
+  // One that was held has its rows already.
+  if (push.has_shared_rows() && payload.empty()) {
+    if (sharing_group_.empty()) return Reject("a push through shared memory");
+    Result<std::optional<Buffer>> rows = segments_.PushedRows(worker).Copy(push.shared_rows());
+    if (!rows.ok()) NoteFallback(rows.status());
+    if (!rows.ok() || !*rows) return SendAck(worker, push).set_declined(true);
+    payload = **std::move(rows);
+  }
   if (!parameters_->Fits(push, payload)) return Reject("a push that does not fit the model");
   if (push.initial_weights()) {
     parameters_->TakeInitialWeights(push, payload);

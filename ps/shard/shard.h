@@ -63,7 +63,9 @@ class Shard final : public Machine {
   bool Commit(const proto::Commit& commit);
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnLookup(Peer worker, Message message);
-  void FetchAhead(size_t table, std::span<const int64_t> ids);
+  void SendRows(Peer worker, const proto::Lookup& lookup, std::span<const int64_t> ids,
+                size_t values);
+  void FetchAhead(const proto::Lookup& lookup, std::span<const int64_t> ids);
   // Fails the generation, and returns false, if the disk with the cold rows has failed.
   bool CheckTables();
   void OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buffer& payload);

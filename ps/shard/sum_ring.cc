@@ -19,7 +19,8 @@ void SumRing::Add(const proto::Commit& commit, std::vector<GradientSum> sums) {
   newest_ = commit.step() + 1;
   std::vector<ParcelSum>& added = sums_.emplace_back(plan_.layout.ParcelsOf(shard_).size());
   const bool shared = shared_ && shared_->ok();
-  const std::span<float> copy = shared ? (*shared_)->BeginWriting() : std::span<float>();
+  const std::span<float> copy =
+      shared ? (*shared_)->BeginWriting().mutable_values() : std::span<float>();
   team_.ForEach(added.size(), [&](size_t i) {
     added[i] = Finish(At(i), sums.empty() ? nullptr : &sums[i], commit);
     if (!sums.empty()) sums[i].Clear();
@@ -61,11 +62,12 @@ Buffer SumRing::Describe(uint64_t step, const Parcel& parcel, proto::Weights& he
 
 Result<proto::Segment> SumRing::Publish(proto::Weights& header) {
   const std::vector<ParcelSum>& newest = sums_.back();
-  if (!shared_) shared_ = SharedSum::Create(plan_.layout, shard_);
+  if (!shared_)
+    shared_ = StampedSegment::Create(plan_.layout.elements(), plan_.layout.ExtentsOf(shard_));
   PAWL_RETURN_IF_ERROR(shared_->status());
-  SharedSum& shared = **shared_;
+  StampedSegment& shared = **shared_;
   if (!shared.Has(newest_)) {
-    const std::span<float> copy = shared.BeginWriting();
+    const std::span<float> copy = shared.BeginWriting().mutable_values();
     for (size_t i = 0; i < newest.size(); ++i)
       std::ranges::copy(newest[i].values.values(), At(i).In({}, copy).begin());
     shared.EndWriting(newest_);

@@ -9,7 +9,7 @@
 #include "common/model/plan.h"
 #include "common/os/thread_team.h"
 #include "common/protocol/message.h"
-#include "common/transport/shared_sum.h"
+#include "common/transport/stamped_segment.h"
 #include "ps/shard/gradient_sum.h"
 
 namespace pawl {
@@ -53,7 +53,7 @@ class SumRing {
   BufferPool pool_;
   std::deque<std::vector<ParcelSum>> sums_;  // Oldest first.
   uint64_t newest_ = 0;
-  std::optional<Result<SharedSum>> shared_;
+  std::optional<Result<StampedSegment>> shared_;
 };
 
 }  // namespace pawl

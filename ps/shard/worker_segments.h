@@ -7,15 +7,16 @@
 #include <utility>
 
 #include "common/protocol/message.h"
-#include "common/transport/shared_memory.h"
+#include "common/transport/shared_payload.h"
 
 namespace pawl {
 
-// The workers' gradient segments that a shard keeps mapped from step to step.
+// The memory that a shard shares with each worker, and keeps mapped from step to step.
 class WorkerSegments {
  public:
+  // A segment of the worker's gradients.
   Result<Buffer> Find(Peer worker, const proto::Segment& name, uint64_t elements) {
-    auto& mapped = by_worker_[worker];
+    auto& mapped = by_worker_[worker].gradients;
     for (const auto& [token, values] : mapped) {
       if (token == name.token()) return values;
     }
@@ -25,13 +26,22 @@ class WorkerSegments {
     return mapped.emplace_back(name.token(), std::move(values)).second;
   }
 
+  PayloadWriter& Answers(Peer worker) { return by_worker_[worker].answers; }
+  PayloadReader& PushedRows(Peer worker) { return by_worker_[worker].pushed_rows; }
+
   void Forget(Peer worker) { by_worker_.erase(worker); }
   void Clear() { by_worker_.clear(); }
 
  private:
   static constexpr size_t kMostForOneWorker = 4;
 
-  std::map<Peer, std::deque<std::pair<uint64_t, Buffer>>> by_worker_;
+  struct Shared {
+    std::deque<std::pair<uint64_t, Buffer>> gradients;  // By token.
+    PayloadWriter answers;
+    PayloadReader pushed_rows;
+  };
+
+  std::map<Peer, Shared> by_worker_;
 };
 
 }  // namespace pawl

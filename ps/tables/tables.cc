@@ -27,6 +27,16 @@ std::vector<int64_t> IdsOf(const std::vector<const float*>& rows) {
   return ids;
 }
 
+// Calls `visit` with each table of a lookup and its ids, in the order of the reply.
+void ForEachTable(const proto::Lookup& lookup, std::span<const int64_t> ids,
+                  const std::function<void(int, std::span<const int64_t>)>& visit) {
+  for (const proto::Lookup::Part& part : lookup.parts()) {
+    for (const uint32_t table : part.tables())
+      visit(static_cast<int>(table), ids.first(part.ids()));
+    ids = ids.subspan(part.ids());
+  }
+}
+
 }  // namespace
 
 void FillInitialRow(uint64_t run_seed, const proto::TableSpec& table, int64_t id,
@@ -46,17 +56,16 @@ Tables::Tables(std::shared_ptr<const Plan> plan, std::shared_ptr<ColdRows> cold)
   }
 }
 
-Buffer Tables::Answer(const proto::Lookup& lookup, std::span<const int64_t> ids) {
-  Buffer rows = Buffer::Allocate(ids.size() * *plan_->WidthOf(lookup));
-  std::span<float> rest = rows.mutable_values();
-  for (const uint32_t table : TablesOf(lookup)) {
-    Lookup(table, ids, lookup.training(), rest);
-    rest = rest.subspan(ids.size() * plan_->model.tables(static_cast<int>(table)).dim());
-  }
-  if (!plan_->NarrowsRows()) return rows;
-  Buffer packed = Buffer::Allocate(PackedBf16Size(rows.size()));
-  PackBf16({rows.values()}, packed.mutable_values());
-  return packed;
+void Tables::Answer(const proto::Lookup& lookup, std::span<const int64_t> ids,
+                    std::span<float> payload) {
+  Buffer wide;
+  if (plan_->NarrowsRows()) wide = Buffer::Allocate(*plan_->ValuesWanted(lookup, ids.size()));
+  std::span<float> rest = plan_->NarrowsRows() ? wide.mutable_values() : payload;
+  ForEachTable(lookup, ids, [&](int table, std::span<const int64_t> its_ids) {
+    Lookup(table, its_ids, lookup.training(), rest);
+    rest = rest.subspan(its_ids.size() * plan_->model.tables(table).dim());
+  });
+  if (plan_->NarrowsRows()) PackBf16({wide.values()}, payload);
 }
 
 void Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training,
@@ -89,14 +98,16 @@ void Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training,
   });
 }
 
-std::vector<std::function<Completion()>> Tables::FetchAhead(size_t table,
+std::vector<std::function<Completion()>> Tables::FetchAhead(const proto::Lookup& lookup,
                                                             std::span<const int64_t> ids) {
   std::vector<std::function<Completion()>> fetches;
-  const auto index = static_cast<int>(table);
-  if (auto rows = stores_[RowsStore(index)]->FetchAhead(ids)) fetches.push_back(std::move(rows));
-  if (plan_->table_limits[table].min_count <= 1) return fetches;
-  if (auto counts = stores_[CountsStore(index)]->FetchAhead(stores_[RowsStore(index)]->Unsure(ids)))
-    fetches.push_back(std::move(counts));
+  ForEachTable(lookup, ids, [&](int table, std::span<const int64_t> its_ids) {
+    RowStore& rows = *stores_[RowsStore(table)];
+    if (auto fetch = rows.FetchAhead(its_ids)) fetches.push_back(std::move(fetch));
+    if (plan_->table_limits[table].min_count <= 1) return;
+    if (auto fetch = stores_[CountsStore(table)]->FetchAhead(rows.Unsure(its_ids)))
+      fetches.push_back(std::move(fetch));
+  });
   return fetches;
 }
 

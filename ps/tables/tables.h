@@ -42,11 +42,12 @@ class Tables {
   // A failure of the disk with the cold rows. What any call gave since then is of no use.
   Status status() const { return cold_ ? cold_->status() : Status(); }
 
-  // The payload of the reply to a lookup that fits the model. An id without a row gives zeros; or
-  // its initial row, if the lookup is for training and one more use admits it.
-  Buffer Answer(const proto::Lookup& lookup, std::span<const int64_t> ids);
+  // Writes the payload of the reply to a lookup that fits the model. An id without a row gives
+  // zeros; or its initial row, if the lookup is for training and one more use admits it.
+  void Answer(const proto::Lookup& lookup, std::span<const int64_t> ids, std::span<float> payload);
   // Work for another thread that makes a later lookup of these ids quick.
-  std::vector<std::function<Completion()>> FetchAhead(size_t table, std::span<const int64_t> ids);
+  std::vector<std::function<Completion()>> FetchAhead(const proto::Lookup& lookup,
+                                                      std::span<const int64_t> ids);
 
   // For each table with max_rows, as it would be after this sum's commit.
   std::vector<proto::Census> TakeCensuses(const RowSum& sum, uint64_t step);

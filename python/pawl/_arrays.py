@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from pawl import _arithmetic, _errors, _native
 from pawl._checkpoint import Checkpoint, Floats, StrPath, as_array
-from pawl._errors import InputError
+from pawl._errors import InputError, wrong_type
 from pawl._membership import BaseTask, Extras, Indices, Membership, indices_of
 from pawl._metrics import Evaluation, Metrics
 from pawl._tables import RunRows, Table, as_ids
@@ -155,6 +155,13 @@ class Run(Membership):
         """The rows of the task or evaluation in hand, or the final ones, as a new array shaped
         (*ids.shape, dim). The first lookup after the run reads the table from its checkpoint."""
         return self._table(table).lookup(as_ids(ids))
+
+    def prefetch(self, ids: Mapping[str, ArrayLike]) -> None:
+        """Asks for the rows of these tables in one round trip, and does not wait for them. They are
+        for the task in hand, or after its push for the next step."""
+        if not isinstance(ids, Mapping):
+            raise wrong_type("ids", "a dict from tables' names to their ids", ids)
+        self._prefetch((self._table(name), as_ids(wanted)) for name, wanted in ids.items())
 
     def _table(self, name: str) -> RunRows:
         if name not in self._rows:

@@ -13,7 +13,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Self, SupportsFloat
@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pawl import _errors, _native
-from pawl._checkpoint import StrPath
+from pawl._checkpoint import Ids, StrPath
 from pawl._errors import Error, InputError, wrong_type
 from pawl._job import as_overrides
 from pawl._local import LocalShard
@@ -275,6 +275,9 @@ class Membership(abc.ABC):
                 self._client.pause(outer, max(0.0, until - time.monotonic()))
             else:
                 self._client.resume()
+
+    def _prefetch(self, wanted: Iterable[tuple[RunRows, Ids]]) -> None:
+        self._client.prefetch([(rows.index, ids.reshape(-1)) for rows, ids in wanted])
 
     def _training_tasks(self) -> Iterator[_native.Task]:
         """Answers evaluations on the way, and takes the final weights at the end."""

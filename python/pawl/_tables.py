@@ -83,8 +83,8 @@ class RunRows:
         self.name = name
         self.dim = dim
         self.run_dir = Path(os.fsdecode(client.run_dir)).absolute()
+        self.index = index
         self._client = client
-        self._index = index
         self._pid = os.getpid()
         self._checkpoint: str | None = None
         self._final: HeldRows | None = None
@@ -110,7 +110,7 @@ class RunRows:
             )
         rows = np.empty((*ids.shape, self.dim), np.float32)
         try:
-            self._client.lookup(self._index, ids.reshape(-1), rows.reshape(-1))
+            self._client.lookup(self.index, ids.reshape(-1), rows.reshape(-1))
         except InputError as error:
             self._refuse(f"cannot be looked up: {error}")
         return rows
@@ -122,7 +122,7 @@ class RunRows:
                 f"gradients of shape {(*ids.shape, self.dim)}, not {np.shape(gradients)}"
             )
         flat = np.require(gradients, np.float32, ["C", "A"]).reshape(-1)
-        self._client.add_row_gradients(self._index, ids.reshape(-1), flat)
+        self._client.add_row_gradients(self.index, ids.reshape(-1), flat)
 
     def held(self) -> HeldRows:
         if self._checkpoint is None:

@@ -59,9 +59,9 @@ RULES = [
     ),
     (
         "a replica copies a shared sum only while it has that step",
-        "common/transport/shared_sum.cc",
-        "return StampIn(memory_).load() == step;",
-        "return StampIn(memory_).load() >= step;",
+        "common/transport/stamped_segment.cc",
+        "return StampIn(stamp_).load() == stamp;",
+        "return StampIn(stamp_).load() >= stamp;",
     ),
     (
         "a save waits for a snapshot of its own moment",

@@ -232,9 +232,15 @@ void Cluster::AfterWorkerInput(WorkerProcess& worker) {
     return Occupy(worker, time,
                   [this, &worker, duty = session.TakeDuty()] { DoDuty(worker, duty); });
   }
+  if (worker.next_seed && !session.pushing()) {
+    referee_.Count("prefetch for the next step");
+    Prefetch(worker, *std::exchange(worker.next_seed, std::nullopt));
+  }
   if (session.task_ready()) {
     worker.task = &session.TakeTask();
     worker.rows.clear();
+    if (!session.rows_on_their_way() && worker.task->seed % 4 == 0)
+      Prefetch(worker, worker.task->seed);
     // Shared weights move on once others have done a task's slices.
     if (worker.replica || !referee_.IsPast(session.generation(), worker.task->step)) {
       referee_.CheckWeights(worker.task->step, worker.weights());
@@ -336,7 +342,16 @@ bool Cluster::ReadStream(WorkerProcess& worker, const Task& task) {
   return false;
 }
 
+void Cluster::Prefetch(WorkerProcess& worker, uint64_t seed) {
+  std::vector<std::vector<int64_t>> ids(scenario_.model.tables_size());
+  std::vector<TableIds> wanted;
+  for (size_t table = 0; table < ids.size(); ++table)
+    wanted.push_back({table, ids[table] = IdsOfSlice(table, seed)});
+  if (!wanted.empty()) worker.session->Prefetch(wanted);
+}
+
 bool Cluster::LookUpRows(WorkerProcess& worker) {
+  if (worker.session->rows_on_their_way()) worker.session->AwaitRows(scheduler_.now());
   while (!worker.session->looking_up()) {
     const int table = std::ssize(worker.rows);
     if (table > 0) worker.session->EndLookup(worker.rows.back());
@@ -403,6 +418,10 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   for (size_t table = 0; table < worker.rows.size(); ++table) {
     ComputeRowGradients(scenario_.async(), table, task.seed, worker.rows[table]);
     session.AddRowGradients(table, IdsOfSlice(table, task.seed), worker.rows[table]);
+  }
+  if (const auto next = session.Preview(task.step + 1, task.slice);
+      next && !worker.rows.empty() && task.seed % 2 == 1) {
+    worker.next_seed = next->seed;
   }
   session.Push(scheduler_.now(), 1, {{"pulled_at", static_cast<double>(task.step)}});
 }

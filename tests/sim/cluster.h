@@ -43,6 +43,7 @@ class Cluster {
     Flaw flaw = Flaw::kNone;
     const Task* task = nullptr;            // Until its rows are here.
     std::vector<std::vector<float>> rows;  // By table. The last may be on their way.
+    std::optional<uint64_t> next_seed;     // Of the slice whose rows it asks for after its push.
   };
 
   Cluster(const Scenario& scenario, Scheduler& scheduler, World& world, Referee& referee);
@@ -82,6 +83,7 @@ class Cluster {
   // As a script may, between tasks.
   void ChangeFrozen(WorkerProcess& worker);
   void AfterWorkerInput(WorkerProcess& worker);
+  void Prefetch(WorkerProcess& worker, uint64_t seed);
   // Returns whether all the rows are here.
   bool LookUpRows(WorkerProcess& worker);
   // The worker hears nothing for that long, and then does `work`.

@@ -71,7 +71,11 @@ void Referee::OnMessage(const proto::Envelope& header) {
   if (const proto::Setup& setup = header.order().setup(); setup.has_standpoint())
     Count(setup.source() == proto::Setup::HOLDING ? "shard goes on" : "shard skips ahead");
   if (header.has_lookup()) Count("lookup");
-  if (!header.lookup().more_tables().empty()) Count("lookup of several tables");
+  if (header.lookup().parts_size() > 1) Count("lookup of several parts");
+  if (header.lookup().parts_size() > 0 && header.lookup().parts(0).tables_size() > 1)
+    Count("lookup of several tables");
+  if (header.rows().has_shared()) Count("shared answer");
+  if (push.has_shared_rows()) Count("shared rows pushed");
   if (header.snapshot_reply().gone()) Count("snapshot gone");
   if (header.has_snapshot_request() && header.snapshot_request().snapshot() > 0)
     Count(header.snapshot_request().has_state_bytes() ? "snapshot uploaded"

@@ -50,6 +50,8 @@ Status Client::SetWeight(double weight) { return impl_->SetWeight(weight); }
 
 void Client::SendAhead(size_t tensor) { impl_->SendAhead(tensor); }
 
+Status Client::Prefetch(std::span<const TableIds> wanted) { return impl_->Prefetch(wanted); }
+
 Status Client::Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows) {
   return impl_->Lookup(table, ids, rows);
 }

@@ -39,6 +39,7 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
   for (proto::Endpoint& endpoint : shards) {
     const auto shard = static_cast<uint32_t>(shards_.size());
     shards_.push_back({.endpoint = std::move(endpoint),
+                       .rows = RowLink(*plan_, may_share ? memory_.group() : ""),
                        .patience = timing.redial_after,
                        .wants_window = may_share});
     if (!plan_->layout.ParcelsOf(shard).empty() || !plan_->frozen_layout.ParcelsOf(shard).empty() ||
@@ -65,20 +66,35 @@ void Exchange::Pull(Time now, uint64_t step) {
   }
 }
 
-void Exchange::Lookup(Time now, uint64_t step, bool training, TaskRows::Request request) {
-  BeginWait(now, Errand::kLookup, step);
-  rows_.assign(shards_.size(), {});
-  proto::Envelope header;
-  proto::Lookup& lookup = *header.mutable_lookup();
-  *lookup.mutable_generation() = generation_;
-  lookup.set_number(++lookups_);
-  lookup.set_step(step);
-  lookup.set_table(request.tables.front());
-  lookup.mutable_more_tables()->Add(request.tables.begin() + 1, request.tables.end());
-  lookup.set_training(training);
-  for (uint32_t shard = 0; shard < request.ids.size(); ++shard) {
-    if (!request.ids[shard].empty()) Request(shard, {header, std::move(request.ids[shard])});
+void Exchange::AskForRows(uint64_t step, bool training, std::vector<Message> lookups) {
+  ++lookups_;
+  for (uint32_t shard = 0; shard < lookups.size(); ++shard) {
+    proto::Lookup& lookup = *lookups[shard].header.mutable_lookup();
+    *lookup.mutable_generation() = generation_;
+    lookup.set_number(lookups_);
+    lookup.set_step(step);
+    lookup.set_training(training);
+    shards_[shard].rows.BeginLookup(std::move(lookups[shard]));
+    SendLookup(shard);
   }
+}
+
+void Exchange::AwaitRows(Time now, uint64_t step) {
+  BeginWait(now, Errand::kLookup, step);
+  for (ShardLink& link : shards_) awaited_count_ += link.awaited = link.rows.lookup() ? 1 : 0;
+}
+
+std::vector<Buffer> Exchange::TakeRows() {
+  std::vector<Buffer> rows;
+  rows.reserve(shards_.size());
+  for (ShardLink& link : shards_) rows.push_back(link.rows.TakeRows());
+  return rows;
+}
+
+Buffer Exchange::AllocateRows(uint32_t shard, size_t size) {
+  Buffer rows = shards_[shard].rows.Allocate(size);
+  NoteFallback(shards_[shard].rows.fallback());
+  return rows;
 }
 
 void Exchange::LookAhead(size_t table, std::span<const int64_t> ids) {
@@ -94,7 +110,9 @@ void Exchange::LookAhead(size_t table, std::span<const int64_t> ids) {
     proto::Lookup& lookup =
         *outbox_.SendTo(Peer::Dialled(shard), std::move(payload)).mutable_lookup();
     *lookup.mutable_generation() = generation_;
-    lookup.set_table(static_cast<uint32_t>(table));
+    proto::Lookup::Part& part = *lookup.add_parts();
+    part.add_tables(static_cast<uint32_t>(table));
+    part.set_ids(static_cast<uint32_t>(by_shard[shard].size()));
     lookup.set_ahead(true);
   }
 }
@@ -139,6 +157,7 @@ void Exchange::Push(Time now, Outgoing outgoing, std::span<const uint32_t> parce
     push.MergeFrom(push_->header);
     push.clear_segment();
     *push.mutable_generation() = generation_;
+    shards_[shard].rows.Seal(push_->rows[shard]);
     Request(shard, std::move(push_->rows[shard]));
   }
   Send(*push_, parcels);
@@ -322,19 +341,19 @@ void Exchange::Hold(Time now, uint32_t parcel, uint64_t step) {
   if (!push_ && Holds(parcel, wait_step_)) Settle(now, parcel);
 }
 
+void Exchange::SendLookup(uint32_t shard) {
+  if (const std::optional<Message>& lookup = shards_[shard].rows.lookup())
+    outbox_.network.emplace_back(Outbox::Send{Peer::Dialled(shard), *lookup});
+}
+
 void Exchange::OnRows(Time now, uint32_t shard, const Message& message) {
-  const std::optional<Message>& request = shards_[shard].request;
-  const proto::Rows& rows = message.header.rows();
-  if (!request || !request->header.has_lookup() || rows.number() != lookups_ ||
-      !SameGeneration(rows.generation(), generation_)) {
-    return;
-  }
-  const size_t values =
-      request->payload.size() / kFloatsOf<int64_t> * *plan_->WidthOf(request->header.lookup());
-  if (message.payload.size() != plan_->RowFloats(values)) return;
-  rows_[shard] = plan_->NarrowsRows() ? Buffer::Allocate(values) : message.payload;
-  if (plan_->NarrowsRows()) UnpackBf16(message.payload.values(), rows_[shard].mutable_values());
-  SettleRequest(now, shard);
+  if (!SameGeneration(message.header.rows().generation(), generation_)) return;
+  ShardLink& link = shards_[shard];
+  const RowLink::Reply reply = link.rows.Take(message);
+  NoteFallback(link.rows.fallback());
+  if (reply == RowLink::Reply::kAskAgain) SendLookup(shard);
+  if (reply == RowLink::Reply::kTaken && errand_ == Errand::kLookup && link.awaited > 0)
+    NoteAnswer(now, link);
 }
 
 void Exchange::BeginFrozen(FrozenTransfer::Direction direction) {
@@ -364,6 +383,11 @@ void Exchange::OnAck(Time now, uint32_t shard, const proto::PushAck& ack) {
     early_acks_.emplace_back(shard, ack);
   if (!push_ || !SameGeneration(ack.generation(), generation_) ||
       ack.task() != push_->header.task()) {
+    return;
+  }
+  if (ack.declined() && ack.rows()) {
+    ShardLink& link = shards_[shard];
+    if (link.request && link.rows.Unshare(*link.request)) SendRequest(shard);
     return;
   }
   if (ack.declined()) {
@@ -409,6 +433,7 @@ void Exchange::Redial(Time now, uint32_t shard) {
     transfer_->Rewind(shard);
     RequestPieces(shard);
   }
+  SendLookup(shard);
   if (link.awaited == 0) return;
   outbox_.SendTo(Peer::Dialled(shard)).mutable_probe();
   if (link.request) SendRequest(shard);
@@ -540,7 +565,8 @@ void Exchange::SendToShard(const Outgoing& outgoing, std::span<const uint32_t> p
 
 // A segment that is not found was a dead shard's.
 void Exchange::NoteFallback(const Status& cause) {
-  if (cause.code() == Status::Code::kNotFound || std::exchange(told_fallback_, true)) return;
+  if (cause.ok() || cause.code() == Status::Code::kNotFound || std::exchange(told_fallback_, true))
+    return;
   outbox_.Note("warning: this worker falls back to TCP: " + cause.message());
 }
 

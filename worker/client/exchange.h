@@ -13,8 +13,8 @@
 #include "common/protocol/machine.h"
 #include "worker/client/frozen_transfer.h"
 #include "worker/client/pulled_sum.h"
+#include "worker/client/row_link.h"
 #include "worker/client/snapshot_transfer.h"
-#include "worker/client/task_rows.h"
 #include "worker/client/worker_memory.h"
 
 namespace pawl {
@@ -45,12 +45,16 @@ class Exchange {
   void Pull(Time now, uint64_t step);
   // Of the same step, because the program has changed a frozen tensor.
   void PullAgain(Time now) { Pull(now, wait_step_); }
-  // Asks each shard for its part, if it has any, and waits for the rows.
-  void Lookup(Time now, uint64_t step, bool training, TaskRows::Request request);
+  // Sends what TaskRows::Ask has made, in place of any earlier lookup.
+  void AskForRows(uint64_t step, bool training, std::vector<Message> lookups);
+  // Waits for those answers that have not come yet.
+  void AwaitRows(Time now, uint64_t step);
+  // By shard, once that is done. They are f32.
+  std::vector<Buffer> TakeRows();
   // Tells the shards that these ids will be looked up. Nothing waits for it, and it may be lost.
   void LookAhead(size_t table, std::span<const int64_t> ids);
-  // By shard, once that is done. They are f32.
-  std::span<const Buffer> rows() const { return rows_; }
+  // Memory for the rows that the next Push has for a shard.
+  Buffer AllocateRows(uint32_t shard, size_t size);
   // Memory for a task's gradient, shared if any shard could read it there.
   WorkerMemory::Slot& TakeSlot(const proto::Task& task);
   // Sends some parcels while the rest are still being computed.
@@ -73,7 +77,7 @@ class Exchange {
   std::optional<SnapshotTransfer>& transfer() { return transfer_; }
 
   enum class Wait { kPending, kDone, kStale };
-  // Of the latest Pull, Lookup, Push or transfer.
+  // Of the latest Pull, AwaitRows, Push or transfer.
   Wait wait() const;
   // Why the program's frozen tensors could not be read or written. The wait then stays pending.
   const Status& failure() const { return failure_; }
@@ -103,10 +107,11 @@ class Exchange {
 
   struct ShardLink {
     proto::Endpoint endpoint;
+    RowLink rows;
     std::optional<uint64_t> asked_for_step;
     size_t next_to_ask = 0;          // Among its parcels.
     size_t awaited = 0;              // Parcels, acknowledgements or answers.
-    std::optional<Message> request;  // About rows or frozen bytes, until it is answered.
+    std::optional<Message> request;  // Pushed rows or frozen bytes, until it is answered.
     Time heard;                      // An answer, or bytes on the move.
     Time stirred;                    // Any sign of life, such as a step of a handshake.
     bool moved = false;              // On this connection, since the last answer.
@@ -130,6 +135,7 @@ class Exchange {
   void SettleRequest(Time now, uint32_t shard);
   void NoteAnswer(Time now, ShardLink& link);
   void NoteProgress(Time now, ShardLink& link);
+  void SendLookup(uint32_t shard);
   void OnRows(Time now, uint32_t shard, const Message& message);
   void BeginFrozen(FrozenTransfer::Direction direction);
   void RequestFrozen(uint32_t shard);
@@ -182,7 +188,6 @@ class Exchange {
   // Of parcels that were sent ahead, by shard. They came during a lookup, before the push's wait.
   std::vector<std::pair<uint32_t, proto::PushAck>> early_acks_;
   uint64_t lookups_ = 0;
-  std::vector<Buffer> rows_;
 };
 
 }  // namespace pawl

@@ -241,23 +241,46 @@ void Participant::SendAhead(size_t tensor) {
   connection_->Flush();
 }
 
+Status Participant::Prefetch(std::span<const TableIds> wanted) {
+  PAWL_RETURN_IF_ERROR(CheckProcess());
+  for (const TableIds& of_table : wanted)
+    PAWL_RETURN_IF_ERROR(RowWidth(of_table.table, 0, 0).status());
+  if (connection_) PAWL_RETURN_IF_ERROR(AwaitRows());
+  if (!connection_) return {};
+  session().Prefetch(wanted);
+  connection_->Flush();
+  return {};
+}
+
 Status Participant::Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows) {
   PAWL_RETURN_IF_ERROR(CheckTask());
   PAWL_ASSIGN_OR_RETURN(const size_t dim, RowWidth(table, ids.size(), rows.size()));
+  PAWL_RETURN_IF_ERROR(AwaitRows());
   for (size_t done = 0, count = 0; done < ids.size(); done += count) {
     count = std::min(ids.size() - done, MostIdsInLookup(dim));
     session().BeginLookup(Now(), table, ids.subspan(done, count));
-    connection_->Flush();
-    // Even with nothing to wait for, or the coordinator would seem silent.
-    do {
-      if (Status turned = Turn(session().looking_up()); !turned.ok()) {
-        session().CancelLookup();
-        return turned;
-      }
-      if (!connection_) return failure_;
-    } while (session().looking_up());
+    PAWL_RETURN_IF_ERROR(RunLookup());
     session().EndLookup(rows.subspan(done * dim, count * dim));
   }
+  return {};
+}
+
+Status Participant::AwaitRows() {
+  if (!session().rows_on_their_way()) return {};
+  session().AwaitRows(Now());
+  return RunLookup();
+}
+
+Status Participant::RunLookup() {
+  connection_->Flush();
+  // Even with nothing to wait for, or the coordinator would seem silent.
+  do {
+    if (Status turned = Turn(session().looking_up()); !turned.ok()) {
+      session().CancelLookup();
+      return turned;
+    }
+    if (!connection_) return failure_;
+  } while (session().looking_up());
   SetActivity(proto::COMPUTING);
   return {};
 }

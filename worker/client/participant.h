@@ -61,6 +61,7 @@ class Participant {
   // In a task: whether the shards have cold rows, and so gain by hearing of a later task's ids.
   bool looks_ahead() { return CheckTask().ok() && session().looks_ahead(); }
   void LookAhead(size_t table, std::span<const int64_t> ids);
+  Status Prefetch(std::span<const TableIds> wanted);
   Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows);
   void AddRowGradients(size_t table, std::span<const int64_t> ids,
                        std::span<const float> gradients);
@@ -97,6 +98,9 @@ class Participant {
   void RequireTraining(size_t tensor);
   void RequireTraining();
   Result<size_t> RowWidth(size_t table, size_t ids, size_t values) const;
+  // For those of an earlier Prefetch.
+  Status AwaitRows();
+  Status RunLookup();
   Status CheckAnswer(bool evaluation);
   Status SendAnswer();
   Status Turn(bool wait);

@@ -14,9 +14,9 @@ bool PulledSum::Take(const Parcel& parcel, const proto::Weights& header, const B
 
 Result<bool> PulledSum::Copy(uint32_t shard, std::span<const uint32_t> parcels,
                              const proto::Weights& header) {
-  std::optional<SharedSum>& shared = shared_[shard];
+  std::optional<StampedSegment>& shared = shared_[shard];
   if (!shared) {
-    PAWL_ASSIGN_OR_RETURN(shared, SharedSum::Open(header.segment(), plan_.layout));
+    PAWL_ASSIGN_OR_RETURN(shared, StampedSegment::Open(header.segment(), plan_.layout.elements()));
   }
   if (!shared->Has(header.step())) return false;
   for (const uint32_t index : parcels) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/model/plan.h"
-#include "common/transport/shared_sum.h"
+#include "common/transport/stamped_segment.h"
 #include "worker/client/worker_memory.h"
 
 namespace pawl {
@@ -33,7 +33,7 @@ class PulledSum {
 
   const Plan& plan_;
   WorkerMemory& memory_;
-  std::vector<std::optional<SharedSum>> shared_;  // By shard.
+  std::vector<std::optional<StampedSegment>> shared_;  // By shard.
   std::vector<bool> present_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfenv>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "common/base/limits.h"
@@ -131,8 +132,9 @@ const Task& Session::TakeTask() {
   stream_.Clear();
   const Batching& batching = exchange_->plan().batching;
   const uint64_t batch = BatchOf(assigned_);
-  rows_.Clear();
   const bool evaluation = assigned_.kind() == proto::Task::EVALUATE;
+  if (std::exchange(prefetched_step_, std::nullopt) != assigned_.step() || evaluation)
+    rows_.Clear();
   if (!evaluation && !contribution_) {
     contribution_.emplace(exchange_->plan(), memory_, assigned_,
                           dry_run() ? memory_.Take(assigned_.step(), assigned_.attempt(), false)
@@ -171,21 +173,43 @@ std::optional<SlicePreview> Session::Preview(uint64_t step, uint32_t slice) cons
   return preview;
 }
 
-void Session::BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids) {
+void Session::Prefetch(std::span<const TableIds> wanted) {
+  if (stage_ == Stage::kComputing) {
+    return exchange_->AskForRows(assigned_.step(), !task_.evaluation,
+                                 rows_.Ask(wanted, exchange_->plan().layout.shards()));
+  }
+  if (!IsOneOf(stage_, Stage::kIdle, Stage::kPulling, Stage::kReady) || ending_ || !exchange_ ||
+      exchange_->plan().async()) {
+    return;
+  }
+  // The shards answer once they have reached that step.
+  const uint64_t step = task_.step + (task_.evaluation ? 0 : 1);
+  prefetched_step_ = step;
+  rows_.Clear();
+  exchange_->AskForRows(step, /*training=*/true,
+                        rows_.Ask(wanted, exchange_->plan().layout.shards()));
+}
+
+void Session::AwaitRows(Time monotonic) {
   Tick(monotonic);
   if (stage_ == Stage::kVoid) return;
-  exchange_->Lookup(now(), assigned_.step(), !task_.evaluation,
-                    rows_.BeginLookup(table, ids, exchange_->plan().layout.shards()));
+  exchange_->AwaitRows(now(), assigned_.step());
   stage_.Become(Stage::kLookingUp);
   lookup_began_ = now();
   Advance();
+}
+
+void Session::BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids) {
+  const TableIds wanted = {table, ids};
+  Prefetch({&wanted, 1});
+  AwaitRows(monotonic);
 }
 
 void Session::EndLookup(std::span<float> rows) {
   if (stage_ == Stage::kVoid) {
     std::ranges::fill(rows, 0.0F);
   } else {
-    rows_.EndLookup(exchange_->rows(), rows);
+    rows_.CopyRows(rows);
   }
 }
 
@@ -272,7 +296,9 @@ void Session::EndDryRun() {
 
 void Session::SendGradient() {
   Outgoing outgoing = contribution_->outgoing();
-  Result<std::vector<Message>> rows = rows_.MakePushes(exchange_->plan(), contribution_->Share());
+  Result<std::vector<Message>> rows =
+      rows_.MakePushes(exchange_->plan(), contribution_->Share(),
+                       std::bind_front(&Exchange::AllocateRows, &*exchange_));
   if (!rows.ok()) return Fail(rows.status());
   outgoing.rows = *std::move(rows);
   if (assigned_.has_turn()) {
@@ -283,6 +309,7 @@ void Session::SendGradient() {
   stage_.Become(Stage::kPushing);
   exchange_->Push(now(), std::move(outgoing), complete_parcels_);
   exchange_->Prefetch(next_step);
+  if (!exchange_->plan().async()) SendReport();
 }
 
 void Session::Report(SliceReport report) {
@@ -339,7 +366,10 @@ void Session::Advance() {
   }
   if (looking_up()) {
     if (wait == Exchange::Wait::kStale) Void();
-    if (wait == Exchange::Wait::kDone) stage_.Become(Stage::kComputing);
+    if (wait == Exchange::Wait::kDone) {
+      rows_.Take(exchange_->TakeRows());
+      stage_.Become(Stage::kComputing);
+    }
   } else if (wait == Exchange::Wait::kStale) {
     Answer(proto::TaskResult::ABANDONED);
   } else if (wait == Exchange::Wait::kDone && stage_ == Stage::kPushing) {
@@ -426,6 +456,7 @@ void Session::DropTask() {
 void Session::LeaveGeneration() {
   follower_.reset();
   exchange_.reset();
+  prefetched_step_.reset();
 }
 
 void Session::OnTaskChanged(const proto::Task& task) {
@@ -555,6 +586,8 @@ void Session::SendReport() {
   if (!exchange_) return;
   *outer.mutable_generation() = exchange_->generation();
   if (follower_ && looping_) follower_->Describe(*report.mutable_replica());
+  if (stage_ == Stage::kPushing && contribution_ && !assigned_.has_batch())
+    *report.mutable_pushing() = result_;
   if (stage_ == Stage::kAwaitingTurn) {
     report.set_computed_task(assigned_.id());
   } else if (contribution_ && result_.slices_size() > 0 && !assigned_.has_batch()) {

@@ -68,8 +68,13 @@ class Session final : public Machine {
   // rows.
   bool looks_ahead() const { return exchange_->plan().job.cluster().has_table_memory(); }
   void LookAhead(size_t table, std::span<const int64_t> ids) { exchange_->LookAhead(table, ids); }
-  // While computing. There are at most MostIdsInLookup. Once it is no longer looking_up(),
-  // EndLookup fills a row for each id.
+  // Asks for the rows of the task in hand, unless rows_on_their_way(); or between tasks, for those
+  // of the next step.
+  void Prefetch(std::span<const TableIds> wanted);
+  bool rows_on_their_way() const { return stage_ == Stage::kComputing && rows_.asking(); }
+  // While computing. It is looking_up() until they are here.
+  void AwaitRows(Time monotonic);
+  // Prefetch and AwaitRows, of at most MostIdsInLookup. EndLookup then fills a row for each id.
   void BeginLookup(Time monotonic, size_t table, std::span<const int64_t> ids);
   void EndLookup(std::span<float> rows);
   // For a lookup that the program does not wait for. The task is then done again.
@@ -175,6 +180,7 @@ class Session final : public Machine {
   std::optional<Contribution> contribution_;  // Of a training task, once it is taken.
   std::vector<uint32_t> complete_parcels_;
   TaskRows rows_;
+  std::optional<uint64_t> prefetched_step_;  // Whose rows those are, if no task is in hand.
   Time lookup_began_;
   Time counted_until_;
   bool told_empty_mean_ = false;

@@ -1,5 +1,7 @@
 #include "worker/client/task_rows.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -38,7 +40,9 @@ void SortById(std::vector<PlacedId>& rows) {
 }  // namespace
 
 void TaskRows::Clear() {
-  asked_tables_.clear();
+  latest_table_.reset();
+  asked_.clear();
+  replies_.clear();
   for (Table& table : tables_) {
     if (!std::exchange(table.looked_up, false) && !table.ids.empty()) table.leader.reset();
     const size_t expected = table.places.size();
@@ -47,42 +51,60 @@ void TaskRows::Clear() {
     table.latest_ids.clear();
     table.latest_places.clear();
     table.ids.clear();
-    table.pulled.clear();
+    table.asked.clear();
     table.uses.clear();
     table.gradients.clear();
   }
 }
 
-TaskRows::Request TaskRows::BeginLookup(size_t number, std::span<const int64_t> ids,
-                                        uint32_t shards) {
-  const auto index = static_cast<uint32_t>(number);
+std::vector<Message> TaskRows::Ask(std::span<const TableIds> wanted, uint32_t shards) {
+  CHECK(!asking());
+  size_t room = kMostFloatsInLookup;
+  for (const auto& [table, ids] : wanted) AddPart(static_cast<uint32_t>(table), ids, shards, room);
+  std::vector<Message> lookups;
+  lookups.reserve(shards);
+  for (uint32_t shard = 0; shard < shards; ++shard) lookups.push_back(LookupFor(shard));
+  return lookups;
+}
+
+void TaskRows::AddPart(uint32_t index, std::span<const int64_t> ids, uint32_t shards,
+                       size_t& room) {
   Table& table = tables_[index];
   if (!std::exchange(table.looked_up, true)) ChooseLeader(index, ids);
+  latest_table_ = index;
   const bool first = table.ids.empty();
   const std::span<const uint32_t> places = Place(index, ids);
-  asked_tables_ = {index};
-  if (first) AddFollowers(index);
-  asked_.resize(shards);
-  for (std::vector<uint32_t>& asked : asked_) asked.clear();
+  Part part = {{index}, std::vector<std::vector<uint32_t>>(shards)};
+  const size_t each = FloatsInLookup(first ? AddFollowers(part, room) : Dim(index));
+  const size_t room_before = room;
   const auto ask = [&](uint32_t place) {
-    if (std::exchange(table.pulled[place], 1) == 0)
-      asked_[ShardOfRow(table.ids[place], shards)].push_back(place);
+    if (room < each || std::exchange(table.asked[place], 1) != 0) return;
+    part.places[ShardOfRow(table.ids[place], shards)].push_back(place);
+    room -= each;
   };
   if (first) {
     for (uint32_t place = 0; place < table.ids.size(); ++place) ask(place);
-  } else {
+  } else if (std::ranges::count(table.asked, 0) > 0) {
     std::ranges::for_each(places, ask);
   }
-  std::vector<Buffer> payloads(shards);
-  for (uint32_t shard = 0; shard < shards; ++shard) {
-    if (asked_[shard].empty()) continue;
-    payloads[shard] = Buffer::Allocate(asked_[shard].size() * kFloatsOf<int64_t>);
-    float* next = payloads[shard].mutable_values().data();
-    for (const uint32_t place : asked_[shard]) {
-      StoreNumber(table.ids[place], std::exchange(next, next + kFloatsOf<int64_t>));
-    }
+  if (room < room_before) asked_.push_back(std::move(part));
+}
+
+Message TaskRows::LookupFor(uint32_t shard) const {
+  size_t count = 0;
+  for (const Part& part : asked_) count += part.places[shard].size();
+  if (count == 0) return {};
+  Message lookup = {{}, Buffer::Allocate(count * kFloatsOf<int64_t>)};
+  float* next = lookup.payload.mutable_values().data();
+  for (const Part& part : asked_) {
+    proto::Lookup::Part& described = *lookup.header.mutable_lookup()->add_parts();
+    described.mutable_tables()->Add(part.tables.begin(), part.tables.end());
+    described.set_ids(static_cast<uint32_t>(part.places[shard].size()));
+    const std::vector<int64_t>& ids = tables_[part.tables.front()].ids;
+    for (const uint32_t place : part.places[shard])
+      StoreNumber(ids[place], std::exchange(next, next + kFloatsOf<int64_t>));
   }
-  return {asked_tables_, std::move(payloads)};
+  return lookup;
 }
 
 void TaskRows::ChooseLeader(uint32_t index, std::span<const int64_t> ids) {
@@ -92,50 +114,55 @@ void TaskRows::ChooseLeader(uint32_t index, std::span<const int64_t> ids) {
     return;
   }
   table.leader.reset();
-  if (asked_tables_.empty()) return;
-  const Table& before = tables_[asked_tables_.front()];
+  if (!latest_table_) return;
+  const Table& before = tables_[*latest_table_];
   if (std::ranges::equal(ids, before.latest_ids))
-    table.leader = before.leader.value_or(asked_tables_.front());
+    table.leader = before.leader.value_or(*latest_table_);
 }
 
-void TaskRows::AddFollowers(uint32_t leader) {
+size_t TaskRows::AddFollowers(Part& part, size_t room) {
+  const uint32_t leader = part.tables.front();
   const Table& from = tables_[leader];
   size_t width = Dim(leader);
   for (uint32_t index = 0; index < tables_.size(); ++index) {
     Table& table = tables_[index];
     if (table.leader != leader || !table.ids.empty() ||
-        from.ids.size() > MostIdsInLookup(width + Dim(index))) {
+        from.ids.size() * FloatsInLookup(width + Dim(index)) > room) {
       continue;
     }
     width += Dim(index);
-    asked_tables_.push_back(index);
+    part.tables.push_back(index);
     table.latest_ids = from.latest_ids;
     table.latest_places = from.latest_places;
     table.ids = from.ids;
-    table.pulled.assign(from.ids.size(), 1);
+    table.asked.assign(from.ids.size(), 1);
     table.uses.resize(from.ids.size());
   }
+  return width;
 }
 
-void TaskRows::EndLookup(std::span<const Buffer> replies, std::span<float> rows) {
-  size_t earlier = 0;  // The width of the tables before this one in a reply.
-  for (const uint32_t index : asked_tables_) {
-    Table& table = tables_[index];
-    const size_t dim = Dim(index);
-    table.weights.resize(std::max(table.weights.size(), table.ids.size() * dim));
-    for (size_t shard = 0; shard < asked_.size(); ++shard) {
-      const std::vector<uint32_t>& asked = asked_[shard];
-      const float* row = replies[shard].values().data() + asked.size() * earlier;
-      for (const uint32_t place : asked)
-        std::copy_n(std::exchange(row, row + dim), dim, &table.weights[place * dim]);
+void TaskRows::Take(std::span<const Buffer> replies) {
+  for (size_t shard = 0; shard < replies.size(); ++shard) {
+    const float* row = replies[shard].values().data();
+    for (const Part& part : asked_) {
+      for (const uint32_t index : part.tables) {
+        Table& table = tables_[index];
+        const size_t dim = Dim(index);
+        table.rows.resize(table.ids.size());
+        for (const uint32_t place : part.places[shard])
+          table.rows[place] = std::exchange(row, row + dim);
+      }
     }
-    earlier += dim;
+    if (asking() && !replies[shard].empty()) replies_.push_back(replies[shard]);
   }
-  const Table& table = tables_[asked_tables_.front()];
-  const size_t dim = Dim(asked_tables_.front());
-  for (size_t i = 0; i < table.latest_places.size(); ++i) {
-    std::copy_n(&table.weights[table.latest_places[i] * dim], dim, &rows[i * dim]);
-  }
+  asked_.clear();
+}
+
+void TaskRows::CopyRows(std::span<float> rows) const {
+  const Table& table = tables_[*latest_table_];
+  const size_t dim = Dim(*latest_table_);
+  for (size_t i = 0; i < table.latest_places.size(); ++i)
+    std::copy_n(table.rows[table.latest_places[i]], dim, &rows[i * dim]);
 }
 
 void TaskRows::AddGradients(size_t index, std::span<const int64_t> ids,
@@ -153,7 +180,8 @@ void TaskRows::AddGradients(size_t index, std::span<const int64_t> ids,
   }
 }
 
-Result<std::vector<Message>> TaskRows::MakePushes(const Plan& plan, float share) const {
+Result<std::vector<Message>> TaskRows::MakePushes(const Plan& plan, float share,
+                                                  const Allocate& allocate) const {
   const uint32_t shards = plan.layout.shards();
   // By shard, then by table.
   std::vector<std::vector<std::vector<PlacedId>>> rows(shards);
@@ -180,7 +208,7 @@ Result<std::vector<Message>> TaskRows::MakePushes(const Plan& plan, float share)
                       "lower train.batch_size",
                       size * sizeof(float) >> 20, shard, kMaxFrameBytes >> 20));
     }
-    if (size > 0) pushes[shard].payload = Buffer::Allocate(size);
+    if (size > 0) pushes[shard].payload = allocate(shard, size);
     float* next = pushes[shard].payload.mutable_values().data();
     for (size_t index = 0; index < tables_.size(); ++index) {
       const size_t dim = Dim(index);
@@ -253,7 +281,7 @@ std::span<const uint32_t> TaskRows::Place(size_t index, std::span<const int64_t>
     if (is_new) table.ids.push_back(id);
     table.latest_places.push_back(entry->second);
   }
-  table.pulled.resize(table.ids.size());
+  table.asked.resize(table.ids.size());
   table.uses.resize(table.ids.size());
   return table.latest_places;
 }

@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "common/model/plan.h"
 #include "common/model/rows.h"
 #include "common/protocol/message.h"
+#include "pawl/client.h"
 #include "worker/client/gradient_hashes.h"
 
 namespace pawl {
@@ -24,20 +26,24 @@ class TaskRows {
 
   void Clear();
 
-  struct Request {
-    // The one that was asked for, and those in which the last task then looked up the same ids.
-    std::vector<uint32_t> tables;
-    std::vector<Buffer> ids;  // By shard: those that are not here yet.
-  };
-  Request BeginLookup(size_t table, std::span<const int64_t> ids, uint32_t shards);
-  // `replies` answers that request, in f32. Fills `rows`, which has one for each id.
-  void EndLookup(std::span<const Buffer> replies, std::span<float> rows);
+  // By shard: a lookup of those ids that are not here yet, with only its parts in the header. It
+  // has as many as fit in one, which MostIdsInLookup of one table always do. A table in which the
+  // last task went on to look up the same ids comes along.
+  std::vector<Message> Ask(std::span<const TableIds> wanted, uint32_t shards);
+  // From Ask until Take. It asks only once in that time.
+  bool asking() const { return !asked_.empty(); }
+  // By shard, in f32.
+  void Take(std::span<const Buffer> replies);
+  // A row for each of the ids that were last asked for.
+  void CopyRows(std::span<float> rows) const;
 
   void AddGradients(size_t table, std::span<const int64_t> ids, std::span<const float> gradients);
 
   // By shard: what it is to get, weighted by `share`. Each header has only its counts of rows.
   // kBadInput if that is more than one message can hold.
-  Result<std::vector<Message>> MakePushes(const Plan& plan, float share) const;
+  using Allocate = std::function<Buffer(uint32_t shard, size_t size)>;
+  Result<std::vector<Message>> MakePushes(const Plan& plan, float share,
+                                          const Allocate& allocate) const;
   // A table whose gradient is not finite, by its number among the plan's outputs.
   std::optional<size_t> FindUnfit(const Plan& plan) const;
   // The order in which the ids came does not count.
@@ -56,22 +62,32 @@ class TaskRows {
     std::vector<uint32_t> latest_places;
     // By place.
     std::vector<int64_t> ids;
-    std::vector<uint8_t> pulled;
-    std::vector<float> weights;
+    std::vector<uint8_t> asked;
+    std::vector<const float*> rows;  // In the replies.
     std::vector<uint32_t> uses;
     std::vector<float> gradients;
   };
 
+  // Of a lookup. Its tables have the same ids at the same places.
+  struct Part {
+    std::vector<uint32_t> tables;
+    std::vector<std::vector<uint32_t>> places;  // By shard.
+  };
+
   size_t Dim(size_t table) const { return model_.tables(static_cast<int>(table)).dim(); }
+  // `room` is what is left of kMostFloatsInLookup.
+  void AddPart(uint32_t table, std::span<const int64_t> ids, uint32_t shards, size_t& room);
+  Message LookupFor(uint32_t shard) const;
   void ChooseLeader(uint32_t table, std::span<const int64_t> ids);
-  void AddFollowers(uint32_t leader);
+  // Returns the width of the part's rows.
+  size_t AddFollowers(Part& part, size_t room);
   std::span<const uint32_t> Place(size_t table, std::span<const int64_t> ids);
 
   const proto::ModelSpec& model_;
   std::vector<Table> tables_;
-  // Of the latest lookup.
-  std::vector<uint32_t> asked_tables_;
-  std::vector<std::vector<uint32_t>> asked_;  // Places, by shard.
+  std::optional<uint32_t> latest_table_;
+  std::vector<Part> asked_;
+  std::vector<Buffer> replies_;
 };
 
 }  // namespace pawl

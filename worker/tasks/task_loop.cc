@@ -102,7 +102,11 @@ Status TaskLoop::Train(const Task& task) {
   if (keeps_slice && ahead_.indices.empty()) next = client_.Preview(task.step + 1, task.slice);
   PAWL_RETURN_IF_ERROR(client_.Push(score.loss));
   ReadAhead(*samples, std::move(next));
-  return {};
+  if (!keeps_slice || ahead_.indices.empty() || model_.tables().empty()) return {};
+  std::vector<TableIds> wanted;
+  for (size_t table = 0; table < model_.tables().size(); ++table)
+    wanted.push_back({table, ahead_.batch.ids});
+  return client_.Prefetch(wanted);
 }
 
 Result<Samples*> TaskLoop::TrainingSamples() {

@@ -128,11 +128,15 @@ bool Stepper::IsReady(const Member& shard) const {
                         report.ready().table_norms_size() == plan_->model.tables_size());
 }
 
-std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
-  if (!at_barrier() || !failure_.ok()) return std::nullopt;
+bool Stepper::AreShardsReady(const Roster& roster) const {
   for (uint32_t shard = 0; shard < roster.shards(); ++shard) {
-    if (!IsReady(*roster.shard(shard))) return std::nullopt;
+    if (!IsReady(*roster.shard(shard))) return false;
   }
+  return true;
+}
+
+std::optional<uint64_t> Stepper::TryCommit(Time now, const Roster& roster) {
+  if (!at_barrier() || !failure_.ok() || !AreShardsReady(roster)) return std::nullopt;
   if (FollowCulprit(roster) || EndWithStreams()) return std::nullopt;
   const double weight = skipping() ? 0 : TotalWeight();
   if (!skipping() && weight == 0) {

@@ -87,6 +87,7 @@ class Stepper {
     return skipping() || (stage_ == Stage::kTraining && rounds_->delivered());
   }
   bool IsReady(const Member& shard) const;
+  bool AreShardsReady(const Roster& roster) const;
   // Commits the step if the shards are ready and the sum is finite, and returns its batch if it
   // did.
   std::optional<uint64_t> TryCommit(Time now, const Roster& roster);

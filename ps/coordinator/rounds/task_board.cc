@@ -82,6 +82,7 @@ void TaskBoard::Close() {
   pending_.clear();
   dry_runs_.clear();
   slow_starts_.clear();
+  pushers_.clear();
 }
 
 void TaskBoard::EndGeneration() {
@@ -228,6 +229,24 @@ void TaskBoard::OnReport(Time now, Incarnation worker, const proto::WorkerReport
   // Time spent in the queue is not the worker's doing.
   if (report.computed_task() == task && assignment->work != Work::kInTurn)
     assignment->slice_began = now;
+  if (report.pushing().task() == task && !assignment->pushing && assignment->current()) {
+    assignment->pushing = report.pushing();
+    assignment->push_began = now;
+    pushers_.push_back(worker);
+  }
+}
+
+std::vector<std::pair<Incarnation, proto::TaskResult>> TaskBoard::TakePushed(Time now) {
+  std::vector<std::pair<Incarnation, proto::TaskResult>> results;
+  for (const Incarnation worker : std::exchange(pushers_, {})) {
+    const Assignment* assignment = TaskOf(worker);
+    if (assignment == nullptr || !assignment->pushing || !assignment->current()) continue;
+    proto::TaskResult& result = results.emplace_back(worker, *assignment->pushing).second;
+    result.set_outcome(proto::TaskResult::DONE);
+    result.set_push_seconds(result.push_seconds() +
+                            static_cast<float>(ToSeconds(now - assignment->push_began)));
+  }
+  return results;
 }
 
 std::optional<Assignment> TaskBoard::Answer(Time now, Incarnation id, uint64_t task, bool done) {

@@ -46,6 +46,9 @@ struct Assignment {
   CheckedState<Work> work;
   int stalls = 0;  // Of those that had its slice before.
   bool warned = false;
+  // Its result, if the gradient is on its way to the shards, and since when.
+  std::optional<proto::TaskResult> pushing;
+  Time push_began;
 };
 
 // The number by which the board knows the task's slice.
@@ -122,6 +125,10 @@ class TaskBoard {
 
   // Restarts the clocks of the worker's task, as far as the report shows that it is not stuck.
   void OnReport(Time now, Incarnation worker, const proto::WorkerReport& report);
+  // The results of the current tasks whose gradients have set out since the last call, as they are
+  // if the shards have all of them by now.
+  std::vector<std::pair<Incarnation, proto::TaskResult>> TakePushed(Time now);
+  bool any_pushing() const { return !pushers_.empty(); }
   // Frees the worker, if that is its task. With `done`, a current task finishes its slice;
   // otherwise the slice goes back. Returns the assignment as it was before.
   std::optional<Assignment> Answer(Time now, Incarnation worker, uint64_t task, bool done);
@@ -207,6 +214,7 @@ class TaskBoard {
   std::set<uint64_t> slow_starts_;                 // Slices that are to be backed up at once.
   std::multimap<Incarnation, uint64_t> dry_runs_;  // Slices that are wanted, by worker.
   std::vector<Incarnation> news_;
+  std::vector<Incarnation> pushers_;
 };
 
 }  // namespace pawl

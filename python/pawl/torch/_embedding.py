@@ -55,11 +55,14 @@ class Embedding(nn.Module):
         if ids.is_floating_point():
             raise InputError(f"ids must be integers of at most 64 bits, not {ids.dtype}")
 
-    def _lookup(self, ids: Tensor) -> Tensor:
+    def _keys(self, ids: Tensor) -> Ids:
         require_no_tracer(ids, self._proxy)
         self._require_ids(ids)
         # Unlike numpy(), this leaves the caller's storage resizable.
-        keys = as_ids(np.from_dlpack(ids.cpu()))
+        return as_ids(np.from_dlpack(ids.cpu()))
+
+    def _lookup(self, ids: Tensor) -> Tensor:
+        keys = self._keys(ids)
         rows = torch.from_numpy(self._rows.lookup(keys))
         tracked = self._proxy.requires_grad and torch.is_grad_enabled()
         if tracked:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pawl._errors import InputError, warn
+from pawl._errors import InputError, warn, wrong_type
 from pawl._tables import RunRows, Table
 from pawl.torch._embedding import Embedding
 
@@ -37,6 +37,12 @@ class Lookups:
         """As with a parameter, what the user has loaded since does not outlast a task."""
         for table, rows in self._tables:
             table._rows = rows
+
+    def rows_of(self, wanted: object) -> RunRows:
+        for table, rows in self._tables:
+            if table is wanted:
+                return rows
+        raise wrong_type("each key", "a pawl.torch.Embedding of the model", wanted)
 
     def write_gradients(self) -> None:
         for table, rows in self._tables:

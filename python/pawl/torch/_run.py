@@ -19,6 +19,7 @@ from pawl._native import DutyKind
 from pawl.torch import _arithmetic
 from pawl.torch._batches import Batches
 from pawl.torch._budget import Pace
+from pawl.torch._embedding import Embedding
 from pawl.torch._frozen import Frozen, keep_packing
 from pawl.torch._load import load_tensors
 from pawl.torch._lookups import Lookups, declare
@@ -237,6 +238,13 @@ class Run(Membership):
                 batch = collate(samples)
                 self._begin(task)
                 yield _StreamTask(self, task, len(samples)), pin(batch) if pins else batch  # type: ignore[no-untyped-call]
+
+    def prefetch(self, ids: Mapping[Embedding, Tensor]) -> None:
+        """Asks for the rows of these tables in one round trip, and does not wait for them. They are
+        for the task in hand, or after its push for the next step."""
+        if not isinstance(ids, Mapping):
+            raise _errors.wrong_type("ids", "a dict from the model's tables to their ids", ids)
+        self._prefetch((self._lookups.rows_of(table), table._keys(ids[table])) for table in ids)
 
     def stop(self) -> None:
         """From `update` or `on_eval`: the run finishes at this step, and is evaluated and saved."""

@@ -112,7 +112,7 @@ TEST(Ordering, WeightsThatComeDuringAnAsyncTasksLookupAreLeftForTheNextTask) {
   LoneExchange lone(OneWeight(), "train = {mode = 'async', steps = 9}");
   auto& [job, outbox, timing, memory, exchange] = lone;
   exchange.Prefetch(5);
-  exchange.Lookup({}, 4, true, {{0}});
+  exchange.AwaitRows({}, 4);
 
   Incoming next = {.peer = Peer::Dialled(0), .message = {{}, Buffer::CopyOf(std::vector{7.0F})}};
   next.message.header.mutable_weights()->set_step(5);

@@ -84,8 +84,11 @@ class TableRun {
   std::vector<float> Row(int64_t id, bool training = false) const {
     proto::Lookup lookup;
     lookup.set_training(training);
-    const Buffer row = shards_[ShardOfRow(id, shards_.size())]->Answer(lookup, {&id, 1});
-    return {row.values().begin(), row.values().end()};
+    lookup.add_parts()->add_tables(0);
+    lookup.mutable_parts(0)->set_ids(1);
+    std::vector<float> row(plan_->model.tables(0).dim());
+    shards_[ShardOfRow(id, shards_.size())]->Answer(lookup, {&id, 1}, row);
+    return row;
   }
 
   // `meanwhile` comes between the snapshot and the write.

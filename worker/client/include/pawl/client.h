@@ -101,6 +101,12 @@ struct SlicePreview {
   uint64_t epoch = 0;
 };
 
+// Some ids of one table, which is an index into the declaration.
+struct TableIds {
+  size_t table = 0;
+  std::span<const int64_t> ids;
+};
+
 class Participant;
 
 // A worker's membership of a run. One thread uses it at a time, and a forked child never does.
@@ -162,6 +168,11 @@ class Client {
   // in training, the row that it will get if one more use reaches model.min_count. If the run no
   // longer needs the task, or a lookup was interrupted, all are zeros, and its answer is dropped.
   Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows);
+
+  // Optional: asks for the rows of any number of tables in one round trip, and does not wait for
+  // them. A later Lookup of these ids needs no round trip of its own. With a task in hand they are
+  // that task's, and between tasks the next step's. It never changes a result.
+  Status Prefetch(std::span<const TableIds> wanted);
 
   // Adds `gradients` (ids, dim) to those of the slice's mean loss. Each id counts as one use.
   // Throws std::logic_error without a training task, or if the sizes do not fit.
