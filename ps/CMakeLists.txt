@@ -8,6 +8,7 @@ pawl_folder(ps/checkpoint/shard_io USES ps/checkpoint/tensors)
 pawl_folder(ps/optimizer USES common/model PRIVATE PkgConfig::hwy)
 pawl_highway_source(optimizer/optimizer_kernels.cc)
 pawl_folder(ps/tables USES ps/checkpoint/shard_io ps/optimizer)
+pawl_vectorize(tables/row_sum.cc)
 pawl_folder(ps/shard USES ps/tables)
 
 pawl_folder(ps/coordinator/members USES common/run_folder)

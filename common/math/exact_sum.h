@@ -24,6 +24,10 @@ class ExactSum {
     bins_[exponent / kBinWidth] += mantissa << (exponent % kBinWidth);
   }
 
+  void Add(const ExactSum& other) {
+    for (uint32_t bin = 0; bin < kBins; ++bin) bins_[bin] += other.bins_[bin];
+  }
+
   void Add(const proto::ExactSum& other) {
     for (int i = 0; i < std::min(other.bins_size(), other.sums_size()); ++i) {
       bins_[other.bins(i) % kBins] += other.sums(i);

@@ -71,6 +71,15 @@ inline constexpr size_t kMostFloatsInLookup = size_t{1} << 22;
 inline size_t FloatsInLookup(size_t width) { return std::max(width, kFloatsOf<int64_t>); }
 inline size_t MostIdsInLookup(size_t dim) { return kMostFloatsInLookup / FloatsInLookup(dim); }
 
+// Asks for a row's memory, or the start of a long one's. g++ drops a call of a function that only
+// prefetches, unless it has been inlined first.
+[[gnu::always_inline]] inline void PrefetchRow(const float* row, size_t width) {
+  constexpr size_t kFloatsInLine = 16;
+  for (size_t i = 0; i < std::min<size_t>(width, 256); i += kFloatsInLine)
+    __builtin_prefetch(row + i);
+  __builtin_prefetch(row + width - 1);
+}
+
 // A row as it is pushed: its id, how often it was used, and its gradient, which may be packed.
 inline constexpr size_t kPushedRowHeader = 3;
 inline uint32_t PushedUses(const float* row) { return LoadNumber<uint32_t>(row + 2); }

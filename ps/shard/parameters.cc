@@ -152,7 +152,7 @@ void Parameters::BeginAttempt(uint32_t attempt, bool skip) {
   for (size_t i = 0; !skip && i < owned().size(); ++i) sums_.emplace_back(*plan_, At(i), slices);
   completed_.clear();
   row_sum_.reset();
-  if (!skip && plan_->has_tables()) row_sum_.emplace(*plan_, slices);
+  if (!skip && plan_->has_tables()) row_sum_.emplace(*plan_, slices, &team_);
 }
 
 void Parameters::Restart() {

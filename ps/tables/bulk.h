@@ -42,13 +42,21 @@ struct HugePageAllocator {
   }
 };
 
+// Calls `body` with each number below `count`, side by side if there is a `team`.
+inline void ForItems(ThreadTeam* team, size_t count, const std::function<void(size_t)>& body) {
+  if (team != nullptr) return team->ForEach(count, body);
+  for (size_t item = 0; item < count; ++item) body(item);
+}
+
+// Fewer are not worth waking a thread.
+inline constexpr size_t kRowsInRange = 1024;
+
 // Calls `body` on ranges that cover [0, count), side by side if there are several and a `team`.
 inline void ForRanges(ThreadTeam* team, size_t count,
                       const std::function<void(size_t begin, size_t end)>& body) {
-  constexpr size_t kRange = 1024;
-  if (team == nullptr || count <= kRange) return body(0, count);
-  team->ForEach((count + kRange - 1) / kRange,
-                [&](size_t i) { body(i * kRange, std::min(count, (i + 1) * kRange)); });
+  if (team == nullptr || count <= kRowsInRange) return body(0, count);
+  team->ForEach((count + kRowsInRange - 1) / kRowsInRange,
+                [&](size_t i) { body(i * kRowsInRange, std::min(count, (i + 1) * kRowsInRange)); });
 }
 
 }  // namespace pawl

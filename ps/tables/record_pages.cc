@@ -10,13 +10,14 @@ namespace pawl {
 namespace {
 
 constexpr size_t kMostPageFloats = 8 << 20;
+constexpr size_t kFloatsInHugePage = 1 << 19;
 
 }  // namespace
 
 RecordPages::RecordPages(size_t width)
     : width_(width), page_shift_(static_cast<int>(std::bit_width(kMostPageFloats / width)) - 1) {}
 
-// Flattened for the reason given at Prefetch.
+// Flattened for the reason given at PrefetchRow.
 [[gnu::flatten]] void RecordPages::Find(std::span<const int64_t> ids,
                                         std::span<Place> places) const {
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -35,6 +36,32 @@ std::pair<Place, bool> RecordPages::Claim(int64_t id) {
   part.insert(Entry{id, place});
   SetRecordHeader(At(place), id, kNoStep);
   return {place, true};
+}
+
+// The time goes into the first use of pages and into misses in the index, which threads can share.
+std::vector<Place> RecordPages::ClaimNew(std::span<const int64_t> ids, ThreadTeam* team) {
+  std::vector<Place> places(ids.size());
+  std::array<std::vector<Entry>, 1 << kPartBits> entries;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    places[i] = NextPlace();
+    entries[PartOf(ids[i])].push_back({ids[i], places[i]});
+  }
+  const size_t in_a_run = kFloatsInHugePage / width_ + 1;
+  const size_t runs = (ids.size() + in_a_run - 1) / in_a_run;
+  const auto work = [&](size_t item) {
+    if (item >= runs) return Insert(entries[item - runs], index_[item - runs]);
+    for (size_t i = item * in_a_run; i < std::min(ids.size(), (item + 1) * in_a_run); ++i)
+      SetRecordHeader(At(places[i]), ids[i], kNoStep);
+  };
+  ForItems(ids.size() > kRowsInRange ? team : nullptr, runs + index_.size(), work);
+  return places;
+}
+
+[[gnu::flatten]] void RecordPages::Insert(std::span<const Entry> entries, Index& part) {
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (i + kLookAhead < entries.size()) part.prefetch(entries[i + kLookAhead]);
+    part.insert(entries[i]);
+  }
 }
 
 void RecordPages::Free(Place place) {

@@ -47,19 +47,14 @@ class RecordPages {
     return const_cast<float*>(pages_[place >> page_shift_].values().data()) +
            (place & ((Place{1} << page_shift_) - 1)) * width_;
   }
-  // g++ drops a call of a function that only prefetches, unless it has been inlined first.
-  [[gnu::always_inline]] void Prefetch(Place place) const {
-    constexpr size_t kFloatsInLine = 16;
-    const float* record = At(place);
-    for (size_t i = 0; i < std::min<size_t>(width_, 64); i += kFloatsInLine)
-      __builtin_prefetch(record + i);
-    __builtin_prefetch(record + width_ - 1);
-  }
+  [[gnu::always_inline]] void Prefetch(Place place) const { PrefetchRow(At(place), width_); }
 
   // kNoPlace for an id that has none. Threads may call it at once.
   void Find(std::span<const int64_t> ids, std::span<Place> places) const;
   // The id's place, and whether it has just got it. Such a place has the id, and kNoStep.
   std::pair<Place, bool> Claim(int64_t id);
+  // The same for distinct ids that have none.
+  std::vector<Place> ClaimNew(std::span<const int64_t> ids, ThreadTeam* team);
   void Free(Place place);
 
  private:
@@ -76,14 +71,17 @@ class RecordPages {
   };
   using Index = absl::flat_hash_set<Entry, ById, ById, HugePageAllocator<Entry>>;
 
-  static size_t PartOf(int64_t id) { return RowHash()(id) >> 59; }
+  static constexpr int kPartBits = 5;
+
+  static size_t PartOf(int64_t id) { return RowHash()(id) >> (64 - kPartBits); }
+  static void Insert(std::span<const Entry> entries, Index& part);
   Place NextPlace();
 
   const size_t width_;
   const int page_shift_;  // A page has 2 to this power of records.
   std::vector<Buffer> pages_;
   // In parts, so that growing never needs a second copy of all of it.
-  std::array<Index, 32> index_;
+  std::array<Index, 1 << kPartBits> index_;
   Place places_ = 0;
   std::vector<Place> free_;
 };

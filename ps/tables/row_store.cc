@@ -37,12 +37,15 @@ void RowStore::Update(std::span<const int64_t> ids, uint64_t step, const Change&
                       ThreadTeam* team) {
   std::vector<Place> places = Locate(ids, team);
   const std::unique_lock lock = Lock();
+  std::vector<int64_t> placeless;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (places[i] == kNoPlace) {
-      places[i] = Claim(ids[i]);
-    } else {
-      Preserve(places[i]);
-    }
+    if (places[i] == kNoPlace) placeless.push_back(ids[i]);
+  }
+  const std::vector<Place> claimed = pages_.ClaimNew(placeless, team);
+  NoteClaims(claimed.size());
+  for (size_t i = 0, next = 0; i < ids.size(); ++i) {
+    if (places[i] == kNoPlace) places[i] = claimed[next++];
+    Preserve(places[i]);
     MarkChanged(places[i], 0);
     if (cold_) NoteChange(uses_[places[i]]);
   }
@@ -137,13 +140,15 @@ std::unique_lock<std::mutex> RowStore::Lock() {
 Place RowStore::Claim(int64_t id) {
   const auto [place, is_new] = pages_.Claim(id);
   if (!is_new) return place;
-  ++inserted_;
+  NoteClaims(1);
   Preserve(place);  // It may have been free at a snapshot of all places.
-  if (place == changes_[0].by_place.size()) {
-    for (Changes& changes : changes_) changes.by_place.push_back(false);
-    if (cold_) uses_.emplace_back();
-  }
   return place;
+}
+
+void RowStore::NoteClaims(size_t count) {
+  inserted_ += count;
+  for (Changes& changes : changes_) changes.by_place.resize(pages_.places());
+  if (cold_) uses_.resize(pages_.places());
 }
 
 void RowStore::Free(Place place) {

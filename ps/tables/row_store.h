@@ -91,6 +91,7 @@ class RowStore : public std::enable_shared_from_this<RowStore> {
 
   // These need the lock.
   Place Claim(int64_t id);
+  void NoteClaims(size_t count);
   void Free(Place place);
   void Preserve(Place place);
   void MarkChanged(Place place, size_t first_chain);

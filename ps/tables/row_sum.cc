@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <mutex>
 
 #include "common/math/exact_sum.h"
 #include "common/model/rows.h"
+#include "ps/tables/bulk.h"
 
 namespace pawl {
 namespace {
@@ -33,7 +35,7 @@ Buffer Widened(const Plan& plan, size_t table, Buffer pushed) {
 }
 
 // Four rows at a time, since each one's sum must wait for its last addition.
-ExactSum SquaredNormOfRows(std::span<const float> rows, size_t width) {
+ExactSum SquaredNormOfRange(std::span<const float> rows, size_t width) {
   constexpr size_t kAtOnce = 4;
   ExactSum norm;
   for (size_t first = 0; first < rows.size(); first += kAtOnce * width) {
@@ -51,29 +53,53 @@ ExactSum SquaredNormOfRows(std::span<const float> rows, size_t width) {
   return norm;
 }
 
-Buffer MergeRows(const Buffer& left, const Buffer& right, size_t width) {
-  if (left.empty() || right.empty()) return left.empty() ? right : left;
-  Buffer merged = Buffer::Allocate(left.size() + right.size());
-  float* out = merged.mutable_values().data();
+ExactSum SquaredNormOfRows(std::span<const float> rows, size_t width, ThreadTeam* team) {
+  ExactSum norm;
+  std::mutex adding;
+  ForRanges(team, rows.size() / width, [&](size_t begin, size_t end) {
+    const ExactSum part =
+        SquaredNormOfRange(rows.subspan(begin * width, (end - begin) * width), width);
+    const std::lock_guard lock(adding);
+    norm.Add(part);
+  });
+  return norm;
+}
+
+// By ascending id, each id's row and, if both have one, the right one.
+std::vector<std::pair<const float*, const float*>> PairRows(const Buffer& left, const Buffer& right,
+                                                            size_t width) {
+  std::vector<std::pair<const float*, const float*>> pairs;
+  pairs.reserve((left.size() + right.size()) / width);
   const float* a = left.values().data();
   const float* b = right.values().data();
   const float* const a_end = a + left.size();
   const float* const b_end = b + right.size();
-  while (a != a_end && b != b_end) {
-    const bool both = RecordId(a) == RecordId(b);
-    const float*& least = RecordId(a) <= RecordId(b) ? a : b;
-    std::memcpy(out, least, width * sizeof(float));
-    if (both) {
+  while (a != a_end || b != b_end) {
+    const bool from_a = b == b_end || (a != a_end && RecordId(a) <= RecordId(b));
+    const bool from_b = a == a_end || (b != b_end && RecordId(b) <= RecordId(a));
+    pairs.emplace_back(from_a ? a : b, from_a && from_b ? b : nullptr);
+    a += from_a ? width : 0;
+    b += from_b ? width : 0;
+  }
+  return pairs;
+}
+
+Buffer MergeRows(const Buffer& left, const Buffer& right, size_t width, ThreadTeam* team) {
+  if (left.empty() || right.empty()) return left.empty() ? right : left;
+  const auto pairs = PairRows(left, right, width);
+  Buffer merged = Buffer::Allocate(pairs.size() * width);
+  ForRanges(team, pairs.size(), [&](size_t begin, size_t end) {
+    for (size_t row = begin; row < end; ++row) {
+      const auto [a, b] = pairs[row];
+      float* __restrict out = &merged.mutable_values()[row * width];
+      std::memcpy(out, a, width * sizeof(float));
+      if (b == nullptr) continue;
       const uint64_t uses = uint64_t{PushedUses(a)} + PushedUses(b);
       SetPushedUses(out, static_cast<uint32_t>(std::min<uint64_t>(uses, UINT32_MAX)));
       for (size_t i = kPushedRowHeader; i < width; ++i) out[i] += b[i];
-      b += width;
     }
-    least += width;
-    out += width;
-  }
-  out = std::copy(b, b_end, std::copy(a, a_end, out));
-  return merged.Part(0, out - merged.values().data());
+  });
+  return merged;
 }
 
 }  // namespace
@@ -115,7 +141,8 @@ void RowSum::Add(const proto::Push& push, const Buffer& payload) {
   for (size_t table = 0; table < plan_->table_rules.size(); ++table) {
     const std::span<const float> total =
         totals_.emplace_back(SumOf(table, 0, std::bit_ceil(pushes_.size()))).values();
-    SquaredNormOfRows(total, PushedWidth(*plan_, table)).Describe(squared_norms_.emplace_back());
+    SquaredNormOfRows(total, PushedWidth(*plan_, table), team_)
+        .Describe(squared_norms_.emplace_back());
   }
   pushes_.clear();
 }
@@ -137,7 +164,7 @@ Buffer RowSum::SumOf(size_t table, uint64_t first, uint64_t count) const {
   if (first >= pushes_.size()) return {};
   if (count == 1) return pushes_[first][table];
   return MergeRows(SumOf(table, first, count / 2), SumOf(table, first + count / 2, count / 2),
-                   PushedWidth(*plan_, table));
+                   PushedWidth(*plan_, table), team_);
 }
 
 }  // namespace pawl

@@ -6,6 +6,7 @@
 
 #include "common/base/buffer.h"
 #include "common/model/plan.h"
+#include "common/os/thread_team.h"
 #include "proto/wire.pb.h"
 
 namespace pawl {
@@ -14,8 +15,9 @@ namespace pawl {
 // lacks a row counts as zero.
 class RowSum {
  public:
-  // `plan` outlives it.
-  RowSum(const Plan& plan, uint32_t slices) : plan_(&plan), pushes_(slices), missing_(slices) {}
+  // `plan` and any `team` outlive it.
+  RowSum(const Plan& plan, uint32_t slices, ThreadTeam* team = nullptr)
+      : plan_(&plan), team_(team), pushes_(slices), missing_(slices) {}
 
   // Whether the payload has each table's rows of this shard, by ascending id.
   static bool Fits(const Plan& plan, uint32_t shard, const proto::Push& push,
@@ -36,6 +38,7 @@ class RowSum {
   Buffer SumOf(size_t table, uint64_t first, uint64_t count) const;
 
   const Plan* plan_;
+  ThreadTeam* team_;
   std::vector<std::vector<Buffer>> pushes_;  // By slice, then by table.
   uint32_t missing_;
   std::vector<Buffer> totals_;

@@ -82,10 +82,8 @@ void Tables::Lookup(size_t table, std::span<const int64_t> ids, bool training,
 
   ForRanges(team_, ids.size(), [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
-      if (i + kLookAhead < end && records[i + kLookAhead] != nullptr) {
-        __builtin_prefetch(records[i + kLookAhead] + kRecordHeader);
-        __builtin_prefetch(records[i + kLookAhead] + kRecordHeader + dim - 1);
-      }
+      if (i + kLookAhead < end && records[i + kLookAhead] != nullptr)
+        PrefetchRow(records[i + kLookAhead] + kRecordHeader, dim);
       const std::span<float> row = rows.subspan(i * dim, dim);
       if (records[i] != nullptr) {
         std::copy_n(records[i] + kRecordHeader, dim, row.begin());

@@ -13,6 +13,9 @@
 namespace pawl {
 namespace {
 
+// How far ahead of its use memory is asked for.
+constexpr size_t kAhead = 16;
+
 using PlacedId = std::pair<int64_t, uint32_t>;
 
 // It first deals them into buckets of equal ranges. Ids are mostly hashes, which leaves few in
@@ -214,11 +217,11 @@ Result<std::vector<Message>> TaskRows::MakePushes(const Plan& plan, float share,
       const size_t dim = Dim(index);
       SortById(rows[shard][index]);
       for (size_t i = 0; i < rows[shard][index].size(); ++i) {
-        constexpr size_t kAhead = 8;
         const auto [id, place] = rows[shard][index][i];
         if (i + kAhead < rows[shard][index].size()) {
-          __builtin_prefetch(
-              &tables_[index].gradients[rows[shard][index][i + kAhead].second * dim]);
+          const uint32_t later = rows[shard][index][i + kAhead].second;
+          PrefetchRow(&tables_[index].gradients[later * dim], dim);
+          __builtin_prefetch(&tables_[index].uses[later]);
         }
         StoreNumber(id, next);
         SetPushedUses(next, tables_[index].uses[place]);
@@ -268,18 +271,22 @@ bool TaskRows::AllGradientsZero() const {
                              [](const Table& table) { return SquaredNorm(table.gradients) == 0; });
 }
 
-std::span<const uint32_t> TaskRows::Place(size_t index, std::span<const int64_t> ids) {
+// Flattened, or g++ drops the call that only prefetches.
+[[gnu::flatten]] std::span<const uint32_t> TaskRows::Place(size_t index,
+                                                           std::span<const int64_t> ids) {
   Table& table = tables_[index];
   if (std::ranges::equal(ids, table.latest_ids)) return table.latest_places;
   table.latest_ids.assign(ids.begin(), ids.end());
-  table.latest_places.clear();
   for (auto place = static_cast<uint32_t>(table.places.size()); place < table.ids.size(); ++place)
     table.places.emplace(table.ids[place], place);
-  for (const int64_t id : ids) {
+  table.latest_places.resize(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (i + kAhead < ids.size()) table.places.prefetch(ids[i + kAhead]);
+    const int64_t id = ids[i];
     const auto [entry, is_new] =
         table.places.try_emplace(id, static_cast<uint32_t>(table.ids.size()));
     if (is_new) table.ids.push_back(id);
-    table.latest_places.push_back(entry->second);
+    table.latest_places[i] = entry->second;
   }
   table.asked.resize(table.ids.size());
   table.uses.resize(table.ids.size());
