@@ -43,12 +43,14 @@ def make_batch(rows: int, step: int, part: int) -> Batch:
 def pawl_losses(job: str, batches: list[list[Batch]]) -> Iterator[torch.Tensor]:
     import pawl.torch
 
-    model = Model(pawl.torch.Embedding(DIM, init_scale=0))
+    model = Model(table := pawl.torch.Embedding(DIM, init_scale=0))
     with pawl.torch.join(model, samples=1 << 20, job=job) as run:
         for task in run:
             loss = model(*batches[task.step][task.slice])
             loss.backward()
             task.push(loss)
+            if task.step + 1 < len(batches):
+                run.prefetch({table: batches[task.step + 1][task.slice][0]})
             yield loss
 
 

@@ -309,7 +309,8 @@ void Session::SendGradient() {
   stage_.Become(Stage::kPushing);
   exchange_->Push(now(), std::move(outgoing), complete_parcels_);
   exchange_->Prefetch(next_step);
-  if (!exchange_->plan().async()) SendReport();
+  // On one host the report would cost as much as the hop that it saves.
+  if (!exchange_->plan().async() && !exchange_->shares_with_all()) SendReport();
 }
 
 void Session::Report(SliceReport report) {

@@ -160,6 +160,28 @@ def test_each_way_to_the_same_gradient_gives_the_same_digest(served):
 
 
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_a_prefetch_changes_no_result_whether_its_ids_are_used_or_not(served, transport):
+    job = dict(steps=6, min_count=2, shards=2, transport=transport, eval_every_steps=2)
+    model = Clicks()
+    options = dict(evaluate=lambda indices: {"loss": mean_loss(model, indices)}, eval_samples=50)
+    run = served(**job)
+    with join(run, model, **options) as member:
+        member.prefetch({model.items: IDS})
+        for task in member:
+            member.prefetch({model.items: IDS[task.indices] + task.step % 2})
+            plain(model, task)
+            member.prefetch({model.items: IDS[:30]})
+        member.prefetch({model.items: IDS})
+        with refused("each key must be a pawl.torch.Embedding of the model, not Linear"):
+            member.prefetch({model.head: IDS})
+        with refused("ids must be a dict"):
+            member.prefetch(IDS)
+    digest, model, clean = run.finish(), Clicks(), served(**job)
+    assert digest == train(clean, model, **options)
+    assert [e.loss for e in run.events("eval")] == [e.loss for e in clean.events("eval")]
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
 def test_f49_a_lookup_after_gradients_were_sent_ahead_does_not_wait(served, policy, transport):
     """The backward pass recomputes the first part once the wide layers' gradients have left."""
 

@@ -70,6 +70,25 @@ def test_a_task_whose_lookup_was_interrupted_is_done_again(served):
     assert steps == [0, 0, 1] and rows_of(run.dir) == {7: 2}
 
 
+def test_a_prefetch_waits_for_no_shard_and_brings_the_rows_of_every_table(served):
+    run = served(**{**COUNTING, "shards": 1}, steps=3)
+    shard = run.processes[0].pid
+    tables = {"t": pawl.Table(2, init_scale=0), "u": pawl.Table(3, init_scale=0)}
+    with join(run, tables=tables) as member:
+        for task in member:
+            os.kill(shard, signal.SIGSTOP)
+            member.prefetch({"t": [7, 8], "u": [[9]]})
+            os.kill(shard, signal.SIGCONT)
+            assert task.lookup("t", [8, 7]).tolist() == [[0, 0], [task.step] * 2]
+            os.kill(shard, signal.SIGSTOP)
+            assert task.lookup("u", [9]).tolist() == [[2 * task.step] * 3]
+            os.kill(shard, signal.SIGCONT)
+            task.add_row_gradients("u", [9], np.full((1, 3), -2))
+            use(task, [7])
+    run.finish()
+    assert rows_of(run.dir) == {7: 3}
+
+
 def test_ids_of_any_value_and_shape_have_rows_of_their_own(served):
     run = served(**COUNTING, steps=2)
     with join(run) as member:
@@ -307,6 +326,8 @@ def test_wrong_calls_are_named_and_harm_nothing(served):
         for task in member:
             with refused(r"no table 'u'; join.. got \['t'\]"):
                 task.lookup("u", 1)
+            with refused("no table 'u'"):
+                member.prefetch({"u": 1})
             with refused("ids must be integers .* not float64"):
                 task.lookup("t", [1.5])
             with refused(r"need gradients of shape \(3, 2\), not \(2, 3\)"):

@@ -178,6 +178,19 @@ TEST(Ordering, ALookupAfterGradientsWereSentAheadCostsNoTimeout) {
   }
 }
 
+TEST(Ordering, AStepOverTcpWaitsForItsGradientsAndNotForTheirAcknowledgements) {
+  for (const bool arrives : {true, false}) {
+    Bench bench(10, {});
+    bench.Work();
+    bench.tamper = [&](Incarnation /*from*/, Message& message) {
+      return !message.header.has_push_ack() && (arrives || !message.header.has_push());
+    };
+    bench.Work();
+    EXPECT_EQ(bench.shard->parameters()->step(), arrives ? 2 : 1);
+    EXPECT_EQ(bench.worker->task_ready(), arrives);
+  }
+}
+
 TEST(Ordering, APushThatOvertakesTheCommitIsHeldForIt) {
   Bench bench(10, {"optimizer.group=[{match='w', frozen=true}]"});
   bench.Work();
