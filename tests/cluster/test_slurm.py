@@ -110,18 +110,6 @@ def test_shards_share_cores_on_their_own_nodes_and_workers_get_all_of_their_job(
 
 
 @pytest.mark.parametrize("nodes", [3 * ["CPUs=16"]], ids=["3"])
-def test_by_default_each_worker_has_a_shard_on_a_node_of_its_own(slurm, new_run):
-    run = new_run(shards=None, workers=3)
-    gate = run.hold(1)
-    job = slurm.submit(write_script(slurm, run))
-    gate.wait(2)
-    places = [variable_of(run.shard_pid(index), "SLURMD_NODENAME") for index in range(3)]
-    assert places == ["n0", "n1", "n2"]
-    gate.release()
-    expect_clean_end(slurm, run, job)
-
-
-@pytest.mark.parametrize("nodes", [3 * ["CPUs=16"]], ids=["3"])
 def test_twins_are_on_other_nodes_and_outlive_one(slurm, new_run):
     run = new_run(replicas=2, max_restarts=0)
     gate = run.hold(5)

@@ -113,17 +113,6 @@ TEST(LaunchSlurmTest, EachRoleAsksForItsOwnResources) {
                     HasSubstr("min_workers=2\nworkers_in_a_task=4\n")));
 }
 
-TEST(LaunchSlurmTest, ThereIsAShardForEachWorkerUnlessTheJobSaysOtherwise) {
-  EXPECT_THAT(*ScriptWith({"cluster.workers=5", "launch.shard.slurm_args=['--time=60']"}),
-              AllOf(HasSubstr("--ntasks=5\n"), HasSubstr("--spread-job\n"),
-                    HasSubstr("cluster.shards=5"), HasSubstr("\nshards=5\n")));
-  for (const char* own : {"cluster.shards=1", "launch.shard.memory=32G", "cluster.replicas=2",
-                          "launch.shard.slurm_args=['--time=60', '--exclusive']"}) {
-    EXPECT_THAT(*ScriptWith({"cluster.workers=5", own}),
-                AllOf(HasSubstr("\nshards=1\n"), Not(HasSubstr("--spread-job"))));
-  }
-}
-
 TEST(LaunchSlurmTest, RefusesWhatSbatchWouldMisread) {
   for (const char* bad : {R"(launch.shard.slurm_args=["--comment=a\nb"])",
                           R"(launch.worker.slurm_args=["-p", "gpu"])", "cluster.coordinator=a:1"}) {

@@ -170,11 +170,20 @@ bool PlacesShardsBesideWorkers(const Request& request) {
          request.worker.count > 0;
 }
 
+// Then no link carries more than its share of a step.
 Request WithShardsBesideWorkers(Request request, std::vector<std::string>& warnings) {
+  constexpr uint32_t kMostShards = 64;
   if (!PlacesShardsBesideWorkers(request)) return request;
   request.shard.beside_workers = true;
-  if (!request.GiveEachWorkerAShard()) return request;
   proto::LaunchSettings::Role& shard = request.shard.settings;
+  const proto::ClusterSettings& cluster = request.job.settings.cluster();
+  // What a job asks for one shard, it may not be able to have many times.
+  if (cluster.has_shards() || cluster.has_table_memory() || shard.has_cpus() ||
+      shard.has_memory() || shard.gpus() > 0) {
+    return request;
+  }
+  request.shard.count = std::min(request.worker.count, kMostShards);
+  request.overrides.push_back(fmt::format("cluster.shards={}", request.shard.count));
   *shard.mutable_tolerations() = request.worker.settings.tolerations();
   if (!shard.tolerations().empty()) {
     warnings.emplace_back(

@@ -1,6 +1,5 @@
 #include "tools/pawl/launch/request.h"
 
-#include <algorithm>
 #include <charconv>
 #include <filesystem>
 
@@ -54,20 +53,6 @@ std::string NameOfRun(const std::filesystem::path& run_dir) {
 }
 
 }  // namespace
-
-bool Request::GiveEachWorkerAShard() {
-  constexpr uint32_t kMostShards = 64;
-  const proto::ClusterSettings& cluster = job.settings.cluster();
-  // What a job asks for one shard, it may not be able to have many times.
-  if (cluster.has_shards() || cluster.has_table_memory() || shard.settings.has_cpus() ||
-      shard.settings.has_memory() || shard.settings.gpus() > 0 || twins.count > 0 ||
-      worker.count == 0) {
-    return false;
-  }
-  shard.count = std::min(worker.count, kMostShards);
-  overrides.push_back(fmt::format("cluster.shards={}", shard.count));
-  return true;
-}
 
 Result<Request> ReadRequest(std::string_view bytes, const JobSource& source) {
   Request request;

@@ -30,9 +30,6 @@ struct Request {
   uint32_t WorkersInATask() const {
     return worker.settings.gpus() > 0 ? worker.settings.gpus() : 1;
   }
-  // Then no link carries more than its share of a step. Returns false, and does nothing, if the job
-  // says how many shards it has or what one needs.
-  bool GiveEachWorkerAShard();
 
   LoadedJob job;
   std::vector<std::string> overrides;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/base/checked_state.h"
 #include "common/base/strings.h"
 #include "tools/pawl/launch/quoting.h"
 
@@ -247,14 +246,6 @@ Result<std::vector<std::string>> SbatchOptions(const LoadedJob& job, const Role&
   return options;
 }
 
-// Any other option may ask for something on each node, or say where the tasks go.
-bool AsksForNoResources(const Role& role) {
-  return std::ranges::all_of(role.settings.slurm_args(), [](const std::string& option) {
-    return IsOneOf(option.substr(0, option.find('=')), "--partition", "--time", "--account",
-                   "--qos");
-  });
-}
-
 std::string BashWords(std::vector<std::string> words) {
   for (std::string& word : words) word = BashWord(word);
   return fmt::format("{}", fmt::join(words, " "));
@@ -262,21 +253,17 @@ std::string BashWords(std::vector<std::string> words) {
 
 }  // namespace
 
-Result<std::string> SlurmScript(Request request, const std::filesystem::path& program,
+Result<std::string> SlurmScript(const Request& request, const std::filesystem::path& program,
                                 const std::filesystem::path& folder) {
   const LoadedJob& job = request.job;
   if (job.settings.cluster().has_coordinator()) {
     return Status::BadInput("Slurm chooses the coordinator's node, so remove this key")
         .Within(job.Where("cluster.coordinator"));
   }
-  // Slurm cannot prefer the nodes of other jobs, but it can give the shards as many links.
-  const bool spread = request.worker.count > 1 && AsksForNoResources(request.shard) &&
-                      request.GiveEachWorkerAShard();
   std::vector<std::string> options = {
       "--job-name=" + request.name, "--dependency=singleton",
       fmt::format("--ntasks={}", request.shard.count + request.twins.count),
       fmt::format("--signal=TERM@{}", kGraceSeconds)};
-  if (spread) options.emplace_back("--spread-job");
   // Tasks are numbered node by node, so two that are this far apart never share one.
   if (request.twins.count > 0)
     options.insert(options.end(),

@@ -11,7 +11,7 @@ namespace pawl::launch {
 
 // A batch job of the shards, which submits the workers as an array of jobs. Each task runs
 // `program` in `folder`, where the overrides' paths start.
-Result<std::string> SlurmScript(Request request, const std::filesystem::path& program,
+Result<std::string> SlurmScript(const Request& request, const std::filesystem::path& program,
                                 const std::filesystem::path& folder);
 
 }  // namespace pawl::launch
