@@ -158,7 +158,7 @@ class Run(Membership):
 
     def prefetch(self, ids: Mapping[str, ArrayLike]) -> None:
         """Asks for the rows of these tables in one round trip, and does not wait for them. They are
-        for the task in hand, or after its push for the next step."""
+        for the task in hand, or after its push for the next step. Name all tables in one call."""
         if not isinstance(ids, Mapping):
             raise wrong_type("ids", "a dict from tables' names to their ids", ids)
         self._prefetch((self._table(name), as_ids(wanted)) for name, wanted in ids.items())

@@ -49,6 +49,16 @@ Exchange::Exchange(Outbox& outbox, const Timing& timing, proto::Generation gener
   }
 }
 
+bool Exchange::SharesWithAll() const {
+  for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
+    const ShardLink& link = shards_[shard];
+    if (plan_->layout.ParcelsOf(shard).empty() ? plan_->has_tables() && !link.rows.shares()
+                                               : !link.reads_segments)
+      return false;
+  }
+  return true;
+}
+
 void Exchange::Prefetch(uint64_t step) {
   for (uint32_t shard = 0; shard < shards_.size(); ++shard) {
     if (shards_[shard].asked_for_step < step) SendPull(shard, step);

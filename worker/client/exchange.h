@@ -1,7 +1,6 @@
 #ifndef PAWL_WORKER_CLIENT_EXCHANGE_H_
 #define PAWL_WORKER_CLIENT_EXCHANGE_H_
 
-#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -40,8 +39,8 @@ class Exchange {
   const proto::Generation& generation() const { return generation_; }
   const Plan& plan() const { return *plan_; }
 
-  // Whether every shard reads gradients from shared memory.
-  bool shares_with_all() const { return std::ranges::all_of(shards_, &ShardLink::reads_segments); }
+  // Whether no push goes over TCP.
+  bool SharesWithAll() const;
 
   // Asks for a step's weights, unless they are here or on their way.
   void Prefetch(uint64_t step);

@@ -34,6 +34,7 @@ class RowLink {
   // Makes the latest push one for TCP. Returns false if it is that already.
   bool Unshare(Message& push);
 
+  bool shares() const { return shard_shares_; }
   // Why shared memory has been given up, if that was this side's doing.
   const Status& fallback() const { return fallback_; }
 

@@ -133,8 +133,9 @@ const Task& Session::TakeTask() {
   const Batching& batching = exchange_->plan().batching;
   const uint64_t batch = BatchOf(assigned_);
   const bool evaluation = assigned_.kind() == proto::Task::EVALUATE;
-  if (std::exchange(prefetched_step_, std::nullopt) != assigned_.step() || evaluation)
+  if (!std::exchange(prefetched_, false) || next_step_ != assigned_.step() || evaluation)
     rows_.Clear();
+  next_step_ = assigned_.step() + (evaluation ? 0 : 1);
   if (!evaluation && !contribution_) {
     contribution_.emplace(exchange_->plan(), memory_, assigned_,
                           dry_run() ? memory_.Take(assigned_.step(), assigned_.attempt(), false)
@@ -178,15 +179,14 @@ void Session::Prefetch(std::span<const TableIds> wanted) {
     return exchange_->AskForRows(assigned_.step(), !task_.evaluation,
                                  rows_.Ask(wanted, exchange_->plan().layout.shards()));
   }
-  if (!IsOneOf(stage_, Stage::kIdle, Stage::kPulling, Stage::kReady) || ending_ || !exchange_ ||
+  if (!IsOneOf(stage_, Stage::kIdle, Stage::kPulling, Stage::kReady) || ending_ || !next_step_ ||
       exchange_->plan().async()) {
     return;
   }
   // The shards answer once they have reached that step.
-  const uint64_t step = task_.step + (task_.evaluation ? 0 : 1);
-  prefetched_step_ = step;
+  prefetched_ = true;
   rows_.Clear();
-  exchange_->AskForRows(step, /*training=*/true,
+  exchange_->AskForRows(*next_step_, /*training=*/true,
                         rows_.Ask(wanted, exchange_->plan().layout.shards()));
 }
 
@@ -310,7 +310,7 @@ void Session::SendGradient() {
   exchange_->Push(now(), std::move(outgoing), complete_parcels_);
   exchange_->Prefetch(next_step);
   // On one host the report would cost as much as the hop that it saves.
-  if (!exchange_->plan().async() && !exchange_->shares_with_all()) SendReport();
+  if (!exchange_->plan().async() && !exchange_->SharesWithAll()) SendReport();
 }
 
 void Session::Report(SliceReport report) {
@@ -457,7 +457,7 @@ void Session::DropTask() {
 void Session::LeaveGeneration() {
   follower_.reset();
   exchange_.reset();
-  prefetched_step_.reset();
+  next_step_.reset();
 }
 
 void Session::OnTaskChanged(const proto::Task& task) {

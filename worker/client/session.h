@@ -180,7 +180,8 @@ class Session final : public Machine {
   std::optional<Contribution> contribution_;  // Of a training task, once it is taken.
   std::vector<uint32_t> complete_parcels_;
   TaskRows rows_;
-  std::optional<uint64_t> prefetched_step_;  // Whose rows those are, if no task is in hand.
+  std::optional<uint64_t> next_step_;  // To be trained, after the latest task of this generation.
+  bool prefetched_ = false;            // The rows are that step's.
   Time lookup_began_;
   Time counted_until_;
   bool told_empty_mean_ = false;

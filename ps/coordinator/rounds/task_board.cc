@@ -241,6 +241,8 @@ std::vector<std::pair<Incarnation, proto::TaskResult>> TaskBoard::TakePushed(Tim
   for (const Incarnation worker : std::exchange(pushers_, {})) {
     const Assignment* assignment = TaskOf(worker);
     if (assignment == nullptr || !assignment->pushing || !assignment->current()) continue;
+    // With a backup, only the acknowledgements tell whose gradient has arrived.
+    if (slices_.at(SliceOf(assignment->task)).holders.size() > 1) continue;
     proto::TaskResult& result = results.emplace_back(worker, *assignment->pushing).second;
     result.set_outcome(proto::TaskResult::DONE);
     result.set_push_seconds(result.push_seconds() +

@@ -51,7 +51,7 @@ RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
                                     std::optional<uint64_t> trusted_steps, uint64_t rollbacks) {
   Start start;
   const uint64_t outages = files_.outages();
-  if (trusted_steps) start.status = DiscardUntrusted(*trusted_steps);
+  if (trusted_steps) start.status = DiscardUntrusted(*trusted_steps, start);
   // It takes a best that it cannot read for none.
   if (start.status.ok()) start.status = CheckNoOutageSince(outages);
   if (start.status.ok()) start.status = Find(damaged, rollbacks, start);
@@ -60,13 +60,18 @@ RunStore::Start RunStore::FindStart(std::optional<uint64_t> damaged,
 }
 
 // The oldest whole checkpoint stays, trusted or not. The run warns of the unaudited work in it.
-Status RunStore::DiscardUntrusted(uint64_t trusted_steps) {
+Status RunStore::DiscardUntrusted(uint64_t trusted_steps, Start& start) {
   const uint64_t outages = files_.outages();
   PAWL_ASSIGN_OR_RETURN(const std::vector<uint64_t> steps, catalog_.Steps());
   if (steps.size() > 1 && steps.back() > trusted_steps) {
-    const auto whole = std::ranges::find_if(
-        steps, [&](uint64_t step) { return Verify(step).code() != Status::Code::kDamaged; });
-    if (whole != steps.end()) trusted_steps = std::max(trusted_steps, *whole);
+    for (const uint64_t step : steps) {
+      const Status verified = Verify(step);
+      if (verified.code() != Status::Code::kDamaged) {
+        trusted_steps = std::max(trusted_steps, step);
+        break;
+      }
+      start.notes.push_back("warning: " + verified.message());
+    }
   }
   PAWL_RETURN_IF_ERROR(CheckNoOutageSince(outages));
   return catalog_.DiscardAfter(trusted_steps);

@@ -71,7 +71,7 @@ class RunStore {
   Status Tidy(const proto::CheckpointSettings& settings, const TrainState& newest);
 
  private:
-  Status DiscardUntrusted(uint64_t trusted_steps);
+  Status DiscardUntrusted(uint64_t trusted_steps, Start& start);
   Path FolderOf(uint64_t step) const;
   Status Verify(uint64_t step);
   Status Find(std::optional<uint64_t> damaged, uint64_t rollbacks, Start& start);

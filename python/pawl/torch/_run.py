@@ -241,7 +241,7 @@ class Run(Membership):
 
     def prefetch(self, ids: Mapping[Embedding, Tensor]) -> None:
         """Asks for the rows of these tables in one round trip, and does not wait for them. They are
-        for the task in hand, or after its push for the next step."""
+        for the task in hand, or after its push for the next step. Name all tables in one call."""
         if not isinstance(ids, Mapping):
             raise _errors.wrong_type("ids", "a dict from the model's tables to their ids", ids)
         self._prefetch((self._lookups.rows_of(table), table._keys(ids[table])) for table in ids)

@@ -79,8 +79,11 @@ TEST(Catalog, AConvictionKeepsTheOldestWholeCheckpoint) {
     ASSERT_TRUE(IsOk(run.Save(11)));
     const Path table = run.dir / "checkpoints/step-9/shard-1" / FakeDisk::kTableName;
     ASSERT_TRUE(IsOk(damaged ? run.disk.Truncate(table, 1) : Status()));
-    EXPECT_TRUE(
-        IsOk(RunStore(run.disk.storage(), run.dir).FindStart({}, /*trusted_steps=*/9).status));
+    const RunStore::Start start =
+        RunStore(run.disk.storage(), run.dir).FindStart({}, /*trusted_steps=*/9);
+    EXPECT_TRUE(IsOk(start.status));
+    const auto names_it = [](const std::string& note) { return note.find("step-9") != note.npos; };
+    EXPECT_EQ(std::ranges::any_of(start.notes, names_it), damaged);
     EXPECT_EQ(run.Folders(), (damaged ? Names{"step-10", "step-9"} : Names{"step-9"}));
   }
 }

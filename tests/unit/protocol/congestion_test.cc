@@ -45,6 +45,16 @@ TEST_F(CongestionTest, OneLuckyTaskDoesNotMakeLongTransfersLate) {
   EXPECT_EQ(BackupsAt(70), 2U);
 }
 
+TEST_F(CongestionTest, ASlowUploadGetsNoCreditForTheGradientOfItsBackup) {
+  for (Incarnation worker = 2; worker <= 4; ++worker) {
+    proto::WorkerReport report;
+    report.mutable_pushing()->set_task(board_.TaskOf(worker)->task.id());
+    board_.OnReport(After(1), worker, report);
+  }
+  EXPECT_EQ(BackupsAt(70), 1U);
+  EXPECT_EQ(board_.TakePushed(After(71)).size(), 2U);
+}
+
 TEST_F(CongestionTest, AReportDuringThePushDoesNotHalveATasksTime) {
   for (Incarnation worker = 2; worker <= 3; ++worker) {
     proto::WorkerReport report;

@@ -169,9 +169,10 @@ class Client {
   // longer needs the task, or a lookup was interrupted, all are zeros, and its answer is dropped.
   Status Lookup(size_t table, std::span<const int64_t> ids, std::span<float> rows);
 
-  // Optional: asks for the rows of any number of tables in one round trip, and does not wait for
-  // them. A later Lookup of these ids needs no round trip of its own. With a task in hand they are
-  // that task's, and between tasks the next step's. It never changes a result.
+  // Optional: asks for up to 16 MiB of rows of any number of tables in one round trip, and does not
+  // wait for them. A later Lookup finds them here. It never changes a result. With a task in hand
+  // they are that task's, and a second call waits for the first, as a Lookup would. Between tasks
+  // they are the next step's, and a second call replaces the first.
   Status Prefetch(std::span<const TableIds> wanted);
 
   // Adds `gradients` (ids, dim) to those of the slice's mean loss. Each id counts as one use.
