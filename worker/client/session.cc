@@ -322,6 +322,7 @@ void Session::Report(SliceReport report) {
 void Session::OnFrozenChanged(Time monotonic) {
   Tick(monotonic);
   if (model_.replicated()) return;  // Its program fails, since it may have updated with them.
+  has_final_weights_ = false;       // The run may have ended with that tick.
   if (stage_ == Stage::kReady) stage_.Become(Stage::kPulling);
   if (stage_ == Stage::kPulling || stage_ == Stage::kPullingFinal) exchange_->PullAgain(now());
 }

@@ -191,6 +191,14 @@ TEST(Ordering, AStepOverTcpWaitsForItsGradientsAndNotForTheirAcknowledgements) {
   }
 }
 
+TEST(Ordering, AFrozenTensorThatIsFoundChangedAsTheRunEndsLeavesNoFinalWeights) {
+  Bench bench(10, {"train.steps=1"});
+  bench.Work();
+  ASSERT_TRUE(bench.RunUntil([&] { return bench.worker->has_final_weights(); }));
+  bench.worker->OnFrozenChanged(bench.now());
+  EXPECT_FALSE(bench.worker->has_final_weights());
+}
+
 TEST(Ordering, APushThatOvertakesTheCommitIsHeldForIt) {
   Bench bench(10, {"optimizer.group=[{match='w', frozen=true}]"});
   bench.Work();
