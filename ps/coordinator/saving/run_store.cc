@@ -246,8 +246,9 @@ Status RunStore::Tidy(const proto::CheckpointSettings& settings, const TrainStat
           best));
     }
   }
-  PAWL_RETURN_IF_ERROR(catalog_.Prune(settings.keep(), needed));
-  return kept;
+  // A best that is missing matters more than a checkpoint too many.
+  const Status pruned = catalog_.Prune(settings.keep(), needed);
+  return kept.ok() ? pruned : kept;
 }
 
 Status RunStore::CheckNoOutageSince(uint64_t outages) const {

@@ -88,6 +88,21 @@ TEST(Catalog, AConvictionKeepsTheOldestWholeCheckpoint) {
   }
 }
 
+TEST(Catalog, ABestThatIsMissingIsNamedWhateverElseFails) {
+  proto::CheckpointSettings settings;
+  settings.set_keep_best(true);
+  settings.set_keep(1);
+  TrainState state;
+  state.steering.set_best_step(11);
+  for (uint64_t operations = 0; operations < 12; ++operations) {
+    SavedRun run;
+    RunStore store(run.disk.storage(), run.dir);
+    run.disk.FailAfter(operations);
+    EXPECT_NE(store.Tidy(settings, state).message().find("could not keep step 11"),
+              std::string::npos);
+  }
+}
+
 TEST(Catalog, ALaterFormatOrAReadErrorSetsNothingAside) {
   SavedRun run;
   for (uint64_t operations = 0; operations < 4; ++operations) {
