@@ -1,5 +1,6 @@
 #include "common/job/schema.h"
 
+#include <absl/strings/str_split.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -7,6 +8,9 @@
 
 namespace pawl {
 namespace {
+
+// A name that is more unlike a key than this is no mistake for it.
+constexpr double kMostUnlikeness = 0.3;
 
 struct KnownKey {
   std::string section;
@@ -42,6 +46,13 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return cost[a.size()][b.size()];
 }
 
+// Whether `whole` is `part` with words added before or after it, and at most as many as it has.
+bool AddsFewWords(std::string_view whole, std::string_view part) {
+  const std::vector<std::string> all = absl::StrSplit(std::string(whole), '_');
+  const std::vector<std::string> some = absl::StrSplit(std::string(part), '_');
+  return all.size() <= 2 * some.size() && !std::ranges::search(all, some).empty();
+}
+
 // From 0 for the same name to 1 for nothing in common. Besides typing errors it sees through
 // "num_workers" for "workers" and "learning_rate" for "lr".
 double Unlikeness(std::string_view typed, std::string_view known) {
@@ -54,9 +65,8 @@ double Unlikeness(std::string_view typed, std::string_view known) {
   }
   const double edits = static_cast<double>(EditDistance(name, known)) /
                        static_cast<double>(std::max(name.size(), known.size()));
-  const bool overlaps = std::min(name.size(), known.size()) >= 3 &&
-                        (name.find(known) != name.npos || known.find(name) != known.npos);
-  return overlaps || initials == known ? edits * 0.4 : edits;
+  const bool related = initials == known || AddsFewWords(name, known) || AddsFewWords(known, name);
+  return related ? edits * kMostUnlikeness : edits;
 }
 
 std::string SpellKey(const KnownKey& known) {
@@ -91,7 +101,6 @@ std::string ExplainUnknownKey(const google::protobuf::Descriptor& section,
                               bool is_section) {
   // A key of another section must be clearly nearer than one of this section.
   constexpr double kElsewhere = 0.15;
-  constexpr double kUnconvincing = 0.5;
   std::vector<KnownKey> keys;
   CollectKeys(*proto::Job::descriptor(), "", keys);
 
@@ -99,23 +108,22 @@ std::string ExplainUnknownKey(const google::protobuf::Descriptor& section,
   std::vector<std::string> nearest;
   for (const KnownKey& known : keys) {
     if (is_section && section_key.empty() && known.field->message_type() == nullptr) continue;
-    const double distance =
-        Unlikeness(name, known.field->name()) + (known.section == section_key ? 0 : kElsewhere);
+    const double unlikeness = Unlikeness(name, known.field->name());
+    if (unlikeness > kMostUnlikeness) continue;
+    const double distance = unlikeness + (known.section == section_key ? 0 : kElsewhere);
     if (distance < least) nearest.clear();
     if (distance < least || (distance == least && known.field->name() == name)) {
       nearest.push_back(SpellKey(known));
       least = distance;
     }
   }
-  std::string text = fmt::format("unknown {}; did you mean {}?", is_section ? "section" : "key",
-                                 fmt::join(nearest, " or "));
-  if (least > kUnconvincing) {
-    std::vector<std::string_view> names;
-    for (const JobField* field : FieldsOf(section)) names.emplace_back(field->name());
-    text += fmt::format(" The {} are {}", section_key.empty() ? "sections" : "keys here",
-                        fmt::join(names, ", "));
-  }
-  return text;
+  const std::string_view what = is_section ? "section" : "key";
+  if (!nearest.empty())
+    return fmt::format("unknown {}; did you mean {}?", what, fmt::join(nearest, " or "));
+  std::vector<std::string_view> names;
+  for (const JobField* field : FieldsOf(section)) names.emplace_back(field->name());
+  return fmt::format("unknown {}; the {} are {}", what,
+                     section_key.empty() ? "sections" : "keys here", fmt::join(names, ", "));
 }
 
 }  // namespace pawl

@@ -30,7 +30,7 @@ std::string JoinKey(std::string_view section, std::string_view name);
 bool IsPresent(const google::protobuf::Message& section, const JobField& field);
 
 // For a name that `section`, whose own key is `section_key`, lacks: "unknown key; did you mean
-// ...".
+// ...", or with nothing near, the section's keys.
 std::string ExplainUnknownKey(const google::protobuf::Descriptor& section,
                               std::string_view section_key, std::string_view name, bool is_section);
 

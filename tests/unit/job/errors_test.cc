@@ -1,3 +1,4 @@
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "common/job/job.h"
@@ -38,6 +39,16 @@ TEST(JobErrorTest, UnknownNamesGetTheNearestKnownOne) {
       {"[[optimizer.group]]\nfrozn = true", "j:2: optimizer.group.frozn: ", "group.frozen?"},
       {"[run]\nzz = 1\naa = 1", "j:2: run.zz: ", "unknown key"},
   });
+}
+
+TEST(JobErrorTest, ANameThatIsNearNoKeyGetsItsSectionsKeysAndNoGuess) {
+  for (const std::string key :
+       {"train.moderator", "train.dropout", "train.gradient_accumulation_steps", "data.direction",
+        "model.pretrained", "optimizer.amsgrad", "cluster.gpu_type", "run.name"}) {
+    const std::string message = ParseJob(key + " = 1", {"j"}).status().message();
+    EXPECT_THAT(message, testing::HasSubstr(key + ": unknown key; the keys here are "));
+  }
+  ExpectFilesRefused({{"[logging]", "j:1: logging: unknown section", "the sections are run, "}});
 }
 
 TEST(JobErrorTest, WrongValuesSayWhatIsExpected) {
