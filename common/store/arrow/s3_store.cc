@@ -5,12 +5,15 @@
 #include <arrow/filesystem/s3fs.h>
 #include <arrow/io/interfaces.h>
 #include <arrow/util/io_util.h>
+#include <arrow/util/thread_pool.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <tuple>
 #include <type_traits>
 
 #include "common/store/store.h"
@@ -24,6 +27,7 @@ using arrow::fs::FileType;
 constexpr std::string_view kScheme = "s3://";
 constexpr int64_t kPartBytes = 10 << 20;  // Arrow's, which it then need not copy.
 constexpr int kPartsAtOnce = 4;
+constexpr int kSendingThreads = 8;
 
 // As Arrow has it: "bucket/key".
 std::string KeyOf(const Path& url) {
@@ -165,8 +169,8 @@ class S3Store final : public Store {
   Result<std::shared_ptr<arrow::fs::FileSystem>> Connect(const Path& url) {
     const std::string name = BucketIn(KeyOf(url));
     const std::lock_guard lock(mutex_);
-    const std::pair key(getpid(), name);  // A forked child must not share its parent's connections.
-    if (const auto known = buckets_.find(key); known != buckets_.end()) return known->second;
+    const Caller key(getpid(), getpriority(PRIO_PROCESS, 0), name);
+    if (const auto known = clients_.find(key); known != clients_.end()) return known->second.bucket;
     PAWL_RETURN_IF_ERROR(Translate("reach", url, arrow::fs::EnsureS3Initialized()));
     FinalizeAtExit();
     auto options = arrow::fs::S3Options::FromUri(std::string(kScheme) + name);
@@ -179,14 +183,26 @@ class S3Store final : public Store {
     options->retry_strategy = arrow::fs::S3RetryStrategy::GetAwsDefaultRetryStrategy(2);
     options->allow_delayed_open = true;  // A small object then takes one request.
     options->tls_ca_file_path = CertificatesFile();
-    const auto bucket = arrow::fs::S3FileSystem::Make(*options);
+    const auto senders = arrow::internal::ThreadPool::MakeEternal(kSendingThreads);
+    PAWL_RETURN_IF_ERROR(Translate("reach", url, senders.status()));
+    const auto bucket =
+        arrow::fs::S3FileSystem::Make(*options, arrow::io::IOContext(senders->get()));
     FinalizeAtExit();
     PAWL_RETURN_IF_ERROR(Translate("reach", url, bucket.status()));
-    return buckets_[key] = *bucket;
+    return (clients_[key] = {*senders, *bucket}).bucket;
   }
 
+  // The process, the calling thread's priority, and the bucket. A forked child must not share its
+  // parent's connections. A sending thread has the priority of the caller that started it, so a
+  // save in the background needs senders of its own, or it would take the cores from training.
+  using Caller = std::tuple<pid_t, int, std::string>;
+  struct Client {
+    std::shared_ptr<arrow::internal::ThreadPool> senders;
+    std::shared_ptr<arrow::fs::FileSystem> bucket;
+  };
+
   std::mutex mutex_;
-  std::map<std::pair<pid_t, std::string>, std::shared_ptr<arrow::fs::FileSystem>> buckets_;
+  std::map<Caller, Client> clients_;
 };
 
 }  // namespace
