@@ -47,3 +47,13 @@ target_sources(pawl_cuda PRIVATE $<TARGET_OBJECTS:pawl_cuda_kernels>)
 set_target_properties(pawl_cuda PROPERTIES CUDA_STANDARD 17)
 target_include_directories(pawl_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(pawl_cuda PRIVATE PAWL_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+
+# A wheel has that runtime inside its worker.
+if(SKBUILD)
+  file(GLOB licences "${CUDAToolkit_BIN_DIR}/../EULA.txt"
+    "${CUDAToolkit_BIN_DIR}/../dist-info/nvidia_cuda_runtime-*/licenses/*")
+  if(NOT licences)
+    message(WARNING "The CUDA toolkit's licence was not found, so the wheel lacks it")
+  endif()
+  install(FILES ${licences} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/cuda-runtime)
+endif()

@@ -16,7 +16,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from pawl import _native
+from pawl import _native, _programs
 from pawl._checkpoint import StrPath
 from pawl._errors import Error, InputError
 from pawl._job import Job, as_overrides, is_supervised
@@ -101,7 +101,7 @@ class _Server:
         """The shard ends with this thread, and so with the process however that ends."""
         try:
             process = subprocess.Popen(
-                [Path(__file__).parent / "bin" / "ps_server", "--end_with_parent", *arguments],
+                [_programs.FOLDER / "ps_server", "--end_with_parent", *arguments],
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 errors="replace",

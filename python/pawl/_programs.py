@@ -6,6 +6,11 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from pawl import _native
+
+# In an editable install, this file is in the checkout, and what was built is not.
+FOLDER = Path(_native.__file__).parent / "bin"
+
 
 def _execute(name: str) -> NoReturn:
     # "python" in cluster.worker_command is then this one, even if its environment is not active.
@@ -15,7 +20,7 @@ def _execute(name: str) -> NoReturn:
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(Path(__file__).parent / "bin" / name, [name, *sys.argv[1:]])
+    os.execv(FOLDER / name, [name, *sys.argv[1:]])
 
 
 def pawl() -> NoReturn:

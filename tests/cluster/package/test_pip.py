@@ -55,10 +55,10 @@ def pip(*arguments):
     output_of(sys.executable, "-m", "pip", *arguments, *offline, *flags, env=environment)
 
 
-def install(source, venv):
+def install(source, venv, *options):
     """Into a new, empty environment. Returns its folder of programs."""
     output_of(sys.executable, "-m", "venv", "--without-pip", venv)
-    pip("--python", venv / "bin" / "python", "install", "--no-compile", source)
+    pip("--python", venv / "bin" / "python", "install", "--no-compile", *options, source)
     return venv / "bin"
 
 
@@ -68,8 +68,26 @@ def check_that_it_carries_its_libraries(venv):
     for file in extension, *(package / "bin" / name for name in PROGRAMS):
         libraries = loaded_libraries(file)
         carried = {name: path for name, path in libraries.items() if not FROM_THE_HOST.match(name)}
-        assert {path.parent for path in carried.values()} == {package.with_name("pawl.libs")}
+        assert {path.parent for path in carried.values()} == {package.with_name("pawl_train.libs")}
         assert not [name for name in libraries if name.startswith("libcu")]
+
+
+def check_that_it_carries_their_licences(venv):
+    (dist_info,) = venv.glob("lib/python*/site-packages/pawl_train-*.dist-info")
+    licences = dist_info / "licenses"
+    # auditwheel puts a hash into each name.
+    carried = [file.name for file in dist_info.with_name("pawl_train.libs").iterdir()]
+    originals = [re.sub(r"-[0-9a-f]{8}(?=\.)", "", name) for name in carried]
+    owners = output_of("dpkg-query", "--search", *(f"*/{name}" for name in originals))
+    packages = set(re.findall(r"^([^:\s]+):", owners, re.MULTILINE))
+    assert len(packages) > 20
+    assert [name for name in packages if not (licences / name / "copyright").is_file()] == []
+    assert "Apache Arrow" in (licences / "pyarrow/NOTICE.txt").read_text()
+    assert "GNU LESSER GENERAL PUBLIC" in (licences / "libzmq5/LGPL-3").read_text()
+    assert (licences / "nlohmann-json3-dev/copyright").is_file()
+    assert (licences / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+    assert (licences / "cuda-runtime").is_dir() or build_setting("PAWL_CUDA") != "ON"
+    assert "licenses/libzmq5/copyright,sha256=" in (dist_info / "RECORD").read_text()
 
 
 def check_that_numpy_trains(new_run, programs):
@@ -82,12 +100,12 @@ def check_that_numpy_trains(new_run, programs):
 
 def test_a_wheel_holds_all_that_training_needs(tmp_path, new_run, dataset):
     pip("wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT)
-    (wheel,) = tmp_path.glob("pawl-*-manylinux_*.whl")
+    (wheel,) = tmp_path.glob("pawl_train-*-manylinux_*.whl")
     programs = install(wheel, tmp_path / "venv")
 
     names = [name for name in zipfile.ZipFile(wheel).namelist() if not name.endswith("/")]
     version = build_setting("CMAKE_PROJECT_VERSION")
-    folders = {"pawl", "pawl.libs", f"pawl-{version}.dist-info"}
+    folders = {"pawl", "pawl_train.libs", f"pawl_train-{version}.dist-info"}
     assert {name.partition("/")[0] for name in names} == folders
     assert {Path(name).name for name in names if name.startswith("pawl/bin/")} == PROGRAMS
     assert {"pawl/py.typed", "pawl/_native.pyi", "pawl/torch/__init__.py"} <= set(names)
@@ -95,6 +113,7 @@ def test_a_wheel_holds_all_that_training_needs(tmp_path, new_run, dataset):
     for name in PROGRAMS:
         assert version in output_of(programs / name, "--version", env=bare_environment())
     check_that_it_carries_its_libraries(programs.parent)
+    check_that_it_carries_their_licences(programs.parent)
     check_that_numpy_trains(new_run, programs)
     check_that_parquet_trains(new_run, programs)
 
@@ -119,3 +138,16 @@ def test_an_install_from_a_git_url_trains(tmp_path, new_run, request):
     check_that_numpy_trains(new_run, programs)
     check_that_parquet_trains(new_run, programs)
     check_that_it_reaches_s3(request.getfixturevalue("s3"), programs)
+
+
+def test_an_editable_install_runs_the_checkouts_python(tmp_path, new_run):
+    build = f"--config-settings=build-dir={ROOT}/build-editable"  # Beside the wheel's test.
+    programs = install(ROOT, tmp_path / "venv", build, "--editable")
+
+    script = "import pawl._arrays as module; print(module.__file__)"
+    source = output_of(programs / "python", "-c", script, env=bare_environment(), cwd=tmp_path)
+    assert Path(source.strip()) == ROOT / "python/pawl/_arrays.py"
+    check_that_numpy_trains(new_run, programs)
+    check_that_parquet_trains(new_run, programs)
+    (tmp_path / "alone.py").write_text(LEAST_SQUARES.replace("len(x))", "len(x), local=True)"))
+    output_of(programs / "python", "alone.py", env=bare_environment(), cwd=tmp_path)
