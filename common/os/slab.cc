@@ -5,7 +5,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <new>
+
+#include "common/os/pages.h"
 
 namespace pawl {
 namespace {
@@ -18,14 +19,10 @@ size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * u
 }  // namespace
 
 struct Slab::Mapping {
-  explicit Mapping(size_t used)
-      : bytes(used),
-        mapped(mmap(nullptr, bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
-    if (mapped == MAP_FAILED) throw std::bad_alloc();
+  explicit Mapping(size_t used) : bytes(used), mapped(MapZeros(bytes + kHugePageBytes)) {
     const auto address = reinterpret_cast<uintptr_t>(mapped);
     start = static_cast<char*>(mapped) + (RoundUp(address, kHugePageBytes) - address);
-    madvise(start, bytes, MADV_HUGEPAGE);
+    PreferHugePages(start, bytes);
   }
   ~Mapping() { munmap(mapped, bytes + kHugePageBytes); }
 

@@ -7,8 +7,8 @@
 
 #include <filesystem>
 #include <fstream>
-#include <new>
 
+#include "common/os/pages.h"
 #include "common/transport/transport.h"
 
 namespace pawl {
@@ -28,19 +28,6 @@ std::string SegmentLabel(const proto::Segment& name) {
 
 std::string LinkTarget(const std::string& path, std::error_code& error) {
   return std::filesystem::read_symlink(path, error).string();
-}
-
-Buffer AdoptMapping(void* address, uint64_t elements) {
-  const auto unmap = [bytes = BytesIn(WholePages(elements))](void* start) { munmap(start, bytes); };
-  return Buffer::Adopt({static_cast<float*>(address), elements}, {address, unmap});
-}
-
-void* MapZeros(void* address, uint64_t elements) {
-  const off_t bytes = BytesIn(WholePages(elements));
-  void* mapped = mmap(address, bytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | (address != nullptr ? MAP_FIXED : 0), -1, 0);
-  if (mapped == MAP_FAILED) throw std::bad_alloc();
-  return mapped;
 }
 
 }  // namespace
@@ -129,13 +116,5 @@ Extent Segment::MapOver(std::span<float> pages, Extent extent) const {
 }
 
 int Segment::protection() const { return writable_ ? PROT_READ | PROT_WRITE : PROT_READ; }
-
-Buffer MapPages(uint64_t elements) {
-  // A model may be all tables.
-  if (elements == 0) return Buffer::Allocate(1).Part(0, 0);
-  return AdoptMapping(MapZeros(nullptr, elements), elements);
-}
-
-void ResetPages(std::span<float> pages) { MapZeros(pages.data(), pages.size()); }
 
 }  // namespace pawl

@@ -47,11 +47,6 @@ class Segment {
   bool writable_;
 };
 
-// Private zeros in whole pages, which segments can later be mapped over. Throws std::bad_alloc.
-Buffer MapPages(uint64_t elements);
-// Makes them private zeros again, at the same address.
-void ResetPages(std::span<float> pages);
-
 }  // namespace pawl
 
 #endif  // PAWL_COMMON_TRANSPORT_SHARED_MEMORY_H_

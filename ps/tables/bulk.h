@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <new>
 
+#include "common/os/pages.h"
 #include "common/os/thread_team.h"
 
 // What makes work on many scattered rows fast. Most of its time would go into missing the TLB.
@@ -29,10 +29,8 @@ struct HugePageAllocator {
 
   T* allocate(size_t count) {
     if (count * sizeof(T) < kLargeBytes) return std::allocator<T>().allocate(count);
-    void* memory = mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
-    madvise(memory, count * sizeof(T), MADV_HUGEPAGE);
+    void* memory = MapZeros(count * sizeof(T));
+    PreferHugePages(memory, count * sizeof(T));
     return static_cast<T*>(memory);
   }
 

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "common/transport/shared_memory.h"
+#include "common/os/pages.h"
 
 namespace pawl {
 namespace {
@@ -83,7 +83,7 @@ Place RecordPages::NextPlace() {
     const std::span<float> page =
         pages_.emplace_back(MapPages(width_ << page_shift_)).mutable_values();
     // A small table takes only the memory that it touches.
-    if (pages_.size() > 1) madvise(page.data(), page.size_bytes(), MADV_HUGEPAGE);
+    if (pages_.size() > 1) PreferHugePages(page.data(), page.size_bytes());
   }
   return places_++;
 }

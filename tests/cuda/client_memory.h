@@ -5,6 +5,7 @@
 #include <array>
 #include <vector>
 
+#include "common/os/pages.h"
 #include "common/transport/shared_memory.h"
 #include "tests/unit/worker/mlp_problem.h"
 

@@ -9,6 +9,7 @@
 
 #include <tuple>
 
+#include "common/os/pages.h"
 #include "cuda/cuda_device.h"
 #include "cuda/kernels.h"
 #include "tests/cuda/client_memory.h"

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/base/buffer.h"
+#include "common/os/pages.h"
 #include "common/transport/shared_memory.h"
 #include "worker/client/frozen_tensors.h"
 
