@@ -40,12 +40,6 @@ struct HugePageAllocator {
   }
 };
 
-// Calls `body` with each number below `count`, side by side if there is a `team`.
-inline void ForItems(ThreadTeam* team, size_t count, const std::function<void(size_t)>& body) {
-  if (team != nullptr) return team->ForEach(count, body);
-  for (size_t item = 0; item < count; ++item) body(item);
-}
-
 // Fewer are not worth waking a thread.
 inline constexpr size_t kRowsInRange = 1024;
 

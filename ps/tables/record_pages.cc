@@ -53,7 +53,12 @@ std::vector<Place> RecordPages::ClaimNew(std::span<const int64_t> ids, ThreadTea
     for (size_t i = item * in_a_run; i < std::min(ids.size(), (item + 1) * in_a_run); ++i)
       SetRecordHeader(At(places[i]), ids[i], kNoStep);
   };
-  ForItems(ids.size() > kRowsInRange ? team : nullptr, runs + index_.size(), work);
+  const size_t items = runs + index_.size();
+  if (team != nullptr && ids.size() > kRowsInRange) {
+    team->ForEach(items, work);
+  } else {
+    for (size_t item = 0; item < items; ++item) work(item);
+  }
   return places;
 }
 
