@@ -178,6 +178,14 @@ std::pair<uint32_t, uint32_t> Plan::SlicesOf(const proto::Task& task) const {
           std::min(slices, (uint64_t{task.slice()} + 1) << task.level())};
 }
 
+size_t Plan::PushedWidth(size_t table) const {
+  return kPushedRowHeader + model.tables(static_cast<int>(table)).dim();
+}
+
+size_t Plan::PushedWidthOnTheWay(size_t table) const {
+  return kPushedRowHeader + RowFloats(model.tables(static_cast<int>(table)).dim());
+}
+
 std::optional<size_t> Plan::ValuesWanted(const proto::Lookup& lookup, size_t ids) const {
   size_t values = 0;
   for (const proto::Lookup::Part& part : lookup.parts()) {

@@ -98,6 +98,9 @@ struct Plan {
   }
   // The floats that so many values of rows take on their way.
   size_t RowFloats(size_t values) const { return NarrowsRows() ? PackedBf16Size(values) : values; }
+  // The floats in a pushed row of that table, with its header: as a shard adds it, and on its way.
+  size_t PushedWidth(size_t table) const;
+  size_t PushedWidthOnTheWay(size_t table) const;
   // The final weights, which workers evaluate and keep, are pulled whole.
   bool NarrowsWeights(uint64_t step) const {
     return job.train().weight_dtype() != proto::TrainSettings::F32 &&

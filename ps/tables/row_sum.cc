@@ -12,18 +12,10 @@
 namespace pawl {
 namespace {
 
-size_t PushedWidth(const Plan& plan, size_t table) {
-  return kPushedRowHeader + plan.model.tables(static_cast<int>(table)).dim();
-}
-
-size_t WidthOnTheWay(const Plan& plan, size_t table) {
-  return kPushedRowHeader + plan.RowFloats(plan.model.tables(static_cast<int>(table)).dim());
-}
-
 Buffer Widened(const Plan& plan, size_t table, Buffer pushed) {
   if (!plan.NarrowsRows()) return pushed;
-  const size_t narrow = WidthOnTheWay(plan, table);
-  const size_t wide = PushedWidth(plan, table);
+  const size_t narrow = plan.PushedWidthOnTheWay(table);
+  const size_t wide = plan.PushedWidth(table);
   Buffer rows = Buffer::Allocate(pushed.size() / narrow * wide);
   for (size_t i = 0; i < pushed.size() / narrow; ++i) {
     const std::span<const float> from = pushed.values().subspan(i * narrow, narrow);
@@ -113,7 +105,7 @@ bool RowSum::Fits(const Plan& plan, uint32_t shard, const proto::Push& push,
   }
   std::span<const float> rest = payload.values();
   for (int table = 0; table < push.table_rows_size(); ++table) {
-    const size_t width = WidthOnTheWay(plan, table);
+    const size_t width = plan.PushedWidthOnTheWay(table);
     if (push.table_rows(table) > rest.size() / width) return false;
     for (size_t row = 0; row < push.table_rows(table); ++row) {
       const int64_t id = RecordId(&rest[row * width]);
@@ -132,7 +124,7 @@ void RowSum::Add(const proto::Push& push, const Buffer& payload) {
   std::vector<Buffer>& tables = pushes_[push.index()];
   size_t offset = 0;
   for (const uint64_t rows : push.table_rows()) {
-    const size_t size = rows * WidthOnTheWay(*plan_, tables.size());
+    const size_t size = rows * plan_->PushedWidthOnTheWay(tables.size());
     tables.push_back(Widened(*plan_, tables.size(), payload.Part(offset, size)));
     offset += size;
   }
@@ -141,7 +133,7 @@ void RowSum::Add(const proto::Push& push, const Buffer& payload) {
   for (size_t table = 0; table < plan_->table_rules.size(); ++table) {
     const std::span<const float> total =
         totals_.emplace_back(SumOf(table, 0, std::bit_ceil(pushes_.size()))).values();
-    SquaredNormOfRows(total, PushedWidth(*plan_, table), team_)
+    SquaredNormOfRows(total, plan_->PushedWidth(table), team_)
         .Describe(squared_norms_.emplace_back());
   }
   pushes_.clear();
@@ -149,7 +141,7 @@ void RowSum::Add(const proto::Push& push, const Buffer& payload) {
 
 bool RowSum::SetTotals(std::vector<Buffer> totals) {
   for (size_t table = 0; table < totals.size(); ++table) {
-    if (totals[table].size() % PushedWidth(*plan_, table) != 0) return false;
+    if (totals[table].size() % plan_->PushedWidth(table) != 0) return false;
   }
   totals_ = std::move(totals);
   missing_ = 0;
@@ -164,7 +156,7 @@ Buffer RowSum::SumOf(size_t table, uint64_t first, uint64_t count) const {
   if (first >= pushes_.size()) return {};
   if (count == 1) return pushes_[first][table];
   return MergeRows(SumOf(table, first, count / 2), SumOf(table, first + count / 2, count / 2),
-                   PushedWidth(*plan_, table), team_);
+                   plan_->PushedWidth(table), team_);
 }
 
 }  // namespace pawl

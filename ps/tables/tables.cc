@@ -127,7 +127,7 @@ std::vector<uint32_t> Tables::CountsOf(int table, std::span<const int64_t> ids,
 // An admitted id keeps its count, which is older than its row and so never outlives it.
 Tables::Admissions Tables::Admit(int table, std::span<const float> pushed) {
   std::vector<const float*> rows;
-  const size_t width = kPushedRowHeader + plan_->model.tables(table).dim();
+  const size_t width = plan_->PushedWidth(table);
   for (size_t at = 0; at < pushed.size(); at += width) rows.push_back(&pushed[at]);
   const uint64_t min_count = plan_->table_limits[table].min_count;
   if (min_count <= 1) return {std::move(rows)};

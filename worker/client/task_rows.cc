@@ -202,7 +202,7 @@ Result<std::vector<Message>> TaskRows::MakePushes(const Plan& plan, float share,
     size_t size = 0;
     for (size_t index = 0; index < tables_.size(); ++index) {
       pushes[shard].header.mutable_push()->add_table_rows(rows[shard][index].size());
-      size += rows[shard][index].size() * (kPushedRowHeader + plan.RowFloats(Dim(index)));
+      size += rows[shard][index].size() * plan.PushedWidthOnTheWay(index);
     }
     if (size * sizeof(float) > kMaxFrameBytes) {
       return Status::BadInput(
