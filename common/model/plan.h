@@ -55,6 +55,8 @@ struct TableLimits {
   uint64_t max_rows = 0;
 };
 
+inline bool HasTwins(const proto::ClusterSettings& cluster) { return cluster.replicas() > 1; }
+
 // Everything that follows from a job and a model. Every member of a run derives the same one.
 struct Plan {
   // kBadInput if the model is malformed or the job does not fit it.
@@ -71,7 +73,7 @@ struct Plan {
   bool async() const { return job.train().mode() == proto::TrainSettings::ASYNC; }
   bool has_tables() const { return !table_rules.empty(); }
   bool follows() const { return job.data().follow(); }
-  bool has_twins() const { return job.cluster().replicas() > 1; }
+  bool has_twins() const { return HasTwins(job.cluster()); }
   // Whether the workers hold all that changes from step to step.
   bool WorkersAreTwins() const { return replicated() && !has_tables(); }
   // Whether the run can lose a shard and go on from its latest step.

@@ -432,7 +432,7 @@ void Coordinator::AdvanceStopping() {
 void Coordinator::AnnounceShards() {
   if (end_.settled()) return;
   roster_.AnnounceShards([&](const Member& shard) {
-    if (job().cluster().replicas() == 1 || !recovery_.HasStepsAtStake()) return true;
+    if (!HasTwins(job().cluster()) || !recovery_.HasStepsAtStake()) return true;
     return twins_ && (&shard == roster_.shard(*shard.shard) || twins_->Protects(*shard.shard));
   });
 }

@@ -6,6 +6,7 @@
 #include "common/base/hash.h"
 #include "common/base/strings.h"
 #include "common/job/checks.h"
+#include "common/model/plan.h"
 
 namespace pawl::launch {
 namespace {
@@ -64,7 +65,7 @@ Result<Request> ReadRequest(std::string_view bytes, const JobSource& source) {
   if (cluster.workers() > 0) PAWL_RETURN_IF_ERROR(CheckWorkersHaveAProgram(job));
   request.name = NameOfRun(job.settings.run().dir());
   PAWL_ASSIGN_OR_RETURN(request.shard, ReadRole(job, "shard", cluster.shards(), launch.shard()));
-  if (cluster.replicas() > 1) (request.twins = request.shard).twin = true;
+  if (HasTwins(cluster)) (request.twins = request.shard).twin = true;
   PAWL_ASSIGN_OR_RETURN(request.worker,
                         ReadRole(job, "worker", cluster.workers(), launch.worker()));
   PAWL_ASSIGN_OR_RETURN(request.volume_mib,

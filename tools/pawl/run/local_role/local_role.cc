@@ -7,6 +7,7 @@
 
 #include "common/base/limits.h"
 #include "common/job/checks.h"
+#include "common/model/plan.h"
 #include "common/transport/hosts.h"
 #include "common/transport/transport.h"
 
@@ -46,7 +47,7 @@ Result<LocalRole> ShardPart(const RoleFlags& flags, const LoadedJob& job,
   // A scheduler's tasks go on through the twins.
   const proto::ClusterSettings& cluster = job.settings.cluster();
   const bool twin =
-      !flags.index && !flags.replica && *index / cluster.shards() == 1 && cluster.replicas() > 1;
+      !flags.index && !flags.replica && *index / cluster.shards() == 1 && HasTwins(cluster);
   const uint32_t shard = twin ? *index - cluster.shards() : *index;
   const uint32_t replica = flags.replica.value_or(twin ? 1 : 0);
   PAWL_RETURN_IF_ERROR(CheckHasShard(job, shard, replica));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "common/model/plan.h"
 #include "common/program/program.h"
 
 namespace pawl::run {
@@ -20,7 +21,7 @@ ProcessManager::ProcessManager(const proto::Job& job, ChildList child_list, std:
                 [&host](int64_t pid) { return host.GroupOf(pid); }),
       children_(child_list_.size()),
       clock_(2 * timing_.beat),
-      has_twins_(job.cluster().replicas() > 1),
+      has_twins_(HasTwins(job.cluster())),
       restarts_(child_list_.size(), max_restarts_) {}
 
 void ProcessManager::Observe(Time time) {
