@@ -161,7 +161,8 @@ void Relay::Compute(Node& worker, const Task& task) {
   } else {
     const int tensors = worker.flaw == Flaw::kSparse ? 1 : model_.tensors_size();
     for (int tensor = 0; tensor < tensors; ++tensor) {
-      std::ranges::fill(session.Output(tensor), worker.flaw == Flaw::kNaN ? NAN : 0.5F);
+      std::ranges::fill(session.contribution().Output(tensor),
+                        worker.flaw == Flaw::kNaN ? NAN : 0.5F);
     }
     session.Push(now_, 1, {{"metric", 1}});
   }

@@ -337,7 +337,7 @@ bool Cluster::ReadStream(WorkerProcess& worker, const Task& task) {
   worker.session->SetStreamPosition(position(task.step), ended);
   if (!ended) return true;
   referee_.Count("streams ended");
-  worker.session->SetWeight(0);
+  worker.session->contribution().SetWeight(0);
   worker.session->Push(scheduler_.now(), 0, {});
   return false;
 }
@@ -391,7 +391,7 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
   const bool nan = flaw == Flaw::kNaN ||
                    (scenario_.nan_step && task.seed == batching_.SliceSeed(*scenario_.nan_step, 0));
   if (const std::optional<double> weight = scenario_.WeightOf(task.seed))
-    session.SetWeight(*weight);
+    session.contribution().SetWeight(*weight);
   std::vector<float> gradient;
   for (size_t tensor = 0; tensor < tensors_.tensors().size(); ++tensor) {
     const Extent& extent = tensors_.tensors()[tensor];
@@ -402,17 +402,17 @@ void Cluster::Compute(WorkerProcess& worker, const Task& task) {
       const proto::TensorSpec& spec = scenario_.model.tensors(static_cast<int>(tensor));
       if (worker.replica && spec.buffer() && !spec.has_dtype())
         std::ranges::transform(start, gradient, gradient.begin(), std::minus());
-      std::ranges::copy(gradient, session.Output(tensor).begin());
+      std::ranges::copy(gradient, session.contribution().Output(tensor).begin());
     }
     if (lies && tensor == last) {
       // One bit, and another each time.
       referee_.OnLie();
-      std::ranges::copy(gradient, session.Output(tensor).begin());
-      float& value = session.Output(tensor)[scheduler_.random().Below(extent.size)];
+      std::ranges::copy(gradient, session.contribution().Output(tensor).begin());
+      float& value = session.contribution().Output(tensor)[scheduler_.random().Below(extent.size)];
       value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) ^
                                    (1U << scheduler_.random().Below(23)));
     }
-    if (nan && tensor == last) std::ranges::fill(session.Output(tensor), NAN);
+    if (nan && tensor == last) std::ranges::fill(session.contribution().Output(tensor), NAN);
     if (scheduler_.Chance(0.3)) session.Close(tensor);
   }
   for (size_t table = 0; table < worker.rows.size(); ++table) {

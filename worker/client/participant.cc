@@ -212,11 +212,12 @@ std::optional<SlicePreview> Participant::Preview(uint64_t step, uint32_t slice) 
 
 std::span<float> Participant::Output(size_t tensor, bool buffer) {
   RequireTraining(tensor);
-  if (session().IsClosed(tensor)) throw std::logic_error("the tensor has already been sent ahead");
+  if (session().contribution().IsClosed(tensor))
+    throw std::logic_error("the tensor has already been sent ahead");
   if (model_.spec.tensors(static_cast<int>(tensor)).buffer() != buffer) {
     throw std::logic_error("a buffer has NewValues, and any other tensor a Gradient");
   }
-  return session().Output(tensor);
+  return session().contribution().Output(tensor);
 }
 
 Contribution& Participant::contribution() {
@@ -227,11 +228,11 @@ Contribution& Participant::contribution() {
 Status Participant::SetWeight(double weight) {
   PAWL_RETURN_IF_ERROR(CheckTask());
   if (task_->evaluation) return Status::BadInput("an evaluation has weights only for its metrics");
-  if (session().IsAnyClosed()) {
+  if (session().contribution().IsAnyClosed()) {
     return Status::BadInput("a slice's weight must be set before any tensor is sent ahead");
   }
   PAWL_RETURN_IF_ERROR(CheckWeight("a slice", weight));
-  session().SetWeight(weight);
+  session().contribution().SetWeight(weight);
   return {};
 }
 

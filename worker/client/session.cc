@@ -213,8 +213,6 @@ void Session::EndLookup(std::span<float> rows) {
   }
 }
 
-std::span<float> Session::Output(size_t tensor) { return contribution_->Output(tensor); }
-
 std::string_view Session::stream_position() const {
   const auto index = static_cast<int>(task_.slice - exchange_->plan().SlicesOf(assigned_).first);
   return index < assigned_.stream_positions_size()

@@ -83,13 +83,8 @@ class Session final : public Machine {
                        std::span<const float> gradients) {
     rows_.AddGradients(table, ids, gradients);
   }
-  // While training. For the tensor's gradient, or a buffer's new values.
-  std::span<float> Output(size_t tensor);
+  // While training. A tensor is closed through Close.
   Contribution& contribution() { return *contribution_; }
-  bool IsClosed(size_t tensor) const { return contribution_->IsClosed(tensor); }
-  bool IsAnyClosed() const { return contribution_->IsAnyClosed(); }
-  // While training, and before any tensor is closed.
-  void SetWeight(double weight) { contribution_->SetWeight(weight); }
   // While training on streams: what the slice's last reader left, and what this one leaves.
   std::string_view stream_position() const;
   void SetStreamPosition(std::string position, bool ended);

@@ -52,7 +52,7 @@ bool Bench::RunUntil(const std::function<bool()>& condition) {
 void Bench::Work() {
   if (!RunUntil([&] { return worker->task_ready(); })) return;
   worker->TakeTask();
-  std::ranges::fill(worker->Output(0), 1.0F);
+  std::ranges::fill(worker->contribution().Output(0), 1.0F);
   worker->Push(now_, 1, {});
   Settle();
 }

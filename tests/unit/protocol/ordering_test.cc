@@ -165,7 +165,7 @@ TEST(Ordering, ALookupAfterGradientsWereSentAheadCostsNoTimeout) {
     Bench bench(10, {}, sharing_group, true);
     ASSERT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
     bench.worker->TakeTask();
-    std::ranges::fill(bench.worker->Output(0), 1.0F);
+    std::ranges::fill(bench.worker->contribution().Output(0), 1.0F);
     bench.worker->Close(0);
     const int64_t id = 7;
     float row = 0;
@@ -223,7 +223,7 @@ TEST(Ordering, AWorkersSumDoesNotDependOnItsProgramsRoundingMode) {
     for (const float gradient : {0.1F, 0.7F, 1.3F}) {
       EXPECT_TRUE(bench.RunUntil([&] { return bench.worker->task_ready(); }));
       bench.worker->TakeTask();
-      bench.worker->Output(0)[0] = gradient;
+      bench.worker->contribution().Output(0)[0] = gradient;
       std::fesetround(mode);
       bench.worker->Push(bench.now(), 1, {});
       EXPECT_EQ(std::fegetround(), mode);
