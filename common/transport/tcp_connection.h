@@ -8,10 +8,19 @@
 
 namespace pawl {
 
-// Between two looks at some connections. With many they are rarer, and cost the same.
-inline Duration LookPeriod(size_t connections) {
-  return std::chrono::milliseconds(std::max<size_t>(25, connections));
-}
+// Spaces the looks at some connections. With many they are rarer, and cost the same.
+class LookPacer {
+ public:
+  // Whether one is due. If so, it counts as made.
+  bool TakeLook(Time now, size_t connections) {
+    if (now < next_) return false;
+    next_ = now + std::chrono::milliseconds(std::max<size_t>(25, connections));
+    return true;
+  }
+
+ private:
+  Time next_;
+};
 
 // The socket under one of ZeroMQ's connections. ZeroMQ may have closed the descriptor a moment ago,
 // and its number may be in use again. At worst that gives one false sign of life, or a small

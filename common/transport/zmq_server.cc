@@ -101,8 +101,7 @@ void ZmqServer::CheckCallers() {
 
 void ZmqServer::LookAtConnections() {
   const Time now = Now();
-  if (now < next_look_) return;
-  next_look_ = now + LookPeriod(connections_.size());
+  if (!pacer_.TakeLook(now, connections_.size())) return;
   for (auto& [descriptor, connection] : connections_) connection.Look(now);
 }
 

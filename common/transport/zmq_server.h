@@ -64,7 +64,7 @@ class ZmqServer {
   std::vector<Incoming> gone_;
   int checks_left_ = 0;
   Time next_check_;
-  Time next_look_;
+  LookPacer pacer_;
 };
 
 }  // namespace pawl

@@ -152,9 +152,7 @@ class ZmqTransport final : public Transport {
   }
 
   void LookAtLinks(std::vector<Incoming>& arrived) {
-    const Time now = Now();
-    if (now < next_look_) return;
-    next_look_ = now + LookPeriod(links_.size());
+    if (!pacer_.TakeLook(Now(), links_.size())) return;
     for (auto& [link, dialled] : links_) dialled.watch->Look(arrived);
   }
 
@@ -167,7 +165,7 @@ class ZmqTransport final : public Transport {
   zmq::context_t context_;
   std::optional<ZmqServer> server_;
   std::map<Link, Dialled> links_;
-  Time next_look_;
+  LookPacer pacer_;
   bool heard_coordinator_ = false;
   uint32_t dials_ = 0;
   std::vector<zmq_pollitem_t> items_;
