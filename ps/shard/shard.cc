@@ -269,10 +269,12 @@ void Shard::Obey(const proto::ShardOrder& order) {
   }
 }
 
+bool Shard::Serves(const proto::Generation& generation) const {
+  return SameGeneration(generation, generation_) && State() == proto::ShardReport::SERVING;
+}
+
 void Shard::OnPull(Peer worker, const proto::Pull& pull) {
-  if (!SameGeneration(pull.generation(), generation_) || State() != proto::ShardReport::SERVING) {
-    return;
-  }
+  if (!Serves(pull.generation())) return;
   if (pull.step() > parameters_->step()) {
     if (early_pulls_.size() < 2 * kMaxWorkers) early_pulls_[worker] = pull;
     return;
@@ -299,9 +301,7 @@ void Shard::OnPull(Peer worker, const proto::Pull& pull) {
 
 void Shard::OnLookup(Peer worker, Message message) {
   const proto::Lookup& lookup = message.header.lookup();
-  if (!SameGeneration(lookup.generation(), generation_) || State() != proto::ShardReport::SERVING) {
-    return;
-  }
+  if (!Serves(lookup.generation())) return;
   const size_t count = message.payload.size() / kFloatsOf<int64_t>;
   const std::optional<size_t> values = plan_->ValuesWanted(lookup, count);
   if (!values) return Reject("a lookup that does not fit the model");
@@ -378,10 +378,7 @@ void Shard::OnFrozen(Peer worker, const proto::FrozenRequest& request, const Buf
 }
 
 void Shard::OnSnapshot(Peer worker, Message message) {
-  if (!SameGeneration(message.header.snapshot_request().generation(), generation_) ||
-      State() != proto::ShardReport::SERVING) {
-    return;
-  }
+  if (!Serves(message.header.snapshot_request().generation())) return;
   if (!snapshot_ || !snapshot_->OnRequest(worker, std::move(message)))
     Reject("a piece of a snapshot that does not fit the model");
 }

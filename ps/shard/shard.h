@@ -61,6 +61,7 @@ class Shard final : public Machine {
   void Obey(const proto::ShardOrder& order);
   // Returns false, and does nothing, unless the commit is for the attempt that is ready.
   bool Commit(const proto::Commit& commit);
+  bool Serves(const proto::Generation& generation) const;
   void OnPull(Peer worker, const proto::Pull& pull);
   void OnLookup(Peer worker, Message message);
   void SendRows(Peer worker, const proto::Lookup& lookup, std::span<const int64_t> ids,
