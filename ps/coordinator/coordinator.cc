@@ -674,22 +674,28 @@ void Coordinator::End(proto::Ending ending) {
   if (end_.ending().kind() == proto::Ending::FINISHED) {
     idle_steps_.OnFinish();
     auditor_.OnFinish(stepper_->state());
-    finished.emplace().set_step(step());
-    finished->set_digest(saver_.saved()->digest);
-    *finished->mutable_job() = job();
-    const Plan& plan = *admission_.plan();
-    finished->set_samples(plan.model.samples());
-    if (step() < plan.batching.total_steps() && !stepper_->waiting_for_files())
-      finished->set_early(true);
-    *finished->mutable_files() = plan.model.files();
-    if (const auto& files = stepper_->state().files; plan.follows())
-      finished->mutable_files()->Assign(files.begin(), files.end());
-    finished->set_coordinator(incarnation_);
-    if (plan.model.has_settings()) *finished->mutable_settings() = plan.model.settings();
+    finished = DescribeFinish();
   }
   outbox().OnDisk(
       kForegroundLane, [store = store_, finished] { return store->NoteEnded(finished); },
       [this](const Status& recorded) { end_.OnRecorded(recorded); });
+}
+
+proto::RunRecord::Finished Coordinator::DescribeFinish() const {
+  proto::RunRecord::Finished finished;
+  finished.set_step(step());
+  finished.set_digest(saver_.saved()->digest);
+  *finished.mutable_job() = job();
+  const Plan& plan = *admission_.plan();
+  finished.set_samples(plan.model.samples());
+  if (step() < plan.batching.total_steps() && !stepper_->waiting_for_files())
+    finished.set_early(true);
+  *finished.mutable_files() = plan.model.files();
+  if (const auto& files = stepper_->state().files; plan.follows())
+    finished.mutable_files()->Assign(files.begin(), files.end());
+  finished.set_coordinator(incarnation_);
+  if (plan.model.has_settings()) *finished.mutable_settings() = plan.model.settings();
+  return finished;
 }
 
 }  // namespace pawl

@@ -90,6 +90,8 @@ class Coordinator final : public Machine {
   void Stop(proto::Ending ending);
   void End(proto::Ending ending);
   void Settle(proto::Ending ending);
+  // For the run's record, once the result is saved.
+  proto::RunRecord::Finished DescribeFinish() const;
 
   uint64_t step() const { return view_.step(); }
   const proto::Job& job() const { return admission_.job(); }
