@@ -3,7 +3,6 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 
 #include "common/base/bytes.h"
@@ -134,14 +133,6 @@ testing::AssertionResult Fails(const Status& status, Code code,
   return testing::AssertionFailure()
          << "code " << static_cast<int>(status.code()) << ": " << status.message();
 }
-
-OnRealDisk::OnRealDisk() {
-  std::string pattern = testing::TempDir() + "pawl-checkpoint-XXXXXX";
-  PCHECK(mkdtemp(pattern.data()) != nullptr);
-  dir_ = pattern;
-}
-
-OnRealDisk::~OnRealDisk() { EXPECT_TRUE(IsOk(storage_.files.Remove(dir_))); }
 
 std::string OnRealDisk::Read(const Path& file) { return *RealFileSystem().ReadFile(file); }
 

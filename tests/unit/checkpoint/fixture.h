@@ -14,6 +14,7 @@
 #include "common/model/plan.h"
 #include "ps/checkpoint/format/catalog.h"
 #include "ps/checkpoint/shard_io/shard_io.h"
+#include "tests/support/temp_folder.h"
 
 namespace pawl {
 
@@ -45,16 +46,14 @@ testing::AssertionResult Fails(const Status& status, Code code,
 // A test with an empty folder on the real disk.
 class OnRealDisk : public testing::Test {
  protected:
-  OnRealDisk();
-  ~OnRealDisk() override;
-
   static std::string Read(const Path& file);
   static void Write(const Path& file, std::string_view bytes);
   static void Flip(const Path& file, uint64_t offset);
   static std::vector<Path> FilesUnder(const Path& folder);
 
   Storage storage_ = RealStorage();
-  Path dir_;
+  const TempFolder temp_{"pawl-checkpoint"};
+  const Path dir_ = temp_.path();
 };
 
 }  // namespace pawl

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "common/job/duration.h"
+#include "tests/support/temp_folder.h"
 
 namespace pawl {
 namespace {
@@ -142,14 +143,8 @@ TEST(JobTest, ParsesDurations) {
 
 class JobFileTest : public testing::Test {
  protected:
-  void SetUp() override {
-    std::string name = testing::TempDir() + "pawl-job-XXXXXX";
-    ASSERT_NE(mkdtemp(name.data()), nullptr);
-    folder_ = fs::canonical(name);
-  }
-  void TearDown() override { fs::remove_all(folder_); }
-
-  fs::path folder_;
+  const TempFolder temp_{"pawl-job"};
+  const fs::path folder_ = fs::canonical(temp_.path());
 };
 
 TEST_F(JobFileTest, DotDotLeavesALinkedFolderAsTheSystemWould) {

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "common/base/clock.h"
+#include "tests/support/temp_folder.h"
 #include "tests/unit/worker/idx_bytes.h"
 
 namespace pawl {
@@ -16,13 +17,7 @@ using testing::IsSubstring;
 
 class DatasetTest : public testing::Test {
  protected:
-  void SetUp() override {
-    std::string folder = testing::TempDir() + "pawl-dataset-XXXXXX";
-    ASSERT_NE(mkdtemp(folder.data()), nullptr);
-    folder_ = folder;
-    WriteGoodFiles();
-  }
-  void TearDown() override { std::filesystem::remove_all(folder_); }
+  void SetUp() override { WriteGoodFiles(); }
 
   // Each file is named after its key.
   std::string PathOf(const std::string& key) const { return folder_ / (key + ".idx"); }
@@ -57,7 +52,8 @@ class DatasetTest : public testing::Test {
     EXPECT_PRED_FORMAT2(IsSubstring, message, status.message());
   }
 
-  std::filesystem::path folder_;
+  const TempFolder temp_{"pawl-dataset"};
+  const std::filesystem::path folder_ = temp_.path();
   std::vector<std::string> log_;
   LoadOptions options_ = {.log = [this](std::string_view line) { log_.emplace_back(line); }};
 };

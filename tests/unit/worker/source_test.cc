@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tests/support/memory_stream.h"
+#include "tests/support/temp_folder.h"
 #include "worker/data/source/glob.h"
 #include "worker/data/source/partitions.h"
 
@@ -50,9 +51,6 @@ TEST(Zstd, ACutOffFileAndExtraBytesAreErrors) {
 class GlobTest : public testing::Test {
  protected:
   void SetUp() override {
-    std::string folder = testing::TempDir() + "pawl [glob]-XXXXXX";
-    ASSERT_NE(mkdtemp(folder.data()), nullptr);
-    folder_ = folder;
     for (const char* name : {"beside.csv", "d/a.csv", "d/_b.csv", "d/.c.csv", "d/_tmp/e.csv",
                              "d/dt=1/f.csv", "d/dt=2/hr=0/g.csv", "d/dt=2/h.txt"}) {
       Write(name, "text");
@@ -60,7 +58,6 @@ class GlobTest : public testing::Test {
     Write("d/dt=1/empty.csv", "");
     Write("d/dt=1/packed.csv", ZstdFrame(""));
   }
-  void TearDown() override { std::filesystem::remove_all(folder_); }
 
   void Write(const Path& name, const std::string& text) const {
     std::filesystem::create_directories((folder_ / name).parent_path());
@@ -77,7 +74,8 @@ class GlobTest : public testing::Test {
     return Names(ExpandGlob(folder_ / pattern));
   }
 
-  Path folder_;
+  const TempFolder temp_{"pawl [glob]"};
+  const Path folder_ = temp_.path();
 };
 
 TEST_F(GlobTest, FoldersAndDoubleStarsReachEveryDepth) {

@@ -12,6 +12,7 @@
 
 #include "common/os/descriptor.h"
 #include "common/os/file_system.h"
+#include "tests/support/temp_folder.h"
 #include "worker/data/dataset.h"
 #include "worker/data/file_loader.h"
 #include "worker/data/formats/open_samples.h"
@@ -25,13 +26,7 @@ using testing::IsSubstring;
 
 class TabularTest : public testing::Test {
  protected:
-  void SetUp() override {
-    std::string folder = testing::TempDir() + "pawl [tabular]-XXXXXX";
-    ASSERT_NE(mkdtemp(folder.data()), nullptr);
-    folder_ = folder;
-    Write("a.csv", "x,c,y\n1,p,0\n2,q,1\n,p,0\n");
-  }
-  void TearDown() override { std::filesystem::remove_all(folder_); }
+  void SetUp() override { Write("a.csv", "x,c,y\n1,p,0\n2,q,1\n,p,0\n"); }
 
   void Write(const Path& name, const std::string& text) const {
     std::filesystem::create_directories((folder_ / name).parent_path());
@@ -93,7 +88,8 @@ class TabularTest : public testing::Test {
     }
   }
 
-  Path folder_;
+  const TempFolder temp_{"pawl [tabular]"};
+  const Path folder_ = temp_.path();
   std::string keys_ =
       "data.format = 'csv'\ndata.label = 'y'\ndata.numeric = ['x']\ndata.categorical = ['c']\n";
   std::string log_;
