@@ -7,6 +7,7 @@
 #include "common/protocol/endings.h"
 #include "common/run_folder/event_log.h"
 #include "common/run_folder/run_record.h"
+#include "ps/coordinator/rounds/describe_slice.h"
 
 namespace pawl {
 

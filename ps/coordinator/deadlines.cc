@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/base/strings.h"
+#include "ps/coordinator/rounds/describe_slice.h"
 
 namespace pawl {
 namespace {

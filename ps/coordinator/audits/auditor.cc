@@ -5,6 +5,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/strings.h"
+#include "ps/coordinator/rounds/describe_slice.h"
 
 namespace pawl {
 namespace {

@@ -179,9 +179,6 @@ class Stepper {
   bool news_ = true;
 };
 
-// "slice 1 of step 12 (samples 7, 301, 44 and 125 more)"
-std::string DescribeSlice(const Plan& plan, const proto::Task& task);
-
 }  // namespace pawl
 
 #endif  // PAWL_PS_COORDINATOR_ROUNDS_STEPPER_H_
