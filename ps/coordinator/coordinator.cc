@@ -7,6 +7,7 @@
 #include "common/protocol/endings.h"
 #include "common/run_folder/event_log.h"
 #include "common/run_folder/run_record.h"
+#include "ps/coordinator/rounds/describe_slice.h"
 
 namespace pawl {
 
@@ -432,7 +433,7 @@ void Coordinator::AdvanceStopping() {
 void Coordinator::AnnounceShards() {
   if (end_.settled()) return;
   roster_.AnnounceShards([&](const Member& shard) {
-    if (job().cluster().replicas() == 1 || !recovery_.HasStepsAtStake()) return true;
+    if (!HasTwins(job().cluster()) || !recovery_.HasStepsAtStake()) return true;
     return twins_ && (&shard == roster_.shard(*shard.shard) || twins_->Protects(*shard.shard));
   });
 }
@@ -674,22 +675,28 @@ void Coordinator::End(proto::Ending ending) {
   if (end_.ending().kind() == proto::Ending::FINISHED) {
     idle_steps_.OnFinish();
     auditor_.OnFinish(stepper_->state());
-    finished.emplace().set_step(step());
-    finished->set_digest(saver_.saved()->digest);
-    *finished->mutable_job() = job();
-    const Plan& plan = *admission_.plan();
-    finished->set_samples(plan.model.samples());
-    if (step() < plan.batching.total_steps() && !stepper_->waiting_for_files())
-      finished->set_early(true);
-    *finished->mutable_files() = plan.model.files();
-    if (const auto& files = stepper_->state().files; plan.follows())
-      finished->mutable_files()->Assign(files.begin(), files.end());
-    finished->set_coordinator(incarnation_);
-    if (plan.model.has_settings()) *finished->mutable_settings() = plan.model.settings();
+    finished = DescribeFinish();
   }
   outbox().OnDisk(
       kForegroundLane, [store = store_, finished] { return store->NoteEnded(finished); },
       [this](const Status& recorded) { end_.OnRecorded(recorded); });
+}
+
+proto::RunRecord::Finished Coordinator::DescribeFinish() const {
+  proto::RunRecord::Finished finished;
+  finished.set_step(step());
+  finished.set_digest(saver_.saved()->digest);
+  *finished.mutable_job() = job();
+  const Plan& plan = *admission_.plan();
+  finished.set_samples(plan.model.samples());
+  if (step() < plan.batching.total_steps() && !stepper_->waiting_for_files())
+    finished.set_early(true);
+  *finished.mutable_files() = plan.model.files();
+  if (const auto& files = stepper_->state().files; plan.follows())
+    finished.mutable_files()->Assign(files.begin(), files.end());
+  finished.set_coordinator(incarnation_);
+  if (plan.model.has_settings()) *finished.mutable_settings() = plan.model.settings();
+  return finished;
 }
 
 }  // namespace pawl

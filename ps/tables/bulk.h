@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <new>
 
+#include "common/os/pages.h"
 #include "common/os/thread_team.h"
 
 // What makes work on many scattered rows fast. Most of its time would go into missing the TLB.
@@ -29,10 +29,8 @@ struct HugePageAllocator {
 
   T* allocate(size_t count) {
     if (count * sizeof(T) < kLargeBytes) return std::allocator<T>().allocate(count);
-    void* memory = mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
-    madvise(memory, count * sizeof(T), MADV_HUGEPAGE);
+    void* memory = MapZeros(count * sizeof(T));
+    PreferHugePages(memory, count * sizeof(T));
     return static_cast<T*>(memory);
   }
 
@@ -41,12 +39,6 @@ struct HugePageAllocator {
     munmap(memory, count * sizeof(T));
   }
 };
-
-// Calls `body` with each number below `count`, side by side if there is a `team`.
-inline void ForItems(ThreadTeam* team, size_t count, const std::function<void(size_t)>& body) {
-  if (team != nullptr) return team->ForEach(count, body);
-  for (size_t item = 0; item < count; ++item) body(item);
-}
 
 // Fewer are not worth waking a thread.
 inline constexpr size_t kRowsInRange = 1024;

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "common/transport/shared_memory.h"
+#include "common/os/pages.h"
 
 namespace pawl {
 namespace {
@@ -53,7 +53,12 @@ std::vector<Place> RecordPages::ClaimNew(std::span<const int64_t> ids, ThreadTea
     for (size_t i = item * in_a_run; i < std::min(ids.size(), (item + 1) * in_a_run); ++i)
       SetRecordHeader(At(places[i]), ids[i], kNoStep);
   };
-  ForItems(ids.size() > kRowsInRange ? team : nullptr, runs + index_.size(), work);
+  const size_t items = runs + index_.size();
+  if (team != nullptr && ids.size() > kRowsInRange) {
+    team->ForEach(items, work);
+  } else {
+    for (size_t item = 0; item < items; ++item) work(item);
+  }
   return places;
 }
 
@@ -83,7 +88,7 @@ Place RecordPages::NextPlace() {
     const std::span<float> page =
         pages_.emplace_back(MapPages(width_ << page_shift_)).mutable_values();
     // A small table takes only the memory that it touches.
-    if (pages_.size() > 1) madvise(page.data(), page.size_bytes(), MADV_HUGEPAGE);
+    if (pages_.size() > 1) PreferHugePages(page.data(), page.size_bytes());
   }
   return places_++;
 }
