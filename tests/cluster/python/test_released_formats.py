@@ -3,7 +3,6 @@
 Nothing in tests/fixtures/format-1 ever changes, and neither does a value that is recorded here.
 """
 
-import hashlib
 import json
 import os
 import shutil
@@ -11,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.numpy
-from harness.processes import call
+from harness.released import hash_of_export, newest, pawl
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "format-1"
 
@@ -38,17 +36,6 @@ def in_a_copy(tmp_path, monkeypatch):
     Path("secret").write_text(os.urandom(16).hex())
 
 
-def pawl(*arguments):
-    result = call("pawl", *arguments)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def newest(folder):
-    last = json.loads(pawl("ckpt", "list", folder, "--json"))[-1]
-    return last["step"], last["digest"]
-
-
 def train(model, *overrides):
     # The job's port is fixed, so each process of the tests has a loopback address of its own.
     host = ".".join(map(str, (127, *os.getpid().to_bytes(3, "big"))))
@@ -70,11 +57,7 @@ def assert_predicts_as_recorded(model, folder, tolerance):
 @pytest.mark.parametrize("model", DIGESTS)
 def test_a_checkpoint_is_whole_and_exports_the_recorded_weights(model):
     assert DIGESTS[model] in pawl("ckpt", "verify", f"saved/{model}")
-    pawl("ckpt", "export", f"saved/{model}", "--out", "out.safetensors")
-    contents = hashlib.sha256()
-    for name, array in sorted(safetensors.numpy.load_file("out.safetensors").items()):
-        contents.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
-    assert contents.hexdigest() == EXPORTS[model]
+    assert hash_of_export(f"saved/{model}") == EXPORTS[model]
 
 
 def test_a_finished_run_stays_finished():
