@@ -170,6 +170,14 @@ def test_a_built_in_model_predicts_and_resumes(name, shards):
     np.testing.assert_allclose(predictions(saved), predictions("run"), rtol=0, atol=1e-3)
 
 
+def test_a_store_gives_its_status_and_its_events():
+    status = json.loads(pawl("status", "saved/stored", "--json"))
+    assert (status["state"], status["step"]) == ("finished", 6)
+    assert status["tables"] == [{"name": "items", "rows": 8, "bytes": 284}]
+    pawl("report", "saved/stored", "--out", "report.html")
+    assert SAVED["stored"][1] in Path("report.html").read_text()
+
+
 @pytest.mark.parametrize("shards", [2, 3])
 def test_a_run_in_a_folder_store_resumes(shards):
     resume_in("saved/stored", shards)
