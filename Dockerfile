@@ -17,7 +17,8 @@ RUN apt-get update \
     && useradd --uid 1000 --create-home pawl \
     && install -d -o pawl -g pawl /job
 COPY --from=build /opt/pawl /opt/pawl
-COPY examples /examples
+# An example writes its run folder beside its job file.
+COPY --chown=1000:1000 examples /examples
 ENV PATH=/opt/pawl/bin:$PATH
 USER 1000:1000
 WORKDIR /job

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # Trains on the days that are new, and writes what serving needs to runs/serving/: the whole model
-# the first time, and then a delta. Arguments are overrides.
+# the first time, and then a delta. Arguments are overrides, but not of run.dir or checkpoint.store.
 #
-#   python3 examples/clicks/make_data.py 1 && examples/clicks/nightly.sh
-#   python3 examples/clicks/make_data.py 2 && examples/clicks/nightly.sh
+#   python make_data.py 1 && ./nightly.sh
+#   python make_data.py 2 && ./nightly.sh
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
-PATH=$PATH:$PWD/../../build/bin
 
 pawl run job.toml "$@"
 read -r step _ _ digest _ < <(pawl ckpt list runs/job | tail -n 1)

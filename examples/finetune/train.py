@@ -1,8 +1,7 @@
 """Fine-tunes a language model from the Hugging Face hub, and saves it in RUN_DIR/model.
 
-pip install transformers peft
-pawl run examples/finetune/job.toml     # the whole model
-pawl run examples/finetune/lora.toml    # an adapter
+pawl run job.toml     # the whole model
+pawl run lora.toml    # an adapter
 """
 
 import argparse

@@ -18,6 +18,7 @@ from driver.s3_server import aws_variables  # noqa: E402
 from harness import processes  # noqa: E402
 from harness.data import Dataset  # noqa: E402
 from harness.hosts import Network, why_no_namespaces  # noqa: E402
+from harness.manual import Terminal  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
 from harness.run import Run  # noqa: E402
 from harness.stores import S3Server  # noqa: E402
@@ -64,6 +65,11 @@ def new_run(tmp_path, request):
         return runs[-1]
 
     return make
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    return Terminal(processes.BIN, tmp_path)
 
 
 @pytest.fixture

@@ -309,25 +309,3 @@ def test_a_new_run_refuses_weights_that_would_mean_something_else(new_run, tmp_p
         assert status == 2 and f"model.{key}" in output and named in output
     status, output = outcome(new_run(**job | {key: base.dir}, train=data))
     assert status == 0 and ("use model.continue_from" in output) == (key == "init_from")
-
-
-def test_the_example_turns_parquet_into_a_model_and_then_a_delta(new_run, tmp_path):
-    example = shutil.copytree(
-        CHAOS.parents[1] / "examples" / "clicks",
-        tmp_path / "clicks",
-        ignore=shutil.ignore_patterns("data", "runs"),
-    )
-    run = new_run()
-    run.environment["PATH"] = f"{BIN}:{os.environ['PATH']}"
-    for days in [1], [2], []:
-        if days:
-            assert run.spawn("data", [sys.executable, example / "make_data.py", *days]).wait() == 0
-        for part in example.glob("data/clicks/*/*"):
-            os.utime(part, (1e9, 1e9))
-        night = run.spawn("night", [example / "nightly.sh"])
-        assert night.wait() == 0, night.output
-    served = example / "runs" / "serving"
-    model, delta = (load_file(*served.glob(name)) for name in ("model-98-*", "delta-98-*-to-196-*"))
-    latest = export(example / "runs" / "job", tmp_path / "latest")
-    assert rows_of(model, "embedding") | rows_of(delta, "embedding") == rows_of(latest, "embedding")
-    assert "Nothing is new" in night.output and len(list(served.iterdir())) == 2

@@ -5,8 +5,6 @@ import gc
 import itertools
 import json
 import math
-import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +12,7 @@ import torch.distributed as dist
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import send_to_device
+from harness.manual import BLOCKS
 from torch import nn
 from torch.nn.functional import cross_entropy, softplus
 from torch.optim import Adam, AdamW
@@ -22,8 +21,15 @@ from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 import pawl.torch
 
-PAGE = (Path(__file__).parents[3] / "docs/from-ddp.md").read_text()
-SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
+SCRIPTS = {
+    "Keep your recipe": BLOCKS["from-ddp.md#keep-your-recipe:python2"],
+    "Or let the shards update": BLOCKS["from-ddp.md#or-let-the-shards-update:python"],
+    "Lightning": BLOCKS["from-ddp.md#lightning:python"],
+    "Accelerate": BLOCKS["from-ddp.md#accelerate:python"],
+    "A GAN": BLOCKS["from-ddp.md#a-gan:python"],
+}
+JOB = BLOCKS["from-ddp.md#keep-your-recipe:toml"]
+OTHER_JOBS = {"Or let the shards update": BLOCKS["from-ddp.md#or-let-the-shards-update:toml"]}
 
 # Those of the page's job. An epoch's last batch is short.
 EPOCHS, BATCH, STEPS = 4, 128, 12
@@ -45,10 +51,6 @@ NAMES = {
     "x": X,
     "y": Y,
 }
-
-
-def blocks(section, language):
-    return re.findall(rf"```{language}\n(.*?)```", SECTIONS[section], re.DOTALL)
 
 
 def mlp(inputs=6, outputs=3):
@@ -75,7 +77,7 @@ class Interrupted(KeyboardInterrupt):
 
 @pytest.fixture
 def train(tmp_path, monkeypatch, recwarn):
-    """Runs a section's last script with its job, and returns the script's names.
+    """Runs a section's script with its job, and returns the script's names.
 
     `given()` makes the names that the script takes for granted. A second run is interrupted and
     then resumed with new ones, which gives the same digest only if `state` lacks nothing.
@@ -88,13 +90,13 @@ def train(tmp_path, monkeypatch, recwarn):
                 raise Interrupted
 
         job = tmp_path / "job.toml"
-        job.write_text((blocks(section, "toml") or blocks("Keep your recipe", "toml"))[0])
+        job.write_text(OTHER_JOBS.get(section, JOB))
         overrides = [f"run.dir={tmp_path / folder}", *overrides, "data.shuffle=false"]
         overrides += ["run.log_every_steps=1", "checkpoint.every_steps=2"]
         options = {"local": True, "job": job, "overrides": overrides, "on_event": hear}
         monkeypatch.setattr(pawl.torch, "join", functools.partial(join, **options))
         names = NAMES | given()
-        exec(blocks(section, "python")[-1], names)
+        exec(SCRIPTS[section], names)
         return names
 
     def train_twice(section, given, *overrides):
@@ -119,7 +121,7 @@ def test_both_ways_train_as_ddp_does(train, section, tmp_path, monkeypatch):
     start = functools.partial(dist.init_process_group, **one_rank)
     monkeypatch.setattr(dist, "init_process_group", start)
     theirs = mlp()
-    exec(blocks("Keep your recipe", "python")[0], NAMES | {"model": theirs})
+    exec(BLOCKS["from-ddp.md#keep-your-recipe:python"], NAMES | {"model": theirs})
     gc.collect()  # A wrapper that outlives its group can hang when it is freed.
     dist.destroy_process_group()
 

@@ -70,10 +70,9 @@ def test_f9_a_changed_model_ends_a_resumed_run_at_once(new_run):
     assert "restarting" not in pawl.output
 
 
-def test_the_examples_learn(new_run, tmp_path):
-    for name, steps, loss in ("cnn", 30, 1.0), ("diloco", 2, 3.5):
-        run = new_run()
-        shutil.copytree(EXAMPLES / name, run.folder, dirs_exist_ok=True)
-        run.start(dir=run.dir, steps=steps, workers=1, schedule="constant")
-        run.finish(patience_s=180)
-        assert run.events("eval")[-1].loss < loss
+def test_the_diloco_example_learns(new_run):
+    run = new_run()
+    shutil.copytree(EXAMPLES / "diloco", run.folder, dirs_exist_ok=True)
+    run.start(dir=run.dir, steps=2, workers=1, schedule="constant")
+    run.finish(patience_s=180)
+    assert run.events("eval")[-1].loss < 3.5
