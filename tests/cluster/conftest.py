@@ -21,6 +21,7 @@ from harness.hosts import Network, why_no_namespaces  # noqa: E402
 from harness.manual import Terminal  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
 from harness.run import Run  # noqa: E402
+from harness.sandbox import Sandbox  # noqa: E402
 from harness.stores import S3Server  # noqa: E402
 
 RUNS = pytest.StashKey[list]()
@@ -70,6 +71,14 @@ def new_run(tmp_path, request):
 @pytest.fixture
 def terminal(tmp_path):
     return Terminal(processes.BIN, tmp_path)
+
+
+@pytest.fixture
+def sandbox(tmp_path, terminal):
+    """It holds the terminal, for a block that listens on every address."""
+    with Sandbox(tmp_path / "sandbox") as made:
+        terminal.via = made.enter
+        yield made
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from harness.data import read_safetensors, write_safetensors
 from harness.manual import BLOCKS, events, replaced, settings_of
 from harness.processes import BIN, PATIENCE_S, SANITIZED, call, wait_until
 from harness.proxy import listener, port_of
-from harness.sandbox import Sandbox
 
 full_length = pytest.mark.skipif(SANITIZED, reason="it would take too long")
 
@@ -25,14 +24,6 @@ def job_of(run_dir):
     shown = call("pawl", "ckpt", "show", run_dir, "--json")
     assert shown.returncode == 0, shown.stderr
     return json.loads(shown.stdout)["job"]
-
-
-@pytest.fixture
-def sandbox(tmp_path, terminal):
-    """For a block that listens on every address."""
-    with Sandbox(tmp_path / "sandbox") as made:
-        terminal.via = made.enter
-        yield made
 
 
 @full_length
@@ -206,7 +197,7 @@ def test_chaos(terminal, dataset):
     (terminal.checkout / "job.toml").write_text(jobs.job_text(job))
     command = BLOCKS["failures.md#try-it-on-your-job:sh"]
     output = terminal.paste(replaced(command, "--interval 0.5", f"--interval 0.03 --bin {BIN}"))
-    assert "digest" in output
+    assert "all with the clean digest" in output
 
 
 def test_the_simulator(terminal):
@@ -243,7 +234,7 @@ def test_prometheus(new_run, sandbox):
     settings = settings_of("watching.md#prometheus:toml")
     run.spawn("pawl", [*sandbox.enter, BIN / "pawl", "run", run.job, *settings])
     gate.wait()
-    scrape = (
+    scrape = r"exec 3<>/dev/tcp/10.0.0.1/9464; echo -e 'GET /metrics HTTP/1.0\r\n\r' >&3; cat <&3"
         "exec 3<>/dev/tcp/10.0.0.1/9464; printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"
     )
     wait_until(lambda: "\npawl_step 5\n" in sandbox.call("bash", "-c", scrape), "step 5")

@@ -15,16 +15,8 @@ from harness import jobs
 from harness.kubernetes import Container, Kubernetes, container_program
 from harness.manual import BLOCKS, ROOT, events, replaced
 from harness.processes import BIN, call
-from harness.sandbox import Sandbox
 from harness.slurm import Slurm
 from harness.stores import S3Server
-
-
-@pytest.fixture
-def sandbox(tmp_path, terminal):
-    with Sandbox(tmp_path / "sandbox") as made:
-        terminal.via = made.enter
-        yield made
 
 
 def test_slurm(terminal, sandbox, new_run):

@@ -10,7 +10,6 @@ import pytest
 import torch
 from harness import tasks
 from harness.manual import BLOCKS, events, replaced
-from harness.sandbox import Sandbox
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 
@@ -273,21 +272,19 @@ y, shuffled = x[:, :2].argmax(1), lambda epoch: torch.arange(128)
 DDP_END = "print(f'loss {cross_entropy(model(x), y):.4f};', flush=True)\nos._exit(0)"
 
 
-def test_torchrun_and_pawl_run_end_with_the_same_loss(terminal, tmp_path):
+def test_torchrun_and_pawl_run_end_with_the_same_loss(terminal, sandbox):
     def losses(script, command):
         (terminal.home / "train.py").write_text(DDP_GIVEN + BLOCKS[script] + DDP_END)
         return re.findall(r"loss (\S+);", terminal.paste(BLOCKS[command], terminal.home))
 
     (terminal.home / "job.toml").write_text(BLOCKS["from-ddp.md#keep-your-recipe:toml"])
     terminal.override("cluster.workers=1", "train.slices=2")
-    with Sandbox(tmp_path / "sandbox") as sandbox:  # torchrun listens on every address.
-        terminal.via = sandbox.enter
-        theirs = losses("from-ddp.md#keep-your-recipe:python", "from-ddp.md#keep-your-recipe:sh")
-        ours = losses("from-ddp.md#keep-your-recipe:python2", "from-ddp.md#keep-your-recipe:sh2")
+    theirs = losses("from-ddp.md#keep-your-recipe:python", "from-ddp.md#keep-your-recipe:sh")
+    ours = losses("from-ddp.md#keep-your-recipe:python2", "from-ddp.md#keep-your-recipe:sh2")
     assert len(ours) == 1 and theirs == 2 * ours
 
 
 def test_the_benchmark_beside_pytorch_on_a_cpu(terminal):
     small = f"--device cpu --hidden 64 --batch-size 32 --repeats 1 --bin {terminal.programs}"
     command = BLOCKS["gpu.md#the-benchmark-beside-pytorch:sh"]
-    assert "PyTorch" in terminal.paste(replaced(command, "compare.py", f"compare.py {small}"))
+    assert "Their weights differ by" in terminal.paste(replaced(command, "compare.py", f"compare.py {small}"))
