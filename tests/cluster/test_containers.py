@@ -1,20 +1,16 @@
 """The manifests of `pawl launch kubernetes` on a real control plane, and the Compose file."""
 
 import base64
-import contextlib
 import json
 import signal
 import subprocess
-import types
 
 import pytest
-from driver.s3_server import aws_variables
 from harness.jobs import overrides as as_overrides
 from harness.kubernetes import Container, Kubernetes, container_program, expand
-from harness.processes import BIN, PATIENCE_S
+from harness.processes import PATIENCE_S
 from harness.run import Run
 from harness.sandbox import ODD, ROOT, Sandbox, launch
-from harness.stores import S3Server
 
 
 @pytest.fixture
@@ -142,32 +138,6 @@ def test_twins_keep_off_the_shards_nodes_and_all_jobs_complete(cluster, tmp_path
         cluster.wait_for_job(role, "Complete")
     assert len(run.events("shard_joined", replica=1)) == 2
     assert run.events("run_finished")[0].digest == run.clean_digest()
-
-
-def test_with_a_store_the_jobs_complete_on_no_volume(cluster, tmp_path):
-    inside = types.SimpleNamespace(address="127.0.0.2", via=cluster.sandbox.enter)
-    with contextlib.closing(S3Server(tmp_path / "s3", inside)) as server:
-        variables = aws_variables(server.endpoint)
-        for name in [name for name in cluster.sandbox.environment if name.startswith("AWS_")]:
-            del cluster.sandbox.environment[name]
-        cluster.sandbox.environment |= variables
-        run = Run(tmp_path / "job", store="s3://bucket/runs/a")
-        placement = ["launch.env_secret=aws", "launch.service_account=default"]
-        placement += ['launch.worker.node_selector={"a.b/c" = "true"}']
-        jobs = create(cluster, run, *placement, 'launch.worker.tolerations=["spot"]')
-
-        assert not cluster.get("pvc")
-        pod = jobs["worker"]["spec"]["template"]["spec"]
-        assert pod["nodeSelector"] == {"a.b/c": "true"}
-        assert pod["tolerations"] == [{"key": "spot", "operator": "Exists"}]
-        assert "nodeSelector" not in jobs["shard"]["spec"]["template"]["spec"]
-        assert container_of(jobs["shard"])["envFrom"] == [{"secretRef": {"name": "aws"}}]
-        for pod in cluster.waiting_pods("shard", 2) + cluster.waiting_pods("worker", 2):
-            cluster.start(pod)
-        cluster.wait_for_job("shard", "Complete")
-        cluster.wait_for_job("worker", "Complete")
-        listing = cluster.sandbox.call(BIN / "pawl", "ckpt", "list", run.settings["store"])
-        assert run.clean_digest() in listing
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def test_kubernetes_and_spot_machines(terminal, sandbox, dataset):
     )
     check_the_kubernetes_page(terminal, cluster, dataset)
     cluster.kubectl("delete", "jobs", "--all", "--cascade=foreground")
-    check_the_spot_page(terminal, cluster, dataset)
+    check_the_spot_page(terminal, cluster)
 
 
 def check_the_kubernetes_page(terminal, cluster, dataset):
@@ -75,15 +75,19 @@ def check_the_kubernetes_page(terminal, cluster, dataset):
     assert [claim["metadata"]["uid"] for claim in cluster.get("pvc")] == [volume["metadata"]["uid"]]
 
 
-def check_the_spot_page(terminal, cluster, dataset):
+def check_the_spot_page(terminal, cluster):
     sandbox = cluster.sandbox
     job = terminal.checkout / "examples/spot/job.toml"
     job.write_text(replaced(job.read_text(), "epochs = 10", "steps = 20"))
+    job.write_text(job.read_text() + '[launch]\nservice_account = "default"\n')
+    claims = cluster.get("pvc")
     inside = types.SimpleNamespace(address="127.0.0.2", via=sandbox.enter)
     with contextlib.closing(S3Server(sandbox.folder / "s3", inside)) as server:
         variables = aws_variables(server.endpoint)
         terminal.environment |= variables
         terminal.paste(BLOCKS["spot.md#set-up:sh"] + BLOCKS["spot.md#launch-on-kubernetes:sh"])
+
+        assert len(cluster.get("pvc")) == len(claims)
 
         # The stand-in for a node does not read envFrom.
         (secret,) = cluster.get("secrets", "--field-selector=metadata.name=aws")
@@ -93,13 +97,17 @@ def check_the_spot_page(terminal, cluster, dataset):
             for pod in cluster.waiting_pods(role, 2):
                 assert pod["spec"]["containers"][0]["envFrom"] == [{"secretRef": {"name": "aws"}}]
                 on_spot = pod["spec"].get("nodeSelector") == {"example.com/pool": "spot"}
-                assert on_spot == (role == "worker")
+                taint = {"key": "example.com/spot", "operator": "Exists"}
+                assert on_spot == (taint in pod["spec"]["tolerations"]) == (role == "worker")
                 cluster.start(pod)
-        cluster.wait_for_job("shard", "Complete")
+        for role in "shard", "twin", "worker":
+            cluster.wait_for_job(role, "Complete")
         assert "finished" in terminal.paste("pawl status s3://bucket/runs/spot")
+        local = "pawl run job.toml && pawl ckpt diff runs/job s3://bucket/runs/spot"
+        assert "equal" in terminal.paste(local, terminal.home / "spot")
 
 
-def test_the_images_example_runs_as_the_images_user(terminal, sandbox, dataset):
+def test_the_images_example_runs_as_the_images_user(terminal, sandbox):
     if os.geteuid() != 0:
         pytest.skip("needs root, to become another user")
     dockerfile = (ROOT / "Dockerfile").read_text()

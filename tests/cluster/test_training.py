@@ -1,9 +1,13 @@
 """What a run without faults computes."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from harness import reference
 from harness.data import write_safetensors
+from harness.processes import BIN, SANITIZED, call
 from harness.run import scripted_worker
 
 SGD = dict(optimizer="sgd", lr=0.1)
@@ -139,3 +143,14 @@ def test_f36_a_tensor_with_no_gradient_at_all_is_left_alone(new_run):
 
     before, after = run.weights(6), run.weights(12)
     assert {name for name in after if np.array_equal(before[name], after[name])} == {"long", "rare"}
+
+
+@pytest.mark.skipif(SANITIZED, reason="it would take too long")
+def test_the_example_reaches_the_published_accuracy(new_run):
+    """0.8833 is the figure for an MLP in Fashion-MNIST's own README."""
+    example = Path(__file__).parents[2] / "examples" / "fashion_mnist.toml"
+    run = new_run()
+    run.spawn("pawl", [BIN / "pawl", "run", example, f"run.dir={run.dir}"])
+    run.finish(patience_s=300)
+    assert run.events("eval")[-1].accuracy >= 0.8833
+    assert json.loads(call("pawl", "ckpt", "show", run.dir, "--json").stdout)["step"] == 2350

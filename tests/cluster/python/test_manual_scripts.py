@@ -198,7 +198,7 @@ class TwoTowers(nn.Module):
 
 
 def test_prefetching_changes_nothing_and_the_frozen_model_serves(run_block, tmp_path):
-    import onnxruntime
+    from onnx.reference import ReferenceEvaluator
 
     prefetch, rest = BLOCKS["tables.md#round-trips:python"].split("\n", 1)
     batch = "features, (users, items) = x[task.indices], ids[task.indices].T\n"
@@ -210,8 +210,7 @@ def test_prefetching_changes_nothing_and_the_frozen_model_serves(run_block, tmp_
     users, items = (column.clone() for column in IDS.T)
     given = dict(TwoTowers=TwoTowers, users=users[:3], items=items[:3])
     run_block(BLOCKS["embeddings.md#freezing-for-serving:python"], **given)
-    onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    session = ReferenceEvaluator(str(tmp_path / "model.onnx"))
     (served,) = session.run(None, {"users": users.numpy(), "items": items.numpy()})
     assert served.all()
     np.testing.assert_allclose(served, model(users, items).detach(), atol=1e-6)
@@ -287,4 +286,6 @@ def test_torchrun_and_pawl_run_end_with_the_same_loss(terminal, sandbox):
 def test_the_benchmark_beside_pytorch_on_a_cpu(terminal):
     small = f"--device cpu --hidden 64 --batch-size 32 --repeats 1 --bin {terminal.programs}"
     command = BLOCKS["gpu.md#the-benchmark-beside-pytorch:sh"]
-    assert "Their weights differ by" in terminal.paste(replaced(command, "compare.py", f"compare.py {small}"))
+    assert "Their weights differ by" in terminal.paste(
+        replaced(command, "compare.py", f"compare.py {small}")
+    )
