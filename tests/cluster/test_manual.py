@@ -31,7 +31,8 @@ def job_of(run_dir):
 @full_length
 def test_the_readmes_kills(terminal):
     job = terminal.checkout / "examples/fashion_mnist.toml"
-    job.write_text(replaced(job.read_text(), "[256, 128]", "[32]"))
+    narrow = replaced(job.read_text(), "[256, 128]", "[32]")
+    job.write_text(replaced(narrow, "epochs = 10", "epochs = 20"))  # It must outlast the kill.
     terminal.paste("build/bin/pawl run examples/fashion_mnist.toml")  # As the quickstart ends.
     clean = job.parent / "runs/fashion_mnist"
 

@@ -78,7 +78,7 @@ def check_the_kubernetes_page(terminal, cluster, dataset):
 def check_the_spot_page(terminal, cluster):
     sandbox = cluster.sandbox
     job = terminal.checkout / "examples/spot/job.toml"
-    job.write_text(replaced(job.read_text(), "epochs = 10", "steps = 20"))
+    job.write_text(replaced(job.read_text(), "epochs = 20", "steps = 20"))
     job.write_text(job.read_text() + '[launch]\nservice_account = "default"\n')
     claims = cluster.get("pvc")
     inside = types.SimpleNamespace(address="127.0.0.2", via=sandbox.enter)

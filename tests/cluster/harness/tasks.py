@@ -90,7 +90,7 @@ def run_on_spot_machines(terminal, s3):
     assert [event.worker for event in events(first, "worker_evicted")] == ["worker-0"]
     assert [event.shard for event in events(first, "failed_over")] == [1]
     assert not events(first, "resumed") and not events(first, "run_finished")
-    assert events(second, "resumed")[0].step >= 1000
+    assert events(second, "resumed")[0].step >= 2000
     assert load_file(folder / "model.safetensors")["layers.0.weight"].shape == (128, 784)
 
     terminal.paste("pawl run job.toml run.dir=clean cluster.replicas=1 cluster.shards=1", folder)
