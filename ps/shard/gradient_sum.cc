@@ -35,8 +35,9 @@ void GradientSum::Add(PartialSum partial, BufferPool& pool) {
       const auto sibling =
           std::ranges::find_if(held_, [&](const PartialSum& held) { return Covers(held, other); });
       if (sibling == held_.end()) break;
+      // A twin needs the sum written out.
       if (IsRoot(parent) && partial.keep == Keep::kUntilApplied &&
-          sibling->keep == Keep::kUntilApplied) {
+          sibling->keep == Keep::kUntilApplied && !plan_->has_twins()) {
         Pass(*sibling, partial, {}, true);
         break;
       }

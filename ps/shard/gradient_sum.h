@@ -50,8 +50,8 @@ class GradientSum {
   // A slice that had NaN or infinity.
   const std::optional<proto::Culprit>& culprit() const { return culprit_; }
 
-  // Once complete. A chunk that no slice has is empty. Two lent halves are left as two terms,
-  // because to read them again is cheaper than to write their sum.
+  // Once complete. A chunk that no slice has is empty. With no twin, two lent halves are left
+  // as two terms, because to read them again is cheaper than to write their sum.
   Terms Total(size_t chunk) const;
   bool Has(size_t chunk) const { return !Total(chunk).first.values.empty(); }
   bool empty() const;

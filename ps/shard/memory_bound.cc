@@ -39,11 +39,12 @@ uint64_t MostBytes(const Plan& plan, uint32_t shard, uint64_t workers) {
 
 std::string DescribeMemoryBound(const Plan& plan, uint32_t shard) {
   const uint32_t workers = std::max(plan.job.cluster().workers(), plan.job.cluster().min_workers());
-  return fmt::format(
-      "at most {:.0f} MiB with {} worker{}{}{}",
-      std::ceil(static_cast<double>(MostBytes(plan, shard, workers)) / 0x1p20), workers,
-      workers == 1 ? "" : "s", plan.has_tables() ? ", besides the rows of its tables" : "",
-      plan.replicated() ? ", plus its part of two copies of the workers' state" : "");
+  return fmt::format("at most {:.0f} MiB with {} worker{}{}{}{}",
+                     std::ceil(static_cast<double>(MostBytes(plan, shard, workers)) / 0x1p20),
+                     workers, workers == 1 ? "" : "s",
+                     plan.has_tables() ? ", besides the rows of its tables" : "",
+                     plan.replicated() ? ", plus its part of two copies of the workers' state" : "",
+                     plan.has_twins() ? ", plus what its twin has yet to get" : "");
 }
 
 }  // namespace pawl

@@ -50,9 +50,10 @@ void Shard::NoteStandpoint(const proto::Standpoint& standpoint) {
   if (feed_ && (stepped || standpoint_->evaluated() != standpoint.evaluated()))
     feed_->Add(standpoint);
   standpoint_ = standpoint;
-  // The step's event waits for this.
-  changed_ = changed_ || (stepped && plan_->has_twins() &&
-                          StepOf(standpoint) % plan_->job.run().log_every_steps() == 0);
+  // The step's event waits until one process beside the coordinator's has told of the step.
+  const bool tells = index_ == 0 && replica_ == 1;
+  changed_ = changed_ ||
+             (tells && stepped && StepOf(standpoint) % plan_->job.run().log_every_steps() == 0);
 }
 
 void Shard::ChooseTwin(Incarnation twin) {
