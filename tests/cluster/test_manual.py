@@ -8,7 +8,7 @@ import urllib.request
 import numpy as np
 import pytest
 from driver.s3_server import aws_variables
-from harness import jobs, processes, tasks
+from harness import jobs, processes
 from harness.data import read_safetensors, write_safetensors
 from harness.manual import BLOCKS, events, replaced, settings_of
 from harness.processes import BIN, PATIENCE_S, SANITIZED, call, wait_until
@@ -43,16 +43,6 @@ def test_the_readmes_kills(terminal):
         assert end_of(run).digest == end_of(clean).digest
     assert not events(run, "resumed")
     assert end_of(clean).digest[:16] in run.with_suffix(".html").read_text()
-
-
-@full_length
-def test_training_on_clicks_daily(terminal):
-    tasks.train_on_clicks_daily(terminal)
-
-
-@full_length
-def test_running_on_spot_machines(terminal, s3):
-    tasks.run_on_spot_machines(terminal, s3)
 
 
 # Job files.

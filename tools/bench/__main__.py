@@ -11,6 +11,7 @@ sections, with the parts that --only can pick:
               mlp, cnn
   checkpoint  the pause, the write and the load, against torch.save and a plain file
   store       the same with an S3 server on loopback, against rclone and a folder
+              shared_cores, own_cores
   growth      larger models, more tensors and more workers
               bytes, tensors, memory, stated, workers, coordinator
   tables      sparse tables: memory, saves and time at scale, and a step against PyTorch DDP
@@ -30,7 +31,7 @@ sections, with the parts that --only can pick:
               gpt, joining
   fault_pause  the pause when a replica is killed, against torchft; it needs root
   twins       a step with cluster.replicas = 2 against one without, and the pause after a kill
-              fashion, lora, finetune, bare, killed_dense, killed_rows
+              fashion, fashion_logged, lora, finetune, bare, killed_dense, killed_rows
 
 The default sizes need about 12 GB of memory and 8 GB of disk.
 

@@ -1,27 +1,32 @@
 """Saves to an S3 server on loopback, against rclone and against saves to a folder."""
 
+import contextlib
 import os
 import shutil
+import statistics
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from driver import s3_server
 
-from bench import checkpoint
+from bench import checkpoint, pawl_run
 from bench.context import Context
+from bench.sizes import Length
 
-PARTS = ()
-ROUNDS = 2
-
-# A real store takes no CPU time from the run.
-YIELDING = "store at the lowest priority"
+PARTS = ("shared_cores", "own_cores")
+ROUNDS = 3
 
 
-def give_way(pid: int) -> None:
-    """The server leads a session, which the kernel may schedule as one group."""
-    os.setpriority(os.PRIO_PGRP, pid, 19)
-    if (group := Path(f"/proc/{pid}/autogroup")).exists():
-        group.write_text("19")
+@contextlib.contextmanager
+def on_cores(cores: list[int]) -> Iterator[None]:
+    """For the processes that are started meanwhile."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def time_rclone(context: Context, site: s3_server.Site, folder: Path, *words: object) -> float:
@@ -43,20 +48,50 @@ def measure_folder_and_rclone(context: Context, site: s3_server.Site, folder: Pa
     context.results.record("load: rclone copy", "s", seconds)
 
 
-def run(context: Context) -> None:
-    results, model = context.results, context.options.checkpoint_size
-    for contender in context.interleave(["store", YIELDING, "folder"]):
+def measure_on_shared_cores(context: Context, judged: bool) -> None:
+    results = context.results
+    for contender in context.interleave(["store", "folder"]):
         # Each has a new server, since one frees its disk only slowly.
-        with context.folder() as folder, s3_server.serving(folder / "s3") as (site, server):
-            if contender == YIELDING:
-                give_way(server.pid)
-            if contender != "folder":
+        with context.folder() as folder, s3_server.serving(folder / "s3") as (site, _):
+            if contender == "store":
                 checkpoint.measure_pawl(context, folder, contender, "s3://bucket/run")
             else:
                 measure_folder_and_rclone(context, site, folder)
-    judged = model == checkpoint.TARGET_SIZE
     results.compare("write: store", "write: rclone copy", at_most=1.3 if judged else None)
     results.compare("pause: store", "pause: folder", at_most=1 if judged else None)
-    results.compare(f"pause: {YIELDING}", "pause: folder", at_most=1 if judged else None)
     results.compare("load: store", "load: rclone copy", at_most=1.5 if judged else None)
-    results.note(f"The weights are {model}. The server is SeaweedFS, on the same cores and disk.")
+
+
+def measure_pause(context: Context, folder: Path, who: str, settings: pawl_run.Settings) -> None:
+    """Over as many steps for each, since the longest of more steps is longer by noise alone."""
+    length = Length(context.options.steps or checkpoint.STEPS_BEFORE_SAVE)
+    settings = {**settings, "checkpoint.every_steps": length.total}
+    model = context.options.checkpoint_size
+    steps = pawl_run.train(context, folder, model, 2 * length.total, settings).step_seconds
+    quiet, saving = steps[length.warm_up : length.total - 1], steps[length.total - 1 :]
+    usual = statistics.median(quiet)
+    context.results.record("own cores: step", "ms", 1e3 * usual)
+    context.results.record("own cores: pause with no save", "ms", 1e3 * (max(quiet) - usual))
+    context.results.record(f"own cores: pause with a {who}", "ms", 1e3 * (max(saving) - usual))
+
+
+def measure_on_own_cores(context: Context, judged: bool) -> None:
+    """A real store takes no CPU time from the run, so each gets half of the cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    runs, servers = cores[: (len(cores) + 1) // 2], cores[len(cores) // 2 :]
+    with context.folder() as home, on_cores(servers), s3_server.serving(home / "s3"):
+        for number, contender in enumerate(context.interleave(["store", "folder"])):
+            store = {"checkpoint.store": f"s3://bucket/{number}"} if contender == "store" else {}
+            with context.folder() as folder, on_cores(runs):
+                measure_pause(context, folder, contender, store)
+    store_row, folder_row = (f"own cores: pause with a {who}" for who in ("store", "folder"))
+    context.results.compare(store_row, folder_row, at_most=1 if judged else None)
+
+
+def run(context: Context) -> None:
+    model = context.options.checkpoint_size
+    if "shared_cores" in context.parts:
+        measure_on_shared_cores(context, model == checkpoint.TARGET_SIZE)
+    if "own_cores" in context.parts:
+        measure_on_own_cores(context, model == checkpoint.TARGET_SIZE)
+    context.results.note(f"The weights are {model}. The server is SeaweedFS, on the same disk.")

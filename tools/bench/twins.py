@@ -11,10 +11,13 @@ from bench import pawl_run, tables
 from bench.context import Context
 from bench.sizes import size
 
+# The job, its steps, and how many lie between two step events. With twins, such an event costs a
+# message. That shows only in steps as short as Fashion-MNIST's, whose job has one for 100 steps.
 EXAMPLES = {
-    "fashion": (ROOT / "examples/fashion_mnist.toml", 2000),
-    "lora": (ROOT / "examples/finetune/lora.toml", 12),
-    "finetune": (ROOT / "examples/finetune/job.toml", 12),
+    "fashion": (ROOT / "examples/fashion_mnist.toml", 2000, 100),
+    "fashion_logged": (ROOT / "examples/fashion_mnist.toml", 2000, 1),
+    "lora": (ROOT / "examples/finetune/lora.toml", 12, 1),
+    "finetune": (ROOT / "examples/finetune/job.toml", 12, 1),
 }
 PARTS = (*EXAMPLES, "bare", "killed_dense", "killed_rows")
 ROUNDS = 3
@@ -26,16 +29,18 @@ VICTIMS: tuple[Seat, ...] = ((0, 0), (0, 0), (0, 1), (0, 1))
 
 
 def measure_example(context: Context, example: str, contender: str) -> None:
-    job, steps = EXAMPLES[example]
+    job, steps, period = EXAMPLES[example]
+    steps = context.options.steps or steps
+    period = min(period, max(steps // 2, 1))
     with context.folder() as folder, context.group(folder) as group:
         overrides = [f"run.dir={folder / 'run'}", f"cluster.replicas={CONTENDERS[contender]}"]
-        overrides += [f"train.steps={context.options.steps or steps}", "run.log_every_steps=1"]
+        overrides += [f"train.steps={steps}", f"run.log_every_steps={period}"]
         command = [context.program("pawl"), "run", job, *overrides]
         group.start("pawl", *command, environment=pawl_run.python_environment(context))
         group.wait()
         times = [event["time"] for event in pawl_run.Events(folder / "run").every("step")]
     step = statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
-    context.results.record(f"{example}: {contender}", "ms", 1e3 * step)
+    context.results.record(f"{example}: {contender}", "ms", 1e3 * step / period)
 
 
 def measure_bare(context: Context) -> None:

@@ -5,10 +5,13 @@ import os
 import re
 import shutil
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
 import numpy as np
+from harness import tasks
+from harness.manual import Terminal
 from installs import (
     ROOT,
     bare_environment,
@@ -98,7 +101,17 @@ def check_that_numpy_trains(new_run, programs):
     np.testing.assert_allclose(run.weights()["w"], [1, -2, 3], atol=1e-3)
 
 
-def test_a_wheel_holds_all_that_training_needs(tmp_path, new_run, dataset):
+def check_the_manuals_tasks(programs, s3):
+    """The tests' own packages stand in for the extras, which would need the network."""
+    (packages,) = programs.parent.glob("lib/python*/site-packages")
+    (packages / "extras.pth").write_text(sysconfig.get_path("purelib"))
+    terminals = (Terminal(programs, programs.parent.with_name(f"user{k}")) for k in range(3))
+    tasks.fine_tune(next(terminals))
+    tasks.train_on_clicks_daily(next(terminals))
+    tasks.run_on_spot_machines(next(terminals), s3)
+
+
+def test_a_wheel_holds_all_that_training_needs(tmp_path, new_run, dataset, request):
     pip("wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT)
     (wheel,) = tmp_path.glob("pawl_train-*-manylinux_*.whl")
     programs = install(wheel, tmp_path / "venv")
@@ -121,6 +134,7 @@ def test_a_wheel_holds_all_that_training_needs(tmp_path, new_run, dataset):
     run = new_run(**dataset.mlp(hidden=[64]))
     start(run, programs)
     assert run.finish() == run.clean_digest()
+    check_the_manuals_tasks(programs, request.getfixturevalue("s3"))
 
 
 def test_an_install_from_a_git_url_trains(tmp_path, new_run, request):
@@ -138,6 +152,7 @@ def test_an_install_from_a_git_url_trains(tmp_path, new_run, request):
     check_that_numpy_trains(new_run, programs)
     check_that_parquet_trains(new_run, programs)
     check_that_it_reaches_s3(request.getfixturevalue("s3"), programs)
+    check_the_manuals_tasks(programs, request.getfixturevalue("s3"))
 
 
 def test_an_editable_install_runs_the_checkouts_python(tmp_path, new_run):

@@ -75,6 +75,7 @@ def test_a_checkpoint_is_timed_and_resumed_from(measure):
 def test_a_store_is_timed_beside_rclone_and_a_folder(measure):
     results = measure("store", "--checkpoint_size=1MiB")
     assert {"write: store / rclone copy", "load: store / rclone copy"} < set(results["ratios"])
+    assert "own cores: pause with a store / pause with a folder" in results["ratios"]
     assert results["exact_copies"] == 12
 
 

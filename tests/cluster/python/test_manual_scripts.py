@@ -8,7 +8,6 @@ import textwrap
 import numpy as np
 import pytest
 import torch
-from harness import tasks
 from harness.manual import BLOCKS, events, replaced
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
@@ -53,10 +52,6 @@ def run_block(tmp_path, monkeypatch):
 def in_a_loop(body):
     loop = "with pawl.torch.join(model, samples=64) as run:\n    for task in run:\n"
     return loop + textwrap.indent(body, 8 * " ")
-
-
-def test_fine_tuning(terminal):
-    tasks.fine_tune(terminal)
 
 
 def test_the_readmes_own_model(terminal):
