@@ -6,7 +6,8 @@ sections: killed   the longest pause in training after SIGKILL to a worker, unde
           shards   from SIGKILL to a shard until the first step after the rollback
           goodput  a worker is killed every 10 s. The clean runs before and after give the time
                    from the first step to the last, which is divided by the faulty run's
-          twins    the same with cluster.replicas = 2, and each shard and twin killed in turn
+          twins    the same with cluster.replicas = 2, in the clean runs too, and each shard and
+                   twin killed in turn
           soak     beside busy processes, no worker may be evicted and no shard lost
 
 Exit status: 1 if a run fails, hangs or ends with another digest than a clean run, or if the soak
@@ -78,7 +79,7 @@ def share_of_own_pace(run: Run, kills: Sequence[float]) -> float:
     calm = [
         later - earlier
         for earlier, later in itertools.pairwise(run.step_times)
-        if not any(0 < later - kill < KILL_PERIOD_SECONDS / 2 for kill in kills)
+        if not any(kill < later and earlier < kill + KILL_PERIOD_SECONDS / 2 for kill in kills)
     ]
     return statistics.mean(calm) * (run.highest_step - 1) / training_seconds(run)
 

@@ -17,6 +17,9 @@ from bench.sizes import Length
 PARTS = ("shared_cores", "own_cores")
 ROUNDS = 3
 
+# An upload gets a tenth of a core that training keeps busy.
+STEPS_BESIDE_SAVE = 160
+
 
 @contextlib.contextmanager
 def on_cores(cores: list[int]) -> Iterator[None]:
@@ -62,28 +65,37 @@ def measure_on_shared_cores(context: Context, judged: bool) -> None:
     results.compare("load: store", "load: rclone copy", at_most=1.5 if judged else None)
 
 
-def measure_pause(context: Context, folder: Path, who: str, settings: pawl_run.Settings) -> None:
-    """Over as many steps for each, since the longest of more steps is longer by noise alone."""
-    length = Length(context.options.steps or checkpoint.STEPS_BEFORE_SAVE)
-    settings = {**settings, "checkpoint.every_steps": length.total}
-    model = context.options.checkpoint_size
-    steps = pawl_run.train(context, folder, model, 2 * length.total, settings).step_seconds
-    quiet, saving = steps[length.warm_up : length.total - 1], steps[length.total - 1 :]
+def measure_pause(context: Context, folder: Path, who: str, settings: pawl_run.Settings) -> bool:
+    """Over as many steps for each, since the longest of more steps is longer by noise alone.
+    Returns whether the save ended within them."""
+    results, model = context.results, context.options.checkpoint_size
+    length = Length(context.options.steps or STEPS_BESIDE_SAVE)
+    step = length.total
+    settings = {**settings, "checkpoint.every_steps": step, "run.log_every_steps": step}
+    run = pawl_run.train(context, folder, model, 2 * step, settings)
+    quiet, saving = run.step_seconds[length.warm_up : step - 1], run.step_seconds[step - 1 :]
     usual = statistics.median(quiet)
-    context.results.record("own cores: step", "ms", 1e3 * usual)
-    context.results.record("own cores: pause with no save", "ms", 1e3 * (max(quiet) - usual))
-    context.results.record(f"own cores: pause with a {who}", "ms", 1e3 * (max(saving) - usual))
+    began, saved = (run.events.last(kind, step)["time"] for kind in ("step", "checkpoint"))
+    results.record("own cores: step", "ms", 1e3 * usual)
+    results.record("own cores: pause with no save", "ms", 1e3 * (max(quiet) - usual))
+    results.record(f"own cores: pause with a {who}", "ms", 1e3 * (max(saving) - usual))
+    results.record(f"own cores: write to a {who}, during training", "s", saved - began)
+    return bool(saved < run.began + sum(run.step_seconds))
 
 
 def measure_on_own_cores(context: Context, judged: bool) -> None:
     """A real store takes no CPU time from the run, so each gets half of the cores."""
     cores = sorted(os.sched_getaffinity(0))
-    runs, servers = cores[: (len(cores) + 1) // 2], cores[len(cores) // 2 :]
+    if len(cores) < 2:
+        return context.results.note("own_cores is left out, since it needs two cores.")
+    runs, servers = cores[len(cores) // 2 :], cores[: len(cores) // 2]
     with context.folder() as home, on_cores(servers), s3_server.serving(home / "s3"):
         for number, contender in enumerate(context.interleave(["store", "folder"])):
             store = {"checkpoint.store": f"s3://bucket/{number}"} if contender == "store" else {}
             with context.folder() as folder, on_cores(runs):
-                measure_pause(context, folder, contender, store)
+                if not measure_pause(context, folder, contender, store):
+                    context.results.note("A save outlasted its steps; raise --steps to judge it.")
+                    judged = False
     store_row, folder_row = (f"own cores: pause with a {who}" for who in ("store", "folder"))
     context.results.compare(store_row, folder_row, at_most=1 if judged else None)
 

@@ -43,6 +43,7 @@ def add(tree: Path) -> None:
     (dist_info,) = tree.glob("*.dist-info")
     owners = {library.name: _debian_packages_with(library) for library in tree.glob("*.libs/*")}
     packages = set(HEADER_PACKAGES).union(*owners.values())
+    owners |= {library.name: ["pyarrow"] for library in tree.glob("pawl/lib/pawl/libarrow*")}
     licences = {name: _of_debian_package(name) for name in packages}
     licences |= {name: _of_distribution(name) for name in DISTRIBUTIONS}
     for name, files in licences.items():
