@@ -7,6 +7,7 @@ PAWL_TEST_CHURN_STEPS sets the length of the test for leaks, as a multiple of 30
 
 import contextlib
 import os
+import signal
 import zlib
 from pathlib import Path
 
@@ -33,6 +34,11 @@ def openmp_marks():
 
 
 def pytest_configure(config):
+    # Under nohup or `&`, the tests' processes would ignore these too. They inherit no handler.
+    for number in signal.SIGHUP, signal.SIGINT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
     earlier = openmp_marks()
 
     def remove_those_of_the_dead():
