@@ -50,7 +50,8 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 bool AddsFewWords(std::string_view whole, std::string_view part) {
   const std::vector<std::string> all = absl::StrSplit(std::string(whole), '_');
   const std::vector<std::string> some = absl::StrSplit(std::string(part), '_');
-  return all.size() <= 2 * some.size() && !std::ranges::search(all, some).empty();
+  return all.size() <= 2 * some.size() &&
+         std::search(all.begin(), all.end(), some.begin(), some.end()) != all.end();
 }
 
 // From 0 for the same name to 1 for nothing in common. Besides typing errors it sees through
