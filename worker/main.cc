@@ -178,5 +178,5 @@ int Main(const std::vector<std::string>& arguments) {
 int main(int argc, char** argv) {
   pawl::CatchStopSignals();
   pawl::InitProgram(argv[0]);
-  return pawl::Main({argv + 1, argv + argc});
+  pawl::EndProgram(pawl::Main({argv + 1, argv + argc}));
 }

@@ -45,6 +45,11 @@ void InitProgram(const char* name) {
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
 }
 
+void EndProgram(int status) {
+  std::fflush(nullptr);
+  std::quick_exit(status);
+}
+
 // gflags' own parser exits 1 on a bad flag or on --help, and accepts every library's flags.
 Result<std::vector<std::string>> ParseFlags(const std::vector<std::string>& arguments,
                                             const std::vector<std::string>& flags,

@@ -20,6 +20,10 @@ inline constexpr int kExitSignalBase = 128;
 // Sends glog to standard error, ignores SIGPIPE, and tunes malloc for large frames.
 void InitProgram(const char* name);
 
+// Ends the process without the static destructors, since a thread that waits for a disk or a store
+// may still be inside a library.
+[[noreturn]] void EndProgram(int status);
+
 // Sets the gflags named in `flags` from "--name=value", "--name value" or, for a boolean, "--name",
 // and returns the other arguments. Any other flag, or a repeated one, is kBadInput. On --help or
 // --version it prints `usage` with those flags alone, or the version, and exits 0.

@@ -82,6 +82,5 @@ int main(int argc, char** argv) {
   if (ending.ok() && ending->kind() == pawl::proto::Ending::STOPPED) {
     status = pawl::kExitSignalBase + ending->signal();
   }
-  // A thread that hangs on a disk may still be inside RocksDB, so static destructors must not run.
-  std::quick_exit(status);
+  pawl::EndProgram(status);
 }

@@ -9,7 +9,7 @@ import signal
 
 import pytest
 from driver.s3_server import KEY_ID, SECRET_KEY
-from harness import processes
+from harness import jobs, processes
 from harness.processes import BIN, call, wait_until
 from harness.proxy import listener, port_of
 from harness.stores import FaultyRelay, S3Server
@@ -300,3 +300,12 @@ def run_to_failure(run, **settings):
     supervisor = run.start(**settings)
     assert supervisor.wait() in (1, 2)
     return supervisor.last_lines
+
+
+def test_a_supervisor_that_ends_during_a_request_to_the_store_keeps_its_exit_status(s3, new_run):
+    """It asks for the run's record as it starts a worker, and this worker fails at once."""
+    run = new_run(store="s3://bucket/runs/a")
+    run.train()
+    settings = {"worker_command": ["false"], "max_restarts": 0, "heartbeat_timeout": 0.1}
+    words = ["run", run.job, "--role=worker", *jobs.overrides({**settings, "steps": 20})]
+    assert [call("pawl", *words).returncode for _ in range(20)] == [1] * 20

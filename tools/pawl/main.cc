@@ -44,5 +44,5 @@ int Main(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   pawl::InitProgram(argv[0]);
-  return pawl::Main({argv + 1, argv + argc});
+  pawl::EndProgram(pawl::Main({argv + 1, argv + argc}));
 }
