@@ -46,7 +46,7 @@ for purpose in "$@"; do
       wheels=(auditwheel numpy patchelf pyarrow pybind11 scikit-build-core)
       ;;
     lint)
-      packages+=(clang-format clang-tidy libgmock-dev libgtest-dev shellcheck)
+      packages+=(clang-format clang-tidy-22 libclang-rt-22-dev libgmock-dev libgtest-dev shellcheck)
       python_packages+=(matplotlib mypy numpy ruff scikit-build-core torch)
       ;;
     bench)

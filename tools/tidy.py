@@ -1,6 +1,6 @@
 """Runs clang-tidy on a build's sources, a folder at a time.
 
-Most of clang-tidy's time goes into library headers. A generated file that includes all of a
+Most of clang-tidy's time goes into parsing library headers. A generated file that includes all of a
 folder's sources pays for them once.
 """
 
@@ -69,7 +69,7 @@ def tidy(unit: Unit, build: Path) -> bool:
     generated.parent.mkdir(exist_ok=True)
     generated.write_text("".join(f'#include "{source}"\n' for source in unit.sources))
     command = [
-        "clang-tidy",
+        "clang-tidy-22",  # Older ones also check library headers, and take several times as long.
         "--quiet",
         f"--config-file={ROOT / '.clang-tidy'}",
         f"--header-filter=^{re.escape(str(ROOT))}/",

@@ -55,7 +55,7 @@ nlohmann::ordered_json ElementToJson(const google::protobuf::Message& section,
         return false;
       return get(&Reflection::GetDouble, &Reflection::GetRepeatedDouble);
     case JobField::CPPTYPE_ENUM: {
-      const std::string name = ChoiceName(*get(&Reflection::GetEnum, &Reflection::GetRepeatedEnum));
+      std::string name = ChoiceName(*get(&Reflection::GetEnum, &Reflection::GetRepeatedEnum));
       if (name == "true" || name == "false") return name == "true";
       return name;
     }

@@ -38,7 +38,7 @@ ordered_json ProcessesToJson(
 // full disk, and NFS clients notice it sooner than a rename.
 Status WriteStatusFile(const Path& run_dir, const proto::RunStatus& status,
                        const std::string& metrics_url) {
-  const auto known = [](bool has, auto value) {
+  const auto known = [](bool has, const auto& value) {
     return has ? ordered_json(value) : ordered_json();
   };
   const ordered_json json = {

@@ -344,9 +344,9 @@ bool Cluster::ReadStream(WorkerProcess& worker, const Task& task) {
 
 void Cluster::Prefetch(WorkerProcess& worker, uint64_t seed) {
   std::vector<std::vector<int64_t>> ids(scenario_.model.tables_size());
-  std::vector<TableIds> wanted;
+  std::vector<TableIds> wanted(ids.size());
   for (size_t table = 0; table < ids.size(); ++table)
-    wanted.push_back({table, ids[table] = IdsOfSlice(table, seed)});
+    wanted[table] = {table, ids[table] = IdsOfSlice(table, seed)};
   if (!wanted.empty()) worker.session->Prefetch(wanted);
 }
 

@@ -103,9 +103,8 @@ Status TaskLoop::Train(const Task& task) {
   PAWL_RETURN_IF_ERROR(client_.Push(score.loss));
   ReadAhead(*samples, std::move(next));
   if (!keeps_slice || ahead_.indices.empty() || model_.tables().empty()) return {};
-  std::vector<TableIds> wanted;
-  for (size_t table = 0; table < model_.tables().size(); ++table)
-    wanted.push_back({table, ahead_.batch.ids});
+  std::vector<TableIds> wanted(model_.tables().size());
+  for (size_t table = 0; table < wanted.size(); ++table) wanted[table] = {table, ahead_.batch.ids};
   return client_.Prefetch(wanted);
 }
 

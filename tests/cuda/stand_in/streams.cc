@@ -93,6 +93,7 @@ bool RequireIdle() {
                  "wait for queued work before a call that may block");
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
 bool Enqueue(cudaStream_t stream, Engine engine, std::function<void()> work) {
   if (!RequireOpen(streams, stream) ||
       !Require(stream->engine.value_or(engine) == engine,
