@@ -2,7 +2,9 @@
 # Builds the libFuzzer targets, and runs them side by side.
 set -euo pipefail
 
-readonly usage="Usage: tools/fuzz.sh [SECONDS] [csv|idx|job|libsvm|manifest|safetensors|wire ...]
+readonly all=(csv events idx job libsvm manifest records safetensors wire)
+readonly usage="Usage: tools/fuzz.sh [SECONDS] [TARGET ...]
+The targets are: ${all[*]}.
 The default is all of them for 60 seconds. Each keeps its corpus, its log and any input that failed
 in build-fuzz/fuzz/TARGET/, and goes on from that corpus the next time."
 
@@ -12,7 +14,7 @@ seconds=60
 targets=()
 for argument in "$@"; do
   case $argument in
-    csv | idx | job | libsvm | manifest | safetensors | wire) targets+=("$argument") ;;
+    csv | events | idx | job | libsvm | manifest | records | safetensors | wire) targets+=("$argument") ;;
     -h | --help)
       echo "$usage"
       exit 0
@@ -26,7 +28,7 @@ for argument in "$@"; do
       ;;
   esac
 done
-((${#targets[@]} > 0)) || targets=(csv idx job libsvm manifest safetensors wire)
+((${#targets[@]} > 0)) || targets=("${all[@]}")
 
 tools/install_deps.sh fuzz
 tools/build.sh fuzz

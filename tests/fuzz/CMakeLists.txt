@@ -2,7 +2,7 @@
 file(GLOB targets CONFIGURE_DEPENDS *_target.cc)
 add_library(pawl_fuzz STATIC choices.cc relay.cc ${targets})
 target_link_libraries(pawl_fuzz PUBLIC
-  pawl_ps pawl_worker_client pawl_worker_data pawl_tests_support ZLIB::ZLIB)
+  pawl_ps pawl_worker_client pawl_worker_data pawl_tools_pawl_report pawl_tests_support ZLIB::ZLIB)
 
 add_executable(fuzz_seeds main.cc)
 target_link_libraries(fuzz_seeds PRIVATE pawl_fuzz)
@@ -18,7 +18,7 @@ if(NOT PAWL_SANITIZE MATCHES "fuzzer")
 endif()
 
 add_custom_target(fuzzers DEPENDS fuzz_seeds)
-foreach(name Csv Idx Job Libsvm Manifest Safetensors Wire)
+foreach(name Csv Events Idx Job Libsvm Manifest Records Safetensors Wire)
   string(TOLOWER fuzz_${name} program)
   add_executable(${program} entry.cc)
   target_compile_definitions(${program} PRIVATE PAWL_FUZZ_TARGET=k${name}Target)

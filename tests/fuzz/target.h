@@ -25,10 +25,12 @@ struct Target {
 };
 
 extern const Target kCsvTarget;
+extern const Target kEventsTarget;
 extern const Target kIdxTarget;
 extern const Target kJobTarget;
 extern const Target kLibsvmTarget;
 extern const Target kManifestTarget;
+extern const Target kRecordsTarget;
 extern const Target kSafetensorsTarget;
 extern const Target kWireTarget;
 
