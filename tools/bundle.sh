@@ -102,7 +102,7 @@ if compgen -G "$build/python/pawl/_native.*.so" >/dev/null; then
   done
 fi
 
-tar -C "$stage" --owner=0 --group=0 --sort=name -c pawl | xz -T0 -3 >"$stage/archive"
+tar -C "$stage" --owner=0 --group=0 --sort=name -c pawl | xz -T0 --x86 --lzma2=preset=3 >"$stage/archive"
 bytes=$(stat -c %s "$stage/archive")
 size=$(awk -v bytes="$bytes" 'BEGIN { printf "%.1f MiB", bytes / 2^20 }')
 ((bytes < limit_mib << 20)) || fail "the archive is $size, and must be under $limit_mib MiB"
