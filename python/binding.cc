@@ -413,6 +413,7 @@ void Define(py::module_& module) {
     return Overwrite(BytesAt(target, size), BytesAt(source, size));
   });
   DefineCheckpoint(module);
+  ReleasedGil::GuardExit();
 }
 
 }  // namespace

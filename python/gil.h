@@ -4,6 +4,9 @@
 #include <Python.h>
 #include <unistd.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 namespace pawl::python {
 
 // Lets go of the calling thread's GIL until it is destroyed.
@@ -13,7 +16,7 @@ namespace pawl::python {
 // instead, until the process has gone.
 class ReleasedGil {
  public:
-  ReleasedGil() : thread_(PyEval_SaveThread()) {}
+  ReleasedGil() : thread_(Give()) {}
   ~ReleasedGil() { Take(); }
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
@@ -22,22 +25,42 @@ class ReleasedGil {
   template <typename Call>
   auto Retaken(Call call) const {
     struct Release {
-      ~Release() { PyEval_SaveThread(); }
+      ~Release() { Give(); }
     };
     Take();
     const Release release;
     return call();
   }
 
+  // If Python ends while a daemon thread is still in a call, the process then ends without static
+  // destructors. They would free what RocksDB or Arrow is using for that thread.
+  static void GuardExit() {
+    Py_AtExit([] {
+      if (released_ == 0) return;
+      const auto end = [](int status, void*) {
+        std::fflush(nullptr);
+        _exit(status);
+      };
+      on_exit(end, nullptr);  // The last to be added runs first.
+    });
+  }
+
  private:
+  static PyThreadState* Give() {
+    ++released_;
+    return PyEval_SaveThread();
+  }
+
   void Take() const {
     try {
       PyEval_RestoreThread(thread_);
     } catch (...) {
       while (true) pause();
     }
+    --released_;
   }
 
+  static inline int released_ = 0;  // Threads. It changes only under the GIL.
   PyThreadState* thread_;
 };
 

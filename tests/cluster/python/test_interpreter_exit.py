@@ -65,3 +65,19 @@ def test_while_it_loads_a_checkpoint(new_run):
     # pawl.load would first let go of the GIL in Python's own look at the path.
     setup = f"saved = pawl._checkpoint.Checkpoint('{CHECKPOINT}')"
     assert_keeps_its_status(new_run(), "saved.arrays()", setup)
+
+
+# Stands for a library's static destructor. If it runs, the status is 9.
+DESTRUCTOR = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc._exit, ctypes.c_void_p(9), None)
+"""
+
+
+def test_static_destructors_run_only_if_no_thread_is_in_a_call(new_run):
+    run = new_run()
+    join = f"pawl.join({{'w': [0.0]}}, samples=40, job='{run.job}')"
+    assert_keeps_its_status(run, join, DESTRUCTOR)
+    returned = f"{DESTRUCTOR}import pawl; pawl.load('{CHECKPOINT}')"
+    assert run.spawn("python", [sys.executable, "-c", returned]).wait() == 9
