@@ -31,6 +31,7 @@ if [[ $build == build ]]; then
   options+=(-DPAWL_PYTHON=ON "-DPython_EXECUTABLE=$PWD/.venv/bin/python")
 else
   suite+=(--ignore tests/cluster/python)
+  export ARROW_DEFAULT_MEMORY_POOL=system  # A sanitizer cannot see into Arrow's own allocator.
 fi
 tools/build.sh "${options[@]}" "$@"
 

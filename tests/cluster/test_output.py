@@ -7,7 +7,7 @@ import signal
 import sys
 
 import pytest
-from harness.processes import BIN, call, kill, send
+from harness.processes import BIN, SANITIZED, call, kill, send
 from harness.run import scripted_worker
 
 # Sets a terminal's title, clears it in two ways, and forges a line.
@@ -33,6 +33,7 @@ with pawl.join({{"w": np.ones(4)}}, samples=100, job=sys.argv[1]) as run:
     [(True, "rollback"), (True, "continue"), (False, "rollback")],
     ids=["pawl_run-rollback", "pawl_run-continue", "by_hand"],
 )
+@pytest.mark.skipif(SANITIZED, reason="Python cannot load a sanitized extension")
 def test_f54_a_metrics_name_and_a_workers_error_reach_the_terminal_as_text(
     new_run, supervised, policy
 ):

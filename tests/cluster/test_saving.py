@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness.processes import BIN, descendants, freeze, kill, send, thaw, wait_until
+from harness.processes import BIN, SANITIZED, descendants, freeze, kill, send, thaw, wait_until
 from harness.run import SHORT_S
 
 TABLE = "checkpoints/saving-*/shard-1/table-*"
@@ -174,6 +174,7 @@ def test_f46_infinite_optimizer_state_fails_the_run_at_the_first_save(
     assert list(run.checkpoints()) == [0]
 
 
+@pytest.mark.skipif(SANITIZED, reason="Python cannot load a sanitized extension")
 def test_f46_and_so_does_a_tables(new_run, policy):
     command = [sys.executable, str(Path(__file__).parent / "programs/table_worker.py")]
     group = [dict(match="items", gradient_multiplier=1e25)]

@@ -57,6 +57,7 @@ def test_f53_a_table_outgrows_the_memory(new_run, policy):
 
 
 @pytest.mark.parametrize("by_the_kernel", [True, False])
+@pytest.mark.skipif(SANITIZED, reason="Python cannot load a sanitized extension")
 def test_f53_a_kill_for_memory_is_told_from_any_other(new_run, tmp_path, by_the_kernel, policy):
     """The test plays the kernel, with a file in place of its counters."""
     counters = tmp_path / "vmstat"

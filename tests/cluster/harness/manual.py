@@ -25,6 +25,7 @@ ROOT = Path(__file__).resolve().parents[3]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block may hold several whole runs.
 BLOCK_PATIENCE_S = 300
+INHERITED = ("OPENBLAS_", "ARROW_", "TSAN_OPTIONS")
 
 _HEADING_OR_FENCE = re.compile(r"^##+ ([^\n]*)|^ *```([^\n]*)\n(.*?)^ *```$", re.M | re.S)
 
@@ -86,7 +87,7 @@ class Terminal:
 
         path = [self._own, programs, Path(sys.executable).parent, os.defpath]
         self.environment = {
-            **{name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")},
+            **{name: value for name, value in os.environ.items() if name.startswith(INHERITED)},
             "PATH": os.pathsep.join(map(str, path)),
             "HOME": str(self.home),
             "HF_HUB_OFFLINE": "1",
