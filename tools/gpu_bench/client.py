@@ -54,6 +54,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--slice_size", type=int, default=16, help="samples in a slice")
     add("--slices", type=int, default=1, help="slices in a step, which PyTorch accumulates")
     add("--steps", type=int, default=20, help="steps that are timed, after five that are not")
+    add("--update", choices=["shards", "own"], default="shards", help="who runs Pawl's AdamW")
+    add("overrides", nargs="*", metavar="section.key=value", help="for Pawl's job")
     add("--side", choices=["pawl", "torch"], help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -67,14 +69,15 @@ def train(options: argparse.Namespace) -> None:
         model.requires_grad_(False).layers.layers[-options.trained_layers :].requires_grad_()
     shape = options.slices * options.slice_size, options.length
     tokens = torch.randint(options.words, shape).to(options.device)
+    optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0, fused=True)
     ends = {}
     if options.side == "pawl":
-        with pawl.torch.join(model, samples=len(tokens)) as run:
+        own = optimizer if options.update == "own" else None
+        with pawl.torch.join(model, samples=len(tokens), optimizer=own) as run:
             for task in run:
                 task.push_backward(loss := model(tokens[task.indices]))
                 ends[task.step] = time.perf_counter()
     else:
-        optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0, fused=True)
         for step in range(5 + options.steps):
             optimizer.zero_grad()
             for part in tokens.split(options.slice_size):  # type: ignore[no-untyped-call]
@@ -98,15 +101,16 @@ def compare(options: argparse.Namespace) -> None:
     script = [sys.executable, str(Path(__file__).resolve()), *sys.argv[1:], "--side"]
     with tempfile.TemporaryDirectory(prefix="pawl-gpu-bench-") as folder:
         job = Path(folder, "job.toml")
+        adamw = f'optimizer = {{kind = "adamw", lr = {LEARNING_RATE}, weight_decay = 0}}'
         job.write_text(
             f"cluster = {{workers = 1, worker_command = {json.dumps([*script, 'pawl'])}}}\n"
             "data.shuffle = false\n"
             f"train.steps = {5 + options.steps}\n"
             f"train.batch_size = {options.slices * options.slice_size}\n"
             f"train.slices = {options.slices}\n"
-            f'optimizer = {{kind = "adamw", lr = {LEARNING_RATE}, weight_decay = 0}}\n'
+            f"{adamw if options.update == 'shards' else ''}\n"
         )
-        ours = result_of(["pawl", "run", str(job)])
+        ours = result_of(["pawl", "run", str(job), *options.overrides])
     theirs = result_of([*script, "torch"])
     for side, (seconds, loss) in ("Pawl", ours), ("PyTorch", theirs):
         print(f"{side:8}{1e3 * seconds:8.1f} ms a step, last loss {loss:.4f}")

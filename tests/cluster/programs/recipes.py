@@ -34,9 +34,10 @@ def mlp(inputs, outputs):
 class Recipe:
     settings = SETTINGS
 
-    def __init__(self):
+    def __init__(self, device="cpu"):
         torch.manual_seed(0)
-        self.model = self.make_model()
+        self.device, self.x, self.y = device, X.to(device), Y.to(device)
+        self.model = self.make_model().to(device)
         self.state = self.make_state()
         self.stop = None  # Whoever runs it sets this.
 
@@ -48,7 +49,7 @@ class Recipe:
         return {"optimizer": self.optimizer}
 
     def loss(self, indices, model=None):
-        return nn.functional.mse_loss((model or self.model)(X[indices]), Y[indices])
+        return nn.functional.mse_loss((model or self.model)(self.x[indices]), self.y[indices])
 
     def backward(self, indices):
         loss = self.loss(indices)
@@ -124,15 +125,15 @@ class Scaler(Recipe):
 
     def make_state(self):
         self.scaler = torch.amp.GradScaler(
-            "cpu", 2.0**40, backoff_factor=2.0**-32, growth_interval=10
+            self.device, 2.0**40, backoff_factor=2.0**-32, growth_interval=10
         )
         return super().make_state() | {"scaler": self.scaler}
 
     def backward(self, indices):
         # Only the gradient passes through fp16, so that its rounding does not depend on the slices.
-        output = self.model(X[indices])
+        output = self.model(self.x[indices])
         output.register_hook(lambda gradient: gradient + 0 * gradient.half())
-        loss = nn.functional.mse_loss(output, Y[indices])
+        loss = nn.functional.mse_loss(output, self.y[indices])
         self.scaler.scale(loss).backward()
         return loss
 
@@ -154,13 +155,13 @@ class Gan(Recipe):
         }
 
     def loss(self, indices):
-        fake = self.model.generator(X[indices])
+        fake = self.model.generator(self.x[indices])
         return nn.functional.softplus(-self.model.critic(fake)).mean()
 
     def backward(self, indices):
         critic, softplus = self.model.critic, nn.functional.softplus
-        fake = self.model.generator(X[indices]).detach()
-        loss = (softplus(critic(fake)) + softplus(-critic(Y[indices]))).mean()
+        fake = self.model.generator(self.x[indices]).detach()
+        loss = (softplus(critic(fake)) + softplus(-critic(self.y[indices]))).mean()
         loss.backward()
         self.loss(indices).backward(inputs=list(self.model.generator.parameters()))
         return loss
@@ -215,6 +216,8 @@ if __name__ == "__main__":
     parser.add_argument("recipe", choices=RECIPES)
     parser.add_argument("--job")
     parser.add_argument("--name")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("overrides", nargs="*")
     options = vars(parser.parse_intermixed_args())
-    train_on_pawl(RECIPES[options.pop("recipe")](), **options)
+    torch.use_deterministic_algorithms(options["device"] == "cuda")
+    train_on_pawl(RECIPES[options.pop("recipe")](options.pop("device")), **options)

@@ -44,7 +44,7 @@ def main():
     parser.add_argument("overrides", nargs="*")
     options = vars(parser.parse_args())
     loaders, device = options.pop("loaders"), options.pop("device")
-    torch.backends.cudnn.deterministic = True
+    torch.use_deterministic_algorithms(device == "cuda")
     model = make_model().to(device)
     with pawl.torch.join(model, samples=SAMPLES, **options) as run:
         for task, (images, labels) in run.batches(Augmented(), num_workers=loaders):

@@ -99,7 +99,7 @@ def kill_at(run, gate, step, *, listener):
 
 
 def weights_of(model):
-    return torch.cat([p.detach().flatten() for p in model.parameters() if p.requires_grad])
+    return torch.cat([p.detach().cpu().flatten() for p in model.parameters() if p.requires_grad])
 
 
 def distance_from_stock(run, options):
