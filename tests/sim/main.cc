@@ -108,8 +108,10 @@ std::string Simulate(uint64_t seed, Tally& tally) {
 
   // Nothing is left to happen only once every process has ended and none is to be restarted.
   while (referee.violation().empty() && scheduler.RunNext()) {
-    referee.Expect(scheduler.now() < faults.healed() + kTimeToFinish,
-                   "the run, or one of its processes, did not end");
+    if (scheduler.now() < faults.healed() + kTimeToFinish) continue;
+    // A slow disk may still have jobs for a process that has ended.
+    for (const Process& process : world.processes())
+      referee.Expect(!process.alive, process.name + " did not end");
   }
   referee.CheckResult(cluster.FinishedDigest().value_or("none"), cluster.storage());
   if (scenario.weather == Scenario::Weather::kCalm && !scenario.bad_worker &&

@@ -90,6 +90,7 @@ class World {
   MemoryStore& objects() { return objects_; }
   FaultyStore& store() { return store_; }
   Conditions& conditions() { return conditions_; }
+  const std::deque<Process>& processes() const { return processes_; }
 
   // Processes and nodes live as long as the world.
   Process& Spawn(std::string name, std::string host);
