@@ -8,4 +8,5 @@ if(PAWL_SANITIZE)
   set(seeds 1000)
 endif()
 add_test(NAME simulator COMMAND simulator --seeds ${seeds} --tally)
-set_tests_properties(simulator PROPERTIES TIMEOUT 1800)
+# The cost makes it start first, since it takes longest.
+set_tests_properties(simulator PROPERTIES TIMEOUT 1800 COST 1000)
