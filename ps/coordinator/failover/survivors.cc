@@ -41,7 +41,9 @@ std::optional<uint32_t> Survivors::FormerWorkers() const {
   for (const auto& [id, member] : roster_.members()) {
     const proto::Standpoint& standpoint =
         member.kept ? member.kept->standpoint() : member.report.holding().standpoint();
-    if (IsOfThisRun(standpoint)) KeepFurthest(furthest, standpoint);
+    // One that is behind the checkpoint has missed steps, and so may have missed workers too.
+    if (IsOfThisRun(standpoint) && StepOf(standpoint) >= saved_.step)
+      KeepFurthest(furthest, standpoint);
   }
   return furthest == nullptr ? std::nullopt : std::optional(furthest->workers());
 }

@@ -114,6 +114,16 @@ TEST_F(SurvivorsTest, TheSameStepOfTwoGenerationsIsNotMixed) {
   EXPECT_EQ(Step(), 9);
 }
 
+TEST_F(SurvivorsTest, AMemberBehindTheCheckpointDoesNotSayHowManyWorkersToAwait) {
+  const auto former = [&] {
+    return Survivors(roster, *plan, saved, {HashOfPlan(*plan)}).FormerWorkers();
+  };
+  Hold(0, 1, saved.step - 1).mutable_standpoint()->set_workers(1);
+  EXPECT_EQ(former(), std::nullopt);
+  Hold(1, 1, saved.step).mutable_standpoint()->set_workers(2);
+  EXPECT_EQ(former(), 2);
+}
+
 TEST_F(SurvivorsTest, ALaterCheckpointComesFirst) {
   Hold(0, 1, 9);
   Hold(1, 1, 9);
