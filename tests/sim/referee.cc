@@ -210,8 +210,10 @@ bool Referee::AllShardsHaveJoined() const {
 
 void Referee::CheckWeights(uint64_t step, std::span<const float> weights) {
   if (lied_ || (scenario_.async() && step != scenario_.job.train().steps())) return;
-  if (!oracle_)
+  if (!oracle_) {
     oracle_.emplace(scenario_, SameBits(weights, Oracle(scenario_, 0).PulledAt(step)) ? 0 : 1);
+    if (!furthest_step_.empty()) first_to_train_ = furthest_step_.rbegin()->first;
+  }
   Expect(SameBits(weights, oracle_->PulledAt(step)),
          "a worker got other weights than in the fault-free run");
 }
@@ -259,6 +261,8 @@ void Referee::CheckShard(Incarnation id, Shard& shard, const Layout& layout, uin
       scenario_.model.replicated()) {
     return;
   }
+  // A shard that was cut off may still hold another worker's initial weights, which no task saw.
+  if (parameters->step() == 0 && generation < first_to_train_) return;
   const std::vector<float>* expected = oracle_->WeightsAt(parameters->step());
   std::erase_if(view.unchecked, [&](uint32_t parcel_index) {
     const Parcel& parcel = layout.parcels()[parcel_index];

@@ -86,6 +86,7 @@ class Referee {
 
   // The first weights that a worker pulls tell which of the two initial sets the run took.
   std::optional<Oracle> oracle_;
+  GenerationRank first_to_train_;  // The newest when a worker first used the weights.
   std::vector<Incarnation> coordinators_;
   std::map<Incarnation, ShardView> shards_;
   std::map<GenerationRank, uint64_t> furthest_step_;
