@@ -53,7 +53,8 @@ std::vector<Verdict> Deadlines::CheckTasks(Time now, TaskBoard& board, Outbox& o
       event.add_workers(worker.name);
       event.set_detail(detail);
     }
-    if (run_.roster.IsOverdue(now, worker, assignment->clock_start + board.Deadline(*assignment))) {
+    const Time start = run_.roster.AfterOutage(worker, assignment->clock_start);
+    if (run_.roster.IsOverdue(now, worker, start + board.Deadline(*assignment))) {
       stalled.push_back({id, Event::STALLED, DescribeTask(now, worker, *assignment)});
     }
   }

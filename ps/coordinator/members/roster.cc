@@ -221,6 +221,11 @@ bool Roster::IsOverdue(Time now, const Member& member, Time due) const {
   return !just_back || now - due > timing_.heartbeat_timeout + 2 * timing_.reconnect;
 }
 
+Time Roster::AfterOutage(const Member& member, Time start) const {
+  return std::clamp(member.returned.value_or(start), start,
+                    start + timing_.heartbeat_timeout + timing_.reconnect);
+}
+
 bool Roster::IsAnyShardSilent(Time now) const {
   for (uint32_t index = 0; index < shards(); ++index) {
     if (shard(index) != nullptr && now - shard(index)->echoed > timing_.grace) return true;

@@ -132,6 +132,9 @@ class Roster {
   // to its heartbeat's deadline, which names the real cause. One that is just back from an outage
   // gets time to connect again, but not for ever.
   bool IsOverdue(Time now, const Member& member, Time due) const;
+  // When a task that began at `start` may really have begun, if an outage held it up. A link that
+  // keeps failing gains only the time of one.
+  Time AfterOutage(const Member& member, Time start) const;
   // Whether a shard that serves has stopped answering. Nobody is to blame for waiting on it.
   bool IsAnyShardSilent(Time now) const;
 

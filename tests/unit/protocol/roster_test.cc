@@ -127,5 +127,15 @@ TEST_F(RosterTest, AMemberThatKeepsReturningCannotPutOffADeadlineForEver) {
   }
 }
 
+TEST_F(RosterTest, ATasksClockMovesByOneOutageAtMost) {
+  Hear(0);
+  EXPECT_EQ(roster_.AfterOutage(*worker_, At(1)), At(1));
+  Hear(9);
+  EXPECT_EQ(roster_.AfterOutage(*worker_, At(1)), At(9));
+  EXPECT_EQ(roster_.AfterOutage(*worker_, At(10)), At(10));
+  Hear(18);
+  EXPECT_EQ(roster_.AfterOutage(*worker_, At(1)), At(16));
+}
+
 }  // namespace
 }  // namespace pawl
