@@ -73,11 +73,14 @@ def test_f21_a_worker_that_is_cut_off_is_evicted_and_returns(new_cluster, direct
     cluster.cut(victim, direction)
     gate.release()
     run.wait_for("worker_evicted", worker=name)
-    later.wait()
+    # The other worker may be held in a task from before the rollback, and the run may need it.
+    last = run.hold(10)
+    later.release()
+    last.wait()
     cluster.heal()
     run.wait_for("worker_joined", count=2, worker=name)
-    later.wait(2)
-    later.release()
+    last.wait(2)
+    last.release()
 
     cluster.finish()
     assert {evicted for evicted, _ in run.evictions()} == {name}
