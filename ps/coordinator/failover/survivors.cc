@@ -45,7 +45,12 @@ std::optional<uint32_t> Survivors::FormerWorkers() const {
     if (IsOfThisRun(standpoint) && StepOf(standpoint) >= saved_.step)
       KeepFurthest(furthest, standpoint);
   }
-  return furthest == nullptr ? std::nullopt : std::optional(furthest->workers());
+  if (furthest == nullptr) return std::nullopt;
+  const auto was_absent = [&](const auto& entry) {
+    const Member& worker = entry.second;
+    return worker.kept && !LeadsTo(worker.kept->generation(), *furthest);
+  };
+  return furthest->workers() + std::ranges::count_if(roster_.members(), was_absent);
 }
 
 bool Survivors::IsOfThisRun(const proto::Standpoint& standpoint) const {

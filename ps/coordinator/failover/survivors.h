@@ -42,7 +42,8 @@ class Survivors {
   bool CanReach(const Member* shard, const proto::Standpoint& standpoint) const;
   // The furthest that the members have told of so far.
   std::optional<LivingStart> Find() const;
-  // How many workers the run had, if any member knows.
+  // How many workers the run had, if any member knows. One that has come back from an earlier
+  // generation adds to the count, since it cannot stand for any of those.
   std::optional<uint32_t> FormerWorkers() const;
 
  private:

@@ -124,6 +124,15 @@ TEST_F(SurvivorsTest, AMemberBehindTheCheckpointDoesNotSayHowManyWorkersToAwait)
   EXPECT_EQ(former(), 2);
 }
 
+TEST_F(SurvivorsTest, AWorkerOfAnEarlierGenerationStandsForNoneOfTheLatest) {
+  Hold(0, 1, 9, /*generation=*/2).mutable_standpoint()->set_workers(1);
+  proto::KeptReplica& kept = roster.Add({}, 9, proto::Hello()).kept.emplace();
+  for (const auto& [generation, awaited] : {std::pair(2, 1), {1, 2}}) {
+    kept.mutable_generation()->set_counter(generation);
+    EXPECT_EQ(Survivors(roster, *plan, saved, {HashOfPlan(*plan)}).FormerWorkers(), awaited);
+  }
+}
+
 TEST_F(SurvivorsTest, ALaterCheckpointComesFirst) {
   Hold(0, 1, 9);
   Hold(1, 1, 9);
