@@ -108,7 +108,8 @@ std::string Simulate(uint64_t seed, Tally& tally) {
 
   // Nothing is left to happen only once every process has ended and none is to be restarted.
   while (referee.violation().empty() && scheduler.RunNext()) {
-    if (scheduler.now() < faults.healed() + kTimeToFinish) continue;
+    const Time healed = std::max(faults.healed(), world.last_death_on_disk());
+    if (scheduler.now() < healed + kTimeToFinish) continue;
     // A slow disk may still have jobs for a process that has ended.
     for (const Process& process : world.processes())
       referee.Expect(!process.alive, process.name + " did not end");

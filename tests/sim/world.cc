@@ -264,6 +264,7 @@ void World::RunOnDisk(Node& node, const DiskJob& job) {
   referee_.CheckStore(objects_);
   if (!fatal) return node.machine->Complete(scheduler_.now(), completion);
   referee_.Count(disk_.StopFailing() ? "death within a disk job" : "death after a disk job");
+  last_death_on_disk_ = scheduler_.now();
   Kill(process, true);
 }
 

@@ -90,6 +90,8 @@ class World {
   MemoryStore& objects() { return objects_; }
   FaultyStore& store() { return store_; }
   Conditions& conditions() { return conditions_; }
+  // Such a fault waits for a disk job, so it may strike long after the others have healed.
+  Time last_death_on_disk() const { return last_death_on_disk_; }
   const std::deque<Process>& processes() const { return processes_; }
 
   // Processes and nodes live as long as the world.
@@ -130,6 +132,7 @@ class World {
   FaultyStore store_{objects_, 0};
   Conditions conditions_;
   std::deque<Process> processes_;
+  Time last_death_on_disk_;
   std::map<std::string, Node*> listeners_;
   uint64_t connections_ = 0;
 };
