@@ -135,7 +135,7 @@ bool Recovery::AwaitsMembers(Duration waited) const {
     return true;
   }
   return succeeds_ && needs_workers && waited < timing_.heartbeat_timeout &&
-         roster_.workers() < survivors.FormerWorkers().value_or(plan.job.cluster().workers());
+         survivors.MayLackWorkers();
 }
 
 void Recovery::WarnOfFirstGeneration() const {

@@ -36,21 +36,22 @@ std::optional<LivingStart> Survivors::Find() const {
   return shards && (!workers || shards->state.step >= workers->state.step) ? shards : workers;
 }
 
-std::optional<uint32_t> Survivors::FormerWorkers() const {
+bool Survivors::MayLackWorkers() const {
   const proto::Standpoint* furthest = nullptr;
   for (const auto& [id, member] : roster_.members()) {
     const proto::Standpoint& standpoint =
         member.kept ? member.kept->standpoint() : member.report.holding().standpoint();
-    // One that is behind the checkpoint has missed steps, and so may have missed workers too.
-    if (IsOfThisRun(standpoint) && StepOf(standpoint) >= saved_.step)
-      KeepFurthest(furthest, standpoint);
+    if (IsOfThisRun(standpoint)) KeepFurthest(furthest, standpoint);
   }
-  if (furthest == nullptr) return std::nullopt;
+  if (furthest == nullptr) return roster_.workers() < plan_.job.cluster().workers();
+  // The run went on without all who are here, so none of them knows how many workers it had then.
+  if (StepOf(*furthest) < saved_.step) return true;
   const auto was_absent = [&](const auto& entry) {
     const Member& worker = entry.second;
     return worker.kept && !LeadsTo(worker.kept->generation(), *furthest);
   };
-  return furthest->workers() + std::ranges::count_if(roster_.members(), was_absent);
+  const size_t absent = std::ranges::count_if(roster_.members(), was_absent);
+  return roster_.workers() < furthest->workers() + absent;
 }
 
 bool Survivors::IsOfThisRun(const proto::Standpoint& standpoint) const {

@@ -42,9 +42,9 @@ class Survivors {
   bool CanReach(const Member* shard, const proto::Standpoint& standpoint) const;
   // The furthest that the members have told of so far.
   std::optional<LivingStart> Find() const;
-  // How many workers the run had, if any member knows. One that has come back from an earlier
-  // generation adds to the count, since it cannot stand for any of those.
-  std::optional<uint32_t> FormerWorkers() const;
+  // Whether some of the workers of the latest step may have yet to come. One that has come back
+  // from an earlier generation stands for none of them.
+  bool MayLackWorkers() const;
 
  private:
   bool IsOfThisRun(const proto::Standpoint& standpoint) const;

@@ -45,6 +45,10 @@ class SurvivorsTest : public testing::Test {
     return start ? std::optional(start->state.step) : std::nullopt;
   }
 
+  bool MayLackWorkers() const {
+    return Survivors(roster, *plan, saved, {HashOfPlan(*plan)}).MayLackWorkers();
+  }
+
   const Timing timing{proto::FaultSettings()};
   Outbox outbox;
   Roster roster{outbox, timing, 2, 2};
@@ -114,23 +118,30 @@ TEST_F(SurvivorsTest, TheSameStepOfTwoGenerationsIsNotMixed) {
   EXPECT_EQ(Step(), 9);
 }
 
-TEST_F(SurvivorsTest, AMemberBehindTheCheckpointDoesNotSayHowManyWorkersToAwait) {
-  const auto former = [&] {
-    return Survivors(roster, *plan, saved, {HashOfPlan(*plan)}).FormerWorkers();
-  };
+TEST_F(SurvivorsTest, WorkersAreAwaitedWhileAllWhoHaveComeAreBehindTheCheckpoint) {
+  EXPECT_TRUE(MayLackWorkers());
+  for (uint32_t worker = 0; worker < plan->job.cluster().workers(); ++worker) {
+    proto::Hello hello;
+    hello.set_name(std::to_string(worker));
+    roster.Add({}, 9 + worker, hello);
+  }
+  EXPECT_FALSE(MayLackWorkers());
   Hold(0, 1, saved.step - 1).mutable_standpoint()->set_workers(1);
-  EXPECT_EQ(former(), std::nullopt);
-  Hold(1, 1, saved.step).mutable_standpoint()->set_workers(2);
-  EXPECT_EQ(former(), 2);
+  EXPECT_TRUE(MayLackWorkers());
+  proto::Standpoint& latest = *Hold(1, 1, saved.step).mutable_standpoint();
+  latest.set_workers(roster.workers() + 1);
+  EXPECT_TRUE(MayLackWorkers());
+  latest.set_workers(roster.workers());
+  EXPECT_FALSE(MayLackWorkers());
 }
 
 TEST_F(SurvivorsTest, AWorkerOfAnEarlierGenerationStandsForNoneOfTheLatest) {
   Hold(0, 1, 9, /*generation=*/2).mutable_standpoint()->set_workers(1);
   proto::KeptReplica& kept = roster.Add({}, 9, proto::Hello()).kept.emplace();
-  for (const auto& [generation, awaited] : {std::pair(2, 1), {1, 2}}) {
-    kept.mutable_generation()->set_counter(generation);
-    EXPECT_EQ(Survivors(roster, *plan, saved, {HashOfPlan(*plan)}).FormerWorkers(), awaited);
-  }
+  kept.mutable_generation()->set_counter(2);
+  EXPECT_FALSE(MayLackWorkers());
+  kept.mutable_generation()->set_counter(1);
+  EXPECT_TRUE(MayLackWorkers());
 }
 
 TEST_F(SurvivorsTest, ALaterCheckpointComesFirst) {
