@@ -2,6 +2,7 @@
 #define PAWL_PYTHON_GIL_H_
 
 #include <Python.h>
+#include <cxxabi.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -29,7 +30,7 @@ class ReleasedGil {
     };
     Take();
     const Release release;
-    return call();
+    return UnlessEnded(call);
   }
 
   // If Python ends while a daemon thread is still in a call, the process then ends without static
@@ -38,7 +39,8 @@ class ReleasedGil {
     Py_AtExit([] {
       if (released_ == 0) return;
       const auto end = [](int status, void*) {
-        std::fflush(nullptr);
+        fcloseall();  // As exit does. fflush would wait for a thread that is reading standard
+                      // input.
         _exit(status);
       };
       on_exit(end, nullptr);  // The last to be added runs first.
@@ -51,12 +53,17 @@ class ReleasedGil {
     return PyEval_SaveThread();
   }
 
-  void Take() const {
+  template <typename Call>
+  static auto UnlessEnded(Call call) {
     try {
-      PyEval_RestoreThread(thread_);
-    } catch (...) {
+      return call();
+    } catch (const abi::__forced_unwind&) {
       while (true) pause();
     }
+  }
+
+  void Take() const {
+    UnlessEnded([&] { PyEval_RestoreThread(thread_); });
     --released_;
   }
 

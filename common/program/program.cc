@@ -46,7 +46,8 @@ void InitProgram(const char* name) {
 }
 
 void EndProgram(int status) {
-  std::fflush(nullptr);
+  // Not every stream: a thread that waits for a full pipe holds the lock of standard error.
+  std::fflush(stdout);
   std::quick_exit(status);
 }
 

@@ -1,4 +1,4 @@
-pawl_unit_test(common pawl_common_job pawl_common_model)
+pawl_unit_test(common pawl_common_job pawl_common_model pawl_common_program)
 pawl_unit_test(job pawl_common_protocol)
 target_compile_definitions(job_test PRIVATE PAWL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 pawl_unit_test(optimizer pawl_ps PkgConfig::hwy)

@@ -81,3 +81,44 @@ def test_static_destructors_run_only_if_no_thread_is_in_a_call(new_run):
     assert_keeps_its_status(run, join, DESTRUCTOR)
     returned = f"{DESTRUCTOR}import pawl; pawl.load('{CHECKPOINT}')"
     assert run.spawn("python", [sys.executable, "-c", returned]).wait() == 9
+
+
+# As a thread does that waits in input() on a terminal.
+HOLD_STDIN = """
+import ctypes
+libc = ctypes.CDLL(None)
+def hold():
+    libc.flockfile(ctypes.c_void_p.in_dll(libc, "stdin"))
+    held.set()
+    threading.Event().wait()
+held = threading.Event()
+threading.Thread(target=hold, daemon=True).start()
+held.wait()
+"""
+
+
+def test_while_another_thread_holds_standard_input(new_run):
+    run = new_run()
+    assert_keeps_its_status(
+        run, f"pawl.join({{'w': [0.0]}}, samples=40, job='{run.job}')", HOLD_STDIN
+    )
+
+
+# The client's last argument is what it calls now and then during a wait.
+CALL_BACK = """
+import atexit
+called, client = threading.Event(), pawl._native.Client
+def watch():
+    called.set()
+    while True:
+        time.sleep(0.01)
+pawl._native.Client = lambda *arguments: client(*arguments[:-1], watch)
+atexit.register(called.wait)
+"""
+
+
+def test_while_a_wait_calls_back_into_python(new_run):
+    run = new_run()
+    assert_keeps_its_status(
+        run, f"pawl.join({{'w': [0.0]}}, samples=40, job='{run.job}')", CALL_BACK
+    )
