@@ -21,6 +21,7 @@ from pawl.torch._model import DTYPE_NAMES, DTYPES, to_bytes
 _TREE = "(plain values)"
 _LENGTH = struct.Struct("<Q")
 _MOST_DEPTH = 64
+_ARRAY_DTYPES = [np.dtype(code) for code in "?bBhHiIlLefd"]  # Those that PyTorch has too.
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "Size": torch.Size}
 _SETS: dict[str, Any] = {"set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
@@ -106,11 +107,18 @@ class StateFile:
             dense = torch.empty_like(value, device="meta").stride() == value.stride()
             strides = list(value.stride()) if dense and not value.is_contiguous() else None
             return ["tensor", self._add(value, path), value.device.type, strides]
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-            scalar = isinstance(value, np.generic)
-            return ["array", self._add(torch.from_numpy(np.array(value, order="C")), path), scalar]
+        if isinstance(value, np.ndarray | np.generic) and value.dtype in _ARRAY_DTYPES:
+            # Of two names for one type, such as ulong and ulonglong, PyTorch may know only one.
+            array = np.array(value, order="C").view(value.dtype.str)
+            return [
+                "array",
+                self._add(torch.from_numpy(array), path),
+                isinstance(value, np.generic),
+            ]
         if isinstance(value, Tensor):
             kind = f"{kind} of {value.layout}, {value.dtype} on {value.device}"
+        if isinstance(value, np.ndarray):
+            kind = f"{kind} of {value.dtype}"
         raise InputError(
             f"state '{'.'.join(path)}' is a {kind}, which cannot be saved without pickling; have "
             "its state_dict() give only dense tensors, numbers, strings, lists and dicts"
@@ -126,7 +134,8 @@ class StateFile:
         ]
 
     def _add(self, tensor: Tensor, path: list[str]) -> str:
-        name = ".".join(path)
+        # A key, such as a file's name, may not be valid Unicode, which safetensors requires.
+        name = ".".join(path).encode(errors="backslashreplace").decode()
         while name in self._tensors or name in (_TREE, "__metadata__"):
             name += "'"
         self._tensors[name] = tensor.detach().resolve_conj().resolve_neg()

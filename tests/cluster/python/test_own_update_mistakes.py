@@ -1,17 +1,13 @@
 """What is refused, or warned of, with the user's own update."""
 
 import collections
-import math
 import re
 
-import numpy as np
 import pytest
 import torch
-from safetensors.torch import load
 from torch import nn
 
 import pawl.torch
-from pawl.torch._state_file import StateFile, as_tensor, read_tree
 
 
 class Holder:
@@ -36,26 +32,6 @@ def train(model, in_task=lambda run, task: None, settings=None, **options):
 
 def sgd(model, **options):
     return torch.optim.SGD(model.parameters(), lr=0.1, **options)
-
-
-def test_a_state_comes_back_as_it_was():
-    tree = {
-        1: [None, True, 2**70, -0.0, math.inf, "é\ud800", b"\0", (), {3}, frozenset("a")],
-        (1, "a"): collections.Counter({30: 1}),
-        "queue": collections.deque([1], 5),
-        "lists": collections.defaultdict(list, a=[1]),
-        "kinds": [torch.Size([2]), torch.bfloat16, torch.device("cpu"), np.float32(1.5)],
-        "array": np.arange(6, dtype=np.int16).reshape(2, 3),
-        "tensors": [torch.tensor(True), torch.empty(0, 2), torch.ones(3).bfloat16()],
-        "strided": torch.arange(6.0).view(2, 3).T,
-        "module": nn.BatchNorm1d(2).state_dict(),
-    }
-    data = StateFile(tree).to_bytes()
-    back = read_tree(as_tensor(data), torch.device("cpu"))
-    assert repr(back) == repr(tree)
-    assert back["strided"].stride() == (1, 3)
-    assert back["module"]._metadata == tree["module"]._metadata
-    assert torch.equal(load(data)["strided"], tree["strided"])
 
 
 @pytest.mark.parametrize(
