@@ -2,7 +2,7 @@
 # Builds the libFuzzer targets, and runs them side by side.
 set -euo pipefail
 
-readonly all=(csv events idx job libsvm manifest records safetensors wire)
+readonly all=(cache csv events idx job libsvm manifest records safetensors wire)
 readonly usage="Usage: tools/fuzz.sh [SECONDS] [TARGET ...]
 The targets are: ${all[*]}.
 The default is all of them for 60 seconds. Each keeps its corpus, its log and any input that failed
@@ -13,20 +13,17 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 seconds=60
 targets=()
 for argument in "$@"; do
-  case $argument in
-    csv | events | idx | job | libsvm | manifest | records | safetensors | wire) targets+=("$argument") ;;
-    -h | --help)
-      echo "$usage"
-      exit 0
-      ;;
-    *)
-      if [[ ! $argument =~ ^[1-9][0-9]*$ ]]; then
-        echo "$usage" >&2
-        exit 2
-      fi
-      seconds=$argument
-      ;;
-  esac
+  if [[ $argument == -h || $argument == --help ]]; then
+    echo "$usage"
+    exit 0
+  elif [[ $argument =~ ^[1-9][0-9]*$ ]]; then
+    seconds=$argument
+  elif [[ $argument =~ ^[a-z]+$ && " ${all[*]} " == *" $argument "* ]]; then
+    targets+=("$argument")
+  else
+    echo "$usage" >&2
+    exit 2
+  fi
 done
 ((${#targets[@]} > 0)) || targets=("${all[@]}")
 

@@ -1,6 +1,6 @@
 # Every build runs the targets over their seeds. The fuzz preset also links each with libFuzzer.
 file(GLOB targets CONFIGURE_DEPENDS *_target.cc)
-add_library(pawl_fuzz STATIC choices.cc relay.cc ${targets})
+add_library(pawl_fuzz STATIC choices.cc relay.cc text_input.cc ${targets})
 target_link_libraries(pawl_fuzz PUBLIC
   pawl_ps pawl_worker_client pawl_worker_data pawl_tools_pawl_report pawl_tests_support ZLIB::ZLIB)
 
@@ -18,7 +18,7 @@ if(NOT PAWL_SANITIZE MATCHES "fuzzer")
 endif()
 
 add_custom_target(fuzzers DEPENDS fuzz_seeds)
-foreach(name Csv Events Idx Job Libsvm Manifest Records Safetensors Wire)
+foreach(name Cache Csv Events Idx Job Libsvm Manifest Records Safetensors Wire)
   string(TOLOWER fuzz_${name} program)
   add_executable(${program} entry.cc)
   target_compile_definitions(${program} PRIVATE PAWL_FUZZ_TARGET=k${name}Target)

@@ -52,9 +52,10 @@ int main(int argc, char** argv) {
   using pawl::fuzz::Target;
   bool passed = true;
   for (const Target* target :
-       {&pawl::fuzz::kCsvTarget, &pawl::fuzz::kEventsTarget, &pawl::fuzz::kIdxTarget,
-        &pawl::fuzz::kJobTarget, &pawl::fuzz::kLibsvmTarget, &pawl::fuzz::kManifestTarget,
-        &pawl::fuzz::kRecordsTarget, &pawl::fuzz::kSafetensorsTarget, &pawl::fuzz::kWireTarget}) {
+       {&pawl::fuzz::kCacheTarget, &pawl::fuzz::kCsvTarget, &pawl::fuzz::kEventsTarget,
+        &pawl::fuzz::kIdxTarget, &pawl::fuzz::kJobTarget, &pawl::fuzz::kLibsvmTarget,
+        &pawl::fuzz::kManifestTarget, &pawl::fuzz::kRecordsTarget, &pawl::fuzz::kSafetensorsTarget,
+        &pawl::fuzz::kWireTarget}) {
     if (argc > 1) {
       const pawl::Status status =
           pawl::fuzz::WriteSeeds(*target, pawl::Path(argv[1]) / target->name);

@@ -24,6 +24,7 @@ struct Target {
   std::vector<std::string> (*dictionary)() = nullptr;
 };
 
+extern const Target kCacheTarget;
 extern const Target kCsvTarget;
 extern const Target kEventsTarget;
 extern const Target kIdxTarget;

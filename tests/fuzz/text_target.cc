@@ -1,4 +1,4 @@
-// The text readers. An input's first byte chooses the settings, and the rest is the file.
+// The text readers.
 
 #include <glog/logging.h>
 
@@ -6,66 +6,10 @@
 #include <cmath>
 
 #include "tests/fuzz/target.h"
-#include "tests/support/memory_stream.h"
-#include "worker/data/formats/other_formats.h"
-#include "worker/data/text/text_readers.h"
+#include "tests/fuzz/text_input.h"
 
 namespace pawl::fuzz {
 namespace {
-
-enum TextOption : uint8_t {
-  kUnlabelled = 1,
-  kPositive = 2,
-  kManyClasses = 4,
-  kColumns = 8,
-  kDelimiter = 16,
-  kOneFeature = 32,
-  kFields = 64,  // libffm, or for csv a list, a weight and a delimiter of two characters.
-  kRegression = 128,
-};
-
-SampleFormat FormatOf(proto::DataSettings::Format kind, uint8_t options) {
-  SampleFormat format = {.classes = (options & kManyClasses) != 0 ? kMaxClasses : 2,
-                         .regression = (options & kRegression) != 0,
-                         .labelled = (options & kUnlabelled) == 0};
-  proto::DataSettings& data = format.data;
-  data.set_format(kind);
-  if ((options & kPositive) != 0) {
-    for (const char* label : {"yes", "2"}) data.add_positive(label);
-  }
-  const bool fields = (options & kFields) != 0;
-  if (kind == proto::DataSettings::LIBSVM) {
-    if (fields) data.set_format(proto::DataSettings::LIBFFM);
-    return format;
-  }
-  data.set_label("y");
-  if ((options & kOneFeature) == 0) data.add_numeric("x");
-  if (fields) {
-    data.add_lists("c");
-    data.set_weight("x");
-  } else {
-    data.add_categorical("c");
-  }
-  if ((options & kColumns) != 0) {
-    for (const char* name : {"x", "y", "c"}) data.add_columns(name);
-  }
-  if ((options & kDelimiter) != 0) data.set_delimiter(fields ? "::" : " ");
-  return format;
-}
-
-Status ReadAllSamples(std::string_view file, const SampleFormat& format, Batch& batch) {
-  const auto stream = OpenMemory({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
-  // Gzip can make more text of an input than a run has time for.
-  LineReader lines(*stream, "f", [blocks = 0]() mutable {
-    return ++blocks > 3 ? Status::BadInput("f: enough") : Status();
-  });
-  PAWL_ASSIGN_OR_RETURN(const auto reader, OpenText(lines, format));
-  NameOtherFormat(lines.start(), proto::DataSettings::PARQUET);
-  while (true) {
-    PAWL_ASSIGN_OR_RETURN(const bool found, reader->Append(batch));
-    if (!found) return {};
-  }
-}
 
 bool RunText(proto::DataSettings::Format kind, std::string_view bytes) {
   if (bytes.empty()) return false;
