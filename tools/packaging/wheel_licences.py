@@ -7,8 +7,12 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-# Debian's packages whose headers are compiled into Pawl, so that no shared library stands for them.
-HEADER_PACKAGES = ("cppzmq-dev", "nlohmann-json3-dev", "pybind11-dev")
+# The packages whose headers are compiled into Pawl, so that no shared library stands for them.
+HEADER_PACKAGES = {
+    "cppzmq": ["cppzmq-dev"],
+    "nlohmann/json": ["nlohmann-json3-dev"],
+    "pybind11": ["pybind11-dev", "pybind11"],
+}
 # Build requirements that end up in the wheel, if the build had them.
 DISTRIBUTIONS = ("pyarrow", "pybind11")
 COMMON = Path("/usr/share/common-licenses")
@@ -42,7 +46,8 @@ def add(tree: Path) -> None:
     """Copies them into an unpacked wheel, and warns if it finds none for some library."""
     (dist_info,) = tree.glob("*.dist-info")
     owners = {library.name: _debian_packages_with(library) for library in tree.glob("*.libs/*")}
-    packages = set(HEADER_PACKAGES).union(*owners.values())
+    owners |= HEADER_PACKAGES
+    packages = set[str]().union(*owners.values())
     owners |= {library.name: ["pyarrow"] for library in tree.glob("pawl/lib/pawl/libarrow*")}
     licences = {name: _of_debian_package(name) for name in packages}
     licences |= {name: _of_distribution(name) for name in DISTRIBUTIONS}
