@@ -18,7 +18,7 @@ constexpr std::string_view kUsage = R"(Usage:
   pawl launch slurm|kubernetes JOB          print a batch script, or manifests
   pawl predict CKPT --data FILE --out FILE  apply a built-in model to new samples
   pawl eval CKPT --data FILE [--json]       measure it on labelled ones
-  pawl ckpt list|show|verify|diff|export    inspect checkpoints
+  pawl ckpt COMMAND ...                     list, show, verify, diff, export or copy checkpoints
 
 Each command takes --help.)";
 

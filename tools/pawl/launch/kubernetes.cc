@@ -187,7 +187,7 @@ Request WithShardsBesideWorkers(Request request, std::vector<std::string>& warni
   *shard.mutable_tolerations() = request.worker.settings.tolerations();
   if (!shard.tolerations().empty()) {
     warnings.emplace_back(
-        "the shards go on the workers' nodes, and the loss of one returns the run to its "
+        "the shards go on the workers' nodes, and the loss of one can return the run to its "
         "checkpoint; for spot workers, set launch.shard.node_selector");
   }
   return request;
