@@ -161,7 +161,8 @@ def test_a_store_takes_a_copied_run_and_a_job_of_its_own(terminal, new_run, s3):
         address = f"cluster.coordinator=127.0.0.1:{port_of(free)}"
     terminal.paste(BLOCKS["security.md#who-can-connect:sh"], run.folder)
     assert (run.folder / "secret").stat().st_mode & 0o777 == 0o600
-    terminal.override(*settings_of("stores.md:toml"), address, "train.steps=12", "run.dir=run")
+    settings = *settings_of("stores.md:toml"), *settings_of("hosts.md:toml")
+    terminal.override(*settings, address, "train.steps=12", "run.dir=run")
     terminal.paste("pawl run job.toml", run.folder)
     assert run.steps_of("resumed") == [8]
     assert end_of(run.dir).digest == run.clean_digest(steps=12, dir="run")
