@@ -25,12 +25,20 @@ mapfile -t formatted < <(files 'h|cc|cu')
 mapfile -t scripts < <(files sh)
 mapfile -t python_sources < <(files 'py|pyi' | grep -v '^\./\(tests\|examples\)/')
 
+# Debian's fmt has fmt::join in format.h too, but conda-forge's does not.
+includes_fmt_ranges() {
+  local lacking
+  lacking=$(grep -l 'fmt::join' "${formatted[@]}" | xargs grep -L '<fmt/ranges.h>')
+  [[ -z $lacking ]] || { echo "error: include <fmt/ranges.h> in $lacking" >&2 && false; }
+}
+
 failed=()
 check() {
   echo "== $1"
   "${@:2}" || failed+=("$1")
 }
 check clang-format clang-format --dry-run --Werror "${formatted[@]}"
+check "the header of fmt::join" includes_fmt_ranges
 check shellcheck shellcheck .ci/run "${scripts[@]}"
 check "ruff format" .venv/bin/python -m ruff format --check .
 check "ruff check" .venv/bin/python -m ruff check .

@@ -1,6 +1,7 @@
 #include "ps/checkpoint/shard_io/column_checks.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

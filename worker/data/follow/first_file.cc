@@ -1,5 +1,7 @@
 #include "worker/data/follow/first_file.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <thread>
 
