@@ -39,8 +39,8 @@ class ReleasedGil {
     Py_AtExit([] {
       if (released_ == 0) return;
       const auto end = [](int status, void*) {
-        fcloseall();  // As exit does. fflush would wait for a thread that is reading standard
-                      // input.
+        // As exit does. fflush would wait for a thread that is reading standard input.
+        fcloseall();
         _exit(status);
       };
       on_exit(end, nullptr);  // The last to be added runs first.
